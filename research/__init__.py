@@ -1,0 +1,1 @@
+"""The library behind wordlab's experiments. It never prints and parses no flags."""

@@ -1,0 +1,1 @@
+"""One train state, one loop and one checkpoint format."""

@@ -1,0 +1,59 @@
+"""Splitting wall time into compiling, training and the whole."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import jax.monitoring
+
+_compiling: list[tuple[float, float]] = []
+"""The disjoint spans in which this process traced, lowered or compiled."""
+
+
+def _note_span(event: str, start_time: float, end_time: float, **details: Any) -> None:
+    if event.startswith("/jax/core/compile/"):
+        while _compiling and _compiling[-1][1] > start_time:  # an inner trace ends first
+            start_time = min(start_time, _compiling.pop()[0])
+        _compiling.append((start_time, end_time))
+
+
+jax.monitoring.register_event_time_span_listener(_note_span)
+
+
+def _compiled_since(start: float) -> float:
+    return sum(end - begin for begin, end in _compiling if begin >= start)
+
+
+class Clock:
+    """Counts from `started`, on top of the seconds that earlier invocations took."""
+
+    def __init__(self, started: float, earlier: Mapping[str, float]) -> None:
+        self._started, self._earlier = started, earlier
+        self._trained = 0.0
+        self._training_since: float | None = None
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Count the block as training, less what it spends compiling. Blocks may nest."""
+        if self._training_since is not None:
+            yield
+            return
+        self._training_since = time.time()
+        try:
+            yield
+        finally:
+            self._trained, self._training_since = self._train_seconds(), None
+
+    def _train_seconds(self) -> float:
+        if (since := self._training_since) is None:
+            return self._trained
+        return self._trained + time.time() - since - _compiled_since(since)
+
+    def seconds(self) -> dict[str, float]:
+        now = {
+            "compile": _compiled_since(self._started),
+            "train": self._train_seconds(),
+            "total": time.time() - self._started,
+        }
+        return {name: round(value + self._earlier.get(name, 0), 3) for name, value in now.items()}

@@ -1,0 +1,64 @@
+"""The history of a run: sums turned into records, in `metrics.jsonl` and for TensorBoard."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from tensorboardX import SummaryWriter
+
+from research.files import write_text
+
+Record = dict[str, Any]
+"""`step`, `seed`, and the mean of each metric since the record before."""
+
+Totals = dict[str, list[float]]
+"""A running sum and count for each metric."""
+
+
+def add(
+    totals: Totals, name: str, sums: Float[np.ndarray, "steps"], counts: Float[np.ndarray, "steps"]
+) -> None:
+    """Add steps one by one, in float64, so that how they were chunked changes no bit."""
+    before = totals.get(name, [0.0, 0.0])
+    totals[name] = [
+        float(np.cumsum(np.append(start, values), dtype=np.float64)[-1])
+        for start, values in zip(before, (sums, counts), strict=True)
+    ]
+
+
+def means(totals: Totals) -> dict[str, float]:
+    """A metric that counted nothing has no mean, and is left out."""
+    return {name: total / count for name, (total, count) in sorted(totals.items()) if count}
+
+
+def write_history(folder: Path, records: Sequence[Record]) -> None:
+    write_text(folder / "metrics.jsonl", "".join(json.dumps(record) + "\n" for record in records))
+
+
+def read_history(folder: Path) -> list[Record]:
+    path = folder / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+
+class HistoryFiles:
+    """Mirrors a list of records on disk. Whatever a killed run wrote beyond them is dropped."""
+
+    def __init__(self, folder: Path, seeds: int) -> None:
+        self._folder, self._seeds, self._written = folder, seeds, 0
+        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+        self._board = SummaryWriter(str((folder / "tensorboard").resolve()), flush_secs=10)
+
+    def update(self, records: Sequence[Record]) -> None:
+        write_history(self._folder, records)
+        for record in records[self._written :]:
+            suffix = f"/seed_{record['seed']}" if self._seeds > 1 else ""
+            for name in sorted(record.keys() - {"step", "seed"}):
+                self._board.add_scalar(name + suffix, record[name], record["step"])
+        self._written = len(records)
+
+    def close(self) -> None:
+        self._board.close()

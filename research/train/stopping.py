@@ -1,0 +1,46 @@
+"""When a member stops, and which of its weights it keeps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from research.train.history import Record, Totals
+
+
+@dataclass
+class Standing:
+    """What the host knows of one member. It is saved with every checkpoint."""
+
+    totals: Totals = field(default_factory=dict)
+    best_score: float | None = None
+    kept_step: int = 0
+    waited: int = 0
+    stopped: bool = False
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Rules applied to a member's record at each evaluation. By default it runs every step."""
+
+    score: Callable[[Record], float] | None = None
+    """Higher is better. With a score the best weights are kept; without one, the last."""
+
+    patience: int | None = None
+    """Stop after this many evaluations in a row without a better score."""
+
+    converged: Callable[[Record], bool] | None = None
+    """Stop as soon as this holds."""
+
+    def judge(self, standing: Standing, record: Record, last: bool) -> bool:
+        """Update a member's standing, and tell whether to keep its present weights."""
+        standing.stopped = last or bool(self.converged and self.converged(record))
+        keep = standing.stopped
+        if self.score:
+            score = float(self.score(record))
+            keep = standing.best_score is None or score > standing.best_score
+            standing.waited = 0 if keep else standing.waited + 1
+            standing.stopped |= self.patience is not None and standing.waited >= self.patience
+            if keep:
+                standing.best_score = score
+        if keep:
+            standing.kept_step = record["step"]
+        return keep
