@@ -1,0 +1,1 @@
+"""Files in, arrays out: sources, tables, tokens, vocabularies and batches."""
