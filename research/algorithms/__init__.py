@@ -1,0 +1,1 @@
+"""Learning rules, each an `Algorithm` for the one loop."""

@@ -1,0 +1,86 @@
+"""Training a `TextClassifier`, and asking it for probabilities."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from research.algorithms.supervised import Loss
+from research.data.batching import Batch, Buckets, Tokens
+from research.data.vocabulary import PADDING, UNKNOWN
+from research.models.classifier import TextClassifier
+from research.train.state import Hyper, Metrics
+
+
+class LabelledBatch(NamedTuple):
+    tokens: Int[Array | np.ndarray, "batch time"]
+    labels: Int[Array | np.ndarray, "batch"]
+    weights: Float[Array | np.ndarray, "batch"]
+
+
+def with_labels(batch: Batch, labels: Int[np.ndarray, "examples"]) -> LabelledBatch:
+    weights = (batch.rows >= 0).astype(np.float32)
+    return LabelledBatch(batch.tokens, labels[batch.rows].astype(np.int32), weights)
+
+
+def cross_entropy(
+    logits: Float[Array, "batch classes"], batch: LabelledBatch
+) -> tuple[Float[Array, ""], Metrics]:
+    """The mean over the real rows, which is zero if there are none."""
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+    total, count = (losses * batch.weights).sum(), batch.weights.sum()
+    right = ((logits.argmax(axis=-1) == batch.labels) * batch.weights).sum()
+    return total / jnp.maximum(count, 1), {"loss": (total, count), "accuracy": (right, count)}
+
+
+def classifier_loss(model: TextClassifier, adversarial: bool) -> Loss:
+    """Cross-entropy, with words hidden at random and word vectors pushed the worst way.
+
+    The push is Miyato, Dai and Goodfellow's (2017): a step of length `hyper["adversarial"]` along
+    the gradient of the loss in each text's word vectors.
+    """
+
+    def loss(
+        params: PyTree, batch: LabelledBatch, hyper: Hyper, key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Metrics]:
+        def outcome(params: PyTree, tokens: Any, **noise: Any) -> tuple[Array, Metrics]:
+            return cross_entropy(model.apply({"params": params}, tokens, **noise), batch)  # type: ignore[arg-type]
+
+        if key is None:
+            return outcome(params, batch.tokens)
+        word_key, dropout_key = jax.random.split(key)
+        hidden = jax.random.bernoulli(word_key, hyper["word_dropout"], batch.tokens.shape)
+        tokens = jnp.where(hidden & (batch.tokens != PADDING), UNKNOWN, batch.tokens)
+        noisy = partial(
+            outcome, tokens=tokens, dropout=hyper["dropout"], rngs={"dropout": dropout_key}
+        )
+        if not adversarial:
+            return noisy(params)
+        still = jnp.zeros((*tokens.shape, model.embedding_size))
+        frozen = jax.lax.stop_gradient(params)
+        slope, metrics = jax.grad(lambda nudge: noisy(frozen, nudge=nudge), has_aux=True)(still)
+        length = jnp.sqrt(jnp.square(slope).sum(axis=(1, 2), keepdims=True))
+        return noisy(params, nudge=hyper["adversarial"] * slope / (length + 1e-12))[0], metrics
+
+    return loss
+
+
+@partial(jax.jit, static_argnums=0)
+def _softmax(model: TextClassifier, params: PyTree, tokens: Int[Array, "batch time"]) -> Array:
+    return jax.nn.softmax(model.apply({"params": params}, tokens))  # type: ignore[arg-type]
+
+
+def probabilities(
+    model: TextClassifier, params: PyTree, sequences: Sequence[Tokens], batch_size: int = 64
+) -> Float[np.ndarray, "texts classes"]:
+    """A row for each sequence, in their order."""
+    params = jax.device_put(params)
+    result = np.zeros((len(sequences), model.classes), np.float32)
+    for rows, tokens in Buckets(sequences, batch_size).in_order():
+        result[rows[rows >= 0]] = np.asarray(_softmax(model, params, tokens))[rows >= 0]
+    return result

@@ -1,0 +1,57 @@
+"""Report sections for any classifier whose truth is known."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+from research.reporting.page import Grid, Section, excerpt
+
+_MOST_IN_MATRIX = 30
+_MISTAKES = 15
+
+
+def class_sections(
+    classes: Sequence[str], truth: Int[np.ndarray, "rows"], guess: Int[np.ndarray, "rows"]
+) -> list[Section]:
+    """Precision and recall by class, and the confusion matrix."""
+    ids = np.arange(len(classes))
+    scores = precision_recall_fscore_support(truth, guess, labels=ids, zero_division=0)
+    precision, recall, f1, sizes = scores
+    by_class = list(zip(classes, precision, recall, f1, sizes.astype(int), strict=True))
+
+    largest = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_IN_MATRIX])
+    counts = confusion_matrix(truth, guess, labels=largest)
+    names = [excerpt(classes[index], 24) for index in largest]
+    caption = "A row for each true class, a column for each predicted one."
+    if len(largest) < len(classes):
+        caption += f" Only the {len(largest)} largest of {len(classes)} classes are shown."
+    matrix = Grid(
+        ["", *names],
+        [[name, *row] for name, row in zip(names, counts, strict=True)],
+        caption,
+        shades=[[0, *(row / max(row.sum(), 1))] for row in counts],
+    )
+    return [
+        Section("By class", [Grid(["Class", "Precision", "Recall", "F1", "Rows"], by_class)]),
+        Section("Confusion matrix", [matrix]),
+    ]
+
+
+def mistakes_section(
+    classes: Sequence[str],
+    texts: Sequence[str],
+    truth: Int[np.ndarray, "rows"],
+    probabilities: Float[np.ndarray, "rows classes"],
+) -> Section:
+    guess, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    wrong = [row for row in np.argsort(-confidence, kind="stable") if guess[row] != truth[row]]
+    rows = [
+        (excerpt(texts[row]), classes[truth[row]], classes[guess[row]], confidence[row])
+        for row in wrong[:_MISTAKES]
+    ]
+    grid = Grid(
+        ["Text", "Label", "Predicted", "Confidence"], rows, "Wrong labels show up here too."
+    )
+    return Section("Most confident mistakes", [grid if rows else "There are none."])

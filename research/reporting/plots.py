@@ -1,0 +1,108 @@
+"""Plots in one style. Their text stays text: the browser draws it, in any script."""
+
+import io
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+from research.reporting.page import Picture, excerpt
+from research.train.history import Record
+
+COLOURS = [
+    *("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626"),
+    *("#0891b2", "#a16207", "#db2777", "#65a30d", "#475569"),
+    *matplotlib.color_sequences["tab20"][1::2],
+]
+GREY = "#c5ccd3"
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "wordlab",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "legend.frameon": False,
+}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def plot(
+    draw: Callable[[Axes], Any], caption: str, size: tuple[float, float] = (4.8, 3.0)
+) -> Picture:
+    """Draw on one pair of axes. Two plots of the default size fit side by side."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure = Figure(figsize=size, layout="constrained")
+        draw(figure.subplots())
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
+    return Picture(_NOT_XML.sub("", svg.getvalue()).encode(), "image/svg+xml", caption)
+
+
+def series(history: Sequence[Record], metric: str) -> dict[int, list[float]]:
+    """Every seed's value of a metric, at each step that has one."""
+    values = defaultdict(list)
+    for record in history:
+        if metric in record:
+            values[record["step"]].append(record[metric])
+    return dict(values)
+
+
+def curves(
+    lines: Mapping[str, Mapping[int, Sequence[float]]], label: str, caption: str, log: bool = False
+) -> Picture:
+    """A line for the mean of each `series`, in a band from its lowest seed to its highest."""
+
+    def draw(axes: Axes) -> None:
+        handles = []
+        for values in lines.values():
+            steps, mean = list(values), [np.mean(seeds) for seeds in values.values()]
+            handles += axes.plot(steps, mean, marker="o" if len(steps) < 25 else "", markersize=3)
+            low, high = ([pick(seeds) for seeds in values.values()] for pick in (min, max))
+            axes.fill_between(steps, low, high, color=handles[-1].get_color(), alpha=0.15, lw=0)
+        axes.set(xlabel="step", ylabel=label)
+        if log:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")  # the default labels are TeX
+            axes.yaxis.set_minor_formatter("")
+        axes.grid(color="#e8ebef")
+        axes.legend(handles, [excerpt(name, 40) for name in lines])
+
+    return plot(draw, caption)
+
+
+def scatter_map(
+    points: Float[np.ndarray, "points 2"],
+    groups: Sequence[str],
+    caption: str,
+    names: Mapping[int, str] | None = None,
+) -> Picture:
+    """Points coloured by group, a blank group in grey, with names beside some of them."""
+
+    def draw(axes: Axes) -> None:
+        group_of = np.asarray(groups, object)
+        size = float(np.clip(20_000 / len(points), 3, 24))
+        named = sorted(set(groups) - {""})
+        style: dict[str, Any] = {"s": size, "lw": 0, "alpha": 0.8, "rasterized": True}
+        axes.scatter(*points[group_of == ""].T, color=GREY, **style)
+        handles = [axes.scatter(*points[group_of == group].T, **style) for group in named]
+        for index, name in (names or {}).items():
+            axes.annotate(excerpt(name, 24), tuple(points[index]), fontsize=8)
+        if 1 < len(named) <= len(COLOURS):
+            labels = [excerpt(group, 28) for group in named]
+            scale = (36 / size) ** 0.5
+            axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), markerscale=scale)
+        axes.set_axis_off()
+
+    return plot(draw, caption, (8.5, 5.5))
