@@ -1,0 +1,1 @@
+"""wordlab beside its peers: `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""What every experiment shares: the command line, settings and the run folder."""

@@ -1,0 +1,168 @@
+"""The command line. Each command imports what it needs, so that --list answers at once."""
+
+import argparse
+import dataclasses
+import difflib
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from experiments.harness.registry import experiment_module, summaries
+from research.errors import InputError, TrainingError
+
+USAGE = """\
+wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordlab`.
+
+  python launch.py --list                                    every experiment
+  python launch.py --experiment NAME [flags]                 train, evaluate and report
+  python launch.py --experiment NAME --help                  its flags
+  python launch.py --config RUN/config.json [flags]          start from saved settings
+  python launch.py --resume RUN                              go on with a paused or broken run
+  python launch.py --predict RUN --input FILE --output FILE  use a finished run on new data
+  python launch.py --compare RUN RUN ... [--output PAGE]     one table, overlaid curves"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See --help.")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch(sys.argv[1:] if argv is None else argv)
+    except InputError as error:
+        _fail(str(error), 2)
+    except TrainingError as error:
+        _fail(str(error), 1)
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the free space.", 2)
+    except KeyboardInterrupt:
+        _fail("Interrupted. The same command goes on from the last checkpoint.", 130)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(code)
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    commands = parser.add_mutually_exclusive_group()
+    commands.add_argument("--list", action="store_true")
+    commands.add_argument("--compare", nargs="+")
+    for name in ("--experiment", "--resume", "--predict"):
+        commands.add_argument(name)
+    parser.add_argument("--config")
+    args, rest = parser.parse_known_args(argv)
+    if args.config and (args.resume or args.predict or args.compare or args.list):
+        parser.error("--config starts a new run, so it goes only with --experiment")
+
+    if args.experiment or args.config:
+        _train(args.experiment, args.config, rest)
+    elif args.resume:
+        _resume(args.resume, rest)
+    elif args.predict:
+        _predict(args.predict, rest)
+    elif args.compare:
+        _compare(args.compare, rest)
+    elif args.list and not rest:
+        for name, summary in summaries().items():
+            print(f"{name:20}{summary}")
+    elif not rest or {"-h", "--help"} & set(rest):
+        print(USAGE)
+    else:
+        parser.error(f"{rest[0]} is not a command; begin with one such as --experiment NAME")
+
+
+def _given(cls: Any, argv: Sequence[str], command: str, about: str | None = None) -> dict[str, Any]:
+    """The fields of a dataclass that the flags set, with their values."""
+    import tyro
+
+    names = [field.name for field in dataclasses.fields(cls)]
+    given = []
+    for typed in (word.partition("=")[0] for word in argv if word.startswith("--")):
+        name = typed[2:].replace("-", "_")
+        name = name if name in names else name.removeprefix("no_")
+        if name not in (*names, "help"):
+            near = difflib.get_close_matches(name, names, n=1)
+            hint = f" Did you mean --{near[0].replace('_', '-')}?" if near else ""
+            raise InputError(f"Unknown flag {typed}.{hint} `{command} --help` lists the flags.")
+        given.append(name)
+    parsed = tyro.cli(cls, args=argv, prog=f"launch.py {command}", description=about)
+    return {name: getattr(parsed, name) for name in given}
+
+
+def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> None:
+    saved = {}
+    if config_file:
+        from experiments.harness.folder import read_config
+
+        content = read_config(Path(config_file))
+        if name not in (None, content["experiment"]):
+            raise InputError(
+                f"{config_file} holds settings for {content['experiment']}, not {name}."
+            )
+        name, saved = content["experiment"], content["settings"]
+    module = experiment_module(str(name))
+    given = _given(module.Config, argv, f"--experiment {name}", module.__doc__)
+    _show(module.run(module.Config(**{**saved, **given})))
+
+
+def _resume(run: str, argv: Sequence[str]) -> None:
+    from experiments.harness.folder import RunFolder
+    from experiments.harness.running import finished_result
+    from experiments.harness.terminal import notes
+
+    folder = RunFolder(run)
+    saved = folder.config()
+    module = experiment_module(saved["experiment"])
+    given = _given(module.Config, argv, f"--resume {run}")
+    if "out" in given:
+        raise InputError("--resume names the run folder itself. Leave out --out.")
+    config = module.Config(**{**saved["settings"], **given, "out": run})
+    if folder.finished:
+        folder.adopt(config)
+        with notes():
+            _show(finished_result(folder))
+    else:
+        _show(module.run(config))
+
+
+def _predict(run: str, argv: Sequence[str]) -> None:
+    from experiments.harness.folder import RunFolder
+    from experiments.harness.predicting import load_model
+    from experiments.harness.terminal import notes
+    from research.train import devices
+
+    cls = experiment_module(RunFolder(run).config()["experiment"]).Model.Request
+    request = cls(**_given(cls, argv, f"--predict {run}"))
+    with notes(), devices.using(request.device):
+        load_model(run).answer(request)
+    print(f"Wrote {request.output}")
+
+
+def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
+    from experiments.harness.comparing import compare
+    from research.reporting.page import shown
+
+    parser = _Parser(prog="launch.py --compare RUN RUN ...", allow_abbrev=False)
+    parser.add_argument("--output", type=Path, default="comparison.html", help="the page to write")
+    page = parser.parse_args(argv).output
+    if page.suffix.lower() not in (".html", ".htm"):
+        parser.error(f"--output is a web page, so {page} should end in .html")
+    grid = compare(runs, page)
+    cells = [list(map(shown, row)) for row in (grid.columns, *grid.rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(f"Curves: {page}")
+
+
+def _show(result: Mapping[str, Any]) -> None:
+    from research.reporting.page import shown
+
+    for name, value in result["metrics"].items():
+        print(f"{name:28}{shown(value)}")
+    if result["status"] == "finished":
+        print(f"Report: {Path(result['out'], 'report.html')}")

@@ -1,0 +1,131 @@
+"""The settings that every experiment has, and how settings are checked, tuned and stored."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from research.data.sources import TextSource, is_named
+from research.errors import InputError
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Device = Literal["cpu", "gpu", "tpu"]
+
+INVOCATION = ("out", "stop_after", "max_minutes", "device", "data_dir")
+"""These belong to one invocation: a resume neither restores nor compares them."""
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@cache
+def _validators(cls: type) -> dict[str, TypeAdapter]:
+    hints = get_type_hints(cls, include_extras=True)
+    return {field.name: TypeAdapter(hints[field.name]) for field in dataclasses.fields(cls)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """A dataclass of flags, whose values are held to their annotations."""
+
+    def __post_init__(self) -> None:
+        for name, validator in _validators(type(self)).items():  # type: ignore[arg-type]
+            value = getattr(self, name)
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            try:
+                object.__setattr__(self, name, validator.validate_python(value))
+            except ValidationError as error:
+                rule = error.errors()[0]["msg"].replace("Input", "It", 1)
+                raise InputError(f"{flag(name)} cannot be {value!r}. {rule}.") from None
+
+
+class _Tuned(type):
+    """Lets `Config(data="trec")` bring the benchmark's settings, below those that are given."""
+
+    def __call__(cls: Any, **given: Any) -> Any:
+        if unknown := sorted(given.keys() - _validators(cls).keys()):
+            raise InputError(f"Unknown setting {', '.join(unknown)}. --help lists the settings.")
+        plain = type.__call__(cls, **given)
+        return type.__call__(cls, **{**plain.tuned(), **given})
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Checked, metaclass=_Tuned):
+    SOURCES: ClassVar[tuple[str, ...]] = ()
+    """The settings that name input files. A resume compares their contents, not their paths."""
+
+    out: str | None = None
+    """The run folder; by default one under runs/. The same command again resumes it."""
+    seed: Seed = 0
+    """Seeds the weights and the order of the examples."""
+    seeds: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Train this many members, with consecutive seeds, and report their mean."""
+    data_seed: Seed = 0
+    """Fixes what all members share, such as the splits."""
+    stop_after: Whole | None = None
+    """Pause at this step."""
+    max_minutes: NonNegative | None = None
+    """Pause after this long."""
+    device: Device | None = None
+    """Where to run; by default the best device that JAX finds."""
+    data_dir: str | None = None
+    """Where benchmarks are kept; by default $WORDLAB_DATA, else your cache folder."""
+
+    @property
+    def experiment(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
+    def tuned(self) -> Mapping[str, Any]:
+        """The defaults that these settings' benchmark brings. An experiment overrides this."""
+        return {}
+
+    def settings(self) -> dict[str, Any]:
+        """All that decides the result."""
+        return {k: v for k, v in dataclasses.asdict(self).items() if k not in INVOCATION}
+
+    def chosen(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        defaults.update(self.tuned())
+        return {name: value for name, value in self.settings().items() if value != defaults[name]}
+
+    def with_absolute_paths(self) -> Self:
+        """So that the run resumes from any working directory."""
+        paths: dict[str, Any] = {
+            name: str(Path(value).expanduser().resolve())
+            for name in self.SOURCES
+            if (value := getattr(self, name))
+            and not is_named(value)
+            and Path(value).expanduser().exists()
+        }
+        return dataclasses.replace(self, **paths)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextConfig(RunConfig):
+    SOURCES: ClassVar[tuple[str, ...]] = ("data",)
+
+    data: str = "wikipedia_topics"
+    """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
+    text_column: str = "text"
+    """The column of a table that holds the texts, in any letter case."""
+    label_column: str = "label"
+    """The column that holds the labels."""
+    encoding: str | None = None
+    """The files' text encoding; by default it is detected."""
+
+    def source(self) -> TextSource:
+        return TextSource(
+            self.data, self.text_column, self.label_column, self.encoding, self.data_dir
+        )

@@ -1,0 +1,139 @@
+"""A run folder on disk: its `config.json`, its `result.json`, and who may write to it."""
+
+import dataclasses
+import hashlib
+import json
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from experiments.harness.config import RunConfig, flag
+from research.data.textfiles import read_text
+from research.errors import InputError
+from research.files import PARTIAL, write_json
+
+FORMAT = 1
+LOCK = ".lock"
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+AnyConfig = TypeVar("AnyConfig", bound=RunConfig)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or restore it."
+        ) from error
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A saved `config.json`, of any released format."""
+    saved = read_json(path)
+    shape = {"format": int, "experiment": str, "settings": dict}
+    if not isinstance(saved, dict) or any(type(saved.get(k)) is not t for k, t in shape.items()):
+        raise InputError(f"{path} is not the config.json of a wordlab run. Check the path.")
+    if saved["format"] > FORMAT:
+        raise InputError(f"{path} was written by a newer wordlab. Upgrade to open it.")
+    return saved
+
+
+def default_folder(config: RunConfig) -> Path:
+    """Other settings get another folder, and the same settings the same one."""
+    if not (chosen := config.chosen()):
+        return Path("runs", config.experiment)
+    data = re.findall(r"\w+", Path(str(chosen.get("data", ""))).stem)
+    mark = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:6]
+    return Path("runs", "-".join([config.experiment, *data, mark]))
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "config.json").is_file()
+
+    def config(self) -> dict[str, Any]:
+        if not self.started:
+            raise InputError(f"{self.path} is not a run: it has no config.json. Check the path.")
+        return read_config(self.path / "config.json")
+
+    def result(self) -> dict[str, Any] | None:
+        path = self.path / "result.json"
+        return read_json(path) if path.exists() else None
+
+    @property
+    def finished(self) -> bool:
+        return (self.result() or {}).get("status") == "finished"
+
+    def require_free_or_run(self) -> None:
+        if self.started or not self.path.exists():
+            return
+        ours = (LOCK, PARTIAL, ".DS_Store")
+        if self.path.is_file() or any(not p.name.startswith(ours) for p in self.path.iterdir()):
+            raise InputError(
+                f"{self.path} holds something that is not a run. Give --out a new or empty folder."
+            )
+
+    def adopt(self, config: AnyConfig) -> AnyConfig:
+        """The settings to go on with. Where both commands left a default, the saved one wins."""
+        saved = self.config()
+        if saved["experiment"] != config.experiment:
+            raise InputError(f"{self.path} holds a {saved['experiment']} run. Use another --out.")
+        before, now = type(config)(**saved["settings"]).settings(), config.settings()
+        explicit = {*saved["chosen"], *config.chosen()}
+        differing = [name for name in now if name in explicit and now[name] != before[name]]
+        if set(differing) - set(config.SOURCES):
+            listed = "; ".join(f"{flag(n)} was {before[n]}, not {now[n]}" for n in differing)
+            raise InputError(
+                f"{self.path} holds a run with other settings: {listed}. Use another --out, or"
+                f" --resume {self.path} to go on with its own."
+            )
+        return dataclasses.replace(config, **{n: before[n] for n in now if n not in explicit})
+
+    def require_same_data(self, config: RunConfig, fingerprint: str) -> None:
+        saved = self.config()
+        if saved["data_fingerprint"] != fingerprint:
+            sources = [(name, saved["settings"].get(name)) for name in config.SOURCES]
+            listed = ", ".join(f"{flag(name)} {value}" for name, value in sources if value)
+            raise InputError(
+                f"The data is not what {self.path} was started on ({listed}, as it was then)."
+                " Use another --out, or restore that data."
+            )
+
+    def write_config(self, config: RunConfig, fingerprint: str, devices: list[str]) -> None:
+        versions = {name: version(name) for name in _LIBRARIES}
+        content = {
+            "format": FORMAT,
+            "experiment": config.experiment,
+            "settings": config.with_absolute_paths().settings(),
+            "chosen": list(config.chosen()),
+            "data_fingerprint": fingerprint,
+            "versions": {"python": platform.python_version(), **versions},
+            "devices": devices,
+        }
+        write_json(self.path / "config.json", content)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process dies, however it dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / LOCK).acquire(timeout=0)
+        except Timeout as error:
+            raise InputError(
+                f"{self.path} is in use by another process. Wait for it, or use another --out."
+            ) from error
+        with held:
+            for leftover in self.path.rglob(f"{PARTIAL}*"):
+                leftover.unlink()
+            yield

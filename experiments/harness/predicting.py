@@ -1,0 +1,97 @@
+"""Using a finished run on new data."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jaxtyping import PyTree
+
+from experiments.harness.config import Checked, Device, TextConfig
+from experiments.harness.folder import RunFolder
+from experiments.harness.registry import experiment_module
+from research.data.outputs import check_output, with_columns, write_table
+from research.data.sources import TextSource
+from research.data.tables import Table, cell_text
+from research.errors import InputError
+from research.train.checkpoint import Checkpoints
+from research.train.members import unstack
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Checked):
+    """The flags of --predict. An experiment's `Model.Request` may add more."""
+
+    input: str
+    """The file or folder to predict for."""
+    output: str
+    """The file to write."""
+    encoding: str | None = None
+    """The input's text encoding; by default it is detected."""
+    device: Device | None = None
+    """Where to run; by default the best device that JAX finds."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if Path(self.output).resolve() == Path(self.input).resolve():
+            raise InputError("--output would overwrite --input. Give it another name.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextRequest(Request):
+    text_column: str | None = None
+    """The column that holds the texts; by default the one that the run was trained on."""
+
+    def read(self, config: TextConfig) -> tuple[Table, list[str]]:
+        """The input with all its columns, and its texts."""
+        column = self.text_column or config.text_column
+        table = TextSource(self.input, column, config.label_column, self.encoding).table()
+        if not (self.text_column or table.has(column)) and table.has("text"):
+            column = "text"
+        return table, table.texts(column, "--text-column")
+
+    def label(self, config: TextConfig, predict: Callable[[list[str]], pd.DataFrame]) -> None:
+        """Write the input, with the columns that `predict` gives for its texts."""
+        check_output(Path(self.output))
+        table, texts = self.read(config)
+        write_table(Path(self.output), with_columns(table, dict(predict(texts).items())))
+
+
+def as_texts(texts: Iterable[Any]) -> list[str]:
+    """Texts from Python: any iterable, where a missing value is an empty text."""
+    if isinstance(texts, str | bytes | pd.DataFrame):
+        raise InputError("predict takes a list of texts, such as ['one text'] or frame['text'].")
+    return ["" if text is pd.NA else cell_text(text) for text in texts]
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """What an experiment's `Model` is built from."""
+
+    folder: Path
+    config: Any
+
+    def recall(self, name: str) -> Any:
+        """What `Run.remember` saved."""
+        try:
+            return json.loads((self.folder / name).read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise InputError(
+                f"{self.folder / name} is missing or damaged. Copy the whole run folder again."
+            ) from error
+
+    def weights(self, stage: str = "") -> PyTree:
+        """The first seed's weights: those that gave its figures."""
+        return unstack(Checkpoints(self.folder / stage).best(), 0)
+
+
+def load_model(run: str | os.PathLike[str]) -> Any:
+    folder = RunFolder(Path(run))
+    saved = folder.config()
+    if not folder.finished:
+        raise InputError(f"{run} has not finished training. Finish it with --resume {run}")
+    module = experiment_module(saved["experiment"])
+    return module.Model(StoredRun(folder.path, module.Config(**saved["settings"])))

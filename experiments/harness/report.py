@@ -1,0 +1,49 @@
+"""The parts of `report.html` that every experiment has."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from experiments.harness.config import RunConfig, flag
+from experiments.harness.folder import RunFolder
+from research.reporting.page import Code, Grid, Section, write_page
+
+
+def command(config: RunConfig) -> str:
+    words = ["python", "launch.py", "--experiment", config.experiment]
+    for name, value in config.chosen().items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [flag(name), *map(str, value if isinstance(value, tuple) else [value])]
+    return shlex.join(words)
+
+
+def write_report(
+    folder: RunFolder,
+    config: RunConfig,
+    result: Mapping[str, Any],
+    sections: Sequence[Section],
+    notes: Sequence[str],
+) -> None:
+    """The experiment's first section, any warnings, its other sections, and how to repeat it."""
+    page = [*sections[:1], *([Section("Notes", notes)] if notes else []), *sections[1:]]
+    if len(members := result["members"]) > 1:
+        names = list(result["metrics"])
+        rows = [[str(m["seed"]), *(m["metrics"][name] for name in names)] for m in members]
+        page.append(Section("By seed", [Grid(["Seed", *names], rows)]))
+
+    saved, seconds = folder.config(), result["seconds"]
+    versions = ", ".join(f"{name} {number}" for name, number in saved["versions"].items())
+    settings = [flag(name) + f" {value}" for name, value in config.settings().items()]
+    repeat = [
+        Code(command(config)),
+        f"Every setting, as --config config.json restores it: {', '.join(settings)}.",
+        f"Started on {', '.join(saved['devices'])}, with {versions}.",
+    ]
+    subtitle = (
+        f"wordlab · {result['step']:,} steps · {seconds['train']:.1f} s training,"
+        f" {seconds['compile']:.1f} s compiling, {seconds['total']:.1f} s in all"
+    )
+    page.append(Section("Repeat this run", repeat))  # type: ignore[arg-type]
+    write_page(folder.path / "report.html", config.experiment, subtitle, page)

@@ -1,0 +1,262 @@
+"""Classify texts with a TextCNN, an LSTM or a GRU, trained on labelled examples.
+
+    python launch.py --experiment text_classifier --data reviews.csv --out runs/reviews
+
+docs/text_classifier.md has the method and the benchmark figures.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from experiments.harness.config import Count, NonNegative, Positive, Share, TextConfig
+from experiments.harness.predicting import StoredRun, TextRequest, as_texts
+from experiments.harness.running import Outcome, Result, Run, launch
+from research.algorithms.baselines import majority_accuracy, svm_accuracy
+from research.algorithms.classification import classifier_loss, probabilities, with_labels
+from research.algorithms.supervised import adamw, supervised
+from research.data.batching import Buckets, Tokens
+from research.data.splits import Labelled, split_labelled
+from research.data.tokens import tokenize
+from research.data.vocabulary import UNKNOWN, Vocabulary, commonest
+from research.errors import InputError
+from research.models.classifier import TextClassifier
+from research.models.convolution import TextCNN
+from research.models.recurrent import Recurrent
+from research.reporting.classification import class_sections, mistakes_section
+from research.reporting.page import Grid, Section
+from research.reporting.plots import curves, series
+from research.train.loop import Fitted, Settings
+from research.train.stopping import Stopping
+
+log = logging.getLogger(__name__)
+
+HeldOut = Annotated[float, Field(gt=0, lt=0.5)]
+
+SHORTEST_EPOCH = 50
+"""Steps. A small training set is passed several times in an epoch, or it would learn too little."""
+
+TUNED: dict[str, dict[str, Any]] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(TextConfig):
+    model: Literal["cnn", "lstm", "gru"] = "cnn"
+    """The encoder."""
+    embedding_size: Count = 128
+    """The width of a word vector."""
+    hidden_size: Count = 128
+    """Units in each direction of an LSTM or GRU; filters of each size in the CNN."""
+    layers: Count = 1
+    """How many layers the encoder stacks."""
+    bidirectional: bool = True
+    """Whether an LSTM or GRU also reads backwards."""
+    filter_sizes: Annotated[tuple[Count, ...], Field(min_length=1)] = (1, 2, 3)
+    """How many words the CNN's filters span."""
+    lowercase: bool = True
+    """Whether letter case is ignored."""
+    min_count: Count = 1
+    """A word seen less often than this in training is unknown."""
+    max_vocabulary: Count = 30_000
+    """Only this many of the commonest words are known."""
+    max_length: Count = 512
+    """A longer text is cut to this many tokens, and counted."""
+    epochs: Count = 10
+    """The most passes over the training set; an epoch has at least 50 steps."""
+    patience: Count = 4
+    """Stop after this many epochs without a better validation result."""
+    batch_size: Count = 32
+    """Texts in a step."""
+    learning_rate: Positive = 3e-3
+    """AdamW's peak rate."""
+    weight_decay: NonNegative = 0.01
+    """AdamW's decay."""
+    dropout: Share = 0.3
+    """The share of features dropped in training."""
+    word_dropout: Share = 0.1
+    """The share of words replaced by the unknown word in training."""
+    adversarial: NonNegative = 0.0
+    """How far training pushes each text's word vectors the worst way; 0 is faster."""
+    validation_share: HeldOut = 0.1
+    """The share of each class held out for early stopping, where the data has no such split."""
+    test_share: HeldOut = 0.15
+    """The share of each class held out for the test, where the data has no such split."""
+
+    def tuned(self) -> Mapping[str, Any]:
+        return TUNED.get(self.data, {})
+
+
+TINY = Config(embedding_size=4, hidden_size=4, max_vocabulary=200, max_length=16, epochs=2)
+
+
+def run(config: Config) -> Result:
+    """Train, or go on training, and write the run folder."""
+    return launch(config, _read, _train)
+
+
+def _read(config: Config) -> Labelled:
+    documents = config.source().documents(labelled=True)
+    return split_labelled(documents, config.validation_share, config.test_share, config.data_seed)
+
+
+def _network(config: Config, vocabulary: Vocabulary, classes: Sequence[str]) -> TextClassifier:
+    encoder = (
+        TextCNN(config.hidden_size, config.filter_sizes, config.layers)
+        if config.model == "cnn"
+        else Recurrent(config.model, config.hidden_size, config.layers, config.bidirectional)
+    )
+    return TextClassifier(encoder, len(vocabulary), config.embedding_size, len(classes))
+
+
+def _encode(
+    config: Config, vocabulary: Vocabulary, texts: Sequence[str], kind: str
+) -> list[Tokens]:
+    sequences, cut = [], 0
+    for text in texts:
+        tokens = tokenize(text, config.lowercase)
+        cut += len(tokens) > config.max_length
+        sequences.append(vocabulary.encode(tokens[: config.max_length]))
+    if cut:
+        message = "%d of %d %s texts were cut to their first %d tokens (--max-length)."
+        log.warning(message, cut, len(texts), kind, config.max_length)
+    return sequences
+
+
+def _words(config: Config, texts: Sequence[str]) -> list[str]:
+    tokens = (tokenize(text, config.lowercase)[: config.max_length] for text in texts)
+    if words := commonest(tokens, config.min_count, config.max_vocabulary):
+        return words
+    raise InputError(f"No word occurs {config.min_count} times in training. Lower --min-count.")
+
+
+def _train(config: Config, data: Labelled, run: Run) -> Outcome:
+    names = run.remember(
+        "vocabulary.json",
+        lambda: {"classes": data.classes, "words": _words(config, data.train.texts)},
+    )
+    vocabulary = Vocabulary(names["words"])
+    network = _network(config, vocabulary, data.classes)
+    train = _encode(config, vocabulary, data.train.texts, "training")
+    validation = _encode(config, vocabulary, data.validation.texts, "validation")
+    test = _encode(config, vocabulary, data.test.texts, "test")
+
+    batches = Buckets(train, config.batch_size, config.data_seed)
+    epoch = len(batches) * -(-SHORTEST_EPOCH // len(batches))
+    hyper = ("learning_rate", "weight_decay", "dropout", "word_dropout", "adversarial")
+    settings = Settings(
+        steps=config.epochs * epoch,
+        evaluate_every=epoch,
+        hyper={name: getattr(config, name) for name in hyper},
+        validation=[
+            with_labels(batch, data.validation.labels)
+            for batch in Buckets(validation, config.batch_size).in_order()
+        ],
+        stopping=Stopping(  # the loss breaks ties, which a small validation set is full of
+            lambda record: record["validation_accuracy"] - 1e-6 * record["validation_loss"],
+            config.patience,
+        ),
+    )
+    algorithm = supervised(
+        lambda key, _: network.init(key, np.ones((1, 1), np.int32))["params"],
+        classifier_loss(network, config.adversarial > 0),
+        adamw(settings.steps),
+    )
+    fitted = run.fit(
+        algorithm,
+        lambda seed, step: with_labels(batches.at(seed, step), data.train.labels),
+        None,
+        settings,
+    )
+    tested = [probabilities(network, weights, test) for weights in fitted.weights]
+    return _outcome(config, data, run, fitted, tested)
+
+
+def _outcome(
+    config: Config, data: Labelled, run: Run, fitted: Fitted, tested: Sequence[np.ndarray]
+) -> Outcome:
+    baselines = {
+        "svm_test_accuracy": svm_accuracy(data.train, data.test),
+        "majority_test_accuracy": majority_accuracy(data.train, data.test),
+    }
+    records = {(record["seed"], record["step"]): record for record in fitted.history}
+    members = [
+        {
+            "test_accuracy": np.mean(scores.argmax(axis=1) == data.test.labels),
+            "validation_accuracy": records[seed, step]["validation_accuracy"],
+            **baselines,
+        }
+        for seed, step, scores in zip(run.seeds, fitted.kept_steps, tested, strict=True)
+    ]
+    results = [
+        (f"wordlab {config.model.upper()}", np.mean([m["test_accuracy"] for m in members])),
+        ("TF-IDF + linear SVM", baselines["svm_test_accuracy"]),
+        ("Majority class", baselines["majority_test_accuracy"]),
+    ]
+    sizes = [len(part.texts) for part in (data.train, data.validation, data.test)]
+    about = (
+        f"{config.data}: {len(data.classes)} classes, with {sizes[0]:,} training, {sizes[1]:,}"
+        f" validation and {sizes[2]:,} test texts. The tables of test texts below, and --predict,"
+        f" use seed {config.seed}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
+        " validation texts."
+    )
+    pictures = [
+        curves(
+            {
+                "training": series(fitted.history, metric),
+                "validation": series(fitted.history, f"validation_{metric}"),
+            },
+            metric,
+            f"{metric.capitalize()} by epoch. Training figures are measured with dropout on.",
+        )
+        for metric in ("loss", "accuracy")
+    ]
+    caption = f"The mean of {config.seeds} seeds." if config.seeds > 1 else ""
+    return Outcome(
+        members,
+        [
+            Section("Result", [Grid(["Model", "Test accuracy"], results, caption), about]),
+            Section("Training", pictures),
+            *class_sections(data.classes, data.test.labels, tested[0].argmax(axis=1)),
+            mistakes_section(data.classes, data.test.texts, data.test.labels, tested[0]),
+        ],
+    )
+
+
+class Model:
+    """A trained classifier, as `load` gives it."""
+
+    Request = TextRequest
+
+    def __init__(self, stored: StoredRun) -> None:
+        names = stored.recall("vocabulary.json")
+        self.classes: list[str] = names["classes"]
+        self._config: Config = stored.config
+        self._vocabulary = Vocabulary(names["words"])
+        self._network = _network(self._config, self._vocabulary, self.classes)
+        self._weights = stored.weights()
+
+    def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
+        """A row for each text, a column for each class. An empty text's row is NaN."""
+        sequences = _encode(self._config, self._vocabulary, as_texts(texts), "input")
+        scores = probabilities(self._network, self._weights, sequences).astype(float)
+        if empty := [row for row, tokens in enumerate(sequences) if not len(tokens)]:
+            scores[empty] = np.nan
+            log.warning("%d empty text(s) got no label.", len(empty))
+        if strange := sum(bool((tokens == UNKNOWN).all()) for tokens in sequences) - len(empty):
+            log.warning("%d text(s) have no known word, so their labels are guesses.", strange)
+        index = texts.index if isinstance(texts, pd.Series) else None
+        return pd.DataFrame(scores, index=index, columns=self.classes)
+
+    def predict(self, texts: Iterable[str]) -> pd.DataFrame:
+        """`predicted_label` and `confidence` for each text, in order."""
+        scores = self.predict_proba(texts)
+        labels = scores.fillna(0).idxmax(axis=1).where(scores.notna().all(axis=1))
+        return pd.DataFrame({"predicted_label": labels, "confidence": scores.max(axis=1).round(6)})
+
+    def answer(self, request: TextRequest) -> None:
+        request.label(self._config, self.predict)
