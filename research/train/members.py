@@ -87,13 +87,13 @@ class Members:
             state = jax.tree.map(
                 lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), algorithm.init(blank, fixed)
             )
-            return state._replace(step=None)  # type: ignore[arg-type]
+            return state._replace(step=None)
 
         def advance(own: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
             (state, batches), (step, count, fixed) = own, shared
             state = state._replace(step=step)
             state, log = _run_chunk(algorithm, capacity, state, batches, count, fixed)
-            return state._replace(step=None), log
+            return state._replace(step=None), log  # type: ignore[arg-type]
 
         def evaluate(state: TrainState, shared: PyTree) -> Metrics:
             step, batch, fixed = shared
