@@ -3,7 +3,7 @@
 With P = D⁻¹W, each method seeks the fixed point of  u ← (1 - leak) P u + source:
 
     spreading (Zhou 2004)        leak = 1 - α            source = (1 - α) D^-½ Y    F = D^½ u
-    propagation (Zhu 2002)       leak = 1 where known    source = Y
+    propagation (Zhu 2002)       leak = 1 where known    source = P Y elsewhere     F = u + Y
     poisson (Calder 2020)        leak = 0                source = D⁻¹ (Y - mean Y)
 
 Repeating that update takes tens of thousands of steps when labels are few. Conjugate gradients
@@ -34,6 +34,8 @@ Labels = Float[np.ndarray, "points classes"]
 """A weight for each point and class. The row of a point without a label is zero."""
 
 _LINKS = 8
+_CONTRAST = 3
+"""Poisson scores have no scale. A typical top score becomes this logit."""
 _FAINTEST = 1e-25
 """Scores below this share of the strongest source are too near float32's floor to be trusted."""
 
@@ -83,10 +85,8 @@ def _ratio(a: Array, b: Array) -> Array:
 
 
 def _init(state: TrainState, system: System) -> TrainState:
-    u = jnp.where(system.leak == 1, system.source, 0)
-    residual = system.source - _apply(system, u)
-    extra = {"residual": residual, "direction": residual, "scale": jnp.float32(1)}
-    return state._replace(params={"scores": u}, extra=extra)
+    extra = {"residual": system.source, "direction": system.source, "scale": jnp.float32(1)}
+    return state._replace(params={"scores": jnp.zeros_like(system.source)}, extra=extra)
 
 
 def _step(state: TrainState, batch: None, system: System) -> tuple[TrainState, Metrics]:
@@ -142,7 +142,7 @@ class Solution(NamedTuple):
 @dataclass(frozen=True)
 class Propagation:
     method: Method = "spreading"
-    alpha: float = 0.99
+    alpha: float = 0.9
     tolerance: float = 1e-8
     max_steps: int = 10_000
     save_every: int = 500
@@ -164,7 +164,7 @@ class Propagation:
         if residual > self.tolerance:
             log.warning(
                 "The labels did not converge in %d steps: the residual is %.1g, above the tolerance"
-                " of %g. Raise --max-steps.",
+                " of %g.",
                 *(fitted.step, residual, self.tolerance),
             )
         distributions = problem.distributions(fitted.weights[0]["scores"])
@@ -177,8 +177,7 @@ class _Problem:
     def __init__(self, method: Method, alpha: float, graph: sparse.csr_array, labels: Labels):
         self.method, self.alpha, self.graph, self.labels = method, alpha, graph, labels
         degree = graph.sum(axis=1, dtype=float)
-        self.isolated = degree == 0
-        self.degree = np.where(self.isolated, degree.max() or 1, degree)[:, None]
+        self.degree = np.where(degree > 0, degree, degree.max() or 1)[:, None]
         # On a symmetric graph the strong components are the components, and need no transpose.
         count, self.part = csgraph.connected_components(graph, connection="strong")
         rows = np.arange(len(labels))
@@ -195,7 +194,8 @@ class _Problem:
             leak = np.full_like(mass, 1 - self.alpha)
             source = leak / np.sqrt(self.degree) * self.labels
         elif self.method == "propagation":
-            leak, source = 1.0 * (mass > 0), self.labels.astype(float)
+            leak = 1.0 * (mass > 0)
+            source = (1 - leak) * (self.graph @ self.labels) / self.degree
         else:
             # Scores are only fixed up to a constant, so each component holds one point at zero.
             by_degree = np.argsort(-self.degree[:, 0], kind="stable")
@@ -213,9 +213,9 @@ class _Problem:
         if self.method == "poisson":
             u = scores - self._mean(self.degree * scores, self.degree)
             spread = self._mean(self.degree * np.abs(u).max(axis=1, keepdims=True), self.degree)
-            logits = np.where(self.present, u / np.maximum(spread, 1e-300), -1e300)
+            logits = np.where(self.present, _CONTRAST * u / np.maximum(spread, 1e-300), -1e300)
             return (special.softmax(logits, axis=1) * self.present).astype(np.float32)
-        scores = scores.clip(0)
+        scores = scores.clip(0) + (self.labels if self.method == "propagation" else 0)
         total = scores.sum(axis=1, keepdims=True)
         clear = total[:, 0] > _FAINTEST
         distributions = scores / np.where(clear[:, None], total, np.inf)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -110,6 +110,15 @@ class Kernel:
             squared = cdist(queries[first : first + step], points, "sqeuclidean")
             found = Neighbors(squared, np.broadcast_to(np.arange(len(points)), squared.shape))
             yield _without_self(found, first) if own else found
+
+
+def given_graph(weights: Any, rows: int) -> sparse.csr_array:
+    """Someone else's weights, dense or sparse, made symmetric and without self-loops."""
+    links = sparse.csr_array(weights, dtype=float)
+    if links.shape != (rows, rows) or not (np.isfinite(links.data) & (links.data >= 0)).all():
+        raise InputError(f"The kernel must give {rows} × {rows} finite weights, none below zero.")
+    links = links - sparse.diags_array(links.diagonal())
+    return (links + links.T) / 2
 
 
 def _without_self(found: Neighbors, first: int) -> Neighbors:

@@ -1,6 +1,6 @@
 """Nearest neighbours by Euclidean distance: exact, or approximate with faiss."""
 
-import os
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
@@ -18,7 +18,7 @@ MOST_EXACT = 20_000
 """`auto` searches this many points exactly, and any number of those that a k-d tree suits."""
 
 _TREE_FEATURES = 3
-_PROBES = 12
+_PROBES = 16
 _SLICE = 25_000
 """Queries that a thread takes at a time. It is fixed, so that no result depends on the cores."""
 _BLOCK = 2**18
@@ -48,54 +48,78 @@ def _exact(points: Points, queries: Queries, count: int) -> Neighbors:
     return Neighbors(distances**2, ids)
 
 
-def _groups(keys: Int[np.ndarray, "items"], size: int) -> list[Int[np.ndarray, "_"]]:
-    """For each key below `size`, the positions that hold it."""
-    order = np.argsort(keys.astype(np.min_scalar_type(size)), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(keys, minlength=size))[:-1])
+def _groups(keys: Int[np.ndarray, "items"]) -> dict[int, Int[np.ndarray, "_"]]:
+    """The positions that hold each key."""
+    order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")  # by radix
+    groups = np.split(order, np.cumsum(np.bincount(keys))[:-1])
+    return {key: group for key, group in enumerate(groups) if len(group)}
 
 
-def _padded(offsets: Points, order: int) -> Points:
-    """[x, 1, |x|²] or [x, |x|², 1]: the product of one of each adds both squared lengths."""
-    padded = np.ones((len(offsets), offsets.shape[1] + 2), np.float32)
-    padded[:, :-2], padded[:, order] = offsets, np.einsum("ij,ij->i", offsets, offsets)
-    return padded
+def _lifted(points: Points, origin: Float[np.ndarray, "features"], query: bool) -> Points:
+    """A query as [q, |q|², 1] and a point as [-2p, 1, |p|²], whose product is |q - p|².
+
+    A nearby origin keeps float32 accurate.
+    """
+    offsets = points - origin
+    lifted = np.ones((len(points), points.shape[1] + 2), np.float32)
+    lifted[:, :-2] = offsets if query else -2 * offsets
+    lifted[:, -2 if query else -1] = np.einsum("ij,ij->i", offsets, offsets)
+    return lifted
+
+
+class _Cell:
+    """Some points, ready to meet many queries in one matrix product."""
+
+    def __init__(self, points: Points, ids: Int[np.ndarray, "members"]) -> None:
+        self.ids, self.origin = ids, np.mean(own := points[ids], axis=0)
+        self.lifted = _lifted(own, self.origin, query=False).T
+
+    def offer(self, heap: faiss.ResultHeap, queries: Queries, rows: Int[np.ndarray, "_"]) -> None:
+        step = 1 + _BLOCK // len(self.ids)
+        for first in range(0, len(rows), step):
+            some = rows[first : first + step]
+            squared = _lifted(queries[some], self.origin, query=True) @ self.lifted
+            heap.add_result_subset(some, squared, self.ids)
+
+
+def _scan(
+    cells: Mapping[int, _Cell], queries: Queries, visits: Int[np.ndarray, "queries _"], count: int
+) -> Neighbors:
+    """The nearest points to each query, among the cells that it visits."""
+
+    def answer(first: int) -> faiss.ResultHeap:
+        faiss.omp_set_num_threads(1)  # for this thread alone
+        own = queries[first : first + _SLICE]
+        heap = faiss.ResultHeap(len(own), count)
+        for key, places in _groups(visits[first : first + _SLICE].ravel()).items():
+            if key in cells:
+                cells[key].offer(heap, own, places // visits.shape[1])
+        heap.finalize()
+        return heap
+
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(faiss.omp_get_max_threads()) as pool:
+        heaps = list(pool.map(answer, range(0, len(queries), _SLICE)))
+    squared = np.concatenate([heap.D for heap in heaps]).clip(0)
+    return Neighbors(squared, np.concatenate([heap.I for heap in heaps]))
 
 
 def _approximate(points: Points, queries: Queries, count: int) -> Neighbors:
     """An inverted file: k-means cuts the points into cells, and a query visits its nearest few.
 
-    `faiss.IndexIVFFlat` scans for one query at a time. Here all the visitors of a cell meet its
-    points in one matrix product, which is several times faster.
+    `faiss.IndexIVFFlat` scans for one query at a time. Serving all the visitors of a cell at
+    once is several times faster.
     """
     size = max(1, min(int(1.5 * len(points) ** 0.5), len(points) // (4 * count)))
     kmeans = faiss.Kmeans(
         points.shape[1], size, niter=4, min_points_per_centroid=1, max_points_per_centroid=32
     )
     kmeans.train(points)
-    centres = kmeans.centroids
-    visits = faiss.knn(queries, centres, min(_PROBES, size))[1]
-    homes = visits if queries is points else faiss.knn(points, centres, 1)[1]
-    members = _groups(homes[:, 0], size)
-    # Measuring from the cell's centre keeps float32 accurate far from the origin.
-    cells = [_padded(points[ids] - c, -1) for ids, c in zip(members, centres, strict=True)]
-    for cell in cells:
-        cell[:, :-2] *= -2
+    centres = {0: _Cell(kmeans.centroids, np.arange(size))}
 
-    def answer(start: int) -> faiss.ResultHeap:
-        faiss.omp_set_num_threads(1)  # for this thread alone
-        own = queries[start : start + _SLICE]
-        heap = faiss.ResultHeap(len(own), count)
-        visitors = _groups(visits[start : start + _SLICE].ravel(), size)
-        for centre, cell, ids, places in zip(centres, cells, members, visitors, strict=True):
-            step = 1 + _BLOCK // max(len(ids), 1)
-            for first in range(0, len(places) if len(ids) else 0, step):
-                rows = places[first : first + step] // visits.shape[1]
-                heap.add_result_subset(rows, _padded(own[rows] - centre, -2) @ cell.T, ids)
-        heap.finalize()
-        return heap
+    def nearest_cells(rows: Queries, number: int) -> Int[np.ndarray, "queries number"]:
+        return _scan(centres, rows, np.zeros((len(rows), 1), int), number).ids
 
-    threads = min(faiss.omp_get_max_threads(), os.cpu_count() or 1)
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
-        heaps = list(pool.map(answer, range(0, len(queries), _SLICE)))
-    squared = np.concatenate([heap.D for heap in heaps]).clip(0)
-    return Neighbors(squared, np.concatenate([heap.I for heap in heaps]))
+    visits = nearest_cells(queries, min(_PROBES, size))
+    homes = visits if queries is points else nearest_cells(points, 1)
+    cells = {key: _Cell(points, ids) for key, ids in _groups(homes[:, 0]).items()}
+    return _scan(cells, queries, visits, count)

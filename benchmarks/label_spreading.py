@@ -1,0 +1,148 @@
+"""Label spreading beside scikit-learn: `python -m benchmarks.label_spreading [PART ...]`.
+
+speed      100,000 points in blobs, timed beside scikit-learn (the default)
+million    the same with 1,000,000 points: time and peak memory, without scikit-learn
+agreement  the largest difference from scikit-learn's distributions on one shared graph
+imdb       the default graph beside the exact one, on 50,000 reviews
+digits     the three methods with 1, 5 and 20 labels a class
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from sklearn import datasets, semi_supervised
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
+
+from research.algorithms.estimators import LabelPropagation, LabelSpreading, PoissonLearning
+from research.data.graphs import Kernel
+from research.data.neighbors import nearest
+from research.data.points import PointSource
+from research.data.sources import TextSource
+
+LAUNCH = Path(__file__).parents[1] / "launch.py"
+
+
+def _hidden(truth: np.ndarray, share: float, seed: int = 0) -> np.ndarray:
+    kept = np.random.default_rng(seed).permutation(len(truth)) < share * len(truth)
+    return np.where(kept, truth, -1)
+
+
+def _accuracy(guess: np.ndarray, given: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.mean((guess == truth)[given < 0]))
+
+
+def _blobs(rows: int) -> dict[str, Any]:
+    x, truth = datasets.make_blobs(rows, 64, centers=10, cluster_std=12, random_state=0)
+    return {"x": x, "y": _hidden(truth, 0.01), "truth": truth}
+
+
+def _launched(data: dict[str, Any]) -> float:
+    """Run the experiment with its defaults, in a new process; give compile + train seconds."""
+    with TemporaryDirectory() as folder:
+        path, out = Path(folder, "blobs.npz"), Path(folder, "run")
+        np.savez(path, **data)
+        flags = ["--data", path, "--truth-column", "truth", "--out", out]
+        command: list[Any] = [sys.executable, LAUNCH, "--experiment", "label_spreading", *flags]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        result = json.loads((out / "result.json").read_text())
+    seconds, peak = result["seconds"], resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    print(
+        f"wordlab, {len(data['x']):,} points: accuracy {result['metrics']['accuracy']:.4f},"
+        f" {result['step']} steps, {seconds['compile']:.2f} s compile + {seconds['train']:.2f} s"
+        f" train ({seconds['total']:.1f} s in all),"
+        f" peak {peak * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f} GB"
+    )
+    return seconds["compile"] + seconds["train"]
+
+
+def speed() -> None:
+    ours = _launched(data := _blobs(100_000))
+    peer = semi_supervised.LabelSpreading(
+        "knn", n_neighbors=10, alpha=0.9, max_iter=1000, n_jobs=-1
+    )
+    start = time.perf_counter()
+    peer.fit(data["x"], data["y"])
+    theirs = time.perf_counter() - start
+    accuracy = _accuracy(peer.transduction_, data["y"], data["truth"])
+    print(f"scikit-learn: accuracy {accuracy:.4f}, {peer.n_iter_} steps, {theirs:.2f} s")
+    print(f"wordlab is {theirs / ours:.1f} times as fast")
+
+
+def million() -> None:
+    small = _launched(_blobs(100_000))
+    print(f"Ten times the points take {_launched(_blobs(1_000_000)) / small:.1f} times as long")
+
+
+def agreement() -> None:
+    digits = PointSource("digits").labelled().hiding_all_but(5, 0)
+    graph = Kernel().graph(digits.x).astype(float)
+    for ours, extra in ((LabelSpreading, {"alpha": 0.9}), (LabelPropagation, {})):
+        peer = getattr(semi_supervised, ours.__name__)
+        a, b = (
+            model.fit(digits.x, digits.given).label_distributions_
+            for model in (
+                ours(lambda *_: graph),
+                peer(lambda *_: graph.toarray(), tol=1e-6, max_iter=100_000, **extra),
+            )
+        )
+        print(f"{ours.__name__}: the largest difference is {np.abs(a - b).max():.1e}")
+
+
+def imdb() -> None:
+    reviews = [document for document in TextSource("imdb").documents() if document.label]
+    counts = TfidfVectorizer(sublinear_tf=True, min_df=5, dtype=np.float32)
+    x = counts.fit_transform(review.text for review in reviews)
+    x = normalize(TruncatedSVD(100, random_state=0).fit_transform(x))
+    truth = np.array([review.label == "positive" for review in reviews], int)
+
+    sample = np.random.default_rng(0).permutation(len(x))[:5000]
+    found, exact = nearest(x, x, 11).ids[sample, 1:], nearest(x, x[sample], 11, "exact").ids[:, 1:]
+    recall = (exact[:, :, None] == found[:, None, :]).any(axis=2).mean()
+    print(f"Recall of the 10 nearest neighbours, on 5,000 reviews: {recall:.3f}")
+    for kernel in (Kernel(), Kernel(search="exact")):
+        graph = kernel.graph(x)
+        model = LabelSpreading(lambda *_, graph=graph: graph)
+        for share in (0.01, 0.1):
+            draws = [_hidden(truth, share, seed) for seed in range(3)]
+            scores = [_accuracy(model.fit(x, y).transduction_, y, truth) for y in draws]
+            print(f"{kernel.search} graph, {share:.0%} labelled: {np.mean(scores):.4f}, 3 draws")
+
+
+def digits() -> None:
+    whole = PointSource("digits").labelled()
+    graph = Kernel().graph(whole.x)
+    print("Accuracy ± deviation over 20 draws, with 1, 5 and 20 labels a class")
+    for estimator in (LabelSpreading, LabelPropagation, PoissonLearning):
+        model, cells = estimator(lambda *_: graph), []
+        for count in (1, 5, 20):
+            draws = [whole.hiding_all_but(count, seed).given for seed in range(20)]
+            scores = [_accuracy(model.fit(whole.x, y).transduction_, y, whole.given) for y in draws]
+            cells.append(f"{np.mean(scores):.3f} ± {np.std(scores):.3f}")
+        print(f"{estimator.__name__:18}{'   '.join(cells)}")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, million, agreement, imdb, digits)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", default=["speed"], metavar="PART")
+    names = parser.parse_args().parts
+    if unknown := set(names) - parts.keys():
+        parser.error(f"{unknown.pop()} is not one of {', '.join(parts)}")
+    for name in names:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

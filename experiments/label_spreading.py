@@ -1,0 +1,262 @@
+"""Label every row of a numeric table from a few labelled ones, over a neighbour graph.
+
+    python launch.py --experiment label_spreading --data points.csv --out runs/points
+
+docs/label_spreading.md has the methods and the benchmark figures.
+"""
+
+import logging
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from pydantic import Field
+
+from experiments.harness.config import Count, Positive, RunConfig
+from experiments.harness.predicting import Request, StoredRun
+from experiments.harness.running import Outcome, Result, Run, launch
+from research.algorithms.disputes import disputes
+from research.algorithms.propagation import Labels, Method, Propagation, one_hot
+from research.data.graphs import Kernel
+from research.data.neighbors import Search, nearest
+from research.data.outputs import check_addable, check_output, with_columns, write_table
+from research.data.points import BUILT_IN, LabelledPoints, PointSource, as_points
+from research.data.tables import Table, fold
+from research.errors import InputError
+from research.files import replacing
+from research.reporting.page import Grid, Section
+from research.reporting.propagation import dispute_grid, graph_sections
+
+log = logging.getLogger(__name__)
+
+UNASSIGNED = "unassigned"
+ADDED = ("predicted_label", "confidence")
+BUILT_IN_LABELS = 5
+MOST_SCORES = 10**8
+"""Rows times classes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    SOURCES: ClassVar[tuple[str, ...]] = ("data",)
+
+    data: str = "digits"
+    """A numeric table whose unknown labels are blank; an .npz with x and y, where -1 is unknown;
+    or the built-in digits or moons."""
+    label_column: str = "label"
+    """The column that holds the labels, in any letter case."""
+    truth_column: str | None = None
+    """A column, or an array of the .npz, with true labels that serve only to measure accuracy."""
+    ignore_columns: tuple[str, ...] = ()
+    """Columns that are not features. They stay in the output."""
+    encoding: str | None = None
+    """The table's text encoding; by default it is detected."""
+    labels_per_class: Count | None = None
+    """Hide all but this many labels of each class, drawn by --data-seed, and measure accuracy on
+    the hidden ones. Built-in data keeps 5."""
+    standardize: bool = False
+    """Whether each feature is divided by its standard deviation."""
+    method: Method = "spreading"
+    """Spreading can overrule a label, propagation keeps them all, poisson suits very few."""
+    kernel: Literal["knn", "rbf"] = "knn"
+    """A sparse graph of nearest neighbours, or a dense kernel for up to 10,000 rows."""
+    neighbors: Count = 10
+    """How many nearest rows each row links to."""
+    width: Positive | None = None
+    """The σ of the weights exp(-d²/σ²); by default, half the distance to a row's last neighbour."""
+    search: Search = "auto"
+    """How neighbours are found; auto is exact up to 20,000 rows."""
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """In spreading, the share of a row's score that comes from its neighbours."""
+    tolerance: Positive = 1e-8
+    """Stop when no row's residual is more than this share of its scores."""
+    max_steps: Count = 10_000
+    """Stop here, with a warning, even without convergence."""
+    save_every: Count = 500
+    """Steps between checkpoints."""
+
+
+TINY = Config(data="moons", save_every=20)
+
+
+def run(config: Config) -> Result:
+    """Label the rows, or go on doing so, and write the run folder."""
+    return launch(config, _read, _train)
+
+
+def _source(config: Config) -> PointSource:
+    columns = (config.label_column, config.truth_column, config.ignore_columns)
+    return PointSource(config.data, *columns, config.encoding)
+
+
+def _kernel(config: Config) -> Kernel:
+    return Kernel(config.kernel, config.neighbors, config.width, config.search)
+
+
+def _read(config: Config) -> LabelledPoints:
+    data = (source := _source(config)).labelled()
+    if source.is_table:
+        check_addable(source.table(), ADDED)
+    _kernel(config).check(len(data.x))
+    if len(data.x) * len(data.classes) > MOST_SCORES:
+        raise InputError(
+            f"{len(data.x):,} rows of {len(data.classes):,} classes need more than the limit of"
+            f" {MOST_SCORES:,} scores. Check --label-column, or merge some classes."
+        )
+    if UNASSIGNED in map(fold, data.classes):
+        raise InputError(
+            f"The label {UNASSIGNED!r} is kept for rows that no label reaches. Leave those cells"
+            " blank, or rename the class."
+        )
+    if kept := config.labels_per_class or (config.data in BUILT_IN and BUILT_IN_LABELS):
+        data = data.hiding_all_but(kept, config.data_seed)
+    if len(data.classes) == 1:
+        log.warning("Every label is %r, so no row can get another.", data.classes[0])
+    if (data.given >= 0).all():
+        log.warning("Every row has a label. --labels-per-class hides some, to measure accuracy.")
+    if config.seeds > 1:
+        log.warning("These methods draw nothing at random, so all seeds agree. Vary --data-seed.")
+    return data
+
+
+def _scales(config: Config, data: LabelledPoints) -> Float[np.ndarray, "features"] | None:
+    """What each feature is divided by, if anything."""
+    spread = (data.x - data.x[0].astype(float)).std(axis=0)
+    if config.standardize:
+        return np.where(spread > 0, spread, 1)
+    if len(spread) > 2 and spread.max() ** 2 > 0.9 * (spread**2).sum():
+        log.warning(
+            "Column %r varies so much more than the others that it nearly decides the graph alone."
+            " Use --standardize or, if it is no feature, --ignore-columns.",
+            (data.features or range(len(spread)))[int(spread.argmax())],
+        )
+    return None
+
+
+def _train(config: Config, data: LabelledPoints, run: Run) -> Outcome:
+    scales = _scales(config, data)
+    x = data.x if scales is None else data.x / scales
+    propagation = Propagation(
+        config.method, config.alpha, config.tolerance, config.max_steps, config.save_every
+    )
+    with run.clock.training():
+        graph = _kernel(config).graph(x)
+        solution = propagation.solve(graph, one_hot(data.given, len(data.classes)), run.fit)
+    distributions = solution.distributions
+    if not solution.converged:
+        log.warning("To converge, start a run with a higher --max-steps.")
+
+    run.remember("names.json", lambda: {"classes": data.classes, "features": data.features})
+    with replacing(run.folder / "points.npz") as scratch:
+        ones = np.ones(x.shape[1])
+        np.savez(scratch, x=x, scales=ones if scales is None else scales, y=distributions)
+    predictions = _predictions(data.classes, distributions)
+    _write(run.folder / "predictions.csv", _source(config), None, predictions)
+    disputed = disputes(graph, data.given, distributions)
+    grid = dispute_grid(data, disputed)
+    write_table(run.folder / "disputed.csv", Table("", [*grid.columns], map(list, grid.rows)))
+
+    guess = np.where(distributions.any(axis=1), distributions.argmax(axis=1), -1)
+    accuracies = _accuracies(x, data, guess)
+    metrics = {
+        **accuracies,
+        "coverage": float(np.mean(guess >= 0)),
+        "converged": float(solution.converged),
+    }
+    names = (f"wordlab {config.method}", "Nearest labelled row", "Majority class")
+    scored = [Grid(["Model", "Accuracy"], [*zip(names, accuracies.values(), strict=False)])]
+    about = (
+        f"{config.data}: {len(x):,} rows of {x.shape[1]:,} features, {np.sum(data.given >= 0):,}"
+        f" of them labelled, in a graph of {graph.nnz // 2:,} links. Method: {config.method}, which"
+        f" {'converged' if solution.converged else 'had not converged'} after"
+        f" {solution.fitted.step:,} steps. predictions.csv has every row. "
+    ) + (
+        "Accuracy counts the rows whose label was hidden; an unassigned one is wrong."
+        if accuracies
+        else "To measure accuracy, give --truth-column or --labels-per-class."
+    )
+    result = Section("Result", [*(scored if accuracies else []), about])
+    sections = graph_sections(replace(data, x=x), guess, solution.fitted.history, grid)
+    return Outcome([metrics] * config.seeds, [result, *sections])
+
+
+def _accuracies(x: np.ndarray, data: LabelledPoints, guess: np.ndarray) -> dict[str, float]:
+    known = data.given >= 0
+    if not (hidden := ~known & (data.truth >= 0)).any():
+        return {}
+    labels, truth = data.given[known], data.truth[hidden]
+    closest = nearest(x[known] - x.mean(axis=0), x[hidden] - x.mean(axis=0), 1).ids[:, 0]
+    return {
+        "accuracy": np.mean(guess[hidden] == truth),
+        "nearest_label_accuracy": np.mean(labels[closest] == truth),
+        "majority_accuracy": np.mean(np.bincount(labels).argmax() == truth),
+    }
+
+
+def _predictions(classes: list[str], distributions: Labels) -> pd.DataFrame:
+    confidence = distributions.max(axis=1).astype(float)
+    choice = np.where(confidence > 0, distributions.argmax(axis=1), -1)
+    if unassigned := np.sum(choice < 0):
+        message = "%d row(s) are %s: no path leads to a label. Label one, or raise --neighbors."
+        log.warning(message, unassigned, UNASSIGNED)
+    labels = np.array([*classes, UNASSIGNED], object)[choice]
+    return pd.DataFrame(dict(zip(ADDED, (labels, confidence.round(6)), strict=True)))
+
+
+def _write(
+    path: Path, source: PointSource, features: list[str] | None, predictions: pd.DataFrame
+) -> None:
+    numbered = Table(source.name, ["row"], ([row] for row in range(len(predictions))))
+    table = source.table(features) if source.is_table else numbered
+    write_table(path, with_columns(table, {name: predictions[name].tolist() for name in ADDED}))
+
+
+class Model:
+    """The labelled points of a run, as `load` gives them. New ones follow their neighbours."""
+
+    Request = Request
+
+    def __init__(self, stored: StoredRun) -> None:
+        names = stored.recall("names.json")
+        self.classes: list[str] = names["classes"]
+        self.features: list[str] | None = names["features"]
+        self._config: Config = stored.config
+        path = stored.folder / "points.npz"
+        try:
+            with path.open("rb") as file, np.load(file) as saved:
+                self._x, self._scales, self._y = saved["x"], saved["scales"], saved["y"]
+        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path} is missing or damaged. Copy the whole run folder again."
+            ) from error
+
+    def predict_proba(self, points: Any) -> pd.DataFrame:
+        """A row for each point, a column for each class. An unassigned point's row is zero."""
+        index = None
+        if isinstance(points, pd.DataFrame):
+            rows = map(list, points.itertuples(index=False))
+            table, index = Table("The frame", [*map(str, points.columns)], rows), points.index
+            points = _source(self._config).matching(table, self.features)
+        x = as_points(np.asarray(points), "The input")
+        if x.shape[1] != len(self._scales):
+            raise InputError(
+                f"The input has {x.shape[1]} features, but the run was trained on"
+                f" {len(self._scales)}. Give the same ones, in the same order."
+            )
+        scores = _kernel(self._config).average(self._x, self._y, x / self._scales)
+        total = scores.sum(axis=1, keepdims=True)
+        return pd.DataFrame(scores / np.where(total > 0, total, 1), index, self.classes)
+
+    def predict(self, points: Any) -> pd.DataFrame:
+        """`predicted_label` and `confidence` for each row of an array or a DataFrame, in order."""
+        scores = self.predict_proba(points)
+        return _predictions(self.classes, scores.to_numpy()).set_index(scores.index)
+
+    def answer(self, request: Any) -> None:
+        check_output(output := Path(request.output))
+        source = replace(_source(self._config), name=request.input, encoding=request.encoding)
+        _write(output, source, self.features, self.predict(source.unlabelled(self.features)))
