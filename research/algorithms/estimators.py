@@ -2,10 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
 from numbers import Integral, Real
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -90,9 +87,7 @@ class _GraphClassifier(ClassifierMixin, BaseEstimator):
             graph = given_graph(self.kernel(X, X), len(X))
         else:
             graph = self._kernel(len(X)).graph(X)
-        with TemporaryDirectory() as folder:
-            labels = one_hot(given, len(self.classes_))
-            solution = propagation.solve(graph, labels, partial(fit, folder=Path(folder)))
+        solution = propagation.solve(graph, one_hot(given, len(self.classes_)), fit)
         if not solution.converged:
             message = f"max_iter={self.max_iter} was reached without convergence."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)

@@ -57,7 +57,7 @@ class System(NamedTuple):
     """A row's residual is measured against its scores plus this."""
 
 
-def _roughness(walk: SparseWalk | Array, u: Scores) -> Scores:
+def _roughness(walk: SparseWalk | ArrayLike, u: Scores) -> Scores:
     """u - P u. Taking differences first keeps it accurate where neighbours nearly agree."""
     if not isinstance(walk, SparseWalk):
         return u - jnp.matmul(walk, u, precision="highest")

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,21 +45,23 @@ def read_history(folder: Path) -> list[Record]:
     return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
 
-class HistoryFiles:
-    """Mirrors a list of records on disk. Whatever a killed run wrote beyond them is dropped."""
+@contextmanager
+def history_files(folder: Path | None, seeds: int) -> Iterator[Callable[[Sequence[Record]], None]]:
+    """Mirror a list of records on disk. Whatever a killed run wrote beyond them is dropped."""
+    if folder is None:
+        yield lambda records: None
+        return
+    written = 0
 
-    def __init__(self, folder: Path, seeds: int) -> None:
-        self._folder, self._seeds, self._written = folder, seeds, 0
-        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-        self._board = SummaryWriter(str((folder / "tensorboard").resolve()), flush_secs=10)
-
-    def update(self, records: Sequence[Record]) -> None:
-        write_history(self._folder, records)
-        for record in records[self._written :]:
-            suffix = f"/seed_{record['seed']}" if self._seeds > 1 else ""
+    def update(records: Sequence[Record]) -> None:
+        nonlocal written
+        write_history(folder, records)
+        for record in records[written:]:
+            suffix = f"/seed_{record['seed']}" if seeds > 1 else ""
             for name in sorted(record.keys() - {"step", "seed"}):
-                self._board.add_scalar(name + suffix, record[name], record["step"])
-        self._written = len(records)
+                board.add_scalar(name + suffix, record[name], record["step"])
+        written = len(records)
 
-    def close(self) -> None:
-        self._board.close()
+    shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+    with SummaryWriter(str((folder / "tensorboard").resolve()), flush_secs=10) as board:
+        yield update

@@ -5,7 +5,6 @@ folded from the step, and everything between chunks happens at absolute step num
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from jaxtyping import PyTree
 
 from research.errors import TrainingError
 from research.train.checkpoint import Checkpoints, digest
-from research.train.history import HistoryFiles, Record, Totals, add, means
+from research.train.history import Record, Totals, add, history_files, means
 from research.train.members import Members, stack, unstack
 from research.train.state import Algorithm, Metrics, TrainState
 from research.train.stopping import Standing, Stopping
@@ -72,25 +71,28 @@ def fit(
     batch_at: BatchAt | None,
     fixed: Any,
     settings: Settings,
-    folder: Path,
+    folder: Path | None = None,
     seeds: Sequence[int] = (0,),
     control: Control = Control(),  # noqa: B008 (it is frozen)
 ) -> Fitted:
-    """Train a member for each seed, from the newest whole checkpoint in `folder` if it has one."""
+    """Train a member for each seed, from the newest whole checkpoint in `folder` if it has one.
+
+    Without a folder, nothing is written.
+    """
     run = _Training(algorithm, batch_at, fixed, settings, folder, seeds)
     periods = (settings.evaluate_every, settings.log_every, settings.save_every)
     save_every = settings.save_every or settings.evaluate_every
     end = settings.steps if control.stop_after is None else min(settings.steps, control.stop_after)
 
-    with closing(HistoryFiles(folder, len(seeds))) as files:
-        files.update(run.history)
+    with history_files(folder, len(seeds)) as write:
+        write(run.history)
         while not run.finished and run.step < end and not control.should_pause():
             control.on_progress(run.step, run.history)
             run.advance(min(end, *((run.step // n + 1) * n for n in periods if n)))
             evaluating = run.step % settings.evaluate_every == 0 or run.step == settings.steps
             if evaluating or (settings.log_every and run.step % settings.log_every == 0):
                 run.record(evaluating)
-                files.update(run.history)
+                write(run.history)
             if run.step % save_every == 0:
                 run.save()
                 control.on_save()
@@ -112,18 +114,18 @@ class _Training:
         batch_at: BatchAt | None,
         fixed: Any,
         settings: Settings,
-        folder: Path,
+        folder: Path | None,
         seeds: Sequence[int],
     ) -> None:
         self.algorithm, self.batch_at = algorithm, batch_at
         self.settings, self.seeds = settings, seeds
-        self.checkpoints = Checkpoints(folder)
+        self.checkpoints = Checkpoints(folder) if folder else None
         self.members = Members(
             algorithm, fixed, seeds, settings.hyper, settings.vectorize, settings.chunk
         )
         self.in_flight: list[tuple[slice, int, Metrics]] = []
         self.compiled: list[list[tuple[int, ...]]] = []
-        if saved := self.checkpoints.latest():
+        if self.checkpoints and (saved := self.checkpoints.latest()):
             self.members.restore(saved.shaped_like("state", self.members.template()))
             self.kept = saved.branch("weights")
             self.step: int = saved.note["step"]
@@ -234,6 +236,8 @@ class _Training:
         for leaf in jax.tree.leaves(state.params):
             for member in range(len(self.seeds)):
                 self._require_finite(leaf[member], "weights", member)
+        if not self.checkpoints:
+            return
         note = {
             "step": self.step,
             "finished": self.finished,
@@ -246,7 +250,7 @@ class _Training:
     def conclude(self) -> Fitted:
         state = self.members.snapshot()
         weights = self.kept if self.finished else self.algorithm.weights(state)
-        if self.finished:
+        if self.finished and self.checkpoints:
             self.checkpoints.save_best(weights)
         members = range(len(self.seeds))
         return Fitted(

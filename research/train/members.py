@@ -1,6 +1,7 @@
 """Running an algorithm's compiled functions for several seeds, in turn or under `vmap`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -58,6 +59,39 @@ def _run_chunk(
     return jax.lax.fori_loop(0, count, body, (state, log))
 
 
+@lru_cache(maxsize=8)
+def _programs(
+    algorithm: Algorithm, hyper: tuple[tuple[str, float], ...], size: int, capacity: int
+) -> tuple[Any, Any, Any]:
+    """A group's `init`, `advance` and `evaluate`. Fitting an algorithm again compiles nothing."""
+
+    def init(seed: Array, fixed: Any) -> TrainState:
+        values = {name: jnp.float32(value) for name, value in hyper}
+        blank = TrainState(jnp.int32(0), jax.random.PRNGKey(seed), values)
+        # Weakly typed leaves would make the first step differ from a restored one.
+        state = jax.tree.map(
+            lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), algorithm.init(blank, fixed)
+        )
+        return state._replace(step=None)
+
+    def advance(own: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
+        (state, batches), (step, count, fixed) = own, shared
+        state = state._replace(step=step)
+        state, log = _run_chunk(algorithm, capacity, state, batches, count, fixed)
+        return state._replace(step=None), log  # type: ignore[arg-type]
+
+    def evaluate(state: TrainState, shared: PyTree) -> Metrics:
+        step, batch, fixed = shared
+        assert algorithm.evaluate
+        return algorithm.evaluate(state._replace(step=step), batch, fixed)
+
+    def advance_all(state: TrainState, batches: PyTree, shared: PyTree) -> PyTree:
+        return _lift(advance, size)((state, batches), shared)
+
+    advancing = jax.jit(advance_all, donate_argnums=0)
+    return jax.jit(_lift(init, size)), advancing, jax.jit(_lift(evaluate, size))
+
+
 class Members:
     """The device states of a run's members, in groups that each run as one program.
 
@@ -79,32 +113,8 @@ class Members:
         self._seeds = np.asarray(seeds, np.uint32)
         self._fixed = jax.device_put(fixed)
         self._states: list[TrainState] = []
-
-        def init(seed: Array, fixed: Any) -> TrainState:
-            values = {name: jnp.float32(value) for name, value in hyper.items()}
-            blank = TrainState(jnp.int32(0), jax.random.PRNGKey(seed), values)
-            # Weakly typed leaves would make the first step differ from a restored one.
-            state = jax.tree.map(
-                lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), algorithm.init(blank, fixed)
-            )
-            return state._replace(step=None)
-
-        def advance(own: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
-            (state, batches), (step, count, fixed) = own, shared
-            state = state._replace(step=step)
-            state, log = _run_chunk(algorithm, capacity, state, batches, count, fixed)
-            return state._replace(step=None), log  # type: ignore[arg-type]
-
-        def evaluate(state: TrainState, shared: PyTree) -> Metrics:
-            step, batch, fixed = shared
-            assert algorithm.evaluate
-            return algorithm.evaluate(state._replace(step=step), batch, fixed)
-
-        self._init = jax.jit(_lift(init, size))
-        self._evaluate = jax.jit(_lift(evaluate, size))
-        self._advance = jax.jit(
-            lambda state, batches, shared: _lift(advance, size)((state, batches), shared),
-            donate_argnums=0,
+        self._init, self._advance, self._evaluate = _programs(
+            algorithm, tuple(hyper.items()), size, capacity
         )
 
     def start(self) -> None:
