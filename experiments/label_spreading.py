@@ -6,7 +6,6 @@ docs/label_spreading.md has the methods and the benchmark figures.
 """
 
 import logging
-import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -16,8 +15,9 @@ import pandas as pd
 from jaxtyping import Float
 from pydantic import Field
 
+from experiments.harness import predicting
 from experiments.harness.config import Count, Positive, RunConfig
-from experiments.harness.predicting import Request, StoredRun
+from experiments.harness.predicting import StoredRun
 from experiments.harness.running import Outcome, Result, Run, launch
 from research.algorithms.disputes import disputes
 from research.algorithms.propagation import Labels, Method, Propagation, one_hot
@@ -27,7 +27,6 @@ from research.data.outputs import check_addable, check_output, with_columns, wri
 from research.data.points import BUILT_IN, LabelledPoints, PointSource, as_points
 from research.data.tables import Table, fold
 from research.errors import InputError
-from research.files import replacing
 from research.reporting.page import Grid, Section
 from research.reporting.propagation import dispute_grid, graph_sections
 
@@ -151,9 +150,8 @@ def _train(config: Config, data: LabelledPoints, run: Run) -> Outcome:
         log.warning("To converge, start a run with a higher --max-steps.")
 
     run.remember("names.json", lambda: {"classes": data.classes, "features": data.features})
-    with replacing(run.folder / "points.npz") as scratch:
-        ones = np.ones(x.shape[1])
-        np.savez(scratch, x=x, scales=ones if scales is None else scales, y=distributions)
+    scales = np.ones(x.shape[1]) if scales is None else scales
+    run.keep_arrays("points.npz", {"x": x, "scales": scales, "y": distributions})
     predictions = _predictions(data.classes, distributions)
     _write(run.folder / "predictions.csv", _source(config), None, predictions)
     disputed = disputes(graph, data.given, distributions)
@@ -218,21 +216,15 @@ def _write(
 class Model:
     """The labelled points of a run, as `load` gives them. New ones follow their neighbours."""
 
-    Request = Request
+    Request = predicting.Request
 
     def __init__(self, stored: StoredRun) -> None:
         names = stored.recall("names.json")
         self.classes: list[str] = names["classes"]
         self.features: list[str] | None = names["features"]
         self._config: Config = stored.config
-        path = stored.folder / "points.npz"
-        try:
-            with path.open("rb") as file, np.load(file) as saved:
-                self._x, self._scales, self._y = saved["x"], saved["scales"], saved["y"]
-        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"{path} is missing or damaged. Copy the whole run folder again."
-            ) from error
+        saved = stored.arrays("points.npz")
+        self._x, self._scales, self._y = saved["x"], saved["scales"], saved["y"]
 
     def predict_proba(self, points: Any) -> pd.DataFrame:
         """A row for each point, a column for each class. An unassigned point's row is zero."""
@@ -256,7 +248,7 @@ class Model:
         scores = self.predict_proba(points)
         return _predictions(self.classes, scores.to_numpy()).set_index(scores.index)
 
-    def answer(self, request: Any) -> None:
+    def answer(self, request: predicting.Request) -> None:
         check_output(output := Path(request.output))
         source = replace(_source(self._config), name=request.input, encoding=request.encoding)
         _write(output, source, self.features, self.predict(source.unlabelled(self.features)))

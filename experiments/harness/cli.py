@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import difflib
+import io
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,6 +30,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' words may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(sys.argv[1:] if argv is None else argv)
     except InputError as error:
@@ -162,6 +165,9 @@ def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
 def _show(result: Mapping[str, Any]) -> None:
     from research.reporting.page import shown
 
+    if "text" in result:
+        print(result["text"])
+        return
     for name, value in result["metrics"].items():
         print(f"{name:28}{shown(value)}")
     if result["status"] == "finished":

@@ -20,6 +20,8 @@ from research.files import PARTIAL, write_json
 
 FORMAT = 1
 LOCK = ".lock"
+SUGGESTED = "suggested_"
+"""How the files begin that a check leaves in a folder, before a run starts there."""
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 AnyConfig = TypeVar("AnyConfig", bound=RunConfig)
@@ -78,7 +80,7 @@ class RunFolder:
     def require_free_or_run(self) -> None:
         if self.started or not self.path.exists():
             return
-        ours = (LOCK, PARTIAL, ".DS_Store")
+        ours = (LOCK, SUGGESTED, PARTIAL, ".DS_Store")
         if self.path.is_file() or any(not p.name.startswith(ours) for p in self.path.iterdir()):
             raise InputError(
                 f"{self.path} holds something that is not a run. Give --out a new or empty folder."

@@ -2,11 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 from jaxtyping import PyTree
 
@@ -74,14 +77,25 @@ class StoredRun:
     folder: Path
     config: Any
 
-    def recall(self, name: str) -> Any:
-        """What `Run.remember` saved."""
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[BinaryIO]:
         try:
-            return json.loads((self.folder / name).read_bytes())
-        except (FileNotFoundError, ValueError) as error:
+            with (self.folder / name).open("rb") as file:
+                yield file
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"{self.folder / name} is missing or damaged. Copy the whole run folder again."
             ) from error
+
+    def recall(self, name: str) -> Any:
+        """What `Run.remember` saved."""
+        with self._opened(name) as file:
+            return json.load(file)
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        """What `Run.keep_arrays` saved."""
+        with self._opened(name) as file:
+            return dict(np.load(file, allow_pickle=False))
 
     def weights(self, stage: str = "") -> PyTree:
         """The first seed's weights: those that gave its figures."""

@@ -11,12 +11,21 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from experiments.harness import terminal
 from experiments.harness.config import RunConfig
-from experiments.harness.folder import LOCK, AnyConfig, RunFolder, default_folder, read_json
+from experiments.harness.folder import (
+    LOCK,
+    SUGGESTED,
+    AnyConfig,
+    RunFolder,
+    default_folder,
+    read_json,
+)
 from experiments.harness.report import write_report
 from research.errors import InputError
-from research.files import write_json
+from research.files import replacing, write_json
 from research.reporting.page import Section
 from research.train import devices
 from research.train.clock import Clock
@@ -74,6 +83,11 @@ class Run:
         if not path.exists():
             write_json(path, make())
         return json.loads(path.read_bytes())
+
+    def keep_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        """Store what prediction needs beside the weights, as an `.npz` file."""
+        with replacing(self.folder / name) as scratch:
+            np.savez(scratch, **arrays)
 
     def fit(
         self,
@@ -186,5 +200,5 @@ def _clear(folder: Path) -> None:
     for path in folder.iterdir():
         if path.is_dir():
             shutil.rmtree(path)
-        elif path.name != LOCK:
+        elif not path.name.startswith((LOCK, SUGGESTED)):
             path.unlink()

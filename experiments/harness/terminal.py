@@ -58,13 +58,15 @@ def progress(title: str, steps: int) -> Iterator[Callable[[int, Sequence[dict[st
     columns = (TextColumn(title), BarColumn(20), MofNCompleteColumn(), "{task.description}")
     bar = Progress(*columns, console=console, disable=not live, refresh_per_second=4)
     task = bar.add_task("", total=steps)
-    first: tuple[int, float] | None = None
+    marks: list[tuple[int, float]] = []  # the pace counts from the second: the first compiles
     printed = time.monotonic()
 
     def update(step: int, history: Sequence[dict[str, Any]]) -> None:
-        nonlocal first, printed
+        nonlocal printed
         now = time.monotonic()
-        first = first or (step, now)
+        if len(marks) < 2:
+            marks.append((step, now))
+        first = marks[-1]
         latest = history[-1] if history else {}
         parts = [f"{k} {shown(v)}" for k, v in latest.items() if k not in ("step", "seed")][:4]
         if step > first[0]:

@@ -11,8 +11,8 @@ log = logging.getLogger(__name__)
 
 
 def label_key(label: str) -> str:
-    """What is left of a label without its case, its spacing, or the `.0` of a whole number."""
-    return re.sub(r"^([+-]?\d+)[.,]0$", r"\1", fold(label))
+    """What is left of a label without case, spacing, a full stop or a whole number's `.0`."""
+    return re.sub(r"^([+-]?\d+)[.,]0$|(?<=\w)\.$", r"\1", fold(label))
 
 
 def unify_labels(labels: Sequence[str]) -> list[str]:

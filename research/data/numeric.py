@@ -73,7 +73,7 @@ class _Reader:
 
     def place(self, index: int) -> str:
         row, column = divmod(index, len(self.names))
-        return f"row {row + 1} below the header (line {row + 2}), column {self.names[column]!r}"
+        return f"row {row + 1} below the header ({row + 2} with it), column {self.names[column]!r}"
 
     def add(self, cells: list[Any]) -> None:
         if not self._add_plain(cells):

@@ -31,7 +31,7 @@ def test_every_way_of_writing_numbers_gives_the_same_ones(text):
 
 @pytest.mark.parametrize("cell", ["", "NaN", "inf", "1e999", "n/a", "1_000", "3 kg", "1.2.3"])
 def test_a_cell_that_is_no_number_is_named(cell):
-    with pytest.raises(InputError, match=r"row 2 below the header \(line 3\), column 'b'"):
+    with pytest.raises(InputError, match=r"row 2 below the header \(3 with it\), column 'b'"):
         read(f"a,b\n1,2\n3,{cell}\n")
 
 

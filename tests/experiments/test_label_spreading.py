@@ -100,7 +100,7 @@ def test_standardizing_rescues_a_table_that_one_wide_column_rules(cli):
 @pytest.mark.parametrize(
     ("change", "flags", "message"),
     [
-        ({"b": [1, 2, np.nan] * 30}, [], "row 3 below the header (line 4), column 'b'"),
+        ({"b": [1, 2, np.nan] * 30}, [], "row 3 below the header (4 with it), column 'b'"),
         ({"town": "Oslo"}, [], "column 'town': 'Oslo'"),
         ({"Label": ""}, [], "no labelled row"),
         ({"confidence": 1}, [], "already has a column"),
