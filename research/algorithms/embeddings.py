@@ -56,12 +56,15 @@ class Recipe:
     def passes(self, lexicon: Lexicon) -> int:
         """`epochs`, or without it, more for a smaller corpus."""
         fewest, words = (5, 10e6) if self.model in ("skipgram", "cbow") else (10, 20e6)
-        return self.epochs or int(np.clip(round(words / sum(lexicon.counts)), fewest, 50))
+        total = sum(lexicon.counts)
+        usual, tiny = np.clip(words / total, fewest, 50), min(2e6 / total, 200)
+        return self.epochs or round(max(usual, tiny))
 
     def shape(self) -> Shape:
         window = 0 if self.model == "dbow" else self.window
-        if self.output_layer == "negative":
-            return Shape(32, 32, window, noise=max(32, 2 * self.negative))
+        if self.output_layer == "negative":  # the fastest shapes that keep gensim's accuracy
+            blocks, noise = {"skipgram": (32, 16), "dbow": (32, 32)}.get(self.model, (16, 32))
+            return Shape(blocks, 32, window, max(noise, 2 * self.negative))
         if self.output_layer == "hierarchical":  # a block scores every path against every place
             return Shape(32, 8, window, noise=0)
         return Shape(8, 32, window, noise=0)

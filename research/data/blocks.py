@@ -41,7 +41,7 @@ def keep_chances(counts: Float[np.ndarray, "words"], sample: float) -> Float[np.
     """Subsampling. As in gensim, a `sample` of 1 or more is a count, and 0 keeps every word."""
     if not sample:
         return np.ones(len(counts))
-    ratio = counts / (sample * counts.sum() if sample < 1 else sample * (3 + 5**0.5) / 2)
+    ratio = counts / (sample * counts.sum() if sample < 1 else int(sample * (3 + 5**0.5) / 2))
     return np.minimum(1, (np.sqrt(ratio) + 1) / ratio)
 
 
@@ -89,7 +89,8 @@ class BlockStream:
         if seed not in self._latest or self._latest[seed][0] != (epoch, shard):
             rng = np.random.default_rng([seed, epoch, shard])
             self._latest[seed] = (epoch, shard), self._deal(shard, rng)
-        return Blocks(*(part[step - self._first_steps[shard]] for part in self._latest[seed][1]))
+        place = step - self._first_steps[shard]
+        return Blocks(*(np.asarray(part)[place] for part in self._latest[seed][1]))
 
     def _pieces(self) -> Float[np.ndarray, "pieces 4"]:
         """Each piece's start and stop, and the mean and variance of how many words it keeps."""

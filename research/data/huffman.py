@@ -21,7 +21,8 @@ def huffman_paths(
         parent[left], turn[left], parent[right], turn[right] = node, 1, node, -1
         heapq.heappush(heap, (light + heavy, node))
 
-    nodes, turns, below = [], [], np.arange(words)
+    nodes, turns = [], []
+    below: np.ndarray = np.arange(words)
     while (below != root).any():
         turns.append(turn[below])
         below = parent[below]

@@ -10,9 +10,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from research.models.output_layers import Indices, OutputLayer, Prediction, Rows
+from research.models.output_layers import Indices, OutputLayer, Prediction, Rows, flipped
 
 WordModel = Literal["skipgram", "cbow"]
 DocumentModel = Literal["dbow", "dbow-words", "dm-mean", "dm-concat"]
@@ -23,18 +23,32 @@ def targets_of(places: Places, window: int) -> Int[Array, "blocks targets"]:
     return places[:, window : places.shape[1] - window]
 
 
-def same_document(documents: Places, window: int) -> Bool[Array, "blocks places targets"]:
-    """Padding has a negative number, and belongs to no document."""
-    own = targets_of(documents, window)[:, None, :]
-    return (documents[:, :, None] == own) & (own >= 0)
-
-
 def context_weights(documents: Places, window: int) -> Float[Array, "blocks places targets"]:
-    """The chance that a target's window, drawn from 1 to `window`, reaches each other place."""
+    """The chance that a target's window, drawn from 1 to `window`, reaches each other place.
+
+    No window crosses a break between documents. Padding, whose document is negative, is all breaks.
+    """
     places = np.arange(documents.shape[1])
     distance = np.abs(places[:, None] - places[window:-window])
-    chance = np.where(distance > 0, np.maximum(window + 1 - distance, 0) / window, 0)
-    return jnp.where(same_document(documents, window), chance.astype(np.float32), 0)
+    chance = np.where(distance > 0, (window + 1 - distance) / window, 0).astype(np.float32)
+    breaks = jnp.float32((documents != jnp.roll(documents, 1, axis=1)) | (documents < 0))
+    # Running sums as products: XLA would fuse anything lighter into a loop it cannot vectorise.
+    up_to = (places[:, None] <= places).astype(np.float32)
+    between = (breaks @ up_to)[:, :, None] - (breaks @ up_to[:, window:-window])[:, None, :]
+    return jnp.maximum(chance - jnp.abs(between), 0)
+
+
+@jax.custom_vjp
+def weighted_sums(
+    weights: Float[Array, "blocks places targets"], rows: Float[Array, "blocks places width"]
+) -> Float[Array, "blocks targets width"]:
+    return flipped(weights) @ rows
+
+
+weighted_sums.defvjp(
+    lambda weights, rows: (weighted_sums(weights, rows), weights),
+    lambda weights, errors: (None, weights @ errors),
+)
 
 
 @jax.custom_jvp
@@ -129,7 +143,7 @@ class Embeddings(nn.Module):
         if self.model == "dbow-words":
             return [Prediction(rows["documents"], present), Prediction(rows["words"], context)]
 
-        total, count = jnp.einsum("bpt,bpd->btd", context, rows["words"]), context.sum(axis=1)
+        total, count = weighted_sums(context, rows["words"]), context.sum(axis=1)
         if self.model == "cbow":
             return [Prediction(mean(total, count), jnp.float32(count > 0))]
         return [Prediction(mean(total + rows["documents"], count + 1), present)]

@@ -13,6 +13,25 @@ Rows = tuple[Float[Array, "... width"], ...]
 Indices = tuple[Int[Array, "..."], ...]
 
 
+@jax.custom_vjp
+def dots(
+    left: Float[Array, "blocks m width"], right: Float[Array, "blocks n width"]
+) -> Float[Array, "blocks m n"]:
+    """Every dot product within each block."""
+    return jnp.einsum("bmd,bnd->bmn", left, right)
+
+
+def flipped(matrices: Float[Array, "blocks m n"]) -> Float[Array, "blocks n m"]:
+    """A transpose made in memory: XLA's fast CPU product takes no transposed left side."""
+    return jax.lax.optimization_barrier(matrices.mT.ravel()).reshape(matrices.mT.shape)
+
+
+dots.defvjp(
+    lambda *operands: (dots(*operands), operands),
+    lambda operands, errors: (errors @ operands[1], flipped(errors) @ operands[0]),
+)
+
+
 class Prediction(NamedTuple):
     """Hidden vectors, and how much each one's prediction of each target counts.
 
@@ -25,7 +44,8 @@ class Prediction(NamedTuple):
     def scores(self, rows: Float[Array, "blocks targets *path width"]) -> Float[Array, "..."]:
         """Dot products with the targets' rows, in the shape of `weights` and then `path`."""
         if self.weights.ndim == 3:
-            return jnp.einsum("bsd,bt...d->bst...", self.hidden, rows)
+            flat = rows.reshape(len(rows), -1, rows.shape[-1])
+            return dots(self.hidden, flat).reshape(*self.weights.shape, *rows.shape[2:-1])
         return (jnp.expand_dims(self.hidden, range(2, rows.ndim - 1)) * rows).sum(axis=-1)
 
     def totals(self) -> Float[Array, "blocks sources"]:
@@ -53,7 +73,7 @@ class NegativeSampling(NamedTuple):
     def loss(self, prediction: Prediction, targets: Array, rows: Rows) -> Float[Array, ""]:
         true, noise = rows
         share = prediction.totals()[..., None] * (self.negative / noise.shape[1])
-        false = jnp.einsum("bsd,bnd->bsn", prediction.hidden, noise)
+        false = dots(prediction.hidden, noise)
         return jnp.sum(prediction.weights * surprise(prediction.scores(true))) + jnp.sum(
             share * surprise(-false)
         )

@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from gensim.models import KeyedVectors
+
+import experiments
+from experiments import word2vec
+
+CITIES = ["new_york", "東京", "paris", "<b>rome</b>", "oslo"]
+FRUITS = ["apple", "pear", "plum", "=fig", "lime"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("word2vec")
+    rng = np.random.default_rng(0)
+    lines = [" ".join(rng.choice(topic, 10)) for topic in [CITIES, FRUITS] * 200]
+    (folder / "corpus.txt").write_text("\n".join(lines), "utf-8")
+    config = word2vec.Config(
+        data=folder / "corpus.txt",
+        out=folder / "run",
+        tokenizer="whitespace",
+        vector_size=8,
+        sample=0,
+        epochs=5,
+        seeds=2,
+        query_words=("<b>rome</b>", "zzzz"),
+    )
+    word2vec.run(config)
+    (folder / "corpus.txt").unlink()
+    return folder / "run"
+
+
+def test_gensim_reads_the_vectors_whole_and_finds_the_same_neighbours(run):
+    keyed, model = KeyedVectors.load_word2vec_format(run / "vectors.txt"), experiments.load(run)
+    assert keyed.index_to_key == model.words and set(model.words) == {*CITIES, *FRUITS}
+    np.testing.assert_allclose(keyed.vectors, model.vectors, rtol=1e-5)
+    answer = model.predict(["New York"], topn=4).iloc[0]
+    assert set(answer.filter(like="neighbor")) == set(CITIES[1:])
+    assert answer["similarity_1"] == pytest.approx(keyed.most_similar("new_york")[0][1], abs=1e-4)
+
+
+@pytest.mark.parametrize("name, header", [("words.txt", ""), ("words.csv", "Word\n")])
+def test_an_unknown_word_is_named_and_the_other_rows_are_answered(run, cli, name, header):
+    Path(name).write_text(header + "Apple\nzzzz\n\n東京\n", "utf-8")
+    ended = cli("--predict", run, "--input", name, "--output", "near.csv", "--topn", 2)
+    assert ended.code == 0 and "'zzzz'" in ended.err
+    table = pd.read_csv("near.csv", keep_default_na=False)
+    assert table.iloc[:, 0].tolist() == ["Apple", "zzzz", "", "東京"]
+    assert list(table.columns[1:]) == [
+        "neighbor_1",
+        "similarity_1",
+        "neighbor_2",
+        "similarity_2",
+    ]
+    apple, unknown, blank, tokyo = table["neighbor_1"]
+    assert apple.lstrip("'") in FRUITS and unknown == blank == "" and tokyo in CITIES
+
+
+def test_only_unknown_words_still_give_a_table(run):
+    table = experiments.load(run).predict(["zzzz"], topn=50)
+    assert table.shape == (1, 18) and table.isna().all(axis=None)
+
+
+def test_speed_counts_every_word_read_by_every_seed(run):
+    result = json.loads((run / "result.json").read_text())
+    speed = 2 * 5 * 4000 / result["seconds"]["train"]
+    assert result["metrics"] == {"words_per_second": pytest.approx(speed)}
+
+
+def test_the_report_keeps_words_as_text_and_says_what_it_lacks(run):
+    page = (run / "report.html").read_text("utf-8")
+    assert "&lt;b&gt;rome&lt;/b&gt;" in page and "<b>rome" not in page
+    assert "without neighbours: &#39;zzzz" in page and "No analogy or wordsim353 score" in page
+
+
+@pytest.mark.parametrize(
+    "content, flags, message",
+    [
+        ("", [], "is empty"),
+        ("...\n", [], "1 training document(s), with 0 words"),
+        ("a b a\n", [], "--min-count 5 leaves 0 word(s)"),
+        ("a b\n", ["--negative", 0], "--output-layer hierarchical"),
+        ("a b\n", ["--alpha", 1e-5], "Lower --min-alpha"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(cli, content, flags, message):
+    Path("corpus.txt").write_text(content)
+    ended = cli("--experiment", "word2vec", "--data", "corpus.txt", "--out", "run", *flags)
+    assert ended.code == 2 and message in ended.err
+    assert not Path("run").exists()
