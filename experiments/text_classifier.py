@@ -5,10 +5,12 @@
 docs/text_classifier.md has the method and the benchmark figures.
 """
 
+import hashlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,11 +20,17 @@ from experiments.harness.config import Count, NonNegative, Positive, Share, Text
 from experiments.harness.predicting import StoredRun, TextRequest, as_texts
 from experiments.harness.running import Outcome, Result, Run, launch
 from research.algorithms.baselines import majority_accuracy, svm_accuracy
-from research.algorithms.classification import classifier_loss, probabilities, with_labels
+from research.algorithms.classification import (
+    classifier_loss,
+    initial_weights,
+    probabilities,
+    with_labels,
+)
 from research.algorithms.supervised import adamw, supervised
 from research.data.batching import Buckets, Tokens
 from research.data.splits import Labelled, split_labelled
-from research.data.tokens import tokenize
+from research.data.tokens import normalize, tokenize
+from research.data.vectors import WordVectors, read_vectors
 from research.data.vocabulary import UNKNOWN, Vocabulary, commonest
 from research.errors import InputError
 from research.models.classifier import TextClassifier
@@ -38,18 +46,26 @@ log = logging.getLogger(__name__)
 
 HeldOut = Annotated[float, Field(gt=0, lt=0.5)]
 
+EMBEDDING_SIZE = 128
 SHORTEST_EPOCH = 50
 """Steps. A small training set is passed several times in an epoch, or it would learn too little."""
 
-TUNED: dict[str, dict[str, Any]] = {}
+TUNED: dict[str, dict[str, Any]] = {
+    "trec": {"lowercase": False, "min_count": 2, "word_dropout": 0.05, "epochs": 8},
+    "sst2": {"word_dropout": 0.3, "epochs": 5},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TextConfig):
+    SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
+
     model: Literal["cnn", "lstm", "gru"] = "cnn"
     """The encoder."""
-    embedding_size: Count = 128
-    """The width of a word vector."""
+    vectors: str | None = None
+    """Word vectors to start from: a word2vec run, or a word2vec or GloVe file."""
+    embedding_size: Count | None = None
+    """The width of a word vector; by default 128, or that of --vectors."""
     hidden_size: Count = 128
     """Units in each direction of an LSTM or GRU; filters of each size in the CNN."""
     layers: Count = 1
@@ -76,19 +92,18 @@ class Config(TextConfig):
     """AdamW's peak rate."""
     weight_decay: NonNegative = 0.01
     """AdamW's decay."""
-    dropout: Share = 0.3
+    dropout: Share = 0.5
     """The share of features dropped in training."""
-    word_dropout: Share = 0.1
+    word_dropout: Share = 0.2
     """The share of words replaced by the unknown word in training."""
-    adversarial: NonNegative = 0.0
-    """How far training pushes each text's word vectors the worst way; 0 is faster."""
     validation_share: HeldOut = 0.1
     """The share of each class held out for early stopping, where the data has no such split."""
     test_share: HeldOut = 0.15
     """The share of each class held out for the test, where the data has no such split."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return TUNED.get(self.data, {})
+        wider = {"hidden_size": 256} if (self.data, self.model) == ("trec", "cnn") else {}
+        return TUNED.get(self.data, {}) | wider
 
 
 TINY = Config(embedding_size=4, hidden_size=4, max_vocabulary=200, max_length=16, epochs=2)
@@ -99,18 +114,53 @@ def run(config: Config) -> Result:
     return launch(config, _read, _train)
 
 
-def _read(config: Config) -> Labelled:
+@dataclass(frozen=True)
+class _Data:
+    labelled: Labelled
+    words: list[str]
+    vectors: WordVectors | None
+
+    @property
+    def fingerprint(self) -> str:
+        if self.vectors is None:
+            return self.labelled.fingerprint
+        named = ascii((self.labelled.fingerprint, self.vectors.words)).encode()
+        return hashlib.sha256(named + self.vectors.vectors.tobytes()).hexdigest()
+
+
+def _read(config: Config) -> _Data:
     documents = config.source().documents(labelled=True)
-    return split_labelled(documents, config.validation_share, config.test_share, config.data_seed)
+    data = split_labelled(documents, config.validation_share, config.test_share, config.data_seed)
+    tokens = (tokenize(text, config.lowercase)[: config.max_length] for text in data.train.texts)
+    if not (words := commonest(tokens, config.min_count, config.max_vocabulary)):
+        raise InputError(f"No word occurs {config.min_count} times in training. Lower --min-count.")
+    return _with_vectors(config, data, words) if config.vectors else _Data(data, words, None)
 
 
-def _network(config: Config, vocabulary: Vocabulary, classes: Sequence[str]) -> TextClassifier:
+def _with_vectors(config: Config, data: Labelled, words: list[str]) -> _Data:
+    """The file's commonest words fill the vocabulary up, so that new texts may use them."""
+    spelling = partial(normalize, lowercase=config.lowercase)
+    found = read_vectors(str(config.vectors), words, spelling, first=config.max_vocabulary)
+    if config.embedding_size not in (None, size := found.vectors.shape[1]):
+        raise InputError(
+            f"{config.vectors} has vectors of size {size}. Leave out --embedding-size."
+        )
+    if not (shared := len(set(words).intersection(found.words))):
+        raise InputError(
+            f"{config.vectors} has none of the {len(words):,} training words. Check its language."
+        )
+    log.info("%d of the %d training words start from --vectors.", shared, len(words))
+    further = (word for word in found.words if tokenize(word, config.lowercase) == [word])
+    return _Data(data, [*dict.fromkeys([*words, *further])][: config.max_vocabulary], found)
+
+
+def _network(config: Config, words: int, size: int, classes: Sequence[str]) -> TextClassifier:
     encoder = (
         TextCNN(config.hidden_size, config.filter_sizes, config.layers)
         if config.model == "cnn"
         else Recurrent(config.model, config.hidden_size, config.layers, config.bidirectional)
     )
-    return TextClassifier(encoder, len(vocabulary), config.embedding_size, len(classes))
+    return TextClassifier(encoder, words, size, len(classes))
 
 
 def _encode(
@@ -127,27 +177,20 @@ def _encode(
     return sequences
 
 
-def _words(config: Config, texts: Sequence[str]) -> list[str]:
-    tokens = (tokenize(text, config.lowercase)[: config.max_length] for text in texts)
-    if words := commonest(tokens, config.min_count, config.max_vocabulary):
-        return words
-    raise InputError(f"No word occurs {config.min_count} times in training. Lower --min-count.")
-
-
-def _train(config: Config, data: Labelled, run: Run) -> Outcome:
-    names = run.remember(
-        "vocabulary.json",
-        lambda: {"classes": data.classes, "words": _words(config, data.train.texts)},
-    )
+def _train(config: Config, given: _Data, run: Run) -> Outcome:
+    data = given.labelled
+    names = run.remember("vocabulary.json", lambda: {"classes": data.classes, "words": given.words})
     vocabulary = Vocabulary(names["words"])
-    network = _network(config, vocabulary, data.classes)
+    start = vocabulary.table(*given.vectors) if given.vectors else None
+    size = (config.embedding_size or EMBEDDING_SIZE) if start is None else start.shape[1]
+    network = _network(config, len(vocabulary), size, data.classes)
     train = _encode(config, vocabulary, data.train.texts, "training")
     validation = _encode(config, vocabulary, data.validation.texts, "validation")
     test = _encode(config, vocabulary, data.test.texts, "test")
 
     batches = Buckets(train, config.batch_size, config.data_seed)
     epoch = len(batches) * -(-SHORTEST_EPOCH // len(batches))
-    hyper = ("learning_rate", "weight_decay", "dropout", "word_dropout", "adversarial")
+    hyper = ("learning_rate", "weight_decay", "dropout", "word_dropout")
     settings = Settings(
         steps=config.epochs * epoch,
         evaluate_every=epoch,
@@ -162,14 +205,14 @@ def _train(config: Config, data: Labelled, run: Run) -> Outcome:
         ),
     )
     algorithm = supervised(
-        lambda key, _: network.init(key, np.ones((1, 1), np.int32))["params"],
-        classifier_loss(network, config.adversarial > 0),
+        partial(initial_weights, network),
+        classifier_loss(network),
         adamw(settings.steps),
     )
     fitted = run.fit(
         algorithm,
         lambda seed, step: with_labels(batches.at(seed, step), data.train.labels),
-        None,
+        start,
         settings,
     )
     tested = [probabilities(network, weights, test) for weights in fitted.weights]
@@ -237,8 +280,9 @@ class Model:
         self.classes: list[str] = names["classes"]
         self._config: Config = stored.config
         self._vocabulary = Vocabulary(names["words"])
-        self._network = _network(self._config, self._vocabulary, self.classes)
         self._weights = stored.weights()
+        words, size = self._weights["embed"]["embedding"].shape
+        self._network = _network(self._config, words, size, self.classes)
 
     def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
         """A row for each text, a column for each class. An empty text's row is NaN."""

@@ -38,36 +38,33 @@ def cross_entropy(
     return total / jnp.maximum(count, 1), {"loss": (total, count), "accuracy": (right, count)}
 
 
-def classifier_loss(model: TextClassifier, adversarial: bool) -> Loss:
-    """Cross-entropy, with words hidden at random and word vectors pushed the worst way.
-
-    The push is Miyato, Dai and Goodfellow's (2017): a step of length `hyper["adversarial"]` along
-    the gradient of the loss in each text's word vectors.
-    """
+def classifier_loss(model: TextClassifier) -> Loss:
+    """Cross-entropy. Training hides words at random, which also teaches the unknown word."""
 
     def loss(
         params: PyTree, batch: LabelledBatch, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        def outcome(params: PyTree, tokens: Any, **noise: Any) -> tuple[Array, Metrics]:
-            return cross_entropy(model.apply({"params": params}, tokens, **noise), batch)  # type: ignore[arg-type]
-
-        if key is None:
-            return outcome(params, batch.tokens)
-        word_key, dropout_key = jax.random.split(key)
-        hidden = jax.random.bernoulli(word_key, hyper["word_dropout"], batch.tokens.shape)
-        tokens = jnp.where(hidden & (batch.tokens != PADDING), UNKNOWN, batch.tokens)
-        noisy = partial(
-            outcome, tokens=tokens, dropout=hyper["dropout"], rngs={"dropout": dropout_key}
-        )
-        if not adversarial:
-            return noisy(params)
-        still = jnp.zeros((*tokens.shape, model.embedding_size))
-        frozen = jax.lax.stop_gradient(params)
-        slope, metrics = jax.grad(lambda nudge: noisy(frozen, nudge=nudge), has_aux=True)(still)
-        length = jnp.sqrt(jnp.square(slope).sum(axis=(1, 2), keepdims=True))
-        return noisy(params, nudge=hyper["adversarial"] * slope / (length + 1e-12))[0], metrics
+        tokens, noise = batch.tokens, {}
+        if key is not None:
+            word_key, dropout_key = jax.random.split(key)
+            hidden = jax.random.bernoulli(word_key, hyper["word_dropout"], tokens.shape)
+            tokens = jnp.where(hidden & (tokens != PADDING), UNKNOWN, tokens)
+            noise = {"dropout": hyper["dropout"], "rngs": {"dropout": dropout_key}}
+        logits: Any = model.apply({"params": params}, tokens, **noise)  # type: ignore[arg-type]
+        return cross_entropy(logits, batch)
 
     return loss
+
+
+def initial_weights(
+    model: TextClassifier, key: PRNGKeyArray, vectors: Float[Array, "words size"] | None
+) -> PyTree:
+    """Random, but for the rows of `vectors` that are not zero."""
+    params: Any = model.init(key, np.ones((1, 1), np.int32))["params"]
+    if vectors is not None:
+        given = vectors.any(axis=1, keepdims=True)
+        params["embed"]["embedding"] = jnp.where(given, vectors, params["embed"]["embedding"])
+    return params
 
 
 @partial(jax.jit, static_argnums=0)

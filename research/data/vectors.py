@@ -67,18 +67,22 @@ def read_vectors(
     source: str | Path,
     wanted: Collection[str] | None = None,
     spelling: Callable[[str], str] = str,
+    first: int = 0,
 ) -> WordVectors:
     """Stream a file, perhaps gzipped, and keep the `wanted` words that it has, in its order.
 
     A wanted word that is not there as it stands takes the first vector whose word has that
-    `spelling`: with `str.lower`, `paris` falls back on `Paris`.
+    `spelling`: with `str.lower`, `paris` falls back on `Paris`. The file's `first` words are wanted
+    too, in that spelling.
     """
     path = vectors_file(source)
     wanted = None if wanted is None else set(wanted)
     found: dict[str, np.ndarray] = {}
     exact: set[str] = set()
     size = 0
-    for word, numbers in _rows(path):
+    for rank, (word, numbers) in enumerate(_rows(path)):
+        if wanted is not None and rank < first:
+            wanted.add(spelling(word))
         size = size or len(_parse(path, word, numbers))
         if word not in exact and (wanted is None or word in wanted):
             found[word] = _parse(path, word, numbers)

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 PADDING, UNKNOWN = 0, 1
+
+_DEVIATION = 0.3
 
 
 def commonest(texts: Iterable[Sequence[str]], min_count: int, most: int) -> list[str]:
@@ -29,3 +31,13 @@ class Vocabulary:
 
     def encode(self, tokens: Sequence[str]) -> Int[np.ndarray, "length"]:
         return np.array([self.ids.get(token, UNKNOWN) for token in tokens], np.int32)
+
+    def table(
+        self, words: Sequence[str], vectors: Float[np.ndarray, "words size"]
+    ) -> Float[np.ndarray, "ids size"]:
+        """The vectors by id, and zeros for the other ids. Files of any scale give the same."""
+        table = np.zeros((len(self), vectors.shape[1]), np.float32)
+        centred = vectors - vectors.mean(axis=0, dtype=float)
+        table[self.encode(words)] = _DEVIATION * centred / (centred.std() or 1)
+        table[UNKNOWN] = 0
+        return table

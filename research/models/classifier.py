@@ -32,16 +32,12 @@ class TextClassifier(nn.Module):
 
     @nn.compact
     def __call__(
-        self,
-        tokens: Int[Array, "batch time"],
-        dropout: Rate = None,
-        nudge: Float[Array, "batch time width"] | float = 0.0,
+        self, tokens: Int[Array, "batch time"], dropout: Rate = None
     ) -> Float[Array, "batch classes"]:
-        """`nudge` is added to the word vectors, for adversarial training."""
         real = tokens != 0
         start = nn.initializers.normal(0.1)
         embed = nn.Embed(self.vocabulary, self.embedding_size, embedding_init=start, name="embed")
-        vectors = Dropout(shared_axes=(1,))(embed(tokens) + nudge, dropout)
+        vectors = Dropout(shared_axes=(1,))(embed(tokens), dropout)
         features = self.encoder(vectors, real, dropout)
         pooled = jnp.concatenate([max_pool(features, real), mean_pool(features, real)], axis=-1)
         return nn.Dense(self.classes, name="output")(Dropout()(pooled, dropout))

@@ -101,6 +101,23 @@ def test_bad_data_is_refused_before_anything_is_written(cli, content, message):
     assert not Path("run").exists()
 
 
+def test_word_vectors_carry_labels_to_words_that_training_never_saw(cli, small):
+    words = {"great lovely superb Splendid": "1 0 0", "awful broken poor dire": "-1 0 0"}
+    lines = [f"{word} {vector}" for group, vector in words.items() for word in group.split()]
+    Path("glove.txt").write_text("\n".join([*lines, "box 0 1 1"]))
+    flags = [*small, "--vectors", "glove.txt", "--out", "run"]
+    assert "vectors of size 3" in cli(*flags).err
+    assert cli(*flags, "--embedding-size", 3, "--stop-after", 60).code == 0
+
+    Path("glove.txt").write_text("\n".join([*lines, "box 0 1 2"]))
+    assert "not what run was started on" in cli("--resume", "run").err
+    Path("glove.txt").write_text("\n".join([*lines, "box 0 1 1"]))
+    assert cli("--resume", "run").code == 0
+    Path("glove.txt").unlink()
+    labels = load("run").predict(["it was splendid", "it was dire"])["predicted_label"]
+    assert labels.tolist() == ["Good", "bad <b>"]
+
+
 def test_a_benchmark_brings_its_settings_and_given_ones_win():
     assert Config(data="trec").chosen() == {"data": "trec"}
     assert Config(data="trec").settings() != {**Config().settings(), "data": "trec"}

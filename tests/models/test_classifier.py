@@ -11,7 +11,7 @@ from research.models.recurrent import Recurrent
 
 ENCODERS = {"cnn": TextCNN(4, (2, 5), layers=2), "lstm": Recurrent("lstm", 4, layers=2)}
 TOKENS = jnp.array([[3, 4, 5], [6, 0, 0]])
-QUIET = {"dropout": 0.0, "word_dropout": 0.0, "adversarial": 0.1}
+QUIET = {"dropout": 0.0, "word_dropout": 0.0}
 
 
 @pytest.fixture(scope="module", params=ENCODERS)
@@ -27,14 +27,14 @@ def test_padding_changes_nothing(network):
     np.testing.assert_allclose(apply(TOKENS), apply(jnp.pad(TOKENS, ((0, 0), (0, 9)))), atol=1e-6)
 
 
-def test_the_adversarial_loss_is_higher_and_always_finite(network):
+def test_the_loss_is_finite_with_no_padding_and_with_only_padding(network):
     model, params = network
-    loss = jax.jit(jax.value_and_grad(classifier_loss(model, adversarial=True), has_aux=True))
+    loss = jax.jit(jax.value_and_grad(classifier_loss(model), has_aux=True))
     key, labels = jax.random.key(0), jnp.array([0, 2])
 
     full = LabelledBatch(jnp.maximum(TOKENS, 2), labels, jnp.ones(2))
-    (pushed, metrics), grads = loss(params, full, QUIET, key)
-    assert pushed > metrics["loss"][0] / metrics["loss"][1] > 0
+    (value, metrics), grads = loss(params, full, QUIET, key)
+    assert value == metrics["loss"][0] / metrics["loss"][1] > 0
     assert all(np.isfinite(grad).all() for grad in jax.tree.leaves(grads))
 
     only_padding = LabelledBatch(jnp.zeros_like(TOKENS), labels, jnp.zeros(2))
