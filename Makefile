@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test browser
 
 demo: .venv/installed
-	$(BIN)/python launch.py --experiment text_classifier
+	$(BIN)/python launch.py --experiment keyword_classifier
 
 test: .venv/installed browser
 	$(BIN)/ruff check .
