@@ -8,10 +8,6 @@ digits     the three methods with 1, 5 and 20 labels a class
 """
 
 import argparse
-import json
-import resource
-import subprocess
-import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,13 +19,12 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
+from benchmarks.launching import wordlab
 from research.algorithms.estimators import LabelPropagation, LabelSpreading, PoissonLearning
 from research.data.graphs import Kernel
 from research.data.neighbors import nearest
 from research.data.points import PointSource
 from research.data.sources import TextSource
-
-LAUNCH = Path(__file__).parents[1] / "launch.py"
 
 
 def _hidden(truth: np.ndarray, share: float, seed: int = 0) -> np.ndarray:
@@ -49,18 +44,13 @@ def _blobs(rows: int) -> dict[str, Any]:
 def _launched(data: dict[str, Any]) -> float:
     """Run the experiment with its defaults, in a new process; give compile + train seconds."""
     with TemporaryDirectory() as folder:
-        path, out = Path(folder, "blobs.npz"), Path(folder, "run")
-        np.savez(path, **data)
-        flags = ["--data", path, "--truth-column", "truth", "--out", out]
-        command: list[Any] = [sys.executable, LAUNCH, "--experiment", "label_spreading", *flags]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        result = json.loads((out / "result.json").read_text())
-    seconds, peak = result["seconds"], resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        np.savez(path := Path(folder, "blobs.npz"), **data)
+        result, _, peak = wordlab("label_spreading", "--data", path, "--truth-column", "truth")
+    seconds = result["seconds"]
     print(
         f"wordlab, {len(data['x']):,} points: accuracy {result['metrics']['accuracy']:.4f},"
         f" {result['step']} steps, {seconds['compile']:.2f} s compile + {seconds['train']:.2f} s"
-        f" train ({seconds['total']:.1f} s in all),"
-        f" peak {peak * (1 if sys.platform == 'darwin' else 1024) / 1e9:.2f} GB"
+        f" train ({seconds['total']:.1f} s in all), peak {peak:.2f} GB"
     )
     return seconds["compile"] + seconds["train"]
 

@@ -1,0 +1,49 @@
+"""Running one side of a benchmark in a process of its own, with its time and peak memory."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).parents[1]
+
+
+class Measured(NamedTuple):
+    result: dict[str, Any]
+    seconds: float
+    """Of the whole process, with Python's start and imports."""
+    gigabytes: float
+
+
+def _measure(*words: object) -> tuple[bytes, float, float]:
+    """The compilation cache is empty, as in a first run."""
+    with TemporaryDirectory() as cache:
+        started = time.perf_counter()
+        command, env = [*map(str, words)], {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=env, cwd=ROOT) as process:
+            assert process.stdout
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"This failed: {' '.join(command)}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return output, time.perf_counter() - started, usage.ru_maxrss * unit / 1e9
+
+
+def wordlab(experiment: str, *flags: object, out: Path | None = None) -> Measured:
+    """A run from the command line, and its `result.json`. Without `out`, its folder is dropped."""
+    with TemporaryDirectory() as scratch:
+        out = out or Path(scratch)
+        words = ("launch.py", "--experiment", experiment, *flags, "--out", out)
+        _, seconds, gigabytes = _measure(sys.executable, *words)
+        return Measured(json.loads((out / "result.json").read_bytes()), seconds, gigabytes)
+
+
+def peer(name: str, *words: object, python: str = sys.executable) -> Measured:
+    """A script of benchmarks/peers, which imports nothing of wordlab, and the JSON it prints."""
+    output, seconds, gigabytes = _measure(python, ROOT / "benchmarks/peers" / f"{name}.py", *words)
+    return Measured(json.loads(output), seconds, gigabytes)

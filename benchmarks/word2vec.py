@@ -1,0 +1,69 @@
+"""word2vec beside gensim, on IMDb's training and unlabelled reviews.
+
+Both sides read the same file of tokenised lines, with gensim's defaults and 3 epochs. gensim runs
+two workers in its `corpus_file` mode. `scaling` times one epoch of the corpus and of ten copies.
+"""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.launching import Measured, peer, wordlab
+from research.data.sources import TextSource
+from research.data.tokens import tokenize
+
+
+def write_tokenised(path: Path, texts: Iterable[str]) -> None:
+    """A line of lower-cased words for each text, without punctuation."""
+    with path.open("w", encoding="utf-8") as file:
+        for text in texts:
+            print(*(token for token in tokenize(text) if token[0].isalnum()), file=file)
+
+
+def _line(name: str, run: Measured) -> str:
+    metrics = run.result["metrics"]
+    return (
+        f"{name:20}{metrics['words_per_second']:>12,.0f} words/s   analogy {metrics['analogy']:.3f}"
+        f"   wordsim353 {metrics['wordsim353']:.3f}   {run.seconds:.0f} s in all"
+        f"   {run.gigabytes:.2f} GB"
+    )
+
+
+def _beside_gensim(corpus: Path, model: str) -> None:
+    ours = wordlab("word2vec", "--data", corpus, "--model", model, "--epochs", 3)
+    theirs = peer("gensim_word2vec", corpus, model, corpus.with_name("vectors.txt"))
+    print(_line(f"wordlab {model}", ours))
+    print(_line(f"gensim {model}", theirs))
+    speeds = [run.result["metrics"]["words_per_second"] for run in (ours, theirs)]
+    print(
+        f"wordlab trains {speeds[0] / speeds[1]:.2f} times as fast. Without its scoring, gensim"
+        f" takes {theirs.result['unscored_seconds']:.0f} s."
+    )
+
+
+def _scaling(corpus: Path) -> None:
+    seconds = []
+    for copies in (1, 10):
+        (path := corpus.with_name("copies.txt")).write_bytes(corpus.read_bytes() * copies)
+        flags = ("--model", "cbow", "--epochs", 1, "--min-count", 5 * copies)
+        run = wordlab("word2vec", "--data", path, *flags)
+        seconds.append(run.result["seconds"]["train"])
+        print(_line(f"cbow, {copies} copies", run))
+    print(f"Ten times the corpus trains for {seconds[1] / seconds[0]:.1f} times as long")
+
+
+def main() -> None:
+    parts = ["skipgram", "cbow", "scaling"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:2])
+    chosen = parser.parse_args().parts
+    with TemporaryDirectory() as folder:
+        corpus, documents = Path(folder, "imdb.txt"), TextSource("imdb").documents()
+        write_tokenised(corpus, (d.text for d in documents if d.split == "train"))
+        for part in chosen:
+            _scaling(corpus) if part == "scaling" else _beside_gensim(corpus, part)
+
+
+if __name__ == "__main__":
+    main()
