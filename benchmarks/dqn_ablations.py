@@ -8,20 +8,20 @@ import argparse
 from benchmarks.dqn import SOLVED
 from benchmarks.launching import wordlab
 
-PLAIN = "--polyak 1 --no-double --no-dueling --n-step 1 --no-layer-norm --final-rate-share 1"
+PLAIN = "--polyak 1 --no-double --n-step 1 --no-layer-norm --final-rate-share 1"
 
 ROWS = {
     "defaults": "",
     "no target network": "--polyak 1",
     "no double Q-learning": "--no-double",
-    "no dueling heads": "--no-dueling",
     "one-step returns": "--n-step 1",
     "no LayerNorm": "--no-layer-norm",
     "a constant rate": "--final-rate-share 1",
-    "none of those six": PLAIN,
+    "none of those five": PLAIN,
+    "dueling heads": "--dueling",
     "prioritised replay": "--prioritized",
     "differences": "--observation difference",
-    "differences, none of the six": f"--observation difference {PLAIN}",
+    "differences, none of the five": f"--observation difference {PLAIN}",
 }
 
 

@@ -16,13 +16,17 @@ from benchmarks.launching import Measured, peer, wordlab
 from research.data.sources import TextSource
 from research.reporting.keywords import by_confidence
 
+_LABELS = "predictions.csv"
+
+
+def _files(folder: Path) -> tuple[object, ...]:
+    return "--data", folder / "texts.csv", "--keywords", folder / "keywords.json"
+
 
 def _run(case: Case, folder: Path, recipe: str = "default") -> Measured:
-    table, keywords = folder / "texts.csv", folder / "keywords.json"
-    pd.DataFrame(case.documents)[["text", "label"]].to_csv(table, index=False)
-    keywords.write_text(json.dumps(case.keywords))
-    flags = ("--data", table, "--keywords", keywords, "--recipe", recipe)
-    return wordlab("keyword_classifier", *flags, out=folder / "run")
+    pd.DataFrame(case.documents)[["text", "label"]].to_csv(folder / "texts.csv", index=False)
+    (folder / "keywords.json").write_text(json.dumps(case.keywords))
+    return wordlab("keyword_classifier", *_files(folder), "--recipe", recipe, out=folder / "run")
 
 
 def accuracy(names: list[str], recipe: str) -> None:
@@ -31,7 +35,7 @@ def accuracy(names: list[str], recipe: str) -> None:
     for name in names:
         with TemporaryDirectory() as folder:
             run = _run(CASES[name](), Path(folder), recipe)
-            rows = pd.read_csv(Path(folder, "run", "predictions.csv")).dropna(subset="confidence")
+            rows = pd.read_csv(Path(folder, "run", _LABELS)).dropna(subset="confidence")
         right, tuning = (rows["predicted_label"] == rows["label"]).to_numpy(), rows.index % 3 == 0
         confidence, metrics = rows["confidence"].to_numpy(), run.result["metrics"]
         figures = [metrics[f"{stage}accuracy"] for stage in ("keywords_", "spreading_", "")]
@@ -39,6 +43,27 @@ def accuracy(names: list[str], recipe: str) -> None:
         fifths = " ".join(f"{x:.2f}" for _, x in by_confidence(confidence[~tuning], right[~tuning]))
         cells = [name, *(f"{figure:.3f}" for figure in figures), fifths, f"{run.seconds:.0f}"]
         print("|", " | ".join(cells), "|", flush=True)
+
+
+def review(names: list[str]) -> None:
+    """The data's own labels stand in for a person's."""
+    print("| Case | Estimate | Interval | Truth | Other rows, before | Other rows, after |")
+    for name in names:
+        with TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            first = _run(CASES[name](), folder)
+            before, sample = (pd.read_csv(folder / "run" / f) for f in (_LABELS, "review.csv"))
+            rows = sample["row"] - 1
+            sample.assign(label=before["label"][rows].to_numpy()).to_csv(folder / "filled.csv")
+            flags = (*_files(folder), "--reviewed", folder / "filled.csv")
+            metrics = wordlab("keyword_classifier", *flags, out=folder / "second").result["metrics"]
+            after = pd.read_csv(folder / "second" / _LABELS)
+        low, middle, high = (metrics[f"estimated_accuracy{end}"] for end in ("_low", "", "_high"))
+        others = [(t["predicted_label"] == t["label"]).drop(rows).mean() for t in (before, after)]
+        print(
+            f"| {name} | {middle:.2f} | {low:.2f} to {high:.2f}"
+            f" | {first.result['metrics']['accuracy']:.3f} | {others[0]:.3f} | {others[1]:.3f} |"
+        )
 
 
 def speed() -> None:
@@ -66,16 +91,17 @@ def memory() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "part", nargs="?", choices=("accuracy", "speed", "memory"), default="accuracy"
-    )
+    parts = ("accuracy", "review", "speed", "memory")
+    parser.add_argument("part", nargs="?", choices=parts, default="accuracy")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--recipe", choices=("default", "classic"), default="default")
     args = parser.parse_args()
-    if args.part == "accuracy":
-        accuracy(args.cases, args.recipe)
-    else:
-        speed() if args.part == "speed" else memory()
+    {
+        "accuracy": lambda: accuracy(args.cases, args.recipe),
+        "review": lambda: review(args.cases),
+        "speed": speed,
+        "memory": memory,
+    }[args.part]()
 
 
 if __name__ == "__main__":

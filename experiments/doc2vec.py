@@ -39,7 +39,9 @@ from research.reporting.page import Grid, Section, excerpt
 
 log = logging.getLogger(__name__)
 
-TUNED: dict[str, dict[str, Any]] = {}
+TUNED: dict[str, dict[str, Any]] = {
+    "imdb": {"sample": 0.0, "negative": 2, "alpha": 0.05, "epochs": 10},
+}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Classify texts with a TextCNN, an LSTM or a GRU, trained on labelled examples.
+"""Classify texts with a TextCNN, an LSTM, a GRU or a Transformer, trained on labels.
 
     python launch.py --experiment text_classifier --data reviews.csv --out runs/reviews
 
@@ -14,6 +14,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
+from flax import linen as nn
 from pydantic import Field
 
 from experiments.harness.config import Count, NonNegative, Positive, Share, TextConfig
@@ -28,6 +29,7 @@ from research.algorithms.classification import (
 )
 from research.algorithms.supervised import adamw, supervised
 from research.data.batching import Buckets, Tokens
+from research.data.spelling import CUES, SPELLING_IDS, spelling_ids
 from research.data.splits import Labelled, split_labelled
 from research.data.tokens import normalize, tokenize
 from research.data.vectors import WordVectors, read_vectors
@@ -36,17 +38,19 @@ from research.errors import InputError
 from research.models.classifier import TextClassifier
 from research.models.convolution import TextCNN
 from research.models.recurrent import Recurrent
+from research.models.transformer import Sizes, TextEncoder
 from research.reporting.classification import class_sections, mistakes_section
 from research.reporting.page import Grid, Section
-from research.reporting.plots import curves, series
+from research.reporting.plots import training_curves
 from research.train.loop import Fitted, Settings
-from research.train.stopping import Stopping
+from research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
 
 HeldOut = Annotated[float, Field(gt=0, lt=0.5)]
 
 EMBEDDING_SIZE = 128
+HEADS = 4
 SHORTEST_EPOCH = 50
 """Steps. A small training set is passed several times in an epoch, or it would learn too little."""
 
@@ -60,14 +64,17 @@ TUNED: dict[str, dict[str, Any]] = {
 class Config(TextConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
 
-    model: Literal["cnn", "lstm", "gru"] = "cnn"
+    model: Literal["cnn", "lstm", "gru", "transformer"] = "cnn"
     """The encoder."""
+    pooling: Literal["max_mean", "attention"] = "max_mean"
+    """How the encoder's features are summed up over a text."""
     vectors: str | None = None
     """Word vectors to start from: a word2vec run, or a word2vec or GloVe file."""
     embedding_size: Count | None = None
     """The width of a word vector; by default 128, or that of --vectors."""
     hidden_size: Count = 128
-    """Units in each direction of an LSTM or GRU; filters of each size in the CNN."""
+    """Units in each direction of an LSTM or GRU; filters of each size in the CNN; the width of
+    the Transformer, which has four heads."""
     layers: Count = 1
     """How many layers the encoder stacks."""
     bidirectional: bool = True
@@ -155,12 +162,17 @@ def _with_vectors(config: Config, data: Labelled, words: list[str]) -> _Data:
 
 
 def _network(config: Config, words: int, size: int, classes: Sequence[str]) -> TextClassifier:
-    encoder = (
-        TextCNN(config.hidden_size, config.filter_sizes, config.layers)
-        if config.model == "cnn"
-        else Recurrent(config.model, config.hidden_size, config.layers, config.bidirectional)
-    )
-    return TextClassifier(encoder, words, size, len(classes))
+    encoder: nn.Module
+    if config.model == "cnn":
+        encoder = TextCNN(config.hidden_size, config.filter_sizes, config.layers)
+    elif config.model == "transformer":
+        if config.hidden_size % HEADS:
+            raise InputError(f"The Transformer's {HEADS} heads must divide --hidden-size.")
+        width = config.hidden_size
+        encoder = TextEncoder(Sizes(width, HEADS, 2 * width, config.layers))
+    else:
+        encoder = Recurrent(config.model, config.hidden_size, config.layers, config.bidirectional)
+    return TextClassifier(encoder, words, SPELLING_IDS, size, len(classes), config.pooling)
 
 
 def _encode(
@@ -170,7 +182,9 @@ def _encode(
     for text in texts:
         tokens = tokenize(text, config.lowercase)
         cut += len(tokens) > config.max_length
-        sequences.append(vocabulary.encode(tokens[: config.max_length]))
+        tokens = tokens[: config.max_length]
+        cues = np.array(list(map(spelling_ids, tokens)), np.int32).reshape(-1, CUES)
+        sequences.append(np.column_stack([vocabulary.encode(tokens), cues]))
     if cut:
         message = "%d of %d %s texts were cut to their first %d tokens (--max-length)."
         log.warning(message, cut, len(texts), kind, config.max_length)
@@ -199,10 +213,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
             with_labels(batch, data.validation.labels)
             for batch in Buckets(validation, config.batch_size).in_order()
         ],
-        stopping=Stopping(  # the loss breaks ties, which a small validation set is full of
-            lambda record: record["validation_accuracy"] - 1e-6 * record["validation_loss"],
-            config.patience,
-        ),
+        stopping=Stopping(best_accuracy, config.patience),
     )
     algorithm = supervised(
         partial(initial_weights, network),
@@ -247,23 +258,12 @@ def _outcome(
         f" use seed {config.seed}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
         " validation texts."
     )
-    pictures = [
-        curves(
-            {
-                "training": series(fitted.history, metric),
-                "validation": series(fitted.history, f"validation_{metric}"),
-            },
-            metric,
-            f"{metric.capitalize()} by epoch. Training figures are measured with dropout on.",
-        )
-        for metric in ("loss", "accuracy")
-    ]
     caption = f"The mean of {config.seeds} seeds." if config.seeds > 1 else ""
     return Outcome(
         members,
         [
             Section("Result", [Grid(["Model", "Test accuracy"], results, caption), about]),
-            Section("Training", pictures),
+            Section("Training", training_curves(fitted.history)),
             *class_sections(data.classes, data.test.labels, tested[0].argmax(axis=1)),
             mistakes_section(data.classes, data.test.texts, data.test.labels, tested[0]),
         ],
@@ -291,7 +291,8 @@ class Model:
         if empty := [row for row, tokens in enumerate(sequences) if not len(tokens)]:
             scores[empty] = np.nan
             log.warning("%d empty text(s) got no label.", len(empty))
-        if strange := sum(bool((tokens == UNKNOWN).all()) for tokens in sequences) - len(empty):
+        unknown = sum(bool((tokens[:, 0] == UNKNOWN).all()) for tokens in sequences)
+        if strange := unknown - len(empty):
             log.warning("%d text(s) have no known word, so their labels are guesses.", strange)
         index = texts.index if isinstance(texts, pd.Series) else None
         return pd.DataFrame(scores, index=index, columns=self.classes)

@@ -18,7 +18,7 @@ from research.train.state import Hyper, Metrics
 
 
 class LabelledBatch(NamedTuple):
-    tokens: Int[Array | np.ndarray, "batch time"]
+    tokens: Int[Array | np.ndarray, "batch time ids"]
     labels: Int[Array | np.ndarray, "batch"]
     weights: Float[Array | np.ndarray, "batch"]
 
@@ -38,6 +38,16 @@ def cross_entropy(
     return total / jnp.maximum(count, 1), {"loss": (total, count), "accuracy": (right, count)}
 
 
+def _hide(
+    key: PRNGKeyArray, tokens: Int[Array | np.ndarray, "batch time ids"], rate: Float[Array, ""]
+) -> Int[Array, "batch time ids"]:
+    """Make some words unknown. All of those keep their shape, and half of them their letters."""
+    draw = jax.random.uniform(key, (*tokens.shape[:2], 1))
+    word, shape, letters = tokens[..., :1], tokens[..., 1:2], tokens[..., 2:]
+    word = jnp.where((draw < rate) & (word != PADDING), UNKNOWN, word)
+    return jnp.concatenate([word, shape, jnp.where(draw < rate / 2, 0, letters)], axis=-1)
+
+
 def classifier_loss(model: TextClassifier) -> Loss:
     """Cross-entropy. Training hides words at random, which also teaches the unknown word."""
 
@@ -47,8 +57,7 @@ def classifier_loss(model: TextClassifier) -> Loss:
         tokens, noise = batch.tokens, {}
         if key is not None:
             word_key, dropout_key = jax.random.split(key)
-            hidden = jax.random.bernoulli(word_key, hyper["word_dropout"], tokens.shape)
-            tokens = jnp.where(hidden & (tokens != PADDING), UNKNOWN, tokens)
+            tokens = _hide(word_key, tokens, hyper["word_dropout"])
             noise = {"dropout": hyper["dropout"], "rngs": {"dropout": dropout_key}}
         logits: Any = model.apply({"params": params}, tokens, **noise)  # type: ignore[arg-type]
         return cross_entropy(logits, batch)
@@ -60,7 +69,7 @@ def initial_weights(
     model: TextClassifier, key: PRNGKeyArray, vectors: Float[Array, "words size"] | None
 ) -> PyTree:
     """Random, but for the rows of `vectors` that are not zero."""
-    params: Any = model.init(key, np.ones((1, 1), np.int32))["params"]
+    params: Any = model.init(key, np.ones((1, 1, 2), np.int32))["params"]
     if vectors is not None:
         given = vectors.any(axis=1, keepdims=True)
         params["embed"]["embedding"] = jnp.where(given, vectors, params["embed"]["embedding"])
@@ -68,7 +77,7 @@ def initial_weights(
 
 
 @partial(jax.jit, static_argnums=0)
-def _softmax(model: TextClassifier, params: PyTree, tokens: Int[Array, "batch time"]) -> Array:
+def _softmax(model: TextClassifier, params: PyTree, tokens: Int[Array, "batch time ids"]) -> Array:
     return jax.nn.softmax(model.apply({"params": params}, tokens))  # type: ignore[arg-type]
 
 

@@ -6,6 +6,7 @@ known = trained_vectors(corpus, weights)
 new = Inference(recipe, corpus.lexicon, weights).vectors(more_texts)
 """
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -29,6 +30,7 @@ _LANES = 32
 _LONG = 4096
 """Words. A longer document is inferred alone, so that no lanes idle beside it."""
 _CHUNK = 16
+_NOISE_WORDS = 1 << 20
 
 
 def trained_vectors(corpus: Corpus, weights: dict[str, Any]) -> Vectors:
@@ -68,7 +70,8 @@ class Inference:
     """Finds the vectors that training would have given new documents, with all else frozen.
 
     A vector depends only on its own document. Each document has a lane to itself in arrays of
-    fixed shape, and its random numbers depend only on the epoch and the place in the document.
+    fixed shape, and its random numbers depend only on its words and the epoch. Noise words that
+    all documents shared would push all their vectors the same way, off the trained ones.
     """
 
     def __init__(self, recipe: Recipe, lexicon: Lexicon, weights: dict[str, Any]) -> None:
@@ -80,7 +83,8 @@ class Inference:
         self._network = recipe.network(lexicon, 0).clone(model=model)
         self._frozen = jax.device_put((tables, recipe.layer(lexicon)))
         self._keep = keep_chances(counts, recipe.sample)
-        self._noise = noise_bounds(counts, recipe.ns_exponent)
+        bounds = noise_bounds(counts, recipe.ns_exponent)
+        self._noise = draw_noise(bounds, (_NOISE_WORDS,), np.random.default_rng(0))
         epochs = recipe.passes(lexicon)
         self._rates = np.interp(
             (np.arange(epochs) + 0.5) / epochs, [0, 1], [recipe.alpha, recipe.min_alpha]
@@ -104,20 +108,29 @@ class Inference:
     def _infer(self, documents: Sequence[Int[np.ndarray, "length"]], lanes: int) -> Array:
         words = np.zeros((lanes, max(map(len, documents))), np.int32)
         chances = np.zeros(words.shape, np.float32)
+        marks = np.zeros((lanes, 1), np.int64)
         for lane, ids in enumerate(documents):
+            marks[lane] = zlib.crc32(ids.tobytes())
             words[lane, : len(ids)], chances[lane, : len(ids)] = ids, self._keep[ids]
         vectors = jnp.zeros((lanes, self._network.vector_size))
         for epoch, rate in enumerate(self._rates):
-            kept = np.random.default_rng(epoch).random(words.shape[1]) < chances
-            for chunk, count in self._chunks(words, kept, epoch):
+            rng = np.random.default_rng(epoch)
+            starts = marks + rng.integers(_NOISE_WORDS)
+            for chunk, count in self._chunks(words, rng.random(words.shape[1]) < chances, starts):
                 vectors = _refine(self._network, self._frozen, vectors, chunk, count, float(rate))
         return vectors
 
     def _chunks(
-        self, words: Int[np.ndarray, "lanes length"], kept: np.ndarray, epoch: int
+        self,
+        words: Int[np.ndarray, "lanes length"],
+        kept: np.ndarray,
+        starts: Int[np.ndarray, "lanes 1"],
     ) -> Iterator[tuple[Blocks, int]]:
-        """The kept words as chunks of `[steps, lanes, ...]`, and how many of their steps count."""
-        shape, lanes = self._shape, len(words)
+        """The kept words as chunks of `[steps, lanes, ...]`, and how many of their steps count.
+
+        Each lane reads its noise words on from its own start in the one long list of them.
+        """
+        shape = self._shape
         lengths = kept.sum(axis=1, keepdims=True)
         steps = -(-int(lengths.max()) // shape.targets)
         place = np.arange(
@@ -128,8 +141,8 @@ class Inference:
         packed[filled] = words[kept]
         documents = np.where(filled, 0, NOWHERE).astype(np.int32)
         for first in range(0, steps, _CHUNK):
-            rng = np.random.default_rng([epoch, first, 1])
-            noise = draw_noise(self._noise, (_CHUNK, 1, shape.noise), rng).repeat(lanes, axis=1)
+            taken = np.arange(first * shape.noise, (first + _CHUNK) * shape.noise)
+            noise = self._noise[(starts + taken.reshape(_CHUNK, 1, shape.noise)) % _NOISE_WORDS]
             own = (
                 cut(x, shape)[:, first : first + _CHUNK].swapaxes(0, 1) for x in (packed, documents)
             )

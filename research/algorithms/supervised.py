@@ -14,16 +14,26 @@ Loss = Callable[[PyTree, Any, Hyper, PRNGKeyArray | None], tuple[Float[Array, ""
 """(params, batch, hyper, key) -> (what to minimise, metrics). In evaluation there is no key."""
 
 
-def adamw(steps: int, warmup: float = 0.05) -> Callable[[Hyper], optax.GradientTransformation]:
-    """Clipped AdamW, whose rate climbs to `learning_rate` and then falls in a line to zero."""
+def adamw(
+    steps: int, warmup: float = 0.05, decay: str = "linear", b2: float = 0.999
+) -> Callable[[Hyper], optax.GradientTransformation]:
+    """Clipped AdamW, whose rate climbs to `learning_rate` in the first `warmup` of the steps.
+
+    It falls in a line to zero, or with `inverse_sqrt` as in the Transformer paper.
+    """
+    climb = max(warmup * steps, 1)
 
     def share(step: Any) -> Array:
-        return jnp.minimum((step + 1) / max(warmup * steps, 1), 1) * (1 - step / steps)
+        if decay == "inverse_sqrt":
+            return jnp.minimum((step + 1) / climb, jnp.sqrt(climb / (step + 1)))
+        return jnp.minimum((step + 1) / climb, 1) * (1 - step / steps)
 
     return lambda hyper: optax.chain(
         optax.clip_by_global_norm(1.0),
         optax.adamw(
-            lambda step: hyper["learning_rate"] * share(step), weight_decay=hyper["weight_decay"]
+            lambda step: hyper["learning_rate"] * share(step),
+            b2=b2,
+            weight_decay=hyper["weight_decay"],
         ),
     )
 
@@ -51,3 +61,27 @@ def supervised(
         return {f"validation_{name}": value for name, value in metrics.items()}
 
     return Algorithm(init, step, evaluate)
+
+
+def averaged(algorithm: Algorithm, horizon: int) -> Algorithm:
+    """Evaluate and predict with a moving average of the weights, which is kept in `extra`.
+
+    It reaches back about `horizon` steps, but early in a run only a tenth of the way to the start.
+    """
+
+    def init(state: TrainState, fixed: Any) -> TrainState:
+        state = algorithm.init(state, fixed)
+        return state._replace(extra=state.params)
+
+    def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
+        state, metrics = algorithm.step(state, batch, fixed)
+        share = jnp.maximum(1 / horizon, 10 / (state.step + 10))
+        return state._replace(
+            extra=optax.incremental_update(state.params, state.extra, share)
+        ), metrics
+
+    def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
+        assert algorithm.evaluate
+        return algorithm.evaluate(state._replace(params=state.extra), batch, fixed)
+
+    return Algorithm(init, step, evaluate, weights=lambda state: state.extra)

@@ -25,7 +25,7 @@ class Document(NamedTuple):
     """A source without splits of its own is all `train`."""
 
 
-def fingerprint(documents: Iterable[Document]) -> str:
+def fingerprint(documents: Iterable[tuple[str, str, Split]]) -> str:
     sha = hashlib.sha256()
     for document in documents:
         sha.update(json.dumps(document).encode())

@@ -4,20 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from research.data.benchmarks import BENCHMARKS
+from research.data.benchmarks import BENCHMARKS, PARALLEL
 from research.data.builtin import BUILT_IN
 from research.data.documents import SPLIT_NAMES, Document, Split
 from research.data.downloads import data_folder
-from research.data.tables import (
-    DELIMITED,
-    JSON_LINES,
-    PLAIN_TEXT,
-    WORKBOOKS,
-    Table,
-    cell_text,
-    read_table,
-    stream_table,
-)
+from research.data.tables import PLAIN_TEXT, Table, cell_text, is_table, read_table, stream_table
 from research.data.textfiles import file_format, read_text
 from research.data.tfds import tfds_documents
 from research.errors import InputError
@@ -27,7 +18,7 @@ _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 def is_named(source: str) -> bool:
     """Whether a source is a name and not a path. A folder called `imdb` is `./imdb`."""
-    return source in BUILT_IN or source in BENCHMARKS or source.startswith("tfds:")
+    return source in (*BUILT_IN, *BENCHMARKS, *PARALLEL) or source.startswith("tfds:")
 
 
 @dataclass(frozen=True)
@@ -93,7 +84,7 @@ class TextSource:
         has_splits = "train" in tops and tops <= SPLIT_NAMES.keys()
         for parts in files:
             path = root.joinpath(*parts)
-            if file_format(path) in (*DELIMITED, *WORKBOOKS, *JSON_LINES, ".parquet"):
+            if is_table(path):
                 raise InputError(
                     f"{path} is a table, but each file in a folder is read as one document. Give"
                     " the table itself, or move it out of the folder."

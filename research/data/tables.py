@@ -72,6 +72,11 @@ class Table:
         return [cell_text(row[index]) for row in self.rows]
 
 
+def is_table(path: Path) -> bool:
+    """Whether a file's name says that it has columns."""
+    return file_format(path) in (*DELIMITED, *WORKBOOKS, *JSON_LINES, ".parquet")
+
+
 def read_table(path: Path, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
     """`stream_table`, with the rows in a list."""
     table = stream_table(path, expected, encoding)

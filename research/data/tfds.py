@@ -36,15 +36,20 @@ def _builder(name: str, folder: Path) -> Any:
 
 
 def tfds_documents(
-    name: str, folder: Path, text_column: str, label_column: str, labelled: bool
+    name: str,
+    folder: Path,
+    text_column: str,
+    label_column: str,
+    labelled: bool,
+    flags: tuple[str, str] = ("--text-column", "--label-column"),
 ) -> Iterator[Document]:
     builder = _builder(name, folder)
     features = builder.info.features
     header = Table(f"tfds:{name}", list(features.keys()), [])
-    text_key = header.columns[header.index(text_column, "--text-column")]
+    text_key = header.columns[header.index(text_column, flags[0])]
     label_key = None
     if labelled or header.has(label_column):
-        label_key = header.columns[header.index(label_column, "--label-column")]
+        label_key = header.columns[header.index(label_column, flags[1])]
 
     def label_of(example: dict[str, Any]) -> str:
         if label_key is None:

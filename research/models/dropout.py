@@ -1,12 +1,29 @@
 """Dropout whose rate is an array, so that it can differ between the members of a `vmap`."""
 
+import math
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 Rate = Float[Array, ""] | float | None
 """None turns dropout off, and needs no key."""
+
+
+def quick_uniform(key: PRNGKeyArray, shape: Sequence[int]) -> Float[Array, "*shape"]:
+    """Numbers in [0, 1), each a keyed hash of its own position.
+
+    A mask needs no cryptographic generator. `jax.random` takes a third of a small Transformer's
+    step on the CPU, while these few operations fuse with the product that uses them.
+    """
+    first, second = jax.random.key_data(key)[:2]
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) + first
+    bits = (bits ^ bits >> 16) * jnp.uint32(0x85EBCA6B) + second
+    bits = (bits ^ bits >> 13) * jnp.uint32(0xC2B2AE35)
+    bits = (bits ^ bits >> 16) * jnp.uint32(0x9E3779B1)
+    return (bits >> 8).astype(jnp.int32) * 2.0**-24
 
 
 class Dropout(nn.Module):
@@ -19,5 +36,5 @@ class Dropout(nn.Module):
         if rate is None:
             return inputs
         shape = [1 if axis in self.shared_axes else n for axis, n in enumerate(inputs.shape)]
-        kept = jax.random.uniform(self.make_rng("dropout"), shape) >= rate
+        kept = quick_uniform(self.make_rng("dropout"), shape) >= rate
         return inputs * jnp.where(kept, 1 / (1 - rate), 0).astype(inputs.dtype)

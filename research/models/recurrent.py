@@ -18,8 +18,9 @@ Carry = tuple[Float[Array, "batch hidden"], ...]
 """A cell's state. Its output comes first."""
 
 
-def _orthogonal_gates(key: PRNGKeyArray, hidden: int, gates: int) -> Float[Array, "hidden gates"]:
-    return jnp.concatenate(list(jax.random.orthogonal(key, hidden, (gates,))), axis=1)
+def _uniform_gates(key: PRNGKeyArray, hidden: int, gates: int) -> Float[Array, "hidden gates"]:
+    """Not orthogonal: on two CPU cores, two batched QR factorisations can deadlock XLA's pool."""
+    return jax.random.uniform(key, (hidden, gates * hidden), minval=-1, maxval=1) / hidden**0.5
 
 
 class LSTMCell(nn.Module):
@@ -30,7 +31,7 @@ class LSTMCell(nn.Module):
     def setup(self) -> None:
         forget_open = jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), self.hidden)
         self.project = nn.Dense(4 * self.hidden, bias_init=lambda *_: forget_open)
-        self.recurrent = self.param("recurrent", _orthogonal_gates, self.hidden, 4)
+        self.recurrent = self.param("recurrent", _uniform_gates, self.hidden, 4)
 
     def start(self, batch: int) -> Carry:
         return (jnp.zeros((batch, self.hidden)),) * 2
@@ -49,7 +50,7 @@ class GRUCell(nn.Module):
 
     def setup(self) -> None:
         self.project = nn.Dense(3 * self.hidden)
-        self.recurrent = self.param("recurrent", _orthogonal_gates, self.hidden, 3)
+        self.recurrent = self.param("recurrent", _uniform_gates, self.hidden, 3)
         self.candidate_bias = self.param("candidate_bias", nn.initializers.zeros, (self.hidden,))
 
     def start(self, batch: int) -> Carry:

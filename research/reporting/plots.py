@@ -41,10 +41,14 @@ def plot(
     draw: Callable[[Axes], Any], caption: str, size: tuple[float, float] = (4.8, 3.0)
 ) -> Picture:
     """Draw on one pair of axes. Two plots of the default size fit side by side."""
+    return figure_plot(lambda figure: draw(figure.subplots()), caption, size)
+
+
+def figure_plot(draw: Callable[[Figure], Any], caption: str, size: tuple[float, float]) -> Picture:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure = Figure(figsize=size, layout="constrained")
-        draw(figure.subplots())
+        draw(figure)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
     return Picture(_NOT_XML.sub("", svg.getvalue()).encode(), "image/svg+xml", caption)
@@ -80,6 +84,21 @@ def curves(
         axes.legend(handles, [excerpt(name, 40) for name in lines])
 
     return plot(draw, caption)
+
+
+def training_curves(history: Sequence[Record]) -> list[Picture]:
+    """The loss and the accuracy, in training and in validation."""
+    return [
+        curves(
+            {
+                "training": series(history, metric),
+                "validation": series(history, f"validation_{metric}"),
+            },
+            metric,
+            f"{metric.capitalize()}. Training figures are measured with dropout on.",
+        )
+        for metric in ("loss", "accuracy")
+    ]
 
 
 def scatter_map(

@@ -6,6 +6,11 @@ from dataclasses import dataclass, field
 from research.train.history import Record, Totals
 
 
+def best_accuracy(record: Record) -> float:
+    """A `Stopping.score`. The loss breaks ties, which a small validation set is full of."""
+    return record["validation_accuracy"] - 1e-6 * record["validation_loss"]
+
+
 @dataclass
 class Standing:
     """What the host knows of one member. It is saved with every checkpoint."""

@@ -118,6 +118,11 @@ def test_word_vectors_carry_labels_to_words_that_training_never_saw(cli, small):
     assert labels.tolist() == ["Good", "bad <b>"]
 
 
+def test_a_word_that_training_never_saw_is_judged_by_its_spelling(trained):
+    labels = load(trained).predict(["it was superbly", "it was awfully"])["predicted_label"]
+    assert labels.tolist() == ["Good", "bad <b>"]
+
+
 def test_a_benchmark_brings_its_settings_and_given_ones_win():
     assert Config(data="trec").chosen() == {"data": "trec"}
     assert Config(data="trec").settings() != {**Config().settings(), "data": "trec"}

@@ -10,13 +10,15 @@ from research.models.dropout import Dropout
 from research.models.recurrent import Recurrent
 
 ENCODERS = {"cnn": TextCNN(4, (2, 5), layers=2), "lstm": Recurrent("lstm", 4, layers=2)}
-TOKENS = jnp.array([[3, 4, 5], [6, 0, 0]])
+TOKENS = jnp.array([[3, 4, 5], [6, 0, 0]])[..., None].repeat(3, axis=-1)
 QUIET = {"dropout": 0.0, "word_dropout": 0.0}
 
 
 @pytest.fixture(scope="module", params=ENCODERS)
 def network(request):
-    model = TextClassifier(ENCODERS[request.param], vocabulary=9, embedding_size=4, classes=3)
+    model = TextClassifier(
+        ENCODERS[request.param], vocabulary=9, spellings=9, embedding_size=4, classes=3
+    )
     params = jax.jit(model.init)(jax.random.key(0), TOKENS)["params"]
     return model, jax.tree.map(lambda x: x + 0.05, params)  # zero biases would hide a leak
 
@@ -24,7 +26,14 @@ def network(request):
 def test_padding_changes_nothing(network):
     model, params = network
     apply = jax.jit(lambda tokens: model.apply({"params": params}, tokens))
-    np.testing.assert_allclose(apply(TOKENS), apply(jnp.pad(TOKENS, ((0, 0), (0, 9)))), atol=1e-6)
+    np.testing.assert_allclose(
+        apply(TOKENS), apply(jnp.pad(TOKENS, ((0, 0), (0, 9), (0, 0)))), atol=1e-6
+    )
+
+
+def test_initialising_calls_no_lapack_routine_which_could_deadlock(network):
+    program = jax.jit(network[0].init).lower(jax.random.key(0), TOKENS).as_text()
+    assert "stablehlo" in program and "lapack" not in program
 
 
 def test_the_loss_is_finite_with_no_padding_and_with_only_padding(network):

@@ -1,0 +1,81 @@
+"""Translate with a Transformer.
+
+    python launch.py --experiment transformer --data multi30k --source-lang de --target-lang en
+
+docs/translation.md has the method and the benchmark figures.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from experiments.harness.config import Count
+from experiments.harness.running import Result
+from experiments.harness.translating import TranslationConfig, run_translation
+from experiments.harness.translator import TranslationModel
+from research.data.subwords import Subwords
+from research.errors import InputError
+from research.models.transformer import Sizes, Transformer
+
+_TINY_SIZES = {"layers": 4, "width": 128, "heads": 4, "feed_forward": 256}
+_PAPER = {"norm": "post", "decay": "inverse_sqrt", "weight_decay": 0.0, "average_steps": 500}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "tiny": _TINY_SIZES,
+    "tiny_full": _TINY_SIZES
+    | _PAPER
+    | {"vocabulary_size": 10_000, "batch_tokens": 8192, "steps": 8000, "dropout": 0.3}
+    | {"learning_rate": 5e-3, "warmup_steps": 2000},
+    "base": {"layers": 6, "width": 512, "heads": 8, "feed_forward": 2048}
+    | _PAPER
+    | {"dropout": 0.1, "learning_rate": 7e-4, "warmup_steps": 4000},
+}
+TUNED: dict[str, dict[str, Any]] = {
+    "dates": {"layers": 2, "width": 64, "feed_forward": 128, "dropout": 0.0}
+    | {"steps": 500, "warmup_steps": 100, "average_steps": 20, "evaluate_every": 100},
+    "multi30k": {"epochs": 30, "evaluate_every": 500},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(TranslationConfig):
+    preset: Literal["tiny", "tiny_full", "base"] | None = None
+    """A set of other defaults: Transformer-tiny's sizes, its whole recipe, or the paper's model."""
+    layers: Count = 4
+    """In the encoder, and in the decoder."""
+    width: Count = 128
+    """Of the embeddings and of every layer's output."""
+    heads: Count = 4
+    """Heads of attention, which share the width."""
+    feed_forward: Count = 256
+    """The hidden units of each feed-forward network."""
+    norm: Literal["pre", "post"] = "pre"
+    """LayerNorm before each sublayer, or after it as in the paper, which needs a longer warm-up."""
+
+    def tuned(self) -> Mapping[str, Any]:
+        return self.languages() | TUNED.get(self.data, {}) | PRESETS.get(self.preset or "", {})
+
+    def network(self, subwords: Subwords) -> Transformer:
+        if self.width % self.heads:
+            raise InputError(f"--width {self.width} must be a multiple of --heads {self.heads}.")
+        sizes = Sizes(self.width, self.heads, self.feed_forward, self.layers, self.norm == "pre")
+        return Transformer(len(subwords), subwords.outputs, self.width, sizes)
+
+
+TINY = Config(
+    layers=1,
+    width=8,
+    heads=2,
+    feed_forward=8,
+    steps=20,
+    evaluate_every=10,
+    held_out=10,
+    beam_size=2,
+)
+
+Model = TranslationModel
+
+
+def run(config: Config) -> Result:
+    """Train, or go on training, and write the run folder."""
+    return run_translation(config)

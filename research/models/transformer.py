@@ -1,0 +1,221 @@
+"""The Transformer (Vaswani 2017), with LayerNorm before or after each sublayer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, Int
+
+from research.models.attention import masked_softmax
+from research.models.dropout import Dropout, Rate
+from research.models.translator import Translator
+
+Sequences = Float[Array, "batch time width"]
+Visible = Bool[Array, "#batch #queries keys"]
+
+
+class Sizes(NamedTuple):
+    width: int
+    heads: int
+    feed_forward: int
+    layers: int
+    pre_norm: bool = True
+
+
+class KeysValues(NamedTuple):
+    keys: Float[Array, "batch heads time size"]
+    values: Float[Array, "batch heads time size"]
+
+
+class Memory(NamedTuple):
+    layers: list[KeysValues]
+    visible: Visible
+
+
+def sinusoids(positions: Int[Array, "time"], width: int) -> Float[Array, "time width"]:
+    """sin(p / 10000^(2i/d)) at index 2i, and its cosine at 2i + 1."""
+    index = jnp.arange(width)
+    angles = positions[:, None] / 10_000 ** (index // 2 * 2 / width)
+    return jnp.where(index % 2, jnp.cos(angles), jnp.sin(angles))
+
+
+def _dense(features: int) -> nn.Dense:
+    return nn.Dense(
+        features, kernel_init=nn.initializers.variance_scaling(0.5, "fan_avg", "uniform")
+    )
+
+
+class MultiHeadAttention(nn.Module):
+    """softmax(QKᵀ/√d)V in each head. Keys and values are made apart, so that they can be kept."""
+
+    width: int
+    heads: int
+
+    def setup(self) -> None:
+        self.query, self.key, self.value, self.output = (_dense(self.width) for _ in range(4))
+
+    def _split(self, x: Sequences) -> Float[Array, "batch heads time size"]:
+        return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
+
+    def project(self, x: Sequences) -> KeysValues:
+        return KeysValues(self._split(self.key(x)), self._split(self.value(x)))
+
+    def __call__(self, x: Sequences, seen: KeysValues, visible: Visible) -> Sequences:
+        queries = self._split(self.query(x))
+        scores = queries @ seen.keys.mT / queries.shape[-1] ** 0.5
+        weights = masked_softmax(scores, visible[:, None])
+        self.sow("attention", "weights", weights)
+        return self.output((weights @ seen.values).swapaxes(1, 2).reshape(x.shape))
+
+
+class Residual(nn.Module):
+    """x + Dropout(f(LayerNorm(x))), or the paper's LayerNorm(x + Dropout(f(x)))."""
+
+    pre_norm: bool
+
+    @nn.compact
+    def __call__(self, f: Callable[[Array], Array], x: Sequences, dropout: Rate) -> Sequences:
+        norm = nn.LayerNorm(name="norm")
+        if self.pre_norm:
+            return x + Dropout()(f(norm(x)), dropout)
+        return norm(x + Dropout()(f(x), dropout))
+
+
+class Layer(nn.Module):
+    """Self-attention, attention to the source if it is given one, and a feed-forward network."""
+
+    sizes: Sizes
+
+    def setup(self) -> None:
+        width, heads, feed_forward, _, pre_norm = self.sizes
+        self.own, self.source = (MultiHeadAttention(width, heads) for _ in range(2))
+        self.widen, self.narrow = _dense(feed_forward), _dense(width)
+        self.around_own, self.around_source, self.around_feed = (
+            Residual(pre_norm) for _ in range(3)
+        )
+
+    def __call__(
+        self,
+        x: Sequences,
+        visible: Visible,
+        dropout: Rate = None,
+        source: tuple[KeysValues, Visible] | None = None,
+        cache: KeysValues | None = None,
+        time: Int[Array, ""] | int = 0,
+    ) -> tuple[Sequences, KeysValues | None]:
+        """With a cache, `x` begins at `time`, and its keys and values join those before it."""
+
+        def attend_to_own(x: Sequences) -> Sequences:
+            nonlocal cache
+            seen = self.own.project(x)
+            if cache:
+                seen = cache = jax.tree.map(
+                    lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, time, axis=2),
+                    cache,
+                    seen,
+                )
+            return self.own(x, seen, visible)
+
+        x = self.around_own(attend_to_own, x, dropout)
+        if source:
+            x = self.around_source(lambda x: self.source(x, *source), x, dropout)
+        x = self.around_feed(lambda x: self.narrow(nn.relu(self.widen(x))), x, dropout)
+        return x, cache
+
+
+class Encoder(nn.Module):
+    sizes: Sizes
+
+    @nn.compact
+    def __call__(
+        self, x: Sequences, real: Bool[Array, "batch time"], dropout: Rate = None
+    ) -> Sequences:
+        for index in range(self.sizes.layers):
+            x, _ = Layer(self.sizes, name=f"layers_{index}")(x, real[:, None], dropout)
+        return nn.LayerNorm(name="norm")(x) if self.sizes.pre_norm else x
+
+
+class Decoder(nn.Module):
+    sizes: Sizes
+
+    def setup(self) -> None:
+        self.layers = [Layer(self.sizes) for _ in range(self.sizes.layers)]
+        self.norm = nn.LayerNorm()
+
+    def read(self, states: Sequences, real: Bool[Array, "batch time"]) -> Memory:
+        return Memory([layer.source.project(states) for layer in self.layers], real[:, None])
+
+    def empty_caches(self, batch: int, steps: int) -> list[KeysValues]:
+        blank = jnp.zeros((batch, self.sizes.heads, steps, self.sizes.width // self.sizes.heads))
+        return [KeysValues(blank, blank)] * self.sizes.layers
+
+    def __call__(
+        self,
+        x: Sequences,
+        memory: Memory,
+        dropout: Rate = None,
+        caches: list[KeysValues] | None = None,
+        time: Int[Array, ""] | int = 0,
+    ) -> tuple[Sequences, list[KeysValues | None]]:
+        keys = caches[0].keys.shape[2] if caches else x.shape[1]
+        past = jnp.arange(keys) <= time + jnp.arange(x.shape[1])[None, :, None]
+        filled = []
+        for index, layer in enumerate(self.layers):
+            source = memory.layers[index], memory.visible
+            x, cache = layer(x, past, dropout, source, caches[index] if caches else None, time)
+            filled.append(cache)
+        return self.norm(x) if self.sizes.pre_norm else x, filled
+
+
+class Transformer(Translator):
+    sizes: Sizes
+
+    def setup(self) -> None:
+        super().setup()
+        self.encoder, self.decoder, self.drop = Encoder(self.sizes), Decoder(self.sizes), Dropout()
+
+    def _placed(
+        self, tokens: Int[Array, "batch time"], dropout: Rate, time: Int[Array, ""] | int = 0
+    ) -> Sequences:
+        positions = sinusoids(time + jnp.arange(tokens.shape[1]), self.width)
+        return self.drop(self.embed(tokens) + positions, dropout)
+
+    def _encode(self, source: Int[Array, "batch source"], dropout: Rate) -> Memory:
+        real = source != 0
+        return self.decoder.read(self.encoder(self._placed(source, dropout), real, dropout), real)
+
+    def __call__(
+        self,
+        source: Int[Array, "batch source"],
+        previous: Int[Array, "batch target"],
+        dropout: Rate = None,
+    ) -> Sequences:
+        memory = self._encode(source, dropout)
+        return self.decoder(self._placed(previous, dropout), memory, dropout)[0]
+
+    def begin(self, source: Int[Array, "batch source"], steps: int) -> tuple[Memory, list]:
+        return self._encode(source, None), self.decoder.empty_caches(len(source), steps)
+
+    def advance(
+        self, memory: Memory, state: list, previous: Int[Array, "batch"], time: Int[Array, ""]
+    ) -> tuple[Float[Array, "batch width"], list]:
+        x, state = self.decoder(
+            self._placed(previous[:, None], None, time), memory, None, state, time
+        )
+        return x[:, 0], state
+
+
+class TextEncoder(nn.Module):
+    """An encoder for word vectors of any width, as a classifier has them."""
+
+    sizes: Sizes
+
+    @nn.compact
+    def __call__(
+        self, vectors: Sequences, real: Bool[Array, "batch time"], dropout: Rate = None
+    ) -> Sequences:
+        x = nn.LayerNorm()(nn.Dense(self.sizes.width)(vectors))
+        positions = sinusoids(jnp.arange(x.shape[1]), self.sizes.width)
+        return Encoder(self.sizes)(x + positions, real, dropout)
