@@ -46,7 +46,9 @@ def main() -> None:
         members.start()
         for _ in range(3):
             ours = _seconds_a_step(members)
-            theirs = peer("torch_transformer", ROWS, LENGTH, VOCABULARY, STEPS, python=python).result
+            theirs = peer(
+                "torch_transformer", ROWS, LENGTH, VOCABULARY, STEPS, python=python
+            ).result
             ratios.append(theirs["seconds"] / ours)
             print(
                 f"Target tokens a second: wordlab {ROWS * LENGTH / ours:,.0f},"

@@ -55,7 +55,15 @@ class Config(TranslationConfig):
         return Seq2Seq(*sizes, attention, self.model, self.layers, self.input_feeding)
 
 
-TINY = Config(width=4, steps=20, evaluate_every=10, held_out=10, beam_size=2)
+TINY = Config(
+    width=8,
+    steps=60,
+    warmup_steps=5,
+    learning_rate=2e-2,
+    evaluate_every=50,
+    held_out=10,
+    beam_size=2,
+)
 
 Model = TranslationModel
 

@@ -67,8 +67,10 @@ TINY = Config(
     width=8,
     heads=2,
     feed_forward=8,
-    steps=20,
-    evaluate_every=10,
+    steps=60,
+    warmup_steps=5,
+    learning_rate=2e-2,
+    evaluate_every=50,
     held_out=10,
     beam_size=2,
 )

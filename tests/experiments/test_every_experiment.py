@@ -86,6 +86,8 @@ def assert_predicts_as_stored(cli, run, home, number, tolerance):
     assert ended.code == 0, ended.err
     if output.suffix == ".npy":
         np.testing.assert_allclose(np.load(output), np.load(expected), atol=tolerance)
+    elif output.suffix == ".txt":
+        assert output.read_bytes() == expected.read_bytes()
     else:
         pd.testing.assert_frame_equal(pd.read_csv(output), pd.read_csv(expected), atol=tolerance)
 

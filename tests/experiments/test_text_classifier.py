@@ -18,7 +18,7 @@ def trained(small, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("model", ["cnn", "lstm", "gru"])
+@pytest.mark.parametrize("model", ["cnn", "lstm", "gru", "transformer"])
 def test_each_model_learns(cli, small, model):
     assert cli(*small, "--model", model, "--out", "run").code == 0
     metrics = json.loads(Path("run/result.json").read_text())["metrics"]

@@ -6,19 +6,23 @@ import pytest
 from research.algorithms.classification import LabelledBatch, classifier_loss
 from research.models.classifier import TextClassifier
 from research.models.convolution import TextCNN, windows
-from research.models.dropout import Dropout
+from research.models.dropout import Dropout, quick_uniform
 from research.models.recurrent import Recurrent
+from research.models.transformer import Sizes, TextEncoder
 
-ENCODERS = {"cnn": TextCNN(4, (2, 5), layers=2), "lstm": Recurrent("lstm", 4, layers=2)}
+ENCODERS = {
+    "cnn": (TextCNN(4, (2, 5), layers=2), "max_mean"),
+    "lstm": (Recurrent("lstm", 4, layers=2), "attention"),
+    "transformer": (TextEncoder(Sizes(4, 2, 4, 1)), "max_mean"),
+}
 TOKENS = jnp.array([[3, 4, 5], [6, 0, 0]])[..., None].repeat(3, axis=-1)
 QUIET = {"dropout": 0.0, "word_dropout": 0.0}
 
 
 @pytest.fixture(scope="module", params=ENCODERS)
 def network(request):
-    model = TextClassifier(
-        ENCODERS[request.param], vocabulary=9, spellings=9, embedding_size=4, classes=3
-    )
+    encoder, pooling = ENCODERS[request.param]
+    model = TextClassifier(encoder, 9, 9, embedding_size=4, classes=3, pooling=pooling)
     params = jax.jit(model.init)(jax.random.key(0), TOKENS)["params"]
     return model, jax.tree.map(lambda x: x + 0.05, params)  # zero biases would hide a leak
 
@@ -70,3 +74,12 @@ def test_dropout_keeps_the_mean_and_shares_its_mask():
     assert np.mean(dropped == 0) == pytest.approx(0.25, abs=0.02)
     assert dropped.mean() == pytest.approx(1, abs=0.03)
     np.testing.assert_array_equal(dropped[:, 0], dropped[:, 1])
+
+
+def test_the_masks_numbers_are_uniform_and_unrelated():
+    first, second = (
+        np.asarray(quick_uniform(key, (2**16,))) for key in jax.random.split(jax.random.key(0))
+    )
+    np.testing.assert_allclose(np.histogram(first, 8, (0, 1))[0], 2**13, rtol=0.04)
+    for other in (second, *(np.roll(first, lag) for lag in (1, 2, 128, 2048))):
+        assert abs(np.corrcoef(first, other)[0, 1]) < 0.015

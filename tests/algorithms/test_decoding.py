@@ -1,0 +1,78 @@
+"""The decoder, on toy models whose chances depend on the whole text so far."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from research.algorithms.decoding import beam_search
+from research.algorithms.translation import Search, initial_weights, translate
+from research.models.transformer import Sizes, Transformer
+
+END, TOKENS, STEPS, TEXTS = 0, 3, 5, 12
+
+
+@pytest.fixture(scope="module")
+def chances():
+    """[text, the tokens so far as a number in base 3, the next token]"""
+    logits = np.random.default_rng(0).normal(0, 1.5, (TEXTS, TOKENS**STEPS, TOKENS))
+    return np.asarray(jax.nn.log_softmax(logits))
+
+
+def search(chances, beams, alpha, limits):
+    def step(so_far, previous, time):
+        so_far = so_far * TOKENS + previous
+        return jnp.asarray(chances)[jnp.arange(len(so_far)) // beams, so_far], so_far
+
+    start = jnp.zeros(TEXTS * beams, int)
+    found = beam_search(step, start, limits, end=END, beams=beams, steps=STEPS, alpha=alpha)
+    return [tuple(np.trim_zeros(row, "b")) for row in np.asarray(found.tokens)], found.score
+
+
+def score(table, tokens, alpha):
+    total, so_far = 0, 0
+    for token in (*tokens, END):
+        total, so_far = total + table[so_far, token], so_far * TOKENS + token
+    return total / ((5 + len(tokens) + 1) / 6) ** alpha
+
+
+def exhaustive(table, alpha, limit):
+    endings = (e for length in range(limit) for e in itertools.product((1, 2), repeat=length))
+    return max(endings, key=lambda tokens: score(table, tokens, alpha))
+
+
+def test_a_wide_beam_agrees_with_exhaustive_search(chances):
+    limits, lengths = np.resize([STEPS, STEPS, 3], TEXTS), []
+    for alpha in (0, 1, 4):
+        found, scores = search(chances, 24, alpha, limits)
+        assert found == [exhaustive(t, alpha, n) for t, n in zip(chances, limits, strict=True)]
+        wanted = [score(table, tokens, alpha) for table, tokens in zip(chances, found, strict=True)]
+        np.testing.assert_allclose(scores, wanted, rtol=1e-5)
+        lengths.append(sum(map(len, found)))
+    assert lengths[0] < lengths[2]  # so the penalty has made long endings win
+
+
+def test_one_beam_is_greedy(chances):
+    found, _ = search(chances, 1, 1.0, np.full(TEXTS, STEPS))
+    for table, tokens in zip(chances, found, strict=True):
+        greedy, so_far = [], 0
+        while len(greedy) < STEPS - 1 and (token := table[so_far].argmax()) != END:
+            greedy, so_far = [*greedy, token], so_far * TOKENS + token
+        assert tokens == tuple(greedy)
+    assert found != search(chances, 24, 1.0, np.full(TEXTS, STEPS))[0]
+
+
+def test_a_translation_does_not_depend_on_its_batch():
+    model, rng = Transformer(20, 20, 8, Sizes(8, 2, 8, 1)), np.random.default_rng(0)
+    shapes = jax.eval_shape(lambda: initial_weights(model, jax.random.key(0)))
+    params = jax.tree.map(lambda x: rng.normal(size=x.shape).astype("f"), shapes)
+    sources = [np.append(rng.integers(2, 20, length), 1) for length in (3, 20, 1, 9, 5, 14, 2)]
+    wide = Search(beams=3, length_penalty=1.0, stretch=1.5, longest=30)
+
+    alone, together = (
+        [tuple(tokens) for tokens in translate(model, params, sources, wide, size)]
+        for size in (1, 7 * 3 * 32)
+    )
+    assert alone == together and len(set(alone)) > 2
