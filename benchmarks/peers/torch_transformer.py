@@ -4,12 +4,14 @@ import json
 import statistics
 import sys
 import time
+import warnings
 
 import torch
 from torch import nn
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "enable_nested_tensor")  # a fast path of inference only
     rows, length, vocabulary, steps = map(int, sys.argv[1:])
     embed, drop = nn.Embedding(vocabulary, 128), nn.Dropout(0.3)
     nn.init.normal_(embed.weight, std=128**-0.5)

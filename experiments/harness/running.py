@@ -104,10 +104,11 @@ class Run:
         stages, and a resume finds the finished ones done. `seeds` replaces the run's own.
         """
         stop_after = self._config.stop_after
+        expected = None if settings.stopping.converged else settings.steps
         with (
             self.clock.training(),
             terminal.deferred_signals(self.signals),
-            terminal.progress(stage or "training", settings.steps) as show,
+            terminal.progress(stage or "training", expected) as show,
         ):
             control = Control(
                 stop_after=None if stop_after is None else stop_after - self.step,

@@ -51,8 +51,10 @@ def notes() -> Iterator[list[str]]:
 
 
 @contextmanager
-def progress(title: str, steps: int) -> Iterator[Callable[[int, Sequence[dict[str, Any]]], None]]:
-    """A bar with the time left; in a log file, a line now and then."""
+def progress(
+    title: str, steps: int | None
+) -> Iterator[Callable[[int, Sequence[dict[str, Any]]], None]]:
+    """A bar with the time left, if the steps are known; in a log file, a line now and then."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     columns = (TextColumn(title), BarColumn(20), MofNCompleteColumn(), "{task.description}")
@@ -69,13 +71,13 @@ def progress(title: str, steps: int) -> Iterator[Callable[[int, Sequence[dict[st
         first = marks[-1]
         latest = history[-1] if history else {}
         parts = [f"{k} {shown(v)}" for k, v in latest.items() if k not in ("step", "seed")][:4]
-        if step > first[0]:
+        if steps and step > first[0]:
             left = (steps - step) * (now - first[1]) / (step - first[0])
             parts.insert(0, f"{timedelta(seconds=round(left))} left")
         bar.update(task, completed=step, description=", ".join(parts))
         if not live and now - printed > _SECONDS_BETWEEN_LINES:
             printed = now
-            print(f"{title} {step}/{steps}: {', '.join(parts)}", file=sys.stderr)
+            print(f"{title} {step}/{steps or '?'}: {', '.join(parts)}", file=sys.stderr)
 
     if live:
         with bar:

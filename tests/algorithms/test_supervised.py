@@ -24,7 +24,7 @@ def test_the_token_loss_and_its_gradients_match_optax():
     wanted, wanted_grads = jax.value_and_grad(plain, (0, 1))(features, table, 0.1)
     for found, expected in zip((value, *grads), (wanted, *wanted_grads), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
-    assert np.divide(*metrics["loss"]) == pytest.approx(plain(features, table, 0), rel=1e-5)
+    assert np.divide(*metrics["loss"]) == pytest.approx(plain(features, table, 0).item(), rel=1e-5)
     right = ((features @ table.T).argmax(axis=-1) == targets)[targets != 0]
     assert metrics["accuracy"] == (right.sum(), len(right)) and right.any()
 

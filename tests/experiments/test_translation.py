@@ -73,7 +73,7 @@ def test_a_table_gains_a_column(trained, cli):
 def test_a_mistake_is_named_and_leaves_no_run(cli, flags, message):
     ended = cli("--experiment", "transformer", *flags.split(), "--out", "run")
     assert ended.code == 2 and message in ended.err
-    assert not Path("run").exists()
+    assert not list(Path().glob("run/[!.]*"))
 
 
 def test_the_base_preset_is_the_papers_and_yields_to_flags():

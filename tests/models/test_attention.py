@@ -38,7 +38,7 @@ def attend(attention, query, states, real, time):
 @pytest.mark.parametrize("score", SCORES)
 def test_attention_follows_its_formula_and_ignores_padding(score, window):
     rng, time = np.random.default_rng(0), 5
-    queries, states = rng.normal(size=(2, WIDTH)), rng.normal(size=(2, 12, WIDTH))
+    queries, states = (rng.standard_normal(shape, "f") for shape in [(2, WIDTH), (2, 12, WIDTH)])
     inputs = queries, states, np.arange(12) < np.array(LENGTHS)[:, None], time
     attention = Attention(SCORES[score](WIDTH, 10), WINDOWS[window](REACH))
     shapes = jax.eval_shape(lambda: attention.init(jax.random.key(0), *inputs, method=attend))
