@@ -40,7 +40,7 @@ from research.reporting.page import Grid, Section, excerpt
 log = logging.getLogger(__name__)
 
 TUNED: dict[str, dict[str, Any]] = {
-    "imdb": {"sample": 0.0, "negative": 2, "alpha": 0.05, "epochs": 10},
+    "imdb": {"sample": 0.0, "alpha": 0.035, "epochs": 10},
 }
 
 
