@@ -55,7 +55,8 @@ SHORTEST_EPOCH = 50
 """Steps. A small training set is passed several times in an epoch, or it would learn too little."""
 
 TUNED: dict[str, dict[str, Any]] = {
-    "trec": {"lowercase": False, "min_count": 2, "word_dropout": 0.05, "epochs": 8},
+    "trec": {"lowercase": False, "min_count": 2, "word_dropout": 0.05, "epochs": 8}
+    | {"pooling": "attention", "filter_sizes": (1, 2, 3, 4, 5)},
     "sst2": {"word_dropout": 0.3, "epochs": 5},
 }
 
@@ -109,8 +110,7 @@ class Config(TextConfig):
     """The share of each class held out for the test, where the data has no such split."""
 
     def tuned(self) -> Mapping[str, Any]:
-        wider = {"hidden_size": 256} if (self.data, self.model) == ("trec", "cnn") else {}
-        return TUNED.get(self.data, {}) | wider
+        return TUNED.get(self.data, {})
 
 
 TINY = Config(embedding_size=4, hidden_size=4, max_vocabulary=200, max_length=16, epochs=2)
