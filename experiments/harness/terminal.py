@@ -60,15 +60,15 @@ def progress(
     columns = (TextColumn(title), BarColumn(20), MofNCompleteColumn(), "{task.description}")
     bar = Progress(*columns, console=console, disable=not live, refresh_per_second=4)
     task = bar.add_task("", total=steps)
-    marks: list[tuple[int, float]] = []  # the pace counts from the second: the first compiles
+    marks: list[tuple[int, float]] = []
     printed = time.monotonic()
 
     def update(step: int, history: Sequence[dict[str, Any]]) -> None:
         nonlocal printed
         now = time.monotonic()
-        if len(marks) < 2:
+        if not marks or now - marks[-1][1] > 1:
             marks.append((step, now))
-        first = marks[-1]
+        first = marks[len(marks) // 2]  # the pace of the later half, as early steps also compile
         latest = history[-1] if history else {}
         parts = [f"{k} {shown(v)}" for k, v in latest.items() if k not in ("step", "seed")][:4]
         if steps and step > first[0]:

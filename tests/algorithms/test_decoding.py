@@ -68,6 +68,7 @@ def test_a_translation_does_not_depend_on_its_batch():
     model, rng = Transformer(20, 20, 8, Sizes(8, 2, 8, 1)), np.random.default_rng(0)
     params = jax.jit(initial_weights, static_argnums=0)(model, jax.random.key(0))
     params = jax.tree.map(lambda x: 4 * x if x.shape == (8, 8) else x, params)  # heed the source
+    params["embedding"] = params["embedding"].at[1].set(0)  # and do not end at once
     sources = [np.append(rng.integers(2, 20, length), 1) for length in (3, 20, 1, 9, 5, 14, 2)]
     wide = Search(beams=3, length_penalty=1.0, stretch=1.5, longest=30)
 
