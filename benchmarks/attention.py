@@ -21,13 +21,12 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     print("Validation BLEU and test_bleu_lower_tok\n| Score |", *(f"{w} |" for w in WINDOWS))
     for score in args.attention:
-        print(f"| {score} |", end="")
+        cells = []
         for window in ["global"] if score == "none" else WINDOWS:
             kind = ("--attention", score, "--window", window)
             metrics = wordlab("seq2seq", *BUDGET.split(), *kind, *flags).result["metrics"]
-            cell = f" {metrics['validation_bleu']:.1f}, {metrics['test_bleu_lower_tok']:.1f} |"
-            print(cell, end="", flush=True)
-        print()
+            cells.append(f"{metrics['validation_bleu']:.1f}, {metrics['test_bleu_lower_tok']:.1f}")
+        print("|", " | ".join([score, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -188,7 +188,8 @@ def _outcome(
 ) -> Outcome:
     network = config.network(subwords)
     (sources, targets), validation = _sides(data.test), _sides(data.validation)
-    log.info("Translating the %d validation and test sources.", len(sources) + len(validation[0]))
+    message = "Translating the held-out pairs: %d of the test, then %d of validation."
+    log.info(message, len(sources), len(validation[0]))
     members, tested = [], []
     for weights in fitted.weights:
         texts = [*sources, *validation[0]]
