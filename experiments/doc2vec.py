@@ -137,11 +137,11 @@ def _train(config: Config, data: _Data, run: Run) -> Outcome:
 
     shared = {"zero_vectors": _count_zeros(first), "words_per_second": speed}
     members = [shared] * config.seeds
+    inferred = f" The vectors of {len(seen.held_out):,} held-out documents were then inferred."
     blocks: list[Grid | str] = [
         f"{config.data}, with {config.model}, at {speed:,.0f} words a second."
-        f" {corpus_summary(config, data.corpus)} The vectors of {len(seen.held_out):,} validation"
-        " and test documents were inferred afterwards. doc_vectors.npy, --predict and the pictures"
-        f" use seed {config.seed}."
+        f" {corpus_summary(config, data.corpus)}{inferred if len(seen.held_out) else ''}"
+        f" doc_vectors.npy, --predict and the pictures use seed {config.seed}."
     ]
     if probe:
         others = (_vectors(config, data, weights) for weights in fitted.weights[1:])

@@ -19,10 +19,12 @@ from research.train.history import Record
 
 COLOURS = [
     *("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626"),
-    *("#0891b2", "#a16207", "#db2777", "#65a30d", "#475569"),
-    *matplotlib.color_sequences["tab20"][1::2],
+    *("#0891b2", "#a16207", "#db2777", "#65a30d", "#1e1b4b"),
+    *("#93c5fd", "#fdba74", "#6ee7b7", "#d8b4fe", "#fca5a5"),
+    *("#67e8f9", "#facc15", "#f9a8d4", "#bef264", "#7f1d1d"),
 ]
 GREY = "#c5ccd3"
+"""For what has no label, so none of the colours above is grey."""
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
