@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Installing takes half as long when Python compiles, and keeps, only the modules that get imported.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test browser
 
 demo: .venv/installed
@@ -14,7 +17,7 @@ test: .venv/installed browser
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
 # The report tests drive Chromium: the one on PATH, else Debian's, else Playwright's own.

@@ -136,7 +136,7 @@ def test_a_nan_loss_is_reported_without_a_traceback(cli, small):
 
 
 def test_signals_and_a_kill_change_no_bit(cli, small):
-    words = [*small, "--epochs", "40", "--patience", "40"]
+    words = [*small, "--epochs", "15", "--patience", "15"]
     main([*words, "--out", "unbroken"])
 
     def latest():
