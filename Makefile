@@ -9,11 +9,12 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/python launch.py --experiment keyword_classifier
 
+# The tests' models are tiny, so compiling them fast matters more than running them fast.
 test: .venv/installed browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadfile
+	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/pytest -n 2 --dist loadfile
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
