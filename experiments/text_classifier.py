@@ -17,10 +17,15 @@ import pandas as pd
 from flax import linen as nn
 from pydantic import Field
 
-from experiments.harness.config import Count, NonNegative, Positive, Share, TextConfig
+from experiments.harness.classifying import (
+    LabelledConfig,
+    classifier_outcome,
+    label_frame,
+    score_frame,
+)
+from experiments.harness.config import Count, NonNegative, Positive, Share
 from experiments.harness.predicting import StoredRun, TextRequest, as_texts
 from experiments.harness.running import Outcome, Result, Run, launch
-from research.algorithms.baselines import majority_accuracy, svm_accuracy
 from research.algorithms.classification import (
     classifier_loss,
     initial_weights,
@@ -30,7 +35,7 @@ from research.algorithms.classification import (
 from research.algorithms.supervised import adamw, supervised
 from research.data.batching import Buckets, Tokens
 from research.data.spelling import CUES, SPELLING_IDS, spelling_ids
-from research.data.splits import Labelled, split_labelled
+from research.data.splits import Labelled
 from research.data.tokens import normalize, tokenize
 from research.data.vectors import WordVectors, read_vectors
 from research.data.vocabulary import UNKNOWN, Vocabulary, commonest
@@ -39,15 +44,10 @@ from research.models.classifier import TextClassifier
 from research.models.convolution import TextCNN
 from research.models.recurrent import Recurrent
 from research.models.transformer import Sizes, TextEncoder
-from research.reporting.classification import class_sections, mistakes_section
-from research.reporting.page import Grid, Section
-from research.reporting.plots import training_curves
-from research.train.loop import Fitted, Settings
+from research.train.loop import Settings
 from research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
-
-HeldOut = Annotated[float, Field(gt=0, lt=0.5)]
 
 EMBEDDING_SIZE = 128
 HEADS = 4
@@ -62,7 +62,7 @@ TUNED: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(TextConfig):
+class Config(LabelledConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
 
     model: Literal["cnn", "lstm", "gru", "transformer"] = "cnn"
@@ -104,10 +104,6 @@ class Config(TextConfig):
     """The share of features dropped in training."""
     word_dropout: Share = 0.2
     """The share of words replaced by the unknown word in training."""
-    validation_share: HeldOut = 0.1
-    """The share of each class held out for early stopping, where the data has no such split."""
-    test_share: HeldOut = 0.15
-    """The share of each class held out for the test, where the data has no such split."""
 
     def tuned(self) -> Mapping[str, Any]:
         return TUNED.get(self.data, {})
@@ -136,8 +132,7 @@ class _Data:
 
 
 def _read(config: Config) -> _Data:
-    documents = config.source().documents(labelled=True)
-    data = split_labelled(documents, config.validation_share, config.test_share, config.data_seed)
+    data = config.split(config.source().documents(labelled=True))
     tokens = (tokenize(text, config.lowercase)[: config.max_length] for text in data.train.texts)
     if not (words := commonest(tokens, config.min_count, config.max_vocabulary)):
         raise InputError(f"No word occurs {config.min_count} times in training. Lower --min-count.")
@@ -227,47 +222,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         settings,
     )
     tested = [probabilities(network, weights, test) for weights in fitted.weights]
-    return _outcome(config, data, run, fitted, tested)
-
-
-def _outcome(
-    config: Config, data: Labelled, run: Run, fitted: Fitted, tested: Sequence[np.ndarray]
-) -> Outcome:
-    baselines = {
-        "svm_test_accuracy": svm_accuracy(data.train, data.test),
-        "majority_test_accuracy": majority_accuracy(data.train, data.test),
-    }
-    records = {(record["seed"], record["step"]): record for record in fitted.history}
-    members = [
-        {
-            "test_accuracy": np.mean(scores.argmax(axis=1) == data.test.labels),
-            "validation_accuracy": records[seed, step]["validation_accuracy"],
-            **baselines,
-        }
-        for seed, step, scores in zip(run.seeds, fitted.kept_steps, tested, strict=True)
-    ]
-    results = [
-        (f"wordlab {config.model.upper()}", np.mean([m["test_accuracy"] for m in members])),
-        ("TF-IDF + linear SVM", baselines["svm_test_accuracy"]),
-        ("Majority class", baselines["majority_test_accuracy"]),
-    ]
-    sizes = [len(part.texts) for part in (data.train, data.validation, data.test)]
-    about = (
-        f"{config.data}: {len(data.classes)} classes, with {sizes[0]:,} training, {sizes[1]:,}"
-        f" validation and {sizes[2]:,} test texts. The tables of test texts below, and --predict,"
-        f" use seed {config.seed}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
-        " validation texts."
-    )
-    caption = f"The mean of {config.seeds} seeds." if config.seeds > 1 else ""
-    return Outcome(
-        members,
-        [
-            Section("Result", [Grid(["Model", "Test accuracy"], results, caption), about]),
-            Section("Training", training_curves(fitted.history)),
-            *class_sections(data.classes, data.test.labels, tested[0].argmax(axis=1)),
-            mistakes_section(data.classes, data.test.texts, data.test.labels, tested[0]),
-        ],
-    )
+    return classifier_outcome(f"wordlab {config.model.upper()}", config, data, fitted, tested)
 
 
 class Model:
@@ -287,21 +242,16 @@ class Model:
     def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
         """A row for each text, a column for each class. An empty text's row is NaN."""
         sequences = _encode(self._config, self._vocabulary, as_texts(texts), "input")
-        scores = probabilities(self._network, self._weights, sequences).astype(float)
-        if empty := [row for row, tokens in enumerate(sequences) if not len(tokens)]:
-            scores[empty] = np.nan
-            log.warning("%d empty text(s) got no label.", len(empty))
+        scores = probabilities(self._network, self._weights, sequences)
+        empty = [not len(tokens) for tokens in sequences]
         unknown = sum(bool((tokens[:, 0] == UNKNOWN).all()) for tokens in sequences)
-        if strange := unknown - len(empty):
+        if strange := unknown - sum(empty):
             log.warning("%d text(s) have no known word, so their labels are guesses.", strange)
-        index = texts.index if isinstance(texts, pd.Series) else None
-        return pd.DataFrame(scores, index=index, columns=self.classes)
+        return score_frame(scores, self.classes, empty, texts)
 
     def predict(self, texts: Iterable[str]) -> pd.DataFrame:
         """`predicted_label` and `confidence` for each text, in order."""
-        scores = self.predict_proba(texts)
-        labels = scores.fillna(0).idxmax(axis=1).where(scores.notna().all(axis=1))
-        return pd.DataFrame({"predicted_label": labels, "confidence": scores.max(axis=1).round(6)})
+        return label_frame(self.predict_proba(texts))
 
     def answer(self, request: TextRequest) -> None:
         request.label(self._config, self.predict)

@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from jaxtyping import PyTree
 
 from experiments.harness import terminal
 from experiments.harness.config import RunConfig
@@ -28,9 +29,11 @@ from research.errors import InputError
 from research.files import replacing, write_json
 from research.reporting.page import Section
 from research.train import devices
+from research.train.checkpoint import Checkpoints, digest
 from research.train.clock import Clock
 from research.train.history import Record, write_history
 from research.train.loop import BatchAt, Control, Fitted, Settings, fit
+from research.train.members import stack
 from research.train.state import Algorithm
 
 log = logging.getLogger(__name__)
@@ -88,6 +91,11 @@ class Run:
         """Store what prediction needs beside the weights, as an `.npz` file."""
         with replacing(self.folder / name) as scratch:
             np.savez(scratch, **arrays)
+
+    def keep_weights(self, weights: PyTree, stage: str) -> None:
+        """Store weights that no loop trained here, as those of a stage."""
+        Checkpoints(self.folder / stage).save_best(stacked := stack([weights]))
+        self.sha256 = digest(stacked)
 
     def fit(
         self,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from research.algorithms.supervised import Loss
 from research.data.batching import Batch, Buckets, Tokens
@@ -29,12 +29,14 @@ def with_labels(batch: Batch, labels: Int[np.ndarray, "examples"]) -> LabelledBa
 
 
 def cross_entropy(
-    logits: Float[Array, "batch classes"], batch: LabelledBatch
+    logits: Float[Array, "*batch classes"],
+    labels: Int[Any, "*batch"],
+    weights: Shaped[Any, "*batch"],
 ) -> tuple[Float[Array, ""], Metrics]:
     """The mean over the real rows, which is zero if there are none."""
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
-    total, count = (losses * batch.weights).sum(), batch.weights.sum()
-    right = ((logits.argmax(axis=-1) == batch.labels) * batch.weights).sum()
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    total, count = (losses * weights).sum(), weights.sum()
+    right = ((logits.argmax(axis=-1) == labels) * weights).sum()
     return total / jnp.maximum(count, 1), {"loss": (total, count), "accuracy": (right, count)}
 
 
@@ -60,7 +62,7 @@ def classifier_loss(model: TextClassifier) -> Loss:
             tokens = _hide(word_key, tokens, hyper["word_dropout"])
             noise = {"dropout": hyper["dropout"], "rngs": {"dropout": dropout_key}}
         logits: Any = model.apply({"params": params}, tokens, **noise)  # type: ignore[arg-type]
-        return cross_entropy(logits, batch)
+        return cross_entropy(logits, batch.labels, batch.weights)
 
     return loss
 

@@ -15,11 +15,16 @@ Loss = Callable[[PyTree, Any, Hyper, PRNGKeyArray | None], tuple[Float[Array, ""
 
 
 def adamw(
-    steps: int, warmup: float = 0.05, decay: str = "linear", b2: float = 0.999
+    steps: int,
+    warmup: float = 0.05,
+    decay: str = "linear",
+    b2: float = 0.999,
+    matrices_only: bool = False,
 ) -> Callable[[Hyper], optax.GradientTransformation]:
     """Clipped AdamW, whose rate climbs to `learning_rate` in the first `warmup` of the steps.
 
-    It falls in a line to zero, or with `inverse_sqrt` as in the Transformer paper.
+    It falls in a line to zero, or with `inverse_sqrt` as in the Transformer paper. With
+    `matrices_only`, biases and norms are spared the weight decay.
     """
     climb = max(warmup * steps, 1)
 
@@ -28,20 +33,47 @@ def adamw(
             return jnp.minimum((step + 1) / climb, jnp.sqrt(climb / (step + 1)))
         return jnp.minimum((step + 1) / climb, 1) * (1 - step / steps)
 
+    def matrices(params: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
+
     return lambda hyper: optax.chain(
         optax.clip_by_global_norm(1.0),
         optax.adamw(
             lambda step: hyper["learning_rate"] * share(step),
             b2=b2,
             weight_decay=hyper["weight_decay"],
+            mask=matrices if matrices_only else None,
         ),
     )
+
+
+def gradients(
+    loss: Loss, params: PyTree, batch: Any, hyper: Hyper, key: PRNGKeyArray, parts: int = 1
+) -> tuple[PyTree, Metrics]:
+    """In several `parts`, a batch needs less memory and has the same gradient.
+
+    For that, the loss must be a mean over as many things as its metric `loss` counts.
+    """
+    gradient = jax.grad(loss, has_aux=True)
+    if parts == 1:
+        return gradient(params, batch, hyper, key)
+
+    def add(total: PyTree, part: tuple[Any, PRNGKeyArray]) -> tuple[PyTree, Metrics]:
+        grads, metrics = gradient(params, part[0], hyper, part[1])
+        return optax.tree.add_scale(total, metrics["loss"][1], grads), metrics
+
+    split = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), batch)
+    blank = optax.tree.zeros_like(params)
+    total, each = jax.lax.scan(add, blank, (split, jax.random.split(key, parts)))
+    metrics = jax.tree.map(jnp.sum, each)
+    return optax.tree.scale(1 / jnp.maximum(metrics["loss"][1], 1), total), metrics
 
 
 def supervised(
     init_params: Callable[[PRNGKeyArray, Any], PyTree],
     loss: Loss,
     optimizer: Callable[[Hyper], optax.GradientTransformation],
+    parts: int = 1,
 ) -> Algorithm:
     """`init_params` takes a key and `fixed`. Evaluation adds `validation_` to metrics' names."""
 
@@ -50,8 +82,7 @@ def supervised(
         return state._replace(params=params, opt_state=optimizer(state.hyper).init(params))
 
     def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
-        gradient = jax.grad(loss, has_aux=True)
-        grads, metrics = gradient(state.params, batch, state.hyper, state.rng("loss"))
+        grads, metrics = gradients(loss, state.params, batch, state.hyper, state.rng("loss"), parts)
         updates, opt_state = optimizer(state.hyper).update(grads, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)
         return state._replace(params=params, opt_state=opt_state), metrics

@@ -61,6 +61,14 @@ def split_labelled(
     return Labelled(classes, train, validation, test, fingerprint(usable))
 
 
+def training_texts(documents: Iterable[Document], data: Labelled | None) -> list[str]:
+    """What may be learned from without labels: no text that is held out, nor a copy of one."""
+    documents = list(documents)
+    held = {document.text for document in documents if document.split != "train"}
+    held.update([*data.validation.texts, *data.test.texts] if data else [])
+    return [d.text for d in documents if d.text not in held and d.text.strip()]
+
+
 def _usable(documents: Sequence[Document]) -> list[Document]:
     labels = unify_labels([document.label for document in documents])
     labelled = [d._replace(label=x) for d, x in zip(documents, labels, strict=True) if x]

@@ -15,6 +15,14 @@ from research.models.translator import Translator
 Sequences = Float[Array, "batch time width"]
 Visible = Bool[Array, "#batch #queries keys"]
 
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "gelu": lambda x: x / 2 * (1 + jax.lax.erf(x / 2**0.5)),
+    "gelu_new": nn.gelu,
+    "gelu_pytorch_tanh": nn.gelu,
+}
+"""By their names in a BERT's settings. The last two approximate the second with tanh."""
+
 
 class Sizes(NamedTuple):
     width: int
@@ -22,6 +30,10 @@ class Sizes(NamedTuple):
     feed_forward: int
     layers: int
     pre_norm: bool = True
+    activation: str = "relu"
+    epsilon: float = 1e-6
+    drop_attention: bool = False
+    """Whether dropout also falls on the weights of attention."""
 
 
 class KeysValues(NamedTuple):
@@ -55,6 +67,7 @@ class MultiHeadAttention(nn.Module):
 
     def setup(self) -> None:
         self.query, self.key, self.value, self.output = (_dense(self.width) for _ in range(4))
+        self.drop = Dropout()
 
     def _split(self, x: Sequences) -> Float[Array, "batch heads time size"]:
         return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
@@ -62,23 +75,26 @@ class MultiHeadAttention(nn.Module):
     def project(self, x: Sequences) -> KeysValues:
         return KeysValues(self._split(self.key(x)), self._split(self.value(x)))
 
-    def __call__(self, x: Sequences, seen: KeysValues, visible: Visible) -> Sequences:
+    def __call__(
+        self, x: Sequences, seen: KeysValues, visible: Visible, dropout: Rate = None
+    ) -> Sequences:
         queries = self._split(self.query(x))
         scores = queries @ seen.keys.mT / queries.shape[-1] ** 0.5
         weights = masked_softmax(scores, visible[:, None])
         self.sow("attention", "weights", weights)
-        return self.output((weights @ seen.values).swapaxes(1, 2).reshape(x.shape))
+        mixed = self.drop(weights, dropout) @ seen.values
+        return self.output(mixed.swapaxes(1, 2).reshape(x.shape))
 
 
 class Residual(nn.Module):
     """x + Dropout(f(LayerNorm(x))), or the paper's LayerNorm(x + Dropout(f(x)))."""
 
-    pre_norm: bool
+    sizes: Sizes
 
     @nn.compact
     def __call__(self, f: Callable[[Array], Array], x: Sequences, dropout: Rate) -> Sequences:
-        norm = nn.LayerNorm(name="norm")
-        if self.pre_norm:
+        norm = nn.LayerNorm(self.sizes.epsilon, name="norm")
+        if self.sizes.pre_norm:
             return x + Dropout()(f(norm(x)), dropout)
         return norm(x + Dropout()(f(x), dropout))
 
@@ -89,11 +105,11 @@ class Layer(nn.Module):
     sizes: Sizes
 
     def setup(self) -> None:
-        width, heads, feed_forward, _, pre_norm = self.sizes
+        width, heads, feed_forward = self.sizes[:3]
         self.own, self.source = (MultiHeadAttention(width, heads) for _ in range(2))
         self.widen, self.narrow = _dense(feed_forward), _dense(width)
         self.around_own, self.around_source, self.around_feed = (
-            Residual(pre_norm) for _ in range(3)
+            Residual(self.sizes) for _ in range(3)
         )
 
     def __call__(
@@ -116,12 +132,13 @@ class Layer(nn.Module):
                     cache,
                     seen,
                 )
-            return self.own(x, seen, visible)
+            return self.own(x, seen, visible, dropout if self.sizes.drop_attention else None)
 
         x = self.around_own(attend_to_own, x, dropout)
         if source:
             x = self.around_source(lambda x: self.source(x, *source), x, dropout)
-        x = self.around_feed(lambda x: self.narrow(nn.relu(self.widen(x))), x, dropout)
+        activation = ACTIVATIONS[self.sizes.activation]
+        x = self.around_feed(lambda x: self.narrow(activation(self.widen(x))), x, dropout)
         return x, cache
 
 
@@ -129,11 +146,9 @@ class Encoder(nn.Module):
     sizes: Sizes
 
     @nn.compact
-    def __call__(
-        self, x: Sequences, real: Bool[Array, "batch time"], dropout: Rate = None
-    ) -> Sequences:
+    def __call__(self, x: Sequences, visible: Visible, dropout: Rate = None) -> Sequences:
         for index in range(self.sizes.layers):
-            x, _ = Layer(self.sizes, name=f"layers_{index}")(x, real[:, None], dropout)
+            x, _ = Layer(self.sizes, name=f"layers_{index}")(x, visible, dropout)
         return nn.LayerNorm(name="norm")(x) if self.sizes.pre_norm else x
 
 
@@ -184,7 +199,8 @@ class Transformer(Translator):
 
     def _encode(self, source: Int[Array, "batch source"], dropout: Rate) -> Memory:
         real = source != 0
-        return self.decoder.read(self.encoder(self._placed(source, dropout), real, dropout), real)
+        states = self.encoder(self._placed(source, dropout), real[:, None], dropout)
+        return self.decoder.read(states, real)
 
     def __call__(
         self,
@@ -218,4 +234,4 @@ class TextEncoder(nn.Module):
     ) -> Sequences:
         x = nn.LayerNorm()(nn.Dense(self.sizes.width)(vectors))
         positions = sinusoids(jnp.arange(x.shape[1]), self.sizes.width)
-        return Encoder(self.sizes)(x + positions, real, dropout)
+        return Encoder(self.sizes)(x + positions, real[:, None], dropout)

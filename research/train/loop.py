@@ -65,6 +65,12 @@ class Fitted:
     kept_steps: list[int]
     sha256: str
 
+    def kept_records(self) -> list[Record]:
+        """Each seed's record of the step that gave its weights."""
+        records = {(record["seed"], record["step"]): record for record in self.history}
+        seeds = dict.fromkeys(record["seed"] for record in self.history)
+        return [records[pair] for pair in zip(seeds, self.kept_steps, strict=True)]
+
 
 def fit(
     algorithm: Algorithm,
