@@ -23,18 +23,18 @@ def _files(folder: Path) -> tuple[object, ...]:
     return "--data", folder / "texts.csv", "--keywords", folder / "keywords.json"
 
 
-def _run(case: Case, folder: Path, recipe: str = "default") -> Measured:
+def _run(case: Case, folder: Path, *flags: str) -> Measured:
     pd.DataFrame(case.documents)[["text", "label"]].to_csv(folder / "texts.csv", index=False)
     (folder / "keywords.json").write_text(json.dumps(case.keywords))
-    return wordlab("keyword_classifier", *_files(folder), "--recipe", recipe, out=folder / "run")
+    return wordlab("keyword_classifier", *_files(folder), *flags, out=folder / "run")
 
 
-def accuracy(names: list[str], recipe: str) -> None:
+def accuracy(names: list[str], flags: list[str]) -> None:
     columns = "Case", "Keywords", "Spreading", "All", "Tuning third", "Other thirds", "Confidence"
     print("|", " | ".join(columns), "| Accuracy by fifth of confidence | Seconds |")
     for name in names:
         with TemporaryDirectory() as folder:
-            run = _run(CASES[name](), Path(folder), recipe)
+            run = _run(CASES[name](), Path(folder), *flags)
             rows = pd.read_csv(Path(folder, "run", _LABELS)).dropna(subset="confidence")
         right, tuning = (rows["predicted_label"] == rows["label"]).to_numpy(), rows.index % 3 == 0
         confidence, metrics = rows["confidence"].to_numpy(), run.result["metrics"]
@@ -95,9 +95,11 @@ def main() -> None:
     parser.add_argument("part", nargs="?", choices=parts, default="accuracy")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--recipe", choices=("default", "classic"), default="default")
+    parser.add_argument("--encoder")
     args = parser.parse_args()
+    flags = ["--recipe", args.recipe, *(["--encoder", args.encoder] if args.encoder else [])]
     {
-        "accuracy": lambda: accuracy(args.cases, args.recipe),
+        "accuracy": lambda: accuracy(args.cases, flags),
         "review": lambda: review(args.cases),
         "speed": speed,
         "memory": memory,

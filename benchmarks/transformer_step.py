@@ -6,32 +6,20 @@ the residual branches, smooth the labels, clip, and apply AdamW. wordlab also av
 
 import argparse
 import sys
-import time
 from functools import partial
 from statistics import median
 
-import jax
 import numpy as np
 
 from benchmarks.launching import peer
+from benchmarks.stepping import seconds_a_step
 from research.algorithms.supervised import adamw, averaged, supervised
 from research.algorithms.translation import initial_weights, translation_loss
 from research.models.transformer import Sizes, Transformer
 from research.train import devices
-from research.train.members import Members
 
 ROWS, LENGTH, VOCABULARY, STEPS = 128, 16, 10_000, 10
 HYPER = {"learning_rate": 1e-3, "weight_decay": 0.01, "dropout": 0.3, "label_smoothing": 0.1}
-
-
-def _seconds_a_step(members: Members) -> float:
-    batch = np.random.default_rng(0).integers(2, VOCABULARY, (1, 1, ROWS, LENGTH, 2), np.int32)
-    seconds = []
-    for step in range(STEPS + 3):
-        started = time.perf_counter()
-        jax.block_until_ready(members.advance(0, step, batch, 1))
-        seconds.append(time.perf_counter() - started)
-    return median(seconds[3:])
 
 
 def main() -> None:
@@ -40,12 +28,11 @@ def main() -> None:
     python = parser.parse_args().peer_python
     model = Transformer(VOCABULARY, VOCABULARY, 128, Sizes(128, 4, 256, 4))
     algorithm = supervised(partial(initial_weights, model), translation_loss(model), adamw(1000))
-    ratios = []
+    algorithm, ratios = averaged(algorithm, 200), []
+    batch = np.random.default_rng(0).integers(2, VOCABULARY, (ROWS, LENGTH, 2), np.int32)
     with devices.using("cpu"):
-        members = Members(averaged(algorithm, 200), None, [0], HYPER, vectorize=False, capacity=1)
-        members.start()
         for _ in range(3):
-            ours = _seconds_a_step(members)
+            ours = seconds_a_step(algorithm, HYPER, batch, STEPS)
             theirs = peer(
                 "torch_transformer", ROWS, LENGTH, VOCABULARY, STEPS, python=python
             ).result

@@ -47,7 +47,7 @@ __all__ = ["TINY", "Config", "Model", "load_checkpoint", "run"]
 
 log = logging.getLogger(__name__)
 
-_PRETRAINING_STEPS = 600
+_PRETRAINING_STEPS = 300
 _FEWEST_STEPS = 100
 _SCRATCH_RATE = 3.3
 """Random weights bear this many times the rate of trained ones."""
@@ -66,7 +66,7 @@ class Config(LabelledConfig):
     corpus: str | None = None
     """Text to pretrain on; by default the training and unlabelled rows of --data."""
     pretrain_steps: Whole | None = None
-    """By default 600, or none where there is a --checkpoint and no --corpus."""
+    """By default 300, or none where there is a --checkpoint and no --corpus."""
     pretrain_rate: Positive | None = None
     """The peak rate of pretraining; by default it follows from the model's width."""
     pretrain_length: Annotated[int, Field(ge=16)] = 64
@@ -99,7 +99,8 @@ class Config(LabelledConfig):
             return {"epochs": 0}
         if self.checkpoint:
             return {"epochs": 2} if self.data == "sst2" else {}
-        return {"max_length": 128}
+        built_in = {"learning_rate": 2e-3} if self.data == LabelledConfig.data else {}
+        return {"max_length": 128, **built_in}
 
     @property
     def pretrains(self) -> int:
@@ -163,12 +164,16 @@ def _read(config: Config) -> _Data:
     if config.epochs != 0:
         pair = config.pair_column
         documents = list(pair_documents(source, pair) if pair else source.documents(labelled=True))
-        data = config.split(documents)
+        data = config.split(
+            documents, reads_unlabelled=bool(config.pretrains and not config.corpus)
+        )
     corpus = []
     if config.pretrains or not config.checkpoint:
         if config.corpus or not data:
             documents = list(replace(source, name=config.corpus or config.data).documents())
-        corpus = training_texts(documents, data)
+        corpus = training_texts(
+            documents, [*data.validation.texts, *data.test.texts] if data else []
+        )
     start = Pretrained.read(config.checkpoint) if config.checkpoint else None
     if start:
         limit = start.shape.positions
@@ -282,8 +287,8 @@ def _pretrain(
         for kept in fitted.kept_records()
     ]
     about = (
-        f"{steps:,} steps on {sum(map(len, train)):,} tokens of {config.corpus or config.data}, from"
-        f" {config.checkpoint or 'random weights'}. On held-out text, the model then finds"
+        f"{steps:,} steps on {sum(map(len, train)):,} tokens of {config.corpus or config.data},"
+        f" from {config.checkpoint or 'random weights'}. On held-out text, the model then finds"
         f" {members[0]['masked_word_accuracy']:.1%} of the hidden words."
     )
     section = pretraining_section(about, fitted.history, Reader(bert), held_out)
@@ -317,6 +322,6 @@ def _fine_tune(
     tested = [Reader(replace(bert, weights=own)).probabilities(test) for own in fitted.weights]
     shown = replace(data, test=data.test._replace(texts=legible(data.test.texts)))
     name = config.checkpoint or f"BERT of {config.layers} × {config.width}"
-    outcome = classifier_outcome(name, config, shown, fitted, tested, before.sections)
+    outcome = classifier_outcome(name, config, [shown], [fitted], tested, before.sections)
     members = [{**member, **before.members[0]} for member in outcome.members]
     return replace(bert, weights=fitted.weights[0]), replace(outcome, members=members)

@@ -11,19 +11,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from experiments.harness import terminal
 from experiments.harness.config import Count, TextConfig
 from experiments.harness.folder import SUGGESTED, RunFolder, default_folder
+from experiments.harness.keyword_encoder import Encoded, encode_corpus, read_encoder
 from experiments.harness.keyword_stages import RecipeName, Stages, stored_labeller
 from experiments.harness.predicting import StoredRun, TextRequest, as_texts
 from experiments.harness.running import Outcome, Result, Run, launch
 from research.algorithms.keyword_advice import coverage, suggestions, unmatched, without_vague
 from research.algorithms.keyword_labels import Labelling, digests, overruled
+from research.algorithms.pretrained import Pretrained
 from research.data.bags import Bags, Vectors
 from research.data.keyword_corpus import KeywordCorpus, read_corpus
 from research.data.keyword_files import read_keywords
@@ -49,7 +52,7 @@ _STAGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TextConfig):
-    SOURCES: ClassVar[tuple[str, ...]] = ("data", "keywords", "reviewed")
+    SOURCES: ClassVar[tuple[str, ...]] = ("data", "keywords", "reviewed", "encoder")
 
     label_column: str = "label"
     """A column of true labels, if there is one. It serves only for scoring."""
@@ -60,6 +63,11 @@ class Config(TextConfig):
     """Do not train: count the matches, suggest further keywords, and write a file of them."""
     recipe: RecipeName = "default"
     """`classic` is keywords, doc2vec and label spreading; the default is more accurate."""
+    encoder: str | None = None
+    """A BERT for the document vectors, such as sentence-transformers/all-MiniLM-L6-v2: a name on
+    the Hugging Face hub, or a folder. Its vectors are cached."""
+    encoder_length: Annotated[int, Field(ge=8)] = 128
+    """The encoder reads this many tokens of a text; keywords and words count in all of it."""
     reviewed: str | None = None
     """An earlier run's review.csv, with its label column filled in."""
     review_size: Count = 100
@@ -125,10 +133,11 @@ class _Task:
     corpus: KeywordCorpus
     taught: Matches
     """The matches that training learns from."""
+    encoder: Pretrained | None
 
     @property
     def fingerprint(self) -> str:
-        return self.corpus.fingerprint
+        return self.corpus.fingerprint + (self.encoder.fingerprint if self.encoder else "")
 
 
 def _read(config: Config) -> _Task:
@@ -148,12 +157,13 @@ def _read(config: Config) -> _Task:
         )
     for concern in concerns(bags, matches, taught):
         log.warning("%s", concern)
-    if not config.reviewed:
-        return _Task(corpus, taught)
-    path = Path(config.reviewed).expanduser()
-    review = read_review(path, bags, corpus.classes, config.text_column)
-    warn_if_chosen(review, bags, config.review_size, config.data_seed)
-    return _Task(replace(corpus, review=review), taught)
+    if config.reviewed:
+        path = Path(config.reviewed).expanduser()
+        review = read_review(path, bags, corpus.classes, config.text_column)
+        warn_if_chosen(review, bags, config.review_size, config.data_seed)
+        corpus = replace(corpus, review=review)
+    encoder = read_encoder(config.encoder, config.encoder_length) if config.encoder else None
+    return _Task(corpus, taught, encoder)
 
 
 class _Member(NamedTuple):
@@ -164,9 +174,9 @@ class _Member(NamedTuple):
     vectors: Vectors
 
 
-def _member(config: Config, task: _Task, run: Run, seed: int) -> _Member:
+def _member(config: Config, task: _Task, run: Run, seed: int, encoded: Encoded | None) -> _Member:
     corpus = task.corpus
-    stages = Stages(config, corpus.bags, task.taught, run, seed)
+    stages = Stages(config, corpus.bags, task.taught, run, seed, encoded)
     spread, unaided = stages.label(None)
     votes, other = corpus.matches.votes, corpus.matches.keywords.other
     labels = {
@@ -193,8 +203,12 @@ def _train(config: Config, task: _Task, run: Run) -> Outcome:
     run.remember("classes.json", task.taught.keywords.lists)
     run.remember("pieces.json", lambda: bags.costs)
     run.remember("overruled.json", lambda: _reviewed_digests(corpus))
-    first = _member(config, task, run, config.seed)
-    members = [first.metrics, *(_member(config, task, run, s).metrics for s in run.seeds[1:])]
+    encoded = encode_corpus(task.encoder, bags.texts, run) if task.encoder else None
+    first = _member(config, task, run, config.seed, encoded)
+    members = [
+        first.metrics,
+        *(_member(config, task, run, s, encoded).metrics for s in run.seeds[1:]),
+    ]
 
     columns = dict(_frame(corpus.classes, bags, first.final).items())
     write_table(run.folder / "predictions.csv", with_columns(corpus.table, columns))

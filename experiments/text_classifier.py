@@ -222,7 +222,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         settings,
     )
     tested = [probabilities(network, weights, test) for weights in fitted.weights]
-    return classifier_outcome(f"wordlab {config.model.upper()}", config, data, fitted, tested)
+    return classifier_outcome(f"wordlab {config.model.upper()}", config, [data], [fitted], tested)
 
 
 class Model:

@@ -37,3 +37,32 @@ def cli(capsys):
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WORDLAB_DATA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def tiny_bert():
+    """Random weights, and the words of the test reviews."""
+    import jax
+    import numpy as np
+
+    from research.algorithms.pretrained import Pretrained
+    from research.data.pooling import Pooling
+    from research.data.wordpieces import learn_wordpieces
+    from research.models.bert import Bert, Shape, bert_sizes
+
+    words = "the it was a thing very box came great lovely superb awful broken poor . ,"
+    pieces = learn_wordpieces([words] * 2, 200)
+    shape, rng = Shape(len(pieces.names), 64, 2, bert_sizes(16, 2, 16, 1)), np.random.default_rng(0)
+    shapes = jax.eval_shape(lambda: Bert(shape).init(jax.random.key(0), method="touch"))["params"]
+
+    def draw(path, leaf):
+        size = 1 if path[0].key == "tokens" else 0.2
+        return rng.normal(path[-1].key == "scale", size, leaf.shape).astype("f")
+
+    return Pretrained(shape, pieces, Pooling(), jax.tree.map_with_path(draw, shapes))
+
+
+@pytest.fixture
+def bert_folder(tiny_bert, tmp_path):
+    tiny_bert.export(tmp_path / "tiny bert")
+    return tmp_path / "tiny bert"

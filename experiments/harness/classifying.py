@@ -1,7 +1,7 @@
 """What the classifiers that learn from labels share: splits, the report, and predicting."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -25,6 +25,12 @@ log = logging.getLogger(__name__)
 HeldOut = Annotated[float, Field(gt=0, lt=0.5)]
 Scores = Float[np.ndarray, "texts classes"]
 
+_BASELINES = {
+    "scratch_test_accuracy": "The same network from scratch",
+    "svm_test_accuracy": "TF-IDF + linear SVM",
+    "majority_test_accuracy": "Majority class",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledConfig(TextConfig):
@@ -33,36 +39,41 @@ class LabelledConfig(TextConfig):
     test_share: HeldOut = 0.15
     """The share of each class held out for the test, where the data has no such split."""
 
-    def split(self, documents: Iterable[Document]) -> Labelled:
-        return split_labelled(documents, self.validation_share, self.test_share, self.data_seed)
+    def split(self, documents: Iterable[Document], reads_unlabelled: bool = False) -> Labelled:
+        shares = self.validation_share, self.test_share
+        return split_labelled(documents, *shares, self.data_seed, reads_unlabelled)
 
 
 def classifier_outcome(
     name: str,
     config: TextConfig,
-    data: Labelled,
-    fitted: Fitted,
+    samples: Sequence[Labelled],
+    fits: Sequence[Fitted],
     tested: Sequence[Scores],
     earlier: Sequence[Section] = (),
+    scratch: Sequence[Scores] = (),
 ) -> Outcome:
-    """`tested` has each seed's scores on the test texts. `earlier` stages precede the curves."""
-    baselines = {
-        "svm_test_accuracy": svm_accuracy(data.train, data.test),
-        "majority_test_accuracy": majority_accuracy(data.train, data.test),
+    """`samples` and `fits` have one entry for all seeds, or one for each.
+
+    `tested` has each seed's scores on the test texts, and `scratch` those without pretraining.
+    The sections of `earlier` stages come before the curves.
+    """
+    data, fitted = samples[0], fits[0]
+
+    def accuracies(scored: Sequence[Scores]) -> list[float]:
+        return [np.mean(scores.argmax(axis=1) == data.test.labels) for scores in scored]
+
+    copies = len(tested) // len(samples)
+    figures = {
+        "test_accuracy": accuracies(tested),
+        "validation_accuracy": [r["validation_accuracy"] for f in fits for r in f.kept_records()],
+        "scratch_test_accuracy": accuracies(scratch),
+        "svm_test_accuracy": [svm_accuracy(own.train, own.test) for own in samples] * copies,
+        "majority_test_accuracy": [majority_accuracy(s.train, s.test) for s in samples] * copies,
     }
-    members: list[Mapping[str, Any]] = [
-        {
-            "test_accuracy": np.mean(scores.argmax(axis=1) == data.test.labels),
-            "validation_accuracy": kept["validation_accuracy"],
-            **baselines,
-        }
-        for kept, scores in zip(fitted.kept_records(), tested, strict=True)
-    ]
-    results = [
-        (name, np.mean([member["test_accuracy"] for member in members])),
-        ("TF-IDF + linear SVM", baselines["svm_test_accuracy"]),
-        ("Majority class", baselines["majority_test_accuracy"]),
-    ]
+    members = [{k: own[seed] for k, own in figures.items() if own} for seed in range(len(tested))]
+    titles = {"test_accuracy": name, **_BASELINES}
+    results = [(title, np.mean(figures[key])) for key, title in titles.items() if figures[key]]
     sizes = [len(part.texts) for part in (data.train, data.validation, data.test)]
     about = (
         f"{config.data}: {len(data.classes)} classes, with {sizes[0]:,} training, {sizes[1]:,}"
@@ -76,7 +87,7 @@ def classifier_outcome(
         [
             Section("Result", [Grid(["Model", "Test accuracy"], results, caption), about]),
             *earlier,
-            Section("Training", training_curves(fitted.history)),
+            Section("Training", training_curves([r for own in fits for r in own.history])),
             *class_sections(data.classes, data.test.labels, tested[0].argmax(axis=1)),
             mistakes_section(data.classes, data.test.texts, data.test.labels, tested[0]),
         ],

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy import sparse
 
+from experiments.harness.keyword_encoder import Encoded, stored_encoder
 from experiments.harness.predicting import StoredRun
 from experiments.harness.running import Run
 from research.algorithms.doc2vec import Inference, trained_vectors
@@ -32,9 +33,17 @@ def _doc2vec(config: Any) -> Recipe:
 class Stages:
     """One seed's pipeline. Only the first seed's model is stored whole, for --predict."""
 
-    def __init__(self, config: Any, bags: Bags, matches: Matches, run: Run, seed: int) -> None:
+    def __init__(
+        self,
+        config: Any,
+        bags: Bags,
+        matches: Matches,
+        run: Run,
+        seed: int,
+        encoded: Encoded | None,
+    ) -> None:
         self._config, self._run, self._seed = config, run, seed
-        self._bags, self._matches = bags, matches
+        self._bags, self._matches, self._encoded = bags, matches, encoded
         self._first = seed == config.seed
 
     def _fit(self, stage: str) -> Fit:
@@ -54,6 +63,8 @@ class Stages:
 
     @cached_property
     def vectors(self) -> Vectors:
+        if self._encoded:
+            return self._encoded.centred()
         if self._config.recipe == "default":
             return latent_vectors(self._tfidf, self._config.vector_size, self._seed)
         shared = np.sum(self._bags.frequencies > 1)
@@ -72,13 +83,16 @@ class Stages:
         prefix = "" if known is None else _REVIEWED
         known = np.full(len(bags.texts), -1) if known is None else known
         default = config.recipe == "default"
+        features = self._encoded.features() if self._encoded else None
         with self._run.clock.training():
             shares = spread(self._graph, matches, known, default, self._fit(f"{prefix}spreading"))
             if default:
                 fit = self._fit(f"{prefix}self_training")
-                fitted = self_train(bags, self._tfidf, matches, known, shares, config.rounds, fit)
+                fitted = self_train(
+                    bags, self._tfidf, matches, known, shares, config.rounds, fit, features
+                )
         if default:
-            labelling = WordModel(self._terms, fitted.weights[0]).label(bags, matches)
+            labelling = WordModel(self._terms, fitted.weights[0]).label(bags, matches, features)
             return np.where(shares.any(axis=1), shares.argmax(axis=1), -1), labelling
 
         marks, seeds = np.array(digests(bags.texts)), np.where(known >= 0, known, matches.votes)
@@ -91,12 +105,18 @@ class Stages:
 
 def stored_labeller(stored: StoredRun) -> Callable[[Bags, Matches], Labelling]:
     config = stored.config
+    encode = stored_encoder(stored) if config.encoder else None
     if config.recipe == "default":
         weights = stored.weights(f"{_REVIEWED if config.reviewed else ''}self_training")
-        return WordModel(Terms(**stored.recall("terms.json")), weights).label
+        label = WordModel(Terms(**stored.recall("terms.json")), weights).label
+        return lambda bags, matches: label(
+            bags, matches, encode(bags.texts).features() if encode else None
+        )
+    neighbors = partial(
+        NeighborModel(**stored.arrays(_NEIGHBORS)).label, neighbors=config.neighbors
+    )
+    if encode:
+        return partial(neighbors, embed=lambda texts: encode(texts).centred())
     lexicon = Lexicon(**stored.recall("vocabulary.json"))
     inference = Inference(_doc2vec(config), lexicon, stored.weights("doc2vec"))
-    model = NeighborModel(**stored.arrays(_NEIGHBORS))
-    return partial(
-        model.label, embed=lambda texts: unit(inference.vectors(texts)), neighbors=config.neighbors
-    )
+    return partial(neighbors, embed=lambda texts: unit(inference.vectors(texts)))

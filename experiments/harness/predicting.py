@@ -16,10 +16,12 @@ from jaxtyping import PyTree
 from experiments.harness.config import Checked, Device, TextConfig
 from experiments.harness.folder import RunFolder
 from experiments.harness.registry import experiment_module
-from research.data.outputs import check_output, with_columns, write_table
+from research.data.outputs import check_addable, check_output, with_columns, write_table
 from research.data.sources import TextSource
-from research.data.tables import Table, cell_text
+from research.data.tables import Table, cell_text, is_table, read_table
+from research.data.textfiles import read_lines
 from research.errors import InputError
+from research.files import write_text
 from research.train.checkpoint import Checkpoints
 from research.train.members import unstack
 
@@ -41,6 +43,24 @@ class Request(Checked):
         super().__post_init__()
         if Path(self.output).resolve() == Path(self.input).resolve():
             raise InputError("--output would overwrite --input. Give it another name.")
+
+    def rewrite(
+        self, column: str, flag: str, added: str, answer: Callable[[list[str]], list[str]]
+    ) -> None:
+        """Write a text for each text. Any file that is not a table is lines of text."""
+        source, output = Path(self.input).expanduser(), Path(self.output)
+        if is_table(source):
+            table = read_table(source, [column], self.encoding)
+        else:
+            table = Table(self.input, [column], [[x] for x in read_lines(source, self.encoding)])
+        if not (texts := table.texts(column, flag)):
+            raise InputError(f"{source} is empty. Check that it was saved whole.")
+        if is_table(output) or output.suffix.lower() == ".gz":
+            check_output(output)
+            check_addable(table, [added])
+            write_table(output, with_columns(table, {added: answer(texts)}))
+        else:
+            write_text(output, "".join(f"{line}\n" for line in answer(texts)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +122,16 @@ class StoredRun:
         return unstack(Checkpoints(self.folder / stage).best(), 0)
 
 
-def load_model(run: str | os.PathLike[str]) -> Any:
+def stored_run(run: str | os.PathLike[str]) -> StoredRun:
     folder = RunFolder(Path(run))
     saved = folder.config()
     if not folder.finished:
         raise InputError(f"{run} has not finished training. Finish it with --resume {run}")
-    module = experiment_module(saved["experiment"])
-    return module.Model(StoredRun(folder.path, module.Config(**saved["settings"])))
+    return StoredRun(
+        folder.path, experiment_module(saved["experiment"]).Config(**saved["settings"])
+    )
+
+
+def load_model(run: str | os.PathLike[str]) -> Any:
+    stored = stored_run(run)
+    return experiment_module(stored.config.experiment).Model(stored)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,12 +13,8 @@ from pydantic import Field
 from experiments.harness.config import Checked, NonNegative
 from experiments.harness.predicting import Request, StoredRun, as_texts
 from research.algorithms.translation import Search, translate
-from research.data.outputs import check_addable, check_output, with_columns, write_table
 from research.data.subwords import Subwords
-from research.data.tables import Table, is_table, read_table
-from research.data.textfiles import read_lines
-from research.errors import InputError
-from research.files import write_text
+from research.data.tables import is_table
 from research.models.translator import Translator
 
 log = logging.getLogger(__name__)
@@ -108,21 +105,7 @@ class TranslationModel:
         return translate_texts(self._network, self._weights, self._subwords, search, texts, unit)
 
     def answer(self, request: TranslationRequest) -> None:
-        """Any file that is not a table is lines of text."""
-        source, output = Path(request.input).expanduser(), Path(request.output)
         column = request.source_column or self._config.columns()[0]
-        if is_table(source):
-            table = read_table(source, [column], request.encoding)
-        else:
-            lines = [[line] for line in read_lines(source, request.encoding)]
-            table = Table(request.input, [column], lines)
-        if not (texts := table.texts(column, "--source-column")):
-            raise InputError(f"{source} is empty. Check that it was saved whole.")
-        if is_table(output) or output.suffix.lower() == ".gz":
-            check_output(output)
-            check_addable(table, ["translation"])
-        found = self._translate(texts, request, "row" if is_table(source) else "line")
-        if is_table(output):
-            write_table(output, with_columns(table, {"translation": found}))
-        else:
-            write_text(output, "".join(f"{line}\n" for line in found))
+        unit = "row" if is_table(Path(request.input)) else "line"
+        translate = partial(self._translate, decoding=request, unit=unit)
+        request.rewrite(column, "--source-column", "translation", translate)

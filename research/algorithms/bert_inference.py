@@ -90,11 +90,7 @@ class Reader:
     def embed(self, texts: Sequence[str]) -> tuple[Float[np.ndarray, "texts size"], int]:
         """Vectors by the checkpoint's own pooling, and how many texts were cut."""
         pooling = self.bert.pooling
-        if pooling.unsupported:
-            raise InputError(
-                f"This model makes its vectors with a step that wordlab lacks: {pooling.unsupported}."
-                " Choose another, such as sentence-transformers/all-MiniLM-L6-v2."
-            )
+        pooling.require_supported()
         texts = [text.lower() for text in texts] if pooling.lowercase else texts
         encoded, cut = self.bert.pieces.encode([texts], self.longest_embedded)
         size = len(pooling.modes) * self.bert.shape.sizes.width
@@ -116,17 +112,19 @@ class Reader:
         encoded, cut = pieces.encode([texts], limit)
         warn_of_cuts(cut, len(texts), limit)
         places = [np.flatnonzero(text[:, 0] == pieces.mask) for text in encoded]
-        for row, (text, found) in enumerate(zip(texts, places, strict=True), 1):
-            if text.count(mask) > len(found):
+        for row, (typed, found) in enumerate(zip(texts, places, strict=True), 1):
+            if typed.count(mask) > len(found):
                 raise InputError(f"Text {row} has a [MASK] past token {limit}. Shorten it.")
         at_masks = {text: states[places[text]] for text, states in self.states(encoded)}
         masks = [(text, n) for text, found in enumerate(places) for n in range(len(found))]
         states = [state for text in range(len(texts)) for state in at_masks[text]]
         filled = []
-        for mask, logits in zip(masks, self.head("word_logits", states), strict=True):
+        for (text, number), logits in zip(masks, self.head("word_logits", states), strict=True):
             chances = _softmax(logits)[: len(pieces.names)]
             best = np.argsort(-chances, kind="stable")[:top]
-            filled.append(Filled(*mask, [pieces.names[i] for i in best], chances[best].tolist()))
+            filled.append(
+                Filled(text, number, [pieces.names[i] for i in best], chances[best].tolist())
+            )
         return filled
 
 

@@ -1,11 +1,11 @@
-"""The one decoder: batched beam search, which is greedy with one beam."""
+"""The one decoder: batched beam search, which with one beam is greedy, or samples."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 Step = Callable[
     [PyTree, Int[Array, "rows"], Int[Array, ""]], tuple[Float[Array, "rows tokens"], PyTree]
@@ -88,3 +88,41 @@ def beam_search(
         best=Found(jnp.zeros((batch, steps), jnp.int32), jnp.full(batch, -jnp.inf, jnp.float32)),
     )
     return jax.lax.while_loop(could_win, extend, first).best
+
+
+class Sampling(NamedTuple):
+    temperature: float = 1.0
+    """0 always takes the likeliest token."""
+    top_k: int | None = None
+    top_p: float = 1.0
+    """Keep the fewest tokens that hold this much of the probability (Holtzman 2020)."""
+
+    def draw(self, key: PRNGKeyArray, logits: Float[Array, "tokens"]) -> Int[Array, ""]:
+        if not self.temperature:
+            return logits.argmax()
+        logits, ids = logits / self.temperature, jnp.arange(len(logits))
+        if self.top_k or self.top_p < 1:
+            logits, ids = jax.lax.top_k(logits, min(self.top_k or len(ids), len(ids)))
+        if self.top_p < 1:
+            chances = jax.nn.softmax(logits)
+            logits = jnp.where(chances.cumsum() - chances < self.top_p, logits, -jnp.inf)
+        return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
+
+
+def sampled(
+    step: Step, sampling: Sampling, keys: PRNGKeyArray, prompts: Int[Array, "rows length"]
+) -> Step:
+    """A step that leaves one beam one way to go: each row's prompt, and then drawn tokens."""
+
+    def choose(state: PyTree, previous: Array, time: Array) -> tuple[Array, PyTree]:
+        logits, state = step(state, previous, time)
+        given = prompts.at[:, time].get(mode="fill", fill_value=0)
+
+        def draw() -> Array:
+            now = jax.vmap(jax.random.fold_in, (0, None))(keys, time)
+            return jnp.where(given, given, jax.vmap(sampling.draw)(now, logits))
+
+        token = jax.lax.cond(given.all(), lambda: given, draw)
+        return jnp.where(jnp.arange(logits.shape[1]) == token[:, None], 0.0, -jnp.inf), state
+
+    return choose

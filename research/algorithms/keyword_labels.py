@@ -86,9 +86,11 @@ class WordModel:
     terms: Terms
     weights: Mapping[str, Any]
 
-    def label(self, bags: Bags, matches: Matches) -> Labelling:
+    def label(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labelling:
         tfidf, weights = self.terms.tfidf(bags), self.weights
         scores = tfidf @ weights["terms"] + weights["bias"]
+        meanings = np.zeros_like(scores) if features is None else features @ weights["features"]
+        scores += meanings
         scores += weights["bonus"] * keyword_density(bags, matches)
         labels = scores.argmax(axis=1)
         chosen = one_hot(labels, scores.shape[1])
@@ -107,7 +109,7 @@ class WordModel:
         for row, label in enumerate(labels):
             span = slice(*often.indptr[row : row + 2])
             words = often.indices[span]
-            if not (is_known[words].any() or matches.of(row)):
+            if features is None and not (is_known[words].any() or matches.of(row)):
                 labels[row], confidence[row], reason = _guess(matches, weights["shares"])
                 reasons.append(reason)
                 continue
@@ -115,14 +117,16 @@ class WordModel:
             strongest = np.argsort(-pull, kind="stable")[: 3 * _NAMED]
             least = 0.1 * pull.max(initial=0)
             telling = [bags.words[words[i]] for i in strongest if pull[i] > max(least, 1e-6)]
-            reasons.append(_word_reason(matches, row, label, telling))
+            alike = meanings[row] @ slopes[row] > max(least, 1e-6)
+            reasons.append(_word_reason(matches, row, label, telling, alike))
         return Labelling(labels, confidence, reasons)
 
 
-def _word_reason(matches: Matches, row: int, label: int, telling: list[str]) -> str:
+def _word_reason(matches: Matches, row: int, label: int, telling: list[str], alike: bool) -> str:
     own = [keyword.typed for keyword in matches.of(row, label)]
     said = {word for typed in own for word in (plain(typed), *words_of(plain(typed), {}))}
     parts = _listed("keyword", own) + _listed("words", (w for w in telling if w not in said))
+    parts += ["similar meaning"] * int(alike)
     if label == matches.keywords.other:
         parts.insert(0, "fits no class")
     parts = parts or ["no telling word: the larger class"]

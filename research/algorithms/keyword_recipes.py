@@ -74,6 +74,7 @@ def self_train(
     start: Labels,
     rounds: int,
     fit: Fit,
+    features: Vectors | None = None,
 ) -> Fitted:
     classes = start.shape[1]
     start = start.astype(float) + 1e-12
@@ -83,5 +84,6 @@ def self_train(
         one_hot(np.where(known >= 0, -1, matches.votes), classes),
         keyword_density(bags, matches),
         one_hot(known, classes),
+        features,
     )
-    return fit(SELF_TRAINING, None, fixed, schedule(rounds))
+    return fit(SELF_TRAINING, None, fixed, schedule(rounds, features is not None))

@@ -9,7 +9,8 @@ out: a model that saw a text's own label would only repeat it.
                   + prior · log share[k] + bonus · density[d, k]
 
 `density` is the part of a text that a class's keywords make up, so a keyword decides a short text
-and only nudges a long one.
+and only nudges a long one. Given an encoder's features, a ridge regression on the same labels is
+added to the terms' score; it too leaves each text out, which has a closed form.
 """
 
 from typing import NamedTuple
@@ -20,6 +21,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy import sparse
 
+from research.data.bags import Vectors, unit
 from research.train.loop import Settings
 from research.train.state import Algorithm, Metrics, TrainState
 
@@ -30,6 +32,9 @@ HYPER = {
     "sharpness": 3.0,  # a text teaches with its probabilities to this power
     "anchor": 0.1,  # and with at least this much of its keywords' vote
 }
+WITH_FEATURES = HYPER | {"features_share": 0.5, "bonus": 10.0}
+"""An encoder knows what a keyword means in its text, so the bare match counts less."""
+_RIDGE = 2.0
 _LARGEST_SCALE = 30.0
 """Where the terms say next to nothing, their noise must not be blown up."""
 _KNOWN_WEIGHT = 3.0
@@ -59,6 +64,28 @@ class Lesson(NamedTuple):
     density: Labels
     known: Labels
     """One-hot where a person gave the label."""
+    features: Float[Array, "texts size"] | None
+    """Scaled so that features · featuresᵀ is the ridge regression's hat matrix."""
+
+
+class Basis(NamedTuple):
+    """Turns an encoder's vectors into a lesson's features."""
+
+    mean: Float[np.ndarray, "size"]
+    projection: Float[np.ndarray, "size size"]
+
+    @classmethod
+    def of(cls, vectors: Vectors) -> "Basis":
+        mean = unit(vectors).mean(axis=0)
+        centred = unit(unit(vectors) - mean)
+        values, axes = np.linalg.eigh((centred.T @ centred).astype(float))
+        return cls(mean, (axes / np.sqrt(values + _RIDGE)).astype(np.float32))
+
+    def centred(self, vectors: Vectors) -> Vectors:
+        return unit(unit(vectors) - self.mean)
+
+    def features(self, vectors: Vectors) -> Vectors:
+        return self.centred(vectors) @ self.projection
 
 
 def lesson(
@@ -67,6 +94,7 @@ def lesson(
     votes: np.ndarray,
     density: np.ndarray,
     known: np.ndarray,
+    features: np.ndarray | None = None,
 ) -> Lesson:
     size = max(1, min(_BLOCK // start.shape[1], tfidf.nnz))
     padding = -tfidf.nnz % size if tfidf.nnz else 1
@@ -75,7 +103,7 @@ def lesson(
     entries = Entries(*(np.pad(part, (0, padding)).reshape(-1, size) for part in parts))
     totals = tfidf.sum(axis=0, dtype=float)[:, None] + 1e-9
     arrays = (tfidf.sum(axis=1)[:, None], totals / totals.sum(), start, votes, density, known)
-    return Lesson(entries, *(jnp.asarray(array, jnp.float32) for array in arrays))
+    return Lesson(entries, *jax.tree.map(jnp.float32, (*arrays, features)))
 
 
 def _count(lesson: Lesson, taught: Labels) -> Table:
@@ -102,6 +130,14 @@ def _left_out(lesson: Lesson, lift: Table, own: Labels) -> Labels:
     return jax.lax.scan(add, jnp.zeros_like(own), lesson.entries)[0]  # type: ignore[arg-type]
 
 
+def _regression(features: Float[Array, "texts size"], taught: Labels) -> tuple[Array, Labels]:
+    """The weights, and each text's scores had it been left out."""
+    targets = taught - taught.mean(axis=0)
+    weights, leverage = features.T @ targets, jnp.sum(features**2, axis=1, keepdims=True)
+    scores = (features @ weights - leverage * targets) / (1 - leverage)
+    return weights, scores - scores.mean(axis=1, keepdims=True)
+
+
 def _agreement(labels: Labels, votes: Labels) -> Float[Array, ""]:
     """How far the labels follow the keywords' votes: 0 by chance, 1 always (Cohen's kappa)."""
     votes = votes / jnp.maximum(votes.sum(), 1)
@@ -117,6 +153,8 @@ def _init(state: TrainState, lesson: Lesson) -> TrainState:
         "bias": jnp.zeros(classes),
         "bonus": jnp.float32(0),
     }
+    if lesson.features is not None:
+        params["features"] = jnp.zeros((lesson.features.shape[1], classes))
     return state._replace(params=params, extra={"labels": lesson.start, "anchor": jnp.float32(0)})
 
 
@@ -134,7 +172,13 @@ def _step(state: TrainState, batch: None, lesson: Lesson) -> tuple[TrainState, M
     scale = jnp.minimum(hyper["spread"] / (scores.std() + 1e-9), _LARGEST_SCALE)
     shares = (labels.sum(axis=0) + 1) / sum(labels.shape)
     bias = hyper["prior"] * jnp.log(shares)
-    scores = scale * scores + bias
+    params, fitted = {}, jnp.float32(0)
+    if lesson.features is not None:
+        weights, fitted = _regression(lesson.features, taught)
+        own_scale = hyper["features_share"] * hyper["spread"] / (fitted.std() + 1e-9)
+        params["features"], fitted = own_scale * weights, own_scale * fitted
+        scale *= 1 - hyper["features_share"]
+    scores = scale * scores + fitted + bias
 
     # Left alone, EM drifts to the corpus's strongest topics. The less its words follow the
     # keywords, the more the next round listens to the keywords.
@@ -143,7 +187,7 @@ def _step(state: TrainState, batch: None, lesson: Lesson) -> tuple[TrainState, M
     bonus = hyper["bonus"] * (1 + anchor)
     after = jax.nn.softmax(scores + bonus * lesson.density)
 
-    params = {"terms": scale * jnp.log1p(lift), "shares": shares, "bias": bias, "bonus": bonus}
+    params |= {"terms": scale * jnp.log1p(lift), "shares": shares, "bias": bias, "bonus": bonus}
     changed = jnp.sum(after.argmax(axis=1) != labels.argmax(axis=1))
     metrics: Metrics = {"changed": (changed, len(labels)), "agreement": (agreement, 1)}
     return state._replace(params=params, extra={"labels": after, "anchor": anchor}), metrics
@@ -152,5 +196,6 @@ def _step(state: TrainState, batch: None, lesson: Lesson) -> tuple[TrainState, M
 SELF_TRAINING = Algorithm(_init, _step)
 
 
-def schedule(rounds: int) -> Settings:
-    return Settings(steps=rounds, evaluate_every=1, save_every=-(-rounds // 2), hyper=HYPER)
+def schedule(rounds: int, with_features: bool = False) -> Settings:
+    hyper = WITH_FEATURES if with_features else HYPER
+    return Settings(steps=rounds, evaluate_every=1, save_every=-(-rounds // 2), hyper=hyper)

@@ -14,13 +14,16 @@ Loss = Callable[[PyTree, Any, Hyper, PRNGKeyArray | None], tuple[Float[Array, ""
 """(params, batch, hyper, key) -> (what to minimise, metrics). In evaluation there is no key."""
 
 
+Optimizer = Callable[[Hyper], optax.GradientTransformation]
+
+
 def adamw(
     steps: int,
     warmup: float = 0.05,
     decay: str = "linear",
     b2: float = 0.999,
     matrices_only: bool = False,
-) -> Callable[[Hyper], optax.GradientTransformation]:
+) -> Optimizer:
     """Clipped AdamW, whose rate climbs to `learning_rate` in the first `warmup` of the steps.
 
     It falls in a line to zero, or with `inverse_sqrt` as in the Transformer paper. With
@@ -69,10 +72,21 @@ def gradients(
     return optax.tree.scale(1 / jnp.maximum(metrics["loss"][1], 1), total), metrics
 
 
+def descend(state: TrainState, grads: PyTree, optimizer: Optimizer) -> TrainState:
+    updates, opt_state = optimizer(state.hyper).update(grads, state.opt_state, state.params)
+    return state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
+
+
+def moving_average(state: TrainState, average: PyTree, horizon: int) -> PyTree:
+    """It reaches back about `horizon` steps, but early in a run only a tenth of the way."""
+    share = jnp.maximum(1 / horizon, 10 / (state.step + 10))
+    return optax.incremental_update(state.params, average, share)
+
+
 def supervised(
     init_params: Callable[[PRNGKeyArray, Any], PyTree],
     loss: Loss,
-    optimizer: Callable[[Hyper], optax.GradientTransformation],
+    optimizer: Optimizer,
     parts: int = 1,
 ) -> Algorithm:
     """`init_params` takes a key and `fixed`. Evaluation adds `validation_` to metrics' names."""
@@ -83,9 +97,7 @@ def supervised(
 
     def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
         grads, metrics = gradients(loss, state.params, batch, state.hyper, state.rng("loss"), parts)
-        updates, opt_state = optimizer(state.hyper).update(grads, state.opt_state, state.params)
-        params = optax.apply_updates(state.params, updates)
-        return state._replace(params=params, opt_state=opt_state), metrics
+        return descend(state, grads, optimizer), metrics
 
     def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
         _, metrics = loss(state.params, batch, state.hyper, None)
@@ -95,10 +107,7 @@ def supervised(
 
 
 def averaged(algorithm: Algorithm, horizon: int) -> Algorithm:
-    """Evaluate and predict with a moving average of the weights, which is kept in `extra`.
-
-    It reaches back about `horizon` steps, but early in a run only a tenth of the way to the start.
-    """
+    """Evaluate and predict with a moving average of the weights, which is kept in `extra`."""
 
     def init(state: TrainState, fixed: Any) -> TrainState:
         state = algorithm.init(state, fixed)
@@ -106,10 +115,7 @@ def averaged(algorithm: Algorithm, horizon: int) -> Algorithm:
 
     def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
         state, metrics = algorithm.step(state, batch, fixed)
-        share = jnp.maximum(1 / horizon, 10 / (state.step + 10))
-        return state._replace(
-            extra=optax.incremental_update(state.params, state.extra, share)
-        ), metrics
+        return state._replace(extra=moving_average(state, state.extra, horizon)), metrics
 
     def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
         assert algorithm.evaluate

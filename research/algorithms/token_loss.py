@@ -1,8 +1,8 @@
-"""Cross-entropy over a large vocabulary, with label smoothing (Szegedy 2016)."""
+"""Cross-entropy over a large vocabulary: smoothed (Szegedy 2016), or sampled (Jean 2015)."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from research.train.state import Metrics
 
@@ -55,3 +55,35 @@ def token_loss(
         "loss": (((log_partition - own) * real).sum(), count),
         "accuracy": ((right & real).sum(), count),
     }
+
+
+def sampled_loss(
+    features: Float[Array, "*tokens width"],
+    table: Float[Array, "outputs width"],
+    bias: Float[Array, "outputs"],
+    targets: Int[Array, "*tokens"],
+    candidates: int,
+    key: PRNGKeyArray | None,
+) -> Metrics:
+    """The `loss` of `features @ table.T + bias`, over targets that are not 0.
+
+    With a key, only about `candidates` words are scored: the first, which are the commonest, and
+    as many again at even steps through the rest. Each of those stands for a whole step.
+    """
+    features, targets = features.reshape(-1, features.shape[-1]), targets.reshape(-1)
+    own = (features * table[targets]).sum(axis=-1) + bias[targets]
+    left_out = jnp.zeros(len(targets), bool)
+    if key is not None and 0 < candidates < len(table):
+        head = candidates // 2
+        stride = -(-(len(table) - head) // (candidates - head))
+        first = head + jax.random.randint(key, (), 0, stride)
+        ids = jnp.concatenate([jnp.arange(head), first + stride * jnp.arange(candidates - head)])
+        weights = jnp.where(ids < head, 0, jnp.where(ids < len(table), jnp.log(stride), -1e30))
+        ids = jnp.minimum(ids, len(table) - 1)
+        table, bias = table[ids], bias[ids] + weights
+        own += jnp.where(targets < head, 0, jnp.log(stride))
+        left_out = (targets >= head) & ((targets - first) % stride != 0)
+    with_one = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+    partition = _partition(with_one, jnp.column_stack([table, bias]))[0]
+    losses = jnp.where(left_out, jnp.logaddexp(partition, own), partition) - own
+    return {"loss": ((losses * (targets != 0)).sum(), (targets != 0).sum())}

@@ -31,6 +31,7 @@ class Buckets:
 
     A batch has `size` rows or, `by_tokens`, as many as make `size` tokens. The lengths double from
     one bucket to the next. `fine` ones waste less on padding, but have more shapes to compile.
+    With `one_shape`, all are padded to the longest, for a model that skips padding.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Buckets:
         data_seed: int = 0,
         by_tokens: bool = False,
         fine: bool = False,
+        one_shape: bool = False,
     ) -> None:
         self._sequences, self._data_seed = sequences, data_seed
         lengths = np.array([len(tokens) for tokens in sequences], int)
@@ -54,6 +56,7 @@ class Buckets:
                 padded[padded == width] = wider  # not worth a compiled shape of its own
         self._buckets = [np.flatnonzero(padded == width) for width in np.unique(padded)]
         longest = [max(int(lengths[rows].max()), _rung(1, fine)) for rows in self._buckets]
+        longest = longest[-1:] * len(longest) if one_shape else longest
         unit = 4 if fine else 8
         self._widths = [-(-length // unit) * unit for length in longest]
         self._heights = list(map(height, self._widths))

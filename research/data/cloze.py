@@ -87,7 +87,8 @@ class ClozeBatches:
 
     def at(self, seed: int, step: int) -> Cloze:
         rng = np.random.default_rng([seed, step])
-        examples, truths, rows = [], [], [list[int]() for _ in range(self._rows)]
+        examples: list[Marked] = []
+        truths, rows = [], [list[int]() for _ in range(self._rows)]
         for row in rows:
             room = self._width - self._pieces.marks(2)
             while not row or (room >= _LEAST_ROOM and len(row) < slots(self._width)):

@@ -35,7 +35,7 @@ def _is_punctuation(token: str) -> bool:
     )
 
 
-def _split(text: str, tokenizer: Tokenizer, lowercase: bool) -> Iterator[list[str]]:
+def split_text(text: str, tokenizer: Tokenizer, lowercase: bool) -> Iterator[list[str]]:
     """A text's tokens, a stretch at a time: a whole corpus may be one line."""
     start = 0
     while start < len(text):
@@ -68,7 +68,7 @@ class Lexicon:
 
     def encode(self, text: str) -> Int[np.ndarray, "length"]:
         """The ids of a text's known words."""
-        tokens = itertools.chain.from_iterable(_split(text, self.tokenizer, self.lowercase))
+        tokens = itertools.chain.from_iterable(split_text(text, self.tokenizer, self.lowercase))
         ids = np.fromiter(map(self.ids.get, tokens, itertools.repeat(-1)), np.int32)
         return ids[ids >= 0]
 
@@ -143,7 +143,7 @@ def _write_tokens(
     ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
     documents = 0
     for text in texts:
-        for tokens in _split(text, tokenizer, lowercase):
+        for tokens in split_text(text, tokenizer, lowercase):
             pairs = array("i", [documents]) * (2 * len(tokens))
             pairs[::2] = array("i", list(map(ids.__getitem__, tokens)))
             file.write(pairs)

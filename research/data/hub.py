@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,6 +71,10 @@ class ModelFiles:
 
     def _download(self, patterns: list[str]) -> Path:
         from huggingface_hub import snapshot_download
+        from huggingface_hub.utils import disable_progress_bars
+
+        if not sys.stderr.isatty():
+            disable_progress_bars()
 
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         with _explained(self.name):

@@ -12,7 +12,7 @@ from research.data.wordpieces import Marked
 
 _NARROWEST = 64
 _TOKENS_A_SLOT = 4
-_TOKENS_IN_INFERENCE = 1024
+_TOKENS_IN_INFERENCE = 512
 
 
 class Packed(NamedTuple):

@@ -31,6 +31,13 @@ class Pooling(NamedTuple):
     unsupported: str = ""
     """A declared step that wordlab cannot take. The model still trains, but gives no vectors."""
 
+    def require_supported(self) -> None:
+        if self.unsupported:
+            raise InputError(
+                f"This model's vectors need a step that wordlab lacks: {self.unsupported}. Choose"
+                " another, such as sentence-transformers/all-MiniLM-L6-v2."
+            )
+
     def __call__(self, states: Float[np.ndarray, "tokens width"]) -> Float[np.ndarray, "size"]:
         vector = np.concatenate([_MODES[mode][1](states) for mode in self.modes])
         return vector / max(np.linalg.norm(vector), 1e-12) if self.normalize else vector

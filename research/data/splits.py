@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +34,14 @@ class Labelled:
 
 
 def split_labelled(
-    documents: Iterable[Document], validation_share: float, test_share: float, seed: int
+    documents: Iterable[Document],
+    validation_share: float,
+    test_share: float,
+    seed: int,
+    reads_unlabelled: bool = False,
 ) -> Labelled:
     """Keep the source's own splits, and draw the missing ones from each class's training rows."""
-    usable = _usable(list(documents))
+    usable = _usable(list(documents), reads_unlabelled)
     classes = _classes(usable)
     given = {document.split for document in usable}
     shares: dict[Split, float] = {"test": test_share, "validation": validation_share}
@@ -61,19 +65,37 @@ def split_labelled(
     return Labelled(classes, train, validation, test, fingerprint(usable))
 
 
-def training_texts(documents: Iterable[Document], data: Labelled | None) -> list[str]:
-    """What may be learned from without labels: no text that is held out, nor a copy of one."""
+def training_texts(documents: Iterable[Document], held_out: Iterable[str]) -> list[str]:
+    """What may be learned from without labels: no test text, no held-out one, and no copy."""
     documents = list(documents)
-    held = {document.text for document in documents if document.split != "train"}
-    held.update([*data.validation.texts, *data.test.texts] if data else [])
+    held = {*held_out, *(document.text for document in documents if document.split == "test")}
     return [d.text for d in documents if d.text not in held and d.text.strip()]
 
 
-def _usable(documents: Sequence[Document]) -> list[Document]:
+def with_few_labels(
+    data: Labelled, labels: int, share: float, rng: np.random.Generator
+) -> Labelled:
+    """Keep some labels, in the classes' proportions, and of those a `share` for validation."""
+    texts = [*data.train.texts, *data.validation.texts]
+    truth = np.concatenate([data.train.labels, data.validation.labels])
+    places = np.zeros(len(truth))  # each class is spread evenly over [0, 1), and has a row at 0
+    for label in range(len(data.classes)):
+        rows = rng.permutation(np.flatnonzero(truth == label))
+        places[rows] = np.arange(len(rows)) / len(rows)
+    kept = np.argsort(places, kind="stable")[:labels]
+    held = min(max(round(share * labels), 1), labels - len(data.classes))
+    train, validation = (
+        Examples([texts[row] for row in rows], truth[rows])
+        for rows in (kept[: labels - held], kept[labels - held :] if held else kept)
+    )
+    return replace(data, train=train, validation=validation)
+
+
+def _usable(documents: Sequence[Document], reads_unlabelled: bool) -> list[Document]:
     labels = unify_labels([document.label for document in documents])
     labelled = [d._replace(label=x) for d, x in zip(documents, labels, strict=True) if x]
     usable = [document for document in labelled if document.text.strip()]
-    if len(labelled) < len(documents):
+    if len(labelled) < len(documents) and not reads_unlabelled:
         log.warning("%d row(s) without a label were left out.", len(documents) - len(labelled))
     if len(usable) < len(labelled):
         log.warning("%d row(s) without a text were left out.", len(labelled) - len(usable))

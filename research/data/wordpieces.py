@@ -38,7 +38,7 @@ class WordPieces:
         self._tokenizer = Tokenizer.from_str(json.dumps(self.tokenizer))
         self.mask: int | None = self._tokenizer.token_to_id(special["mask_token"])
         unknown = special["unk_token"]
-        self._templates = [self._tokenizer.encode(*[unknown] * parts) for parts in (1, 2)]
+        self._templates = [self._tokenizer.encode(unknown, pair) for pair in (None, unknown)]
 
     def stored(self) -> dict[str, Any]:
         return {"tokenizer": self.tokenizer, "special": self.special}

@@ -5,6 +5,7 @@ is left with the one product that depends on the step before.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,60 @@ def _uniform_gates(key: PRNGKeyArray, hidden: int, gates: int) -> Float[Array, "
     return jax.random.uniform(key, (hidden, gates * hidden), minval=-1, maxval=1) / hidden**0.5
 
 
+def _gated(gates: Float[Array, "batch gates"], before: Carry) -> Carry:
+    i, f, candidate, o = jnp.split(gates, 4, axis=-1)
+    c = sigmoid(f) * before[1] + sigmoid(i) * tanh(candidate)
+    return sigmoid(o) * tanh(c), c
+
+
+def _where(real: Bool[Array, "batch"], after: Carry, before: Carry) -> Carry:
+    """At padding, the state passes through unchanged."""
+    return jax.tree.map(lambda new, old: jnp.where(real[:, None], new, old), after, before)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _lstm_scan(
+    reverse: bool,
+    recurrent: Float[Array, "hidden gates"],
+    carry: Carry,
+    projected: Float[Array, "time batch gates"],
+    real: Bool[Array, "time batch"],
+) -> tuple[Carry, Float[Array, "time batch hidden"]]:
+    """Differentiating a scan would add a thin product to the weights' gradient at every step.
+    The rule below makes one product of them all."""
+    return _lstm_forward(reverse, recurrent, carry, projected, real)[0]
+
+
+def _lstm_forward(
+    reverse: bool, recurrent: Array, carry: Carry, projected: Array, real: Array
+) -> tuple[tuple[Carry, Array], tuple]:
+    def step(before: Carry, now: Sequence[Array]) -> tuple[Carry, tuple]:
+        gates = now[0] + before[0] @ recurrent
+        after = _where(now[1], _gated(gates, before), before)
+        return after, (after[0], gates, before)
+
+    carry, (outputs, *kept) = jax.lax.scan(step, carry, (projected, real), reverse=reverse)
+    return (carry, outputs), (recurrent, real, *kept)
+
+
+def _lstm_backward(reverse: bool, kept: tuple, gradients: tuple[Carry, Array]) -> tuple:
+    (recurrent, real, gates, before), (d_carry, d_outputs) = kept, gradients
+    transposed = recurrent.T
+
+    def step(d_after: Carry, now: tuple) -> tuple[Carry, Array]:
+        d_output, is_real, *inputs = now
+        pull = jax.vjp(lambda gates, old: _where(is_real, _gated(gates, old), old), *inputs)[1]
+        d_gates, (d_h, d_c) = pull((d_after[0] + d_output, d_after[1]))
+        return (d_h + d_gates @ transposed, d_c), d_gates
+
+    steps = d_outputs, real, gates, before
+    d_carry, d_gates = jax.lax.scan(step, d_carry, steps, reverse=not reverse)
+    return jnp.einsum("tbh,tbg->hg", before[0], d_gates), d_carry, d_gates, None
+
+
+_lstm_scan.defvjp(_lstm_forward, _lstm_backward)
+
+
 class LSTMCell(nn.Module):
     """Hochreiter and Schmidhuber 1997, with a forget gate that starts open."""
 
@@ -32,15 +87,13 @@ class LSTMCell(nn.Module):
         forget_open = jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), self.hidden)
         self.project = nn.Dense(4 * self.hidden, bias_init=lambda *_: forget_open)
         self.recurrent = self.param("recurrent", _uniform_gates, self.hidden, 4)
+        self.drop = Dropout()
 
     def start(self, batch: int) -> Carry:
         return (jnp.zeros((batch, self.hidden)),) * 2
 
     def step(self, carry: Carry, projected: Float[Array, "batch gates"]) -> Carry:
-        h, c = carry
-        i, f, candidate, o = jnp.split(projected + h @ self.recurrent, 4, axis=-1)
-        c = sigmoid(f) * c + sigmoid(i) * tanh(candidate)
-        return sigmoid(o) * tanh(c), c
+        return _gated(projected + carry[0] @ self.recurrent, carry)
 
 
 class GRUCell(nn.Module):
@@ -74,18 +127,21 @@ def unroll(
     real: Bool[Array, "batch time"],
     carry: Carry | None = None,
     reverse: bool = False,
+    drop_connect: Rate = None,
 ) -> tuple[Float[Array, "batch time hidden"], Carry]:
-    """Run a bound cell along time. At padding, the state passes through unchanged."""
+    """Run a bound cell along time. An LSTM may drop recurrent weights, the same at every step."""
 
     def step(before: Carry, now: Sequence[Array]) -> tuple[Carry, Array]:
-        projected, is_real = now
-        after = cell.step(before, projected)
-        after = jax.tree.map(lambda new, old: jnp.where(is_real[:, None], new, old), after, before)
+        after = _where(now[1], cell.step(before, now[0]), before)
         return after, after[0]
 
     projected = cell.project(inputs.swapaxes(0, 1))
     carry = carry or cell.start(len(inputs))
-    carry, outputs = jax.lax.scan(step, carry, (projected, real.T), reverse=reverse)
+    if isinstance(cell, LSTMCell):
+        recurrent = cell.drop(cell.recurrent, drop_connect)
+        carry, outputs = _lstm_scan(reverse, recurrent, carry, projected, real.T)
+    else:
+        carry, outputs = jax.lax.scan(step, carry, (projected, real.T), reverse=reverse)
     return outputs.swapaxes(0, 1), carry
 
 

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int
 
-from research.models.attention import masked_softmax
 from research.models.dropout import Dropout, Rate
 from research.models.translator import Translator
 
 Sequences = Float[Array, "batch time width"]
 Visible = Bool[Array, "#batch #queries keys"]
+
+_UNSEEN = -1e30
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
@@ -78,11 +79,13 @@ class MultiHeadAttention(nn.Module):
     def __call__(
         self, x: Sequences, seen: KeysValues, visible: Visible, dropout: Rate = None
     ) -> Sequences:
-        queries = self._split(self.query(x))
-        scores = queries @ seen.keys.mT / queries.shape[-1] ** 0.5
-        weights = masked_softmax(scores, visible[:, None])
-        self.sow("attention", "weights", weights)
-        mixed = self.drop(weights, dropout) @ seen.values
+        """Adding the mask, and dividing after the product with V, spare passes over the scores."""
+        queries = self._split(self.query(x)) / (self.width // self.heads) ** 0.5
+        scores = queries @ seen.keys.mT + jnp.where(visible[:, None], 0, _UNSEEN)
+        odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        total = odds.sum(axis=-1, keepdims=True)
+        self.sow("attention", "weights", odds / total)
+        mixed = self.drop(odds, dropout) @ seen.values / total
         return self.output(mixed.swapaxes(1, 2).reshape(x.shape))
 
 

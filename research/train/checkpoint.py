@@ -66,19 +66,18 @@ def digest(tree: PyTree, note: Any = None) -> str:
     return sha.hexdigest()
 
 
-def _checkpointer() -> ocp.Checkpointer:
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
-
-
 def _write(path: Path, tree: PyTree, note: dict[str, Any]) -> None:
-    arrays = _named(tree)
+    """Compressing would save little of the disk, and take twice the time and memory."""
+    arrays, handlers = _named(tree), ocp.DefaultCheckpointHandlerRegistry()
+    handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_compression=False))
+    writer = ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
     items = ocp.args.Composite(
-        arrays=ocp.args.StandardSave(arrays),
+        arrays=ocp.args.PyTreeSave(arrays),
         note=ocp.args.JsonSave({"sha256": digest(arrays, note), "note": json.dumps(note)}),
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _checkpointer().save(path.resolve(), items, force=True)
+        writer.save(path.resolve(), items, force=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         raise TrainingError(
             f"Could not save {path}: {str(error)[:200]}. Earlier checkpoints are whole; free some"
@@ -89,7 +88,7 @@ def _write(path: Path, tree: PyTree, note: dict[str, Any]) -> None:
 def _read(path: Path) -> Checkpoint:
     items = ocp.args.Composite(arrays=ocp.args.StandardRestore(), note=ocp.args.JsonRestore())
     try:
-        saved = _checkpointer().restore(path.resolve(), items)
+        saved = ocp.Checkpointer(ocp.CompositeCheckpointHandler()).restore(path.resolve(), items)
         found = Checkpoint(dict(saved.arrays), json.loads(saved.note["note"]))
         whole = digest(*found) == saved.note["sha256"]
     except MemoryError:

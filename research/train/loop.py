@@ -227,7 +227,7 @@ class _Training:
             self._keep(keeping)
 
     def _keep(self, members: list[int]) -> None:
-        present = self.members.snapshot(self.algorithm.weights)
+        present = jax.tree.map(np.array, self.members.snapshot(self.algorithm.weights))
         if self.kept is not None:
             others = np.setdiff1d(np.arange(len(self.seeds)), members)
             for new, old in zip(jax.tree.leaves(present), jax.tree.leaves(self.kept), strict=True):

@@ -132,8 +132,13 @@ class Members:
         self._states = [jax.tree.map(jnp.array, unstack(snapshot, group)) for group in self.groups]
 
     def snapshot(self, part: Callable[[TrainState], PyTree] = lambda state: state) -> PyTree:
-        """A host copy of a part of every member's state, stacked, whatever the grouping."""
+        """A part of every member's state on the host, stacked, whatever the grouping.
+
+        It is read-only: on the CPU, a lone group's arrays are not copied.
+        """
         parts = [part(state) for state in self._states]
+        if len(parts) == 1:
+            return jax.device_get(parts[0])
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
     def advance(self, group: int, step: int, batches: PyTree, count: int) -> Metrics:

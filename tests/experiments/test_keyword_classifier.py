@@ -1,13 +1,16 @@
 import json
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from experiments import load
 from experiments.keyword_classifier import Config, run
+from research.algorithms import vector_cache
 from research.data.keyword_files import read_keywords
 
 TOPICS = {
@@ -201,3 +204,32 @@ def test_bad_input_is_refused_before_anything_is_written(cli, frame, flags, keyw
     prepare(frame, keywords)
     ended = cli(*FLAGS, *flags, "--out", "run")
     assert ended.code == 2 and message in ended.err and not Path("run").exists()
+
+
+@pytest.mark.parametrize("recipe", ["default", "classic"])
+def test_an_encoder_runs_once_and_the_run_predicts_without_it(bert_folder, monkeypatch, recipe):
+    """Only the encoder tells that `superb` belongs with `great`: no text has both."""
+    tensors = load_file(bert_folder / "model.safetensors")
+    vectors = tensors["bert.embeddings.word_embeddings.weight"]
+    ids = json.loads((bert_folder / "tokenizer.json").read_text())["model"]["vocab"]
+    for word, like in {"superb": "great", "poor": "awful"}.items():
+        vectors[ids[word]] = vectors[ids[like]]
+    save_file(tensors, bert_folder / "model.safetensors")
+    rng, filler = random.Random(0), ["the", "it", "was", "a", "thing", "very", "box", "came"]
+    words = {"great": "good", "superb": "good", "awful": "bad", "poor": "bad"}
+    rows = [(" ".join([w, w, *rng.sample(filler, 2)]), c) for w, c in list(words.items()) * 40]
+    frame = pd.DataFrame(rows, columns=["text", "label"])
+    monkeypatch.setattr(vector_cache, "user_cache_path", lambda name: Path("cache"))
+
+    keywords = {"good": ["great"], "bad": ["awful"]}
+    result = run(prepare(frame, keywords, encoder=bert_folder, recipe=recipe))
+    assert result["metrics"]["accuracy"] > 0.95
+    with monkeypatch.context() as patch:
+        patch.delattr(vector_cache.Reader, "embed")
+        edited = {**keywords, "bad": ["awful", "poor"]}
+        again = run(prepare(frame, edited, encoder=bert_folder, recipe=recipe, out="again"))
+    assert again["metrics"]["coverage"] > result["metrics"]["coverage"]
+
+    shutil.rmtree(bert_folder)
+    found = load("run").predict([*frame["text"][:8], "superb superb a"])
+    assert list(found["predicted_label"]) == [*predictions(result)["predicted_label"][:8], "good"]

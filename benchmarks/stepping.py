@@ -1,0 +1,25 @@
+"""Timing one training step, as the loop runs it."""
+
+import time
+from collections.abc import Mapping
+from statistics import median
+
+import jax
+import numpy as np
+
+from research.train.members import Members
+from research.train.state import Algorithm
+
+_WARM_UP = 3
+
+
+def seconds_a_step(
+    algorithm: Algorithm, hyper: Mapping[str, float], batch: np.ndarray, steps: int
+) -> float:
+    members, seconds = Members(algorithm, None, [0], hyper, vectorize=False, capacity=1), []
+    members.start()
+    for step in range(steps + _WARM_UP):
+        started = time.perf_counter()
+        jax.block_until_ready(members.advance(0, step, batch[None, None], 1))
+        seconds.append(time.perf_counter() - started)
+    return median(seconds[_WARM_UP:])

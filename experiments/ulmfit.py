@@ -1,0 +1,330 @@
+"""Classify from few labels: pretrain a language model, tune it on your texts, then fine-tune.
+
+    python launch.py --experiment ulmfit --data reviews.csv --out runs/reviews
+
+docs/language_model.md has the method and the benchmark figures.
+"""
+
+import hashlib
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import PyTree
+
+from experiments.harness.classifying import (
+    HeldOut,
+    LabelledConfig,
+    Scores,
+    classifier_outcome,
+    label_frame,
+    score_frame,
+)
+from experiments.harness.config import Count, NonNegative, Positive, Share, flag
+from experiments.harness.language_stages import (
+    WORDS,
+    LanguageConfig,
+    fit_language_model,
+    loss_curve,
+)
+from experiments.harness.predicting import StoredRun, TextRequest, as_texts, stored_run
+from experiments.harness.running import Outcome, Result, Run, launch
+from research.algorithms.classification import with_labels
+from research.algorithms.language_modelling import unigram_start, with_new_words
+from research.algorithms.supervised import adamw, supervised
+from research.algorithms.transfer import LAYER_FACTOR, fine_tuning
+from research.algorithms.ulmfit import (
+    encode,
+    initial_weights,
+    layer_depth,
+    pooling_loss,
+    probabilities,
+)
+from research.data.batching import Buckets
+from research.data.documents import Document
+from research.data.splits import Labelled, training_texts, with_few_labels
+from research.data.streams import END, Stream, Streams, Words
+from research.data.vocabulary import UNKNOWN
+from research.errors import InputError
+from research.models.ulmfit import PoolingClassifier
+from research.reporting.page import Picture, Section
+from research.train.checkpoint import digest
+from research.train.loop import Fitted, Settings
+from research.train.stopping import Stopping, best_accuracy
+
+log = logging.getLogger(__name__)
+
+PRETRAINING, TUNING, CLASSIFIER, SCRATCH = "pretraining", "tuning", "classifier", "scratch"
+SHAPE = "shape.json"
+TUNED: dict[str, dict[str, Any]] = {
+    "wikipedia_topics": {"width": 48, "layers": 1, "max_vocabulary": 5000, "candidates": 512}
+    | {
+        "pretrain_epochs": 0.5,
+        "tune_epochs": 4,
+        "epochs": 6,
+        "language_rate": 2e-2,
+        "learning_rate": 4e-2,
+    },
+    "imdb": {"width": 256, "layers": 1, "tune_epochs": 3, "batch_size": 64}
+    | {"dropout": 0.05, "weight_dropout": 0.1, "embedding_dropout": 0.02},
+}
+_INHERITED = ("width", "hidden_size", "layers", "tokenizer", "lowercase")
+_TEXTS_A_STEP = 16
+_SHORTEST_EPOCH = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(LabelledConfig, LanguageConfig):
+    SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "language_model")
+
+    corpus: str = "wikipedia"
+    """General text to pretrain on, in the language of --data."""
+    language_model: str | None = None
+    """A finished language_model or ulmfit run to start from, in place of pretraining."""
+    labels: Count | None = None
+    """Keep this many labels, those of validation included. Each seed draws its own."""
+    validation_share: HeldOut = 0.2
+    """The share of each class held out for early stopping, where the data has no such split."""
+    pretrain_epochs: Positive = 2
+    """Passes over --corpus; it may be a fraction."""
+    tune_epochs: NonNegative = 4
+    """Passes of the language model over the texts of --data, unlabelled ones included."""
+    language_rate: Positive = 6e-3
+    """The language model's peak rate."""
+    epochs: Count = 8
+    """The classifier's passes over the labelled texts; an epoch has at least 20 steps."""
+    learning_rate: Positive = 2e-2
+    """The classifier's peak rate, in its top layer."""
+    classifier_dropout: Share = 0.3
+    """--dropout, for the classifier."""
+    discriminative: bool = True
+    """Whether each layer's rate is that of the layer above, over 2.6."""
+    slanted: bool = True
+    """Whether the rate climbs briefly and then falls, or stays at its peak."""
+    unfreezing: bool = True
+    """Whether the classifier trains only its head at first, and one more layer each epoch."""
+    scratch: bool = True
+    """Whether the same classifier is also trained from random weights, for comparison."""
+    scratch_rate: Positive = 5e-3
+    """The peak rate of that comparison, in every layer."""
+
+    def tuned(self) -> Mapping[str, Any]:
+        return TUNED.get(self.data, {})
+
+
+TINY = Config(
+    width=4, max_vocabulary=100, candidates=32, pretrain_epochs=0.1, tune_epochs=0.1, epochs=2,
+    corpus="wikipedia_topics", labels=14, scratch=False,
+)  # fmt: skip
+
+
+def run(config: Config) -> Result:
+    """Train, or go on training, and write the run folder."""
+    return launch(config, _read, _train)
+
+
+class _LanguageModel(NamedTuple):
+    words: Words
+    weights: PyTree
+
+
+@dataclass(frozen=True)
+class _Data:
+    labelled: Labelled
+    shape: dict[str, Any]
+    """The settings that a starting run decides."""
+    general: Streams | _LanguageModel
+    target: Streams
+
+    @property
+    def fingerprint(self) -> str:
+        general = self.general
+        start = general.fingerprint if isinstance(general, Streams) else digest(general.weights)
+        parts = self.labelled.fingerprint, self.target.fingerprint, start
+        return hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+def _starting_run(config: Config) -> tuple[dict[str, Any], _LanguageModel]:
+    stored = stored_run(str(config.language_model))
+    kind = stored.config.experiment
+    if kind == "ulmfit":
+        shape, weights = stored.recall(SHAPE), stored.weights(TUNING)
+    elif kind == "language_model" and stored.config.model == "lstm":
+        shape = {name: getattr(stored.config, name) for name in _INHERITED}
+        weights = stored.weights()
+    else:
+        kind = "Transformer" if kind == "language_model" else kind
+        raise InputError(
+            f"{config.language_model} is a {kind} run. --language-model takes a language_model run"
+            " with --model lstm, or a ulmfit run."
+        )
+    for name, value in config.chosen().items():
+        if shape.get(name, value) != value:
+            raise InputError(
+                f"{config.language_model} has {flag(name)} {shape[name]}. Leave it out."
+            )
+    return shape, _LanguageModel(Words(**stored.recall(WORDS)), weights)
+
+
+def _read(config: Config) -> _Data:
+    documents = list(config.source().documents(labelled=True))
+    data = config.split(documents, reads_unlabelled=True)
+    known = len(data.train.texts) + len(data.validation.texts)
+    if config.labels and not len(data.classes) <= config.labels <= known:
+        raise InputError(
+            f"--labels {config.labels} must be at least the number of classes, {len(data.classes)},"
+            f" and at most that of the labels outside the test set, {known:,}."
+        )
+    if config.labels == len(data.classes):
+        log.warning("With one label a class, the training texts also serve for validation.")
+
+    def streams(own: Config, documents: Iterable[Document], name: str) -> Streams:
+        texts = training_texts(documents, data.test.texts)
+        return own.streams(map(Document, texts), ["validation"], name)
+
+    general: Streams | _LanguageModel
+    if config.language_model:
+        shape, general = _starting_run(config)
+    else:
+        shape = {name: getattr(config, name) for name in _INHERITED}
+        source = replace(config.source(), name=config.corpus)
+        general = streams(config, source.documents(), config.corpus)
+    target = streams(replace(config, **shape), documents, config.data)
+
+    tokens = target.splits["train"]
+    strange = (target.words.ids_in(general.words) < 0) | (np.arange(len(target.words)) == UNKNOWN)
+    if (share := strange[tokens[tokens != END]].mean()) > 0.5:
+        log.warning(
+            "%.0f%% of the tokens of %s are unknown to the pretrained model, so pretraining helps"
+            " little. Give --corpus some text in the same language.", 100 * share, config.data,
+        )  # fmt: skip
+    return _Data(data, shape, general, target)
+
+
+def _language_model(config: Config, data: _Data, run: Run) -> tuple[_LanguageModel, list[Picture]]:
+    """All seeds share it, so it follows the data seed."""
+    general, target, pictures = data.general, data.target, []
+    factor = LAYER_FACTOR if config.discriminative else 1
+    hyper = {"learning_rate": config.language_rate, "layer_factor": factor, "thaw_every": 0}
+    fit = partial(fit_language_model, config, run, hyper=hyper, seeds=[config.data_seed])
+    if isinstance(general, Streams):
+        size = len(general.words)
+        fitted = fit(
+            config.lstm(size), general, unigram_start(general.splits["train"], size),
+            config.pretrain_epochs, optimizer=partial(adamw, b2=0.99), stage=PRETRAINING,
+        )  # fmt: skip
+        pictures.append(loss_curve(fitted.history, f"Pretraining on {config.corpus}."))
+        general = _LanguageModel(general.words, fitted.weights[0])
+    if not config.tune_epochs:
+        run.keep_weights(general.weights, TUNING)
+        return general, pictures
+
+    depth = layer_depth(config.layers, under_head=False)
+    optimizer = partial(fine_tuning, depth=depth, slanted=config.slanted)
+    start = with_new_words(general.weights, target.words.ids_in(general.words))
+    network = config.lstm(len(target.words))
+    fitted = fit(network, target, start, config.tune_epochs, optimizer=optimizer, stage=TUNING)
+    perplexity = math.exp(fitted.kept_records()[0]["validation_loss"])
+    caption = f"Tuning on {config.data}, to a perplexity of {perplexity:.1f}."
+    return _LanguageModel(target.words, fitted.weights[0]), [
+        *pictures,
+        loss_curve(fitted.history, caption),
+    ]
+
+
+def _classifier(
+    config: Config,
+    run: Run,
+    data: Labelled,
+    start: _LanguageModel,
+    test: list[Stream],
+    seed: int,
+    stage: str,
+) -> tuple[Fitted, Scores]:
+    """From scratch, nothing is there to be forgotten, so every layer trains at the full rate."""
+    network = PoolingClassifier(config.lstm(len(start.words)), len(data.classes))
+    train, validation = (encode(start.words, part.texts) for part in (data.train, data.validation))
+    batches = Buckets(train, _TEXTS_A_STEP, config.data_seed, one_shape=True)
+    epoch = len(batches) * -(-_SHORTEST_EPOCH // len(batches))
+    pretrained = stage == CLASSIFIER
+    hyper = {
+        "learning_rate": config.learning_rate if pretrained else config.scratch_rate,
+        "dropout": config.classifier_dropout,
+        "layer_factor": LAYER_FACTOR if pretrained and config.discriminative else 1,
+        "thaw_every": epoch if pretrained and config.unfreezing else 0,
+    }
+    settings = Settings(
+        steps=config.epochs * epoch,
+        evaluate_every=epoch,
+        hyper=config.hyper() | hyper,
+        validation=[
+            with_labels(batch, data.validation.labels)
+            for batch in Buckets(validation, _TEXTS_A_STEP, one_shape=True).in_order()
+        ],
+        stopping=Stopping(best_accuracy),
+    )
+    depth = layer_depth(config.layers, under_head=True)
+    optimizer = fine_tuning(settings.steps, depth, config.slanted or not pretrained)
+    fitted = run.fit(
+        supervised(partial(initial_weights, network), pooling_loss(network), optimizer),
+        lambda seed, step: with_labels(batches.at(seed, step), data.train.labels),
+        start.weights if pretrained else None,
+        settings,
+        stage if seed == config.seed else f"seed_{seed}/{stage}",
+        [seed],
+    )
+    return fitted, probabilities(network, fitted.weights[0], test)
+
+
+def _train(config: Config, given: _Data, run: Run) -> Outcome:
+    config = replace(config, **run.remember(SHAPE, lambda: given.shape))
+    start, pictures = _language_model(config, given, run)
+    run.remember(WORDS, lambda: asdict(start.words))
+    test = encode(start.words, given.labelled.test.texts)
+    samples, fits, tested, scratch = [], [], [], []
+    for seed in run.seeds:
+        data = given.labelled
+        if config.labels:
+            rng = np.random.default_rng([config.data_seed, seed])
+            data = with_few_labels(data, config.labels, config.validation_share, rng)
+        if config.scratch:
+            scratch.append(_classifier(config, run, data, start, test, seed, SCRATCH)[1])
+        fitted, scores = _classifier(config, run, data, start, test, seed, CLASSIFIER)
+        samples.append(data)
+        fits.append(fitted)
+        tested.append(scores)
+    run.remember("classes.json", lambda: given.labelled.classes)
+    earlier = [Section("Language model", pictures)] if pictures else []
+    return classifier_outcome("ULMFiT", config, samples, fits, tested, earlier, scratch)
+
+
+class Model:
+    """A trained classifier, as `load` gives it."""
+
+    Request = TextRequest
+
+    def __init__(self, stored: StoredRun) -> None:
+        self._config: Config = replace(stored.config, **stored.recall(SHAPE))
+        self.classes: list[str] = stored.recall("classes.json")
+        self._words, self._weights = Words(**stored.recall(WORDS)), stored.weights(CLASSIFIER)
+
+    def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
+        """A row for each text, a column for each class. An empty text's row is NaN."""
+        encoded = encode(self._words, as_texts(texts))
+        if strange := sum(len(ids) > 1 and bool((ids <= END).all()) for ids in encoded):
+            log.warning("%d text(s) have no known word, so their labels are guesses.", strange)
+        network = PoolingClassifier(self._config.lstm(len(self._words)), len(self.classes))
+        scores = probabilities(network, self._weights, encoded)
+        return score_frame(scores, self.classes, [len(ids) == 1 for ids in encoded], texts)
+
+    def predict(self, texts: Iterable[str]) -> pd.DataFrame:
+        """`predicted_label` and `confidence` for each text, in order."""
+        return label_frame(self.predict_proba(texts))
+
+    def answer(self, request: TextRequest) -> None:
+        request.label(self._config, self.predict)

@@ -1,0 +1,85 @@
+"""ULMFiT's three ways to fine-tune without forgetting, for optax and any model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int, PyTree
+
+from research.algorithms.supervised import Optimizer
+
+Depth = Callable[[str], int]
+"""From a weight's path, such as `encoder/cells_0/recurrent`, to its layer: 0 is the top."""
+
+LAYER_FACTOR = 2.6
+
+
+def _by_depth(function: Callable[[int, Array], Array], depth: Depth, tree: PyTree) -> PyTree:
+    def apply(path: Any, leaf: Array) -> Array:
+        return function(depth(jax.tree_util.keystr(path, simple=True, separator="/")), leaf)
+
+    return jax.tree.map_with_path(apply, tree)
+
+
+def slanted_triangular(steps: int, cut: float = 0.1, ratio: float = 32) -> optax.Schedule:
+    """From 1 / `ratio` up to 1 in the first `cut` of the steps, and back down in the rest."""
+    peak = max(int(steps * cut), 1)
+
+    def share(step: Any) -> Array:
+        height = jnp.minimum(step / peak, (steps - step) / max(steps - peak, 1))
+        return (1 + jnp.maximum(height, 0) * (ratio - 1)) / ratio
+
+    return share
+
+
+def discriminative(
+    depth: Depth, factor: float | Array = LAYER_FACTOR
+) -> optax.GradientTransformation:
+    """Divide each layer's update by `factor` once more than that of the layer above."""
+    return optax.stateless(lambda updates, _: _by_depth(lambda n, x: x / factor**n, depth, updates))
+
+
+class _Thawing(NamedTuple):
+    step: Int[Array, ""]
+    inner: optax.OptState
+
+
+def gradual_unfreezing(
+    inner: optax.GradientTransformation, depth: Depth, every: int | Array
+) -> optax.GradientTransformation:
+    """Only the top layer moves at first, and one more after `every` so many steps.
+
+    A frozen layer's gradient never reaches `inner`, and its update is dropped afterwards. So it
+    gathers no momentum, takes no part in clipping, and does not decay.
+    """
+
+    def update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, _Thawing]:
+        def thawed(tree: PyTree) -> PyTree:
+            return _by_depth(lambda n, x: jnp.where(n * every <= state.step, x, 0), depth, tree)
+
+        updates, after = inner.update(thawed(grads), state.inner, params)
+        return thawed(updates), _Thawing(state.step + 1, after)
+
+    return optax.GradientTransformation(lambda x: _Thawing(jnp.int32(0), inner.init(x)), update)
+
+
+def fine_tuning(steps: int, depth: Depth, slanted: bool) -> Optimizer:
+    """Clipped AdamW with all three. In `hyper`, a `layer_factor` of 1 gives every layer the same
+    rate, and a `thaw_every` of 0 freezes none."""
+    share = slanted_triangular(steps) if slanted else lambda step: 1
+
+    def optimizer(hyper: Any) -> optax.GradientTransformation:
+        chain = optax.chain(
+            optax.clip_by_global_norm(1.0),
+            optax.adamw(
+                lambda step: hyper["learning_rate"] * share(step),
+                b2=0.99,
+                weight_decay=hyper["weight_decay"],
+            ),
+            discriminative(depth, hyper["layer_factor"]),
+        )
+        return gradual_unfreezing(chain, depth, hyper["thaw_every"])
+
+    return optimizer

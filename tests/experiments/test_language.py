@@ -1,0 +1,74 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from experiments import language_model, load, ulmfit
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SMALL = {"width": 16, "layers": 1, "batch_size": 8, "window": 8, "min_count": 1}
+
+
+@pytest.fixture(scope="module")
+def counting(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("counting")
+    (folder / "corpus.txt").write_text("One, two, three.\nFour five six\n" * 150)
+    settings = {"data": folder / "corpus.txt", "learning_rate": 0.1, "out": folder / "run"}
+    return language_model.run(language_model.Config(**SMALL, **settings))
+
+
+def test_a_corpus_is_learned_and_each_line_continued(counting, cli):
+    assert counting["metrics"]["test_perplexity"] < 1.5
+    assert counting["metrics"]["unigram_test_perplexity"] > 8
+    Path("in.txt").write_text("ONE, two\n\nfour\n")
+    flags = "--input in.txt --output out.txt --temperature 0"
+    assert cli("--predict", counting["out"], *flags.split()).code == 0
+    first, _, last = Path("out.txt").read_text().splitlines()
+    assert (first, last) == (", three.", "five six")
+
+
+def test_a_seed_repeats_its_draws_whatever_the_other_lines(counting):
+    def write(texts, seed):
+        return load(counting["out"]).predict(texts, temperature=9, max_tokens=9, seed=seed)
+
+    once, again = write(["one", "one"], 1)
+    assert once != again and write(["four five", "one"], 1)[1] == once != write(["one"], 2)[0]
+
+
+def test_ulmfit_learns_from_a_run_and_few_labels_without_the_test_texts(counting, reviews, cli):
+    table = pd.read_csv(reviews)
+    table["Text"] += [f" mark{row}" for row in table.index]
+    table.to_csv("marked.csv", index=False)
+    config = ulmfit.Config(
+        **SMALL, data="marked.csv", language_model=counting["out"], labels=60, epochs=4,
+        learning_rate=0.03, scratch_rate=0.03, classifier_dropout=0, discriminative=False,
+        out="run",
+    )  # fmt: skip
+    metrics = ulmfit.run(config)["metrics"]
+    assert min(metrics["test_accuracy"], metrics["scratch_test_accuracy"]) > 0.8
+    report = Path("run/report.html").read_text()
+    assert "48 training, 12 validation" in report and "unknown to the pretrained model" in report
+    known = Path("run/words.json").read_text()
+    test = config.split(config.source().documents()).test.texts
+    assert '"mark0"' in known and not any(f'"{text.split()[-1]}"' in known for text in test)
+    assert load("run").predict(["it was great", "a poor box"])["predicted_label"].tolist() == [
+        "Good",
+        "bad <b>",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("language_model --data short.txt", "too few for one batch"),
+        ("ulmfit --data reviews.csv --labels 1", "at least the number of classes, 2"),
+        ("ulmfit --data reviews.csv --language-model other", "is a word2vec run"),
+    ],
+)
+def test_mistakes_are_found_before_anything_is_written(reviews, cli, flags, message):
+    Path("short.txt").write_text("a few words\n" * 50)
+    shutil.copy(reviews, "reviews.csv")
+    shutil.copytree(FIXTURES / "word2vec/format-1", "other")
+    ended = cli("--experiment", *flags.split(), "--out", "run")
+    assert ended.code == 2 and message in ended.err and not Path("run").exists()
