@@ -114,8 +114,8 @@ class Config(LabelledConfig):
 
 
 TINY = Config(
-    width=4, layers=1, vocabulary_size=200, max_length=16, pretrain_length=16, pretrain_steps=8,
-    epochs=2, batch_size=64,
+    width=8, layers=1, vocabulary_size=200, max_length=16, pretrain_length=16, pretrain_steps=8,
+    epochs=2, batch_size=32, learning_rate=0.03,
 )  # fmt: skip
 
 

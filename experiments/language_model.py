@@ -127,7 +127,7 @@ def _train(config: Config, data: Streams, run: Run) -> Outcome:
         f" each text. {np.mean(test == UNKNOWN):.1%} of the test tokens count as one unknown word,"
         f" so compare only with models that know the same {len(words.words) - 1:,} words."
     )
-    caption = "Training is measured with dropout on, and among the sampled words."
+    caption = "Training figures are measured with dropout on, from the sampled words."
     sections = [
         Section("Result", [Grid(["Model", "Test perplexity"], results), about]),
         Section("Training", [loss_curve(fitted.history, caption)]),

@@ -1,10 +1,18 @@
 import os
+from importlib.metadata import version
 from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
 
 os.environ["NO_GCE_CHECK"] = "true"
+
+# `make test` asks for quick compiling. XLA's older code generator halves it again, but an unknown
+# flag is fatal, so it is named only for the release that is known to have it.
+if "optimization_level=0" in os.environ.get("XLA_FLAGS", "") and version("jaxlib").startswith(
+    "0.10."
+):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

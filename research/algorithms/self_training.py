@@ -32,7 +32,7 @@ HYPER = {
     "sharpness": 3.0,  # a text teaches with its probabilities to this power
     "anchor": 0.1,  # and with at least this much of its keywords' vote
 }
-WITH_FEATURES = HYPER | {"features_share": 0.5, "bonus": 10.0}
+WITH_FEATURES = HYPER | {"features_share": 0.5, "bonus": 10.0, "anchor": 0.03}
 """An encoder knows what a keyword means in its text, so the bare match counts less."""
 _RIDGE = 2.0
 _LARGEST_SCALE = 30.0

@@ -68,11 +68,12 @@ def sampled_loss(
     """The `loss` of `features @ table.T + bias`, over targets that are not 0.
 
     With a key, only about `candidates` words are scored: the first, which are the commonest, and
-    as many again at even steps through the rest. Each of those stands for a whole step.
+    as many again at even steps through the rest. Each of those stands for a whole step, and so
+    does a rare target, which joins them.
     """
     features, targets = features.reshape(-1, features.shape[-1]), targets.reshape(-1)
     own = (features * table[targets]).sum(axis=-1) + bias[targets]
-    left_out = jnp.zeros(len(targets), bool)
+    left_out, weighted = jnp.zeros(len(targets), bool), own
     if key is not None and 0 < candidates < len(table):
         head = candidates // 2
         stride = -(-(len(table) - head) // (candidates - head))
@@ -81,9 +82,9 @@ def sampled_loss(
         weights = jnp.where(ids < head, 0, jnp.where(ids < len(table), jnp.log(stride), -1e30))
         ids = jnp.minimum(ids, len(table) - 1)
         table, bias = table[ids], bias[ids] + weights
-        own += jnp.where(targets < head, 0, jnp.log(stride))
+        weighted = own + jnp.where(targets < head, 0, jnp.log(stride))
         left_out = (targets >= head) & ((targets - first) % stride != 0)
     with_one = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
     partition = _partition(with_one, jnp.column_stack([table, bias]))[0]
-    losses = jnp.where(left_out, jnp.logaddexp(partition, own), partition) - own
+    losses = jnp.where(left_out, jnp.logaddexp(partition, weighted), partition) - own
     return {"loss": ((losses * (targets != 0)).sum(), (targets != 0).sum())}

@@ -25,8 +25,8 @@ def _guesses(reader: Reader, held_out: Sequence[Pieces]) -> Grid:
         ids[len(ids) // 2] = pieces.mask
         texts.append(pieces.joined(ids))
     first = {mask.text: mask for mask in reversed(reader.fill(texts, 3))}
-    rows = [(texts[row], truths[row], ", ".join(first[row].words)) for row in sorted(first)]
-    return Grid(["Held-out text", "Hidden", "Likeliest"], rows)
+    rows = [(texts[row], truths[row], *first[row].words) for row in sorted(first)]
+    return Grid(["Held-out text", "Hidden", "First guess", "Second", "Third"], rows)
 
 
 def pretraining_section(
