@@ -4,17 +4,34 @@ BIN := .venv/bin
 # Installing takes half as long when Python compiles, and keeps, only the modules that get imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test browser
+# The tests' models are tiny, so compiling them fast matters more than running them fast.
+TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 %/bin/pytest -n 2 --dist loadfile
+
+.PHONY: demo test test-versions test-lowest test-newest browser
 
 demo: .venv/installed
 	$(BIN)/python launch.py --experiment keyword_classifier
 
-# The tests' models are tiny, so compiling them fast matters more than running them fast.
 test: .venv/installed browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/pytest -n 2 --dist loadfile
+	$(subst %,.venv,$(TESTS))
+
+test-versions: test-lowest test-newest
+
+# The lowest that requirements.txt admits are Colab's JAX and Flax. The newest need a newer Python.
+PYTHON_lowest ?= 3.11
+PYTHON_newest ?= 3.13
+RESOLUTION_lowest := lowest-direct
+RESOLUTION_newest := highest
+test-lowest test-newest: test-%: .venv/installed browser
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON_$*) .venv-$*
+	$(BIN)/uv pip install --quiet --python .venv-$* --resolution $(RESOLUTION_$*) -r requirements.txt
+	$(BIN)/uv pip install --quiet --python .venv-$* --editable ".[dev]"
+	.venv-$*/bin/wordlab --doctor
+	$(subst %,.venv-$*,$(TESTS))
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ from statistics import median
 import jax
 import numpy as np
 
-from research.train.members import Members
+from research.train.members import Member, Members
 from research.train.state import Algorithm
 
 _WARM_UP = 3
@@ -16,7 +16,7 @@ _WARM_UP = 3
 def seconds_a_step(
     algorithm: Algorithm, hyper: Mapping[str, float], batch: np.ndarray, steps: int
 ) -> float:
-    members, seconds = Members(algorithm, None, [0], hyper, vectorize=False, capacity=1), []
+    members, seconds = Members(algorithm, [Member(0, hyper)]), []
     members.start()
     for step in range(steps + _WARM_UP):
         started = time.perf_counter()

@@ -17,18 +17,23 @@ from research.algorithms.supervised import adamw, averaged, supervised
 from research.algorithms.translation import initial_weights, translation_loss
 from research.models.transformer import Sizes, Transformer
 from research.train import devices
+from research.train.state import Algorithm
 
 ROWS, LENGTH, VOCABULARY, STEPS = 128, 16, 10_000, 10
 HYPER = {"learning_rate": 1e-3, "weight_decay": 0.01, "dropout": 0.3, "label_smoothing": 0.1}
+
+
+def tiny_transformer() -> Algorithm:
+    model = Transformer(VOCABULARY, VOCABULARY, 128, Sizes(128, 4, 256, 4))
+    algorithm = supervised(partial(initial_weights, model), translation_loss(model), adamw(1000))
+    return averaged(algorithm, 200)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with PyTorch")
     python = parser.parse_args().peer_python
-    model = Transformer(VOCABULARY, VOCABULARY, 128, Sizes(128, 4, 256, 4))
-    algorithm = supervised(partial(initial_weights, model), translation_loss(model), adamw(1000))
-    algorithm, ratios = averaged(algorithm, 200), []
+    algorithm, ratios = tiny_transformer(), []
     batch = np.random.default_rng(0).integers(2, VOCABULARY, (ROWS, LENGTH, 2), np.int32)
     with devices.using("cpu"):
         for _ in range(3):

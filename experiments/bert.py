@@ -18,7 +18,8 @@ from pydantic import Field
 from experiments.harness.bert_model import DESCRIPTION, FINE_TUNING, PRETRAINING, Encoder, Model
 from experiments.harness.classifying import LabelledConfig, classifier_outcome
 from experiments.harness.config import Count, NonNegative, Positive, Share, Whole
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.bert_inference import Reader, warn_of_cuts
 from research.algorithms.bert_training import (
     class_loss,
@@ -40,7 +41,7 @@ from research.errors import InputError
 from research.models.bert import Shape, bert_sizes
 from research.reporting.bert import pretraining_section
 from research.reporting.page import Grid, Section
-from research.train.loop import BatchAt, Fitted, Settings
+from research.train.job import BatchAt, Fitted, Settings
 from research.train.stopping import Stopping, best_accuracy
 
 __all__ = ["TINY", "Config", "Model", "load_checkpoint", "run"]
@@ -284,6 +285,7 @@ def _pretrain(
             "masked_word_accuracy": kept["validation_accuracy"],
             "next_sentence_accuracy": kept["validation_next_sentence_accuracy"],
         }
+        | ({"validation_loss": kept["validation_loss"]} if run.swept and not given.labelled else {})
         for kept in fitted.kept_records()
     ]
     about = (

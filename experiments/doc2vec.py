@@ -6,6 +6,7 @@ docs/doc2vec.md has the method and the benchmark figures.
 """
 
 import hashlib
+import itertools
 import logging
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,7 +26,8 @@ from experiments.harness.embedding import (
     training_section,
 )
 from experiments.harness.predicting import StoredRun, TextRequest, as_texts
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.doc2vec import Inference, Vectors, trained_vectors
 from research.algorithms.probe import plan_probe
 from research.data.corpus import Corpus, Lexicon
@@ -136,21 +138,22 @@ def _train(config: Config, data: _Data, run: Run) -> Outcome:
     _save(run.folder / "doc_vectors.npy", first)
 
     shared = {"zero_vectors": _count_zeros(first), "words_per_second": speed}
-    members = [shared] * config.seeds
+    members = [shared] * len(run.seeds)
     inferred = f" The vectors of {len(seen.held_out):,} held-out documents were then inferred."
     blocks: list[Grid | str] = [
         f"{config.data}, with {config.model}, at {speed:,.0f} words a second."
         f" {corpus_summary(config, data.corpus)}{inferred if len(seen.held_out) else ''}"
-        f" doc_vectors.npy, --predict and the pictures use seed {config.seed}."
+        f" doc_vectors.npy, --predict and the pictures use seed {run.seeds[0]}."
     ]
     if probe:
         others = (_vectors(config, data, weights) for weights in fitted.weights[1:])
-        accuracies = [probe.accuracy(first), *map(probe.accuracy, others)]
         majority = probe.majority_accuracy()
         members = [
-            {"test_accuracy": accuracy, "majority_test_accuracy": majority, **shared}
-            for accuracy in accuracies
+            {"test_accuracy": probe.accuracy(vectors), "majority_test_accuracy": majority, **shared}
+            | ({"validation_accuracy": probe.validation_accuracy(vectors)} if run.swept else {})
+            for vectors in itertools.chain([first], others)
         ]
+        accuracies = [member["test_accuracy"] for member in members]
         rows = [("Linear probe on the vectors", np.mean(accuracies)), ("Majority class", majority)]
         unseen = seen.splits[probe.test[0]] == "test"
         caption = (

@@ -24,7 +24,8 @@ from pydantic import Field
 from experiments.harness import predicting
 from experiments.harness.config import Count, Positive, RunConfig, Share
 from experiments.harness.predicting import StoredRun
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.dqn import DQN, HYPER, Fixed
 from research.algorithms.episodes import film, play, survey
 from research.data.environments import Environment, make_environment
@@ -38,7 +39,7 @@ from research.reporting.animation import animation
 from research.reporting.page import Grid, Picture, Section
 from research.reporting.plots import curves, series
 from research.train.history import Record
-from research.train.loop import Settings
+from research.train.job import Settings
 
 log = logging.getLogger(__name__)
 
@@ -185,15 +186,17 @@ def _train(config: Config, task: _Task, run: Run) -> Outcome:
     members = []
     for seed, weights in zip(run.seeds, fitted.weights, strict=True):
         means = jax.device_get(score(weights, fixed, seed))
+        checks = [record["greedy_return"] for record in fitted.history if record["seed"] == seed]
         members.append(
             {
                 "final_return": float(means["total"]),
+                "validation_return": fmean(checks[len(checks) * 3 // 4 :]),
                 "predicted_q": float(means["predicted"]),
                 "discounted_return": float(means["discounted"]),
                 "random_return": described["random_return"],
             }
         )
-    policy = _animate(config, agent, fixed, fitted.weights[0])
+    policy = _animate(run.seeds[0], agent, fixed, fitted.weights[0])
     with replacing(run.folder / "policy.gif") as scratch:
         scratch.write_bytes(policy.content)
     return Outcome(members, _sections(config, members, fitted.history, policy))
@@ -204,14 +207,14 @@ def _test_key(seed: int) -> jax.Array:
     return jax.random.fold_in(jax.random.PRNGKey(seed), 2**32 - 1)
 
 
-def _animate(config: Config, agent: DQN, fixed: Fixed, weights: PyTree) -> Picture:
+def _animate(seed: int, agent: DQN, fixed: Fixed, weights: PyTree) -> Picture:
     q = partial(agent.q, weights, fixed)
     shoot = jax.jit(partial(film, agent.env, q=q, steps=FILM_STEPS))
     caption = (
-        f"Seed {config.seed}'s last weights play {FILM_STEPS} greedy steps. The darker box is the"
+        f"Seed {seed}'s last weights play {FILM_STEPS} greedy steps. The darker box is the"
         " action taken. This is also policy.gif."
     )
-    return animation(agent.env, shoot(fixed.env_params, key=_test_key(config.seed)), caption)
+    return animation(agent.env, shoot(fixed.env_params, key=_test_key(seed)), caption)
 
 
 def _sections(
@@ -223,7 +226,7 @@ def _sections(
     finals = [member["final_return"] for member in members]
     rows = [("wordlab DQN", fmean(finals))]
     if config.seeds > 1:
-        rows = [(f"wordlab DQN, mean of {config.seeds} seeds", fmean(finals))]
+        rows = [(f"wordlab DQN, mean of {len(finals)} seeds", fmean(finals))]
         rows += [("its worst seed", min(finals)), ("its best seed", max(finals))]
     rows.append(("Random actions", members[0]["random_return"]))
     about = (

@@ -23,7 +23,8 @@ from experiments.harness.folder import SUGGESTED, RunFolder, default_folder
 from experiments.harness.keyword_encoder import Encoded, encode_corpus, read_encoder
 from experiments.harness.keyword_stages import RecipeName, Stages, stored_labeller
 from experiments.harness.predicting import StoredRun, TextRequest, as_texts
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.keyword_advice import coverage, suggestions, unmatched, without_vague
 from research.algorithms.keyword_labels import Labelling, digests, overruled
 from research.algorithms.pretrained import Pretrained
@@ -189,6 +190,8 @@ def _member(config: Config, task: _Task, run: Run, seed: int, encoded: Encoded |
     if corpus.review:
         names = ("estimated_accuracy", "estimated_accuracy_low", "estimated_accuracy_high")
         metrics.update(zip(names, corpus.review.estimate(unaided.labels), strict=False))
+        if run.swept and "estimated_accuracy" in metrics:
+            metrics["validation_accuracy"] = metrics["estimated_accuracy"]
         known = corpus.review.known(len(votes))
         final = overruled(stages.label(known)[1], known)
         labels["reviewed_accuracy"] = final.labels

@@ -7,6 +7,7 @@ docs/label_spreading.md has the methods and the benchmark figures.
 
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,11 +15,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from pydantic import Field
+from scipy import sparse
 
 from experiments.harness import predicting
 from experiments.harness.config import Count, Positive, RunConfig
 from experiments.harness.predicting import StoredRun
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.disputes import disputes
 from research.algorithms.propagation import Labels, Method, Propagation, one_hot
 from research.data.graphs import Kernel
@@ -29,12 +32,14 @@ from research.data.tables import Table, fold
 from research.errors import InputError
 from research.reporting.page import Grid, Section
 from research.reporting.propagation import dispute_grid, graph_sections
+from research.train.loop import Control, fit
 
 log = logging.getLogger(__name__)
 
 UNASSIGNED = "unassigned"
 ADDED = ("predicted_label", "confidence")
 BUILT_IN_LABELS = 5
+_FOLDS = 5
 MOST_SCORES = 10**8
 """Rows times classes."""
 
@@ -165,6 +170,8 @@ def _train(config: Config, data: LabelledPoints, run: Run) -> Outcome:
         "coverage": float(np.mean(guess >= 0)),
         "converged": float(solution.converged),
     }
+    if run.swept:
+        metrics["validation_accuracy"] = _cross_validated(propagation, graph, data, run)
     names = (f"wordlab {config.method}", "Nearest labelled row", "Majority class")
     scored = [Grid(["Model", "Accuracy"], [*zip(names, accuracies.values(), strict=False)])]
     about = (
@@ -180,6 +187,21 @@ def _train(config: Config, data: LabelledPoints, run: Run) -> Outcome:
     result = Section("Result", [*(scored if accuracies else []), about])
     sections = graph_sections(replace(data, x=x), guess, solution.fitted.history, grid)
     return Outcome([metrics] * config.seeds, [result, *sections])
+
+
+def _cross_validated(
+    method: Propagation, graph: sparse.csr_array, data: LabelledPoints, run: Run
+) -> float:
+    """The share of the given labels that are found again, each while its fold is hidden."""
+    known, right = np.flatnonzero(data.given >= 0), 0
+    known = known[np.argsort(data.given[known], kind="stable")]
+    solver = partial(fit, control=Control(placement=run.invocation.placement))
+    for start in range(min(_FOLDS, len(known)) if len(known) > 1 else 0):
+        labels = one_hot(data.given, len(data.classes))
+        labels[hidden := known[start::_FOLDS]] = 0
+        found = method.solve(graph, labels, solver).distributions[hidden]
+        right += np.sum((found.argmax(axis=1) == data.given[hidden]) & found.any(axis=1))
+    return right / len(known)
 
 
 def _accuracies(x: np.ndarray, data: LabelledPoints, guess: np.ndarray) -> dict[str, float]:

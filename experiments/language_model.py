@@ -24,7 +24,8 @@ from experiments.harness.language_stages import (
     loss_curve,
 )
 from experiments.harness.predicting import Request, StoredRun, as_texts
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.decoding import Sampling
 from research.algorithms.language_modelling import (
     continuations,

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from experiments.harness.config import Count
-from experiments.harness.running import Result
+from experiments.harness.run import Result
 from experiments.harness.translating import TranslationConfig, run_translation
 from experiments.harness.translator import TranslationModel
 from research.data.subwords import Subwords

@@ -25,7 +25,8 @@ from experiments.harness.classifying import (
 )
 from experiments.harness.config import Count, NonNegative, Positive, Share
 from experiments.harness.predicting import StoredRun, TextRequest, as_texts
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.classification import (
     classifier_loss,
     initial_weights,
@@ -44,7 +45,7 @@ from research.models.classifier import TextClassifier
 from research.models.convolution import TextCNN
 from research.models.recurrent import Recurrent
 from research.models.transformer import Sizes, TextEncoder
-from research.train.loop import Settings
+from research.train.job import Settings
 from research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)

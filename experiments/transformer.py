@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from experiments.harness.config import Count
-from experiments.harness.running import Result
+from experiments.harness.run import Result
 from experiments.harness.translating import TranslationConfig, run_translation
 from experiments.harness.translator import TranslationModel
 from research.data.subwords import Subwords

@@ -33,7 +33,8 @@ from experiments.harness.language_stages import (
     loss_curve,
 )
 from experiments.harness.predicting import StoredRun, TextRequest, as_texts, stored_run
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.classification import with_labels
 from research.algorithms.language_modelling import unigram_start, with_new_words
 from research.algorithms.supervised import adamw, supervised
@@ -50,11 +51,11 @@ from research.data.documents import Document
 from research.data.splits import Labelled, training_texts, with_few_labels
 from research.data.streams import END, Stream, Streams, Words
 from research.data.vocabulary import UNKNOWN
-from research.errors import InputError
+from research.errors import DivergedError, InputError
 from research.models.ulmfit import PoolingClassifier
 from research.reporting.page import Picture, Section
 from research.train.checkpoint import digest
-from research.train.loop import Fitted, Settings
+from research.train.job import Fitted, Settings
 from research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
@@ -63,14 +64,9 @@ PRETRAINING, TUNING, CLASSIFIER, SCRATCH = "pretraining", "tuning", "classifier"
 SHAPE = "shape.json"
 TUNED: dict[str, dict[str, Any]] = {
     "wikipedia_topics": {"width": 48, "layers": 1, "max_vocabulary": 5000, "candidates": 512}
-    | {
-        "pretrain_epochs": 0.5,
-        "tune_epochs": 4,
-        "epochs": 6,
-        "language_rate": 2e-2,
-        "learning_rate": 4e-2,
-    },
-    "imdb": {"width": 256, "layers": 1, "tune_epochs": 3, "batch_size": 64}
+    | {"pretrain_epochs": 0.5, "tune_epochs": 4, "language_rate": 2e-2}
+    | {"epochs": 6, "learning_rate": 3e-2, "classifier_dropout": 0.1},
+    "imdb": {"width": 256, "layers": 1, "tune_epochs": 1.5, "candidates": 1024, "batch_size": 64}
     | {"dropout": 0.05, "weight_dropout": 0.1, "embedding_dropout": 0.02},
 }
 _INHERITED = ("width", "hidden_size", "layers", "tokenizer", "lowercase")
@@ -292,9 +288,17 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         if config.labels:
             rng = np.random.default_rng([config.data_seed, seed])
             data = with_few_labels(data, config.labels, config.validation_share, rng)
-        if config.scratch:
-            scratch.append(_classifier(config, run, data, start, test, seed, SCRATCH)[1])
-        fitted, scores = _classifier(config, run, data, start, test, seed, CLASSIFIER)
+        try:
+            stages = [SCRATCH] * config.scratch + [CLASSIFIER]
+            *plain, (fitted, scores) = (
+                _classifier(config, run, data, start, test, seed, stage) for stage in stages
+            )
+        except DivergedError as error:
+            if seed == config.seed:  # the one that predicts
+                raise
+            run.fail(error.failures)
+            continue
+        scratch += [own for _, own in plain]
         samples.append(data)
         fits.append(fitted)
         tested.append(scores)

@@ -23,7 +23,8 @@ from experiments.harness.embedding import (
     training_section,
 )
 from experiments.harness.predicting import Request, StoredRun, as_texts
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from research.algorithms.word_similarity import Score, analogies, most_similar, similarity, unit
 from research.data.corpus import Corpus, Lexicon
 from research.data.outputs import check_output, with_columns, write_table
@@ -91,6 +92,7 @@ def _train(config: Config, corpus: Corpus, run: Run) -> Outcome:
     sections = [analogies(words, table) for table in tables]
     scores = [
         {"analogy": own["all"], "wordsim353": similarity(words, table)}
+        | {"validation_simlex999": similarity(words, table, "simlex999.txt")}
         for own, table in zip(sections, tables, strict=True)
     ]
     members = [
@@ -105,7 +107,7 @@ def _train(config: Config, corpus: Corpus, run: Run) -> Outcome:
     about = (
         f"{config.data}, with {config.model}, at {speed:,.0f} words a second."
         f" {corpus_summary(config, corpus)} {VECTORS_FILE}, --predict and the neighbours below use"
-        f" seed {config.seed}."
+        f" seed {run.seeds[0]}."
     )
     return Outcome(
         members,

@@ -2,6 +2,7 @@ import os
 from importlib.metadata import version
 from typing import NamedTuple
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -14,8 +15,28 @@ if "optimization_level=0" in os.environ.get("XLA_FLAGS", "") and version("jaxlib
 ):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
+jax.config.update("jax_num_cpu_devices", 4)
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def four_devices():
+    """They are simulated, and a run sees only the first unless it asks for `on_devices`."""
+    from research.train import devices
+
+    available = devices.available
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "available", lambda kind: available(kind)[:1])
+        yield tuple(jax.devices("cpu"))
+
+
+@pytest.fixture
+def on_devices(four_devices, monkeypatch):
+    from research.train import devices
+
+    return lambda count: monkeypatch.setattr(devices, "available", lambda _: four_devices[:count])
 
 
 class Ended(NamedTuple):
@@ -50,7 +71,6 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny_bert():
     """Random weights, and the words of the test reviews."""
-    import jax
     import numpy as np
 
     from research.algorithms.pretrained import Pretrained

@@ -24,7 +24,7 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_imports_point_only_downward(layer):
-    allowed = {layer, "errors", "files", *BELOW[layer]}
+    allowed = {layer, "errors", "files", "shards", *BELOW[layer]}
     paths = list((ROOT / "research" / layer).rglob("*.py"))
     assert paths
     for path in paths:

@@ -11,14 +11,14 @@ from jaxtyping import Float
 from pydantic import Field
 
 from experiments.harness.config import TextConfig
-from experiments.harness.running import Outcome
+from experiments.harness.run import Outcome
 from research.algorithms.baselines import majority_accuracy, svm_accuracy
 from research.data.documents import Document
 from research.data.splits import Labelled, split_labelled
 from research.reporting.classification import class_sections, mistakes_section
 from research.reporting.page import Grid, Section
 from research.reporting.plots import training_curves
-from research.train.loop import Fitted
+from research.train.job import Fitted
 
 log = logging.getLogger(__name__)
 
@@ -78,10 +78,10 @@ def classifier_outcome(
     about = (
         f"{config.data}: {len(data.classes)} classes, with {sizes[0]:,} training, {sizes[1]:,}"
         f" validation and {sizes[2]:,} test texts. The tables of test texts below, and --predict,"
-        f" use seed {config.seed}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
+        f" use seed {fitted.seeds[0]}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
         " validation texts."
     )
-    caption = f"The mean of {config.seeds} seeds." if config.seeds > 1 else ""
+    caption = f"The mean of {len(tested)} seeds." if tested[1:] else ""
     return Outcome(
         members,
         [

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import difflib
 import io
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,7 +22,8 @@ wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordl
   python launch.py --config RUN/config.json [flags]          start from saved settings
   python launch.py --resume RUN                              go on with a paused or broken run
   python launch.py --predict RUN --input FILE --output FILE  use a finished run on new data
-  python launch.py --compare RUN RUN ... [--output PAGE]     one table, overlaid curves"""
+  python launch.py --compare RUN RUN ... [--output PAGE]     one table, overlaid curves
+  python launch.py --doctor                                  versions and devices"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +47,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {message}", file=sys.stderr, flush=True)
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(code)  # an orderly exit would wait for the other hosts
     sys.exit(code)
 
 
@@ -53,12 +57,15 @@ def _dispatch(argv: Sequence[str]) -> None:
     parser = _Parser(add_help=False, allow_abbrev=False)
     commands = parser.add_mutually_exclusive_group()
     commands.add_argument("--list", action="store_true")
+    commands.add_argument("--doctor", action="store_true")
     commands.add_argument("--compare", nargs="+")
     for name in ("--experiment", "--resume", "--predict"):
         commands.add_argument(name)
     parser.add_argument("--config")
+    parser.add_argument("--sweep", nargs="+", action="extend")
     args, rest = parser.parse_known_args(argv)
-    if args.config and (args.resume or args.predict or args.compare or args.list):
+    rest += ["--sweep", *args.sweep] if args.sweep else []
+    if args.config and (args.resume or args.predict or args.compare or args.list or args.doctor):
         parser.error("--config starts a new run, so it goes only with --experiment")
 
     if args.experiment or args.config:
@@ -69,6 +76,10 @@ def _dispatch(argv: Sequence[str]) -> None:
         _predict(args.predict, rest)
     elif args.compare:
         _compare(args.compare, rest)
+    elif args.doctor and not rest:
+        from experiments.harness.doctor import examine
+
+        examine()
     elif args.list and not rest:
         for name, summary in summaries().items():
             print(f"{name:20}{summary}")
@@ -114,8 +125,6 @@ def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> No
 
 def _resume(run: str, argv: Sequence[str]) -> None:
     from experiments.harness.folder import RunFolder
-    from experiments.harness.running import finished_result
-    from experiments.harness.terminal import notes
 
     folder = RunFolder(run)
     saved = folder.config()
@@ -126,8 +135,8 @@ def _resume(run: str, argv: Sequence[str]) -> None:
     config = module.Config(**{**saved["settings"], **given, "out": run})
     if folder.finished:
         folder.adopt(config)
-        with notes():
-            _show(finished_result(folder))
+        print(f"{run} is already finished.", file=sys.stderr)
+        _show(folder.finished_result())
     else:
         _show(module.run(config))
 

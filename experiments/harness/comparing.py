@@ -31,10 +31,10 @@ def compare(runs: Sequence[str], page: Path) -> Grid:
     ]
     grid = Grid(["", *runs], rows)
 
-    histories = [read_history(folder.path) for folder in folders]
+    histories = [read_history(folder.best().path) for folder in folders]
     recorded = {name for history in histories for record in history for name in record}
     pictures = []
-    for name in sorted(recorded - {"step", "seed", "stage"}):
+    for name in sorted(recorded - {"step", "seed", "stage", "settings"}):
         lines = {run[-40:]: series(h, name) for run, h in zip(runs, histories, strict=True)}
         drawn = {run: line for run, line in lines.items() if line}
         pictures.append(curves(drawn, name, name.replace("_", " ").capitalize()))

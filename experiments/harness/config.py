@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from research.data.sources import TextSource, is_named
 from research.errors import InputError
@@ -20,8 +20,12 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Device = Literal["cpu", "gpu", "tpu"]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda x: (x,) if isinstance(x, str) else x)]
 
-INVOCATION = ("out", "stop_after", "max_minutes", "device", "data_dir")
+INVOCATION = (
+    *("out", "stop_after", "max_minutes", "data_dir", "device", "parallel", "members", "profile"),
+    *("coordinator", "hosts", "host_id", "join_seconds"),
+)
 """These belong to one invocation: a resume neither restores nor compares them."""
 
 
@@ -40,14 +44,22 @@ class Checked:
     """A dataclass of flags, whose values are held to their annotations."""
 
     def __post_init__(self) -> None:
-        for name, validator in _validators(type(self)).items():  # type: ignore[arg-type]
-            value = getattr(self, name)
-            value = os.fspath(value) if isinstance(value, os.PathLike) else value
-            try:
-                object.__setattr__(self, name, validator.validate_python(value))
-            except ValidationError as error:
-                rule = error.errors()[0]["msg"].replace("Input", "It", 1)
-                raise InputError(f"{flag(name)} cannot be {value!r}. {rule}.") from None
+        for name in _validators(type(self)):  # type: ignore[arg-type]
+            object.__setattr__(self, name, self._checked(name, getattr(self, name)))
+
+    def _checked(self, name: str, value: Any) -> Any:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        try:
+            return _validators(type(self))[name].validate_python(value)  # type: ignore[arg-type]
+        except ValidationError as error:
+            rule = error.errors()[0]["msg"].replace("Input", "It", 1)
+            raise InputError(f"{flag(name)} cannot be {value!r}. {rule}.") from None
+
+    def parsed(self, name: str, text: str) -> Any:
+        """A value as it is typed after its flag."""
+        if isinstance(getattr(self, name), tuple):
+            return self._checked(name, text.split())
+        return self._checked(name, None if text == "None" else text)
 
 
 class _Tuned(type):
@@ -71,6 +83,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     """Seeds the weights and the order of the examples."""
     seeds: Annotated[int, Field(ge=1, le=4096)] = 1
     """Train this many members, with consecutive seeds, and report their mean."""
+    sweep: Texts = ()
+    """NAME=A,B,C trains with each value of a setting, and ranks them. Several are crossed."""
     data_seed: Seed = 0
     """Fixes what all members share, such as the splits."""
     stop_after: Whole | None = None
@@ -79,12 +93,31 @@ class RunConfig(Checked, metaclass=_Tuned):
     """Pause after this long."""
     device: Device | None = None
     """Where to run; by default the best device that JAX finds."""
+    parallel: Literal["jit", "pmap"] = "jit"
+    """How a step is shared among several devices."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the inputs to training's matrix products. All else stays in float32."""
+    members: Literal["vmap", "turns"] | None = None
+    """Run seeds and settings as one vmap, or in turn; by default the faster way."""
+    profile: bool = False
+    """Write a trace of a few steps to RUN/profile, for Perfetto or TensorBoard."""
+    coordinator: str | None = None
+    """For several hosts: HOST:PORT of host 0, or `auto` on a TPU pod and under Slurm."""
+    hosts: Count | None = None
+    """How many hosts share the run."""
+    host_id: Whole | None = None
+    """This host's number, from 0."""
+    join_seconds: Count = 120
+    """How long to wait for the other hosts."""
     data_dir: str | None = None
     """Where benchmarks are kept; by default $WORDLAB_DATA, else your cache folder."""
 
     @property
     def experiment(self) -> str:
         return type(self).__module__.rpartition(".")[2]
+
+    def all_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
 
     def tuned(self) -> Mapping[str, Any]:
         """The defaults that these settings' benchmark brings. An experiment overrides this."""

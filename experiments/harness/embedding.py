@@ -9,13 +9,13 @@ from typing import Annotated
 from pydantic import Field
 
 from experiments.harness.config import Count, NonNegative, Positive, TextConfig
-from experiments.harness.running import Run
+from experiments.harness.run import Run
 from research.algorithms.embeddings import LayerName, Recipe, training
 from research.data.corpus import Corpus, Tokenizer
 from research.errors import InputError
 from research.reporting.page import Section
 from research.reporting.plots import curves, series
-from research.train.loop import Fitted
+from research.train.job import Fitted
 
 log = logging.getLogger(__name__)
 

@@ -20,6 +20,9 @@ from research.files import PARTIAL, write_json
 
 FORMAT = 1
 LOCK = ".lock"
+OWN_FILES = (LOCK, "config.json", "result.json", "report.html", "metrics.jsonl", "seconds.json")
+SETTINGS = "settings"
+"""Where a sweep keeps the run of each setting."""
 SUGGESTED = "suggested_"
 """How the files begin that a check leaves in a folder, before a run starts there."""
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -76,6 +79,14 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return (self.result() or {}).get("status") == "finished"
+
+    def finished_result(self) -> dict[str, Any]:
+        return {**(self.result() or {}), "out": str(self.path)}
+
+    def best(self) -> "RunFolder":
+        """The run that predicts: in a finished sweep, that of the best setting."""
+        best = (self.result() or {}).get("best")
+        return RunFolder(self.path / SETTINGS / Path(best["folder"]).name) if best else self
 
     def require_free_or_run(self) -> None:
         if self.started or not self.path.exists():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from experiments.harness import terminal
 from experiments.harness.predicting import StoredRun
-from experiments.harness.running import Run
+from experiments.harness.run import Run
 from research.algorithms.bert_inference import Reader, warn_of_cuts
 from research.algorithms.pretrained import Pretrained
 from research.algorithms.self_training import Basis

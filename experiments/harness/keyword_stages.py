@@ -11,7 +11,7 @@ from scipy import sparse
 
 from experiments.harness.keyword_encoder import Encoded, stored_encoder
 from experiments.harness.predicting import StoredRun
-from experiments.harness.running import Run
+from experiments.harness.run import Run
 from research.algorithms.doc2vec import Inference, trained_vectors
 from research.algorithms.embeddings import Recipe, training
 from research.algorithms.keyword_labels import Labelling, NeighborModel, WordModel, digests

@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 from pydantic import Field
 
 from experiments.harness.config import Count, NonNegative, Share, TextConfig, Whole
-from experiments.harness.running import Run
+from experiments.harness.run import Run
 from research.algorithms.language_modelling import language_modelling
 from research.algorithms.supervised import Optimizer
 from research.data.corpus import Tokenizer
@@ -19,7 +19,7 @@ from research.models.language import AwdLstm, LanguageModel
 from research.reporting.page import Picture
 from research.reporting.plots import curves, series
 from research.train.history import Record
-from research.train.loop import Fitted, Settings
+from research.train.job import Fitted, Settings
 from research.train.stopping import Stopping
 
 WORDS = "words.json"

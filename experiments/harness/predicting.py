@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,8 @@ class Request(Checked):
     """The input's text encoding; by default it is detected."""
     device: Device | None = None
     """Where to run; by default the best device that JAX finds."""
+    parallel: Literal["jit", "pmap"] = "jit"
+    """As in training, so that a script can give both the same flags. Predicting uses one device."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -124,12 +126,11 @@ class StoredRun:
 
 def stored_run(run: str | os.PathLike[str]) -> StoredRun:
     folder = RunFolder(Path(run))
-    saved = folder.config()
+    folder.config()
     if not folder.finished:
         raise InputError(f"{run} has not finished training. Finish it with --resume {run}")
-    return StoredRun(
-        folder.path, experiment_module(saved["experiment"]).Config(**saved["settings"])
-    )
+    saved = (best := folder.best()).config()
+    return StoredRun(best.path, experiment_module(saved["experiment"]).Config(**saved["settings"]))
 
 
 def load_model(run: str | os.PathLike[str]) -> Any:

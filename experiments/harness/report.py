@@ -1,6 +1,7 @@
 """The parts of `report.html` that every experiment has."""
 
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,17 +30,26 @@ def write_report(
     """The experiment's first section, any warnings, its other sections, and how to repeat it."""
     page = [*sections[:1], *([Section("Notes", notes)] if notes else []), *sections[1:]]
     if len(members := result["members"]) > 1:
-        names = list(result["metrics"])
-        rows = [[str(m["seed"]), *(m["metrics"][name] for name in names)] for m in members]
-        page.append(Section("By seed", [Grid(["Seed", *names], rows)]))
+        swept, names = list(members[0]["settings"]), list(result["metrics"])
+        rows = [
+            [
+                *map(str, member["settings"].values()),
+                f"{member['seed']}{' (failed)' * (member['status'] == 'failed')}",
+                *map(member["metrics"].get, names),
+            ]
+            for member in members
+        ]
+        page.append(Section("By seed", [Grid([*swept, "Seed", *names], rows)]))
 
     saved, seconds = folder.config(), result["seconds"]
     versions = ", ".join(f"{name} {number}" for name, number in saved["versions"].items())
+    kinds = Counter(saved["devices"]).items()
+    devices = ", ".join(f"{count} × {kind}" if count > 1 else kind for kind, count in kinds)
     settings = [flag(name) + f" {value}" for name, value in config.settings().items()]
     repeat = [
         Code(command(config)),
         f"Every setting, as --config config.json restores it: {', '.join(settings)}.",
-        f"Started on {', '.join(saved['devices'])}, with {versions}.",
+        f"Started on {devices}, with {versions}.",
     ]
     subtitle = (
         f"wordlab · {result['step']:,} steps · {seconds['train']:.1f} s training,"

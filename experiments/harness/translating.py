@@ -10,7 +10,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from experiments.harness.config import Count, NonNegative, Positive, RunConfig, Share, Whole
-from experiments.harness.running import Outcome, Result, Run, launch
+from experiments.harness.run import Outcome, Result, Run
+from experiments.harness.running import launch
 from experiments.harness.translator import LENGTHS, SUBWORDS, Beams, translate_texts
 from research.algorithms.supervised import adamw, averaged, supervised
 from research.algorithms.translation import (
@@ -31,7 +32,7 @@ from research.models.translator import Translator
 from research.reporting.page import Picture, Section
 from research.reporting.plots import training_curves
 from research.reporting.translation import attention_section, samples_section, score_grid
-from research.train.loop import Fitted, Settings
+from research.train.job import Fitted, Settings
 from research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
@@ -210,7 +211,7 @@ def _outcome(
         f"{'A synthetic task of rewriting dates' if config.data == 'dates' else config.data}:"
         f" {len(data.train):,} training, {len(data.validation):,} validation and {len(sources):,}"
         f" test pairs, in {len(subwords):,} subwords. Decoding has {search.beams} beam(s). The"
-        f" samples, test_translations.txt and --predict use seed {config.seed}'s weights of step"
+        f" samples, test_translations.txt and --predict use seed {run.seeds[0]}'s weights of step"
         f" {fitted.kept_steps[0]:,}, its best on the validation pairs."
     )
     sections = [

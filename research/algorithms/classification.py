@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
+from research import shards
 from research.algorithms.supervised import Loss
 from research.data.batching import Batch, Buckets, Tokens
 from research.data.vocabulary import PADDING, UNKNOWN
@@ -44,7 +45,8 @@ def _hide(
     key: PRNGKeyArray, tokens: Int[Array | np.ndarray, "batch time ids"], rate: Float[Array, ""]
 ) -> Int[Array, "batch time ids"]:
     """Make some words unknown. All of those keep their shape, and half of them their letters."""
-    draw = jax.random.uniform(key, (*tokens.shape[:2], 1))
+    # A draw depends only on its place, so the blank rows that pad a batch change no other.
+    draw = shards.own(jax.random.uniform(key, (len(tokens) * shards.count(), tokens.shape[1], 1)))
     word, shape, letters = tokens[..., :1], tokens[..., 1:2], tokens[..., 2:]
     word = jnp.where((draw < rate) & (word != PADDING), UNKNOWN, word)
     return jnp.concatenate([word, shape, jnp.where(draw < rate / 2, 0, letters)], axis=-1)

@@ -117,7 +117,7 @@ class DQN:
     """How many greedy episodes an evaluation plays."""
 
     def algorithm(self) -> Algorithm:
-        return Algorithm(self.init, self.step, self.evaluate)
+        return Algorithm(self.init, self.step, self.evaluate, splits="members")
 
     @property
     def replay_blocks(self) -> int:
@@ -172,7 +172,7 @@ class DQN:
             Move(now.observation, actions, result),
         )
         earned += result.reward
-        metrics: Metrics = {"training_return": (earned @ result.ended, result.ended.sum())}
+        metrics: Metrics = {"training_return": (earned.sum(where=result.ended), result.ended.sum())}
         return Actors(after, recent, jnp.where(result.ended, 0, earned)), metrics
 
     def loss(

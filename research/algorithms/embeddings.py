@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
+from research import shards
 from research.data.blocks import Blocks, BlockStream, Shape
 from research.data.corpus import Corpus, Lexicon
 from research.data.huffman import huffman_paths
@@ -25,7 +26,7 @@ from research.models.output_layers import (
     OutputLayer,
     Rows,
 )
-from research.train.loop import BatchAt, Settings
+from research.train.job import BatchAt, Settings
 from research.train.state import Algorithm, Metrics, TrainState
 
 LayerName = Literal["negative", "hierarchical", "softmax"]
@@ -104,6 +105,17 @@ def descend(
     return table.at[rows].add(moves, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def _of_all_devices(indices: PyTree, gradients: PyTree) -> tuple[PyTree, PyTree]:
+    """Devices exchange the rows that they touched, never a table. An index without an axis of
+    blocks, as the full softmax has, is the same on all of them."""
+
+    def joined(index: Array, slope: Array) -> Array:
+        return shards.gathered(slope) if index.ndim > 1 else shards.summed(slope)
+
+    whole = jax.tree.map(lambda index: shards.gathered(index) if index.ndim > 1 else index, indices)
+    return whole, jax.tree.map(joined, indices, gradients)
+
+
 def sparse_sgd(network: Embeddings, steps: int) -> Algorithm:
     """The rate falls in a straight line from `alpha` to `min_alpha`."""
 
@@ -117,6 +129,7 @@ def sparse_sgd(network: Embeddings, steps: int) -> Algorithm:
         gradients, _ = jax.grad(network.loss, has_aux=True)(
             look_up(state.params, indices), blocks.words, blocks.documents, layer
         )
+        indices, gradients = _of_all_devices(indices, gradients)
         params = {
             name: descend(table, indices[name], gradients[name], rate)
             for name, table in state.params.items()

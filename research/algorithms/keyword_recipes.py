@@ -17,7 +17,7 @@ from research.algorithms.self_training import SELF_TRAINING, lesson, schedule
 from research.data.bags import Bags, Vectors
 from research.data.graphs import Kernel
 from research.data.keywords import Matches
-from research.train.loop import Fitted
+from research.train.job import Fitted
 
 Fit = Callable[..., Fitted]
 """The loop, with its folder given."""

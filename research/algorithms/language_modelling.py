@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from research import shards
 from research.algorithms.decoding import Sampling, beam_search, sampled
-from research.algorithms.supervised import Optimizer, descend, moving_average
+from research.algorithms.supervised import Optimizer, descend, moving_average, of_whole_batch
 from research.algorithms.token_loss import sampled_loss
 from research.data.batching import Buckets
 from research.data.streams import END, Stream, Windows
@@ -80,22 +81,24 @@ def language_modelling(
     def loss(
         params: PyTree, state: TrainState, batch: Array
     ) -> tuple[Array, tuple[Metrics, PyTree]]:
-        hyper, bound = (
-            state.hyper,
-            model.bind({"params": params}, rngs={"dropout": state.rng("drop")}),
-        )
-        raw, carry = bound(batch[:, :-1], state.extra["carry"], hyper)
+        bound = model.bind({"params": params}, rngs={"dropout": state.rng("drop")})
+        hyper, real = state.hyper, batch[:, -1] != PADDING
+        raw, carry = bound(batch[:, :-1], jax.tree.map(shards.own, state.extra["carry"]), hyper)
         penalty, features = jnp.float32(0), raw
         if isinstance(model, AwdLstm):
             features = bound.drop_locked(raw, hyper["dropout"])
-            penalty = hyper["activation_penalty"] * jnp.mean(features**2)
-            penalty += hyper["temporal_penalty"] * jnp.mean(jnp.diff(raw, axis=1) ** 2)
+            by_row = hyper["activation_penalty"] * jnp.mean(features**2, axis=(1, 2))
+            by_row += hyper["temporal_penalty"] * jnp.mean(jnp.diff(raw, axis=1) ** 2, axis=(1, 2))
+            penalty = jnp.sum(by_row * real) / jnp.maximum(real.sum(), 1)
         output = params["embedding"], params["bias"]
         metrics = sampled_loss(features, *output, batch[:, 1:], candidates, state.rng("words"))
-        return jnp.divide(*metrics["loss"]) + penalty, (metrics, carry)
+        total, count = metrics["loss"]
+        return total / jnp.maximum(count, 1) + penalty, (metrics, carry)
 
     def step(state: TrainState, batch: Array, given: PyTree) -> tuple[TrainState, Metrics]:
         grads, (metrics, carry) = jax.grad(loss, has_aux=True)(state.params, state, batch)
+        grads, metrics = of_whole_batch(grads, metrics)
+        carry = jax.tree.map(partial(shards.gathered, rows=rows), carry)
         state = descend(state, grads, optimizer)
         average = moving_average(state, state.extra["average"], horizon)
         return state._replace(extra={"carry": carry, "average": average}), metrics

@@ -15,6 +15,7 @@ from research.data.documents import Split
 log = logging.getLogger(__name__)
 
 MOST_CLASSES = 200
+_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Probe:
         model = RidgeClassifierCV(alphas=np.logspace(-3, 2, 11))
         model.fit(normalize(vectors[self.train].astype(float)), self.labels[self.train])
         return float(model.score(normalize(vectors[self.test]), self.labels[self.test]))
+
+    def validation_accuracy(self, vectors: Float[np.ndarray, "documents size"]) -> float:
+        """By cross-validation within the training rows."""
+        rows = np.random.default_rng(0).permutation(self.train)
+        folds = np.array_split(rows, min(_FOLDS, len(rows)))
+        probes = [Probe(self.labels, np.setdiff1d(rows, fold), fold) for fold in folds]
+        return float(np.mean([probe.accuracy(vectors) for probe in probes]))
 
     def majority_accuracy(self) -> float:
         return float(

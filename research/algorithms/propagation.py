@@ -22,7 +22,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy import sparse, special
 from scipy.sparse import csgraph
 
-from research.train.loop import Fitted, Settings
+from research import shards
+from research.train.job import Fitted, Settings
 from research.train.state import Algorithm, Metrics, TrainState
 from research.train.stopping import Stopping
 
@@ -60,15 +61,16 @@ class System(NamedTuple):
 def _roughness(walk: SparseWalk | ArrayLike, u: Scores) -> Scores:
     """u - P u. Taking differences first keeps it accurate where neighbours nearly agree."""
     if not isinstance(walk, SparseWalk):
-        return u - jnp.matmul(walk, u, precision="highest")
-    owners, targets, chances = map(jnp.asarray, walk)
+        return u - shards.gathered(jnp.matmul(shards.own(walk), u, precision="highest"), len(u))
+    owners = shards.own(walk.owners, blank=len(u) - 1)
+    targets, chances = shards.own(walk.targets, axis=1), shards.own(walk.chances, axis=1)
 
     def rows(ids: Array) -> Array:
         return u.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     own = rows(owners)
     strips = sum(p[:, None] * (own - rows(ids)) for ids, p in zip(targets, chances, strict=True))
-    return jax.ops.segment_sum(strips, owners, len(u), indices_are_sorted=True)
+    return shards.summed(jax.ops.segment_sum(strips, owners, len(u), indices_are_sorted=True))
 
 
 def _apply(system: System, u: Scores) -> Scores:

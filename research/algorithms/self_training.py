@@ -13,6 +13,7 @@ and only nudges a long one. Given an encoder's features, a ridge regression on t
 added to the terms' score; it too leaves each text out, which has a closed form.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -21,8 +22,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy import sparse
 
+from research import shards
 from research.data.bags import Vectors, unit
-from research.train.loop import Settings
+from research.train.job import Settings
 from research.train.state import Algorithm, Metrics, TrainState
 
 HYPER = {
@@ -106,6 +108,12 @@ def lesson(
     return Lesson(entries, *jax.tree.map(jnp.float32, (*arrays, features)))
 
 
+def _total(add: Callable[..., tuple[Array, None]], blank: Array, entries: Entries) -> Array:
+    """Add up the blocks, of each of which a device takes its share."""
+    own = tuple(shards.own(part, axis=1) for part in entries)
+    return shards.summed(jax.lax.scan(add, blank, own)[0])
+
+
 def _count(lesson: Lesson, taught: Labels) -> Table:
     """tfidfᵀ · taught."""
 
@@ -114,7 +122,7 @@ def _count(lesson: Lesson, taught: Labels) -> Table:
         return counts.at[terms].add(weights[:, None] * taught[texts]), None
 
     blank = jnp.zeros((len(lesson.background), taught.shape[1]))
-    return jax.lax.scan(add, blank, lesson.entries)[0]  # type: ignore[arg-type]
+    return _total(add, blank, lesson.entries)
 
 
 def _left_out(lesson: Lesson, lift: Table, own: Labels) -> Labels:
@@ -127,7 +135,7 @@ def _left_out(lesson: Lesson, lift: Table, own: Labels) -> Labels:
         others = jnp.maximum(lift[terms] - mine, 0) + average[texts]
         return scores.at[texts].add(weights[:, None] * jnp.log1p(others)), None
 
-    return jax.lax.scan(add, jnp.zeros_like(own), lesson.entries)[0]  # type: ignore[arg-type]
+    return _total(add, jnp.zeros_like(own), lesson.entries)
 
 
 def _regression(features: Float[Array, "texts size"], taught: Labels) -> tuple[Array, Labels]:

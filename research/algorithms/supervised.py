@@ -8,10 +8,14 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from research import shards
 from research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 Loss = Callable[[PyTree, Any, Hyper, PRNGKeyArray | None], tuple[Float[Array, ""], Metrics]]
-"""(params, batch, hyper, key) -> (what to minimise, metrics). In evaluation there is no key."""
+"""(params, batch, hyper, key) -> (what to minimise, metrics). In evaluation there is no key.
+
+A blank row of the batch must count for nothing.
+"""
 
 
 Optimizer = Callable[[Hyper], optax.GradientTransformation]
@@ -50,25 +54,33 @@ def adamw(
     )
 
 
+def of_whole_batch(grads: PyTree, metrics: Metrics) -> tuple[PyTree, Metrics]:
+    """Join the devices' parts. The loss must be a mean over what its metric `loss` counts."""
+    if shards.count() == 1:
+        return grads, metrics
+    total, metrics = shards.summed((optax.tree.scale(metrics["loss"][1], grads), metrics))
+    return optax.tree.scale(1 / jnp.maximum(metrics["loss"][1], 1), total), metrics
+
+
 def gradients(
     loss: Loss, params: PyTree, batch: Any, hyper: Hyper, key: PRNGKeyArray, parts: int = 1
 ) -> tuple[PyTree, Metrics]:
     """In several `parts`, a batch needs less memory and has the same gradient.
 
-    For that, the loss must be a mean over as many things as its metric `loss` counts.
+    The parts interleave, so that every device has its share of each.
     """
     gradient = jax.grad(loss, has_aux=True)
     if parts == 1:
-        return gradient(params, batch, hyper, key)
+        return of_whole_batch(*gradient(params, batch, hyper, key))
 
     def add(total: PyTree, part: tuple[Any, PRNGKeyArray]) -> tuple[PyTree, Metrics]:
         grads, metrics = gradient(params, part[0], hyper, part[1])
         return optax.tree.add_scale(total, metrics["loss"][1], grads), metrics
 
-    split = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), batch)
+    split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
     blank = optax.tree.zeros_like(params)
     total, each = jax.lax.scan(add, blank, (split, jax.random.split(key, parts)))
-    metrics = jax.tree.map(jnp.sum, each)
+    total, metrics = shards.summed((total, jax.tree.map(jnp.sum, each)))
     return optax.tree.scale(1 / jnp.maximum(metrics["loss"][1], 1), total), metrics
 
 
@@ -103,7 +115,7 @@ def supervised(
         _, metrics = loss(state.params, batch, state.hyper, None)
         return {f"validation_{name}": value for name, value in metrics.items()}
 
-    return Algorithm(init, step, evaluate)
+    return Algorithm(init, step, evaluate, parts=parts)
 
 
 def averaged(algorithm: Algorithm, horizon: int) -> Algorithm:
@@ -121,4 +133,4 @@ def averaged(algorithm: Algorithm, horizon: int) -> Algorithm:
         assert algorithm.evaluate
         return algorithm.evaluate(state._replace(params=state.extra), batch, fixed)
 
-    return Algorithm(init, step, evaluate, weights=lambda state: state.extra)
+    return Algorithm(init, step, evaluate, lambda state: state.extra, parts=algorithm.parts)

@@ -47,7 +47,7 @@ def token_loss(
     features, targets = features.reshape(-1, features.shape[-1]), targets.reshape(-1)
     real = targets != 0
     log_partition, top = _partition(features, table)
-    own = (features * table[targets]).sum(axis=-1)
+    own = jnp.einsum("tw,tw->t", features, table[targets])
     smoothed = (1 - smoothing) * own + smoothing * (features @ table.mean(axis=0))
     count = real.sum()
     right = own >= top - 1e-4  # the two were rounded apart
@@ -72,7 +72,7 @@ def sampled_loss(
     does a rare target, which joins them.
     """
     features, targets = features.reshape(-1, features.shape[-1]), targets.reshape(-1)
-    own = (features * table[targets]).sum(axis=-1) + bias[targets]
+    own = jnp.einsum("tw,tw->t", features, table[targets]) + bias[targets]
     left_out, weighted = jnp.zeros(len(targets), bool), own
     if key is not None and 0 < candidates < len(table):
         head = candidates // 2

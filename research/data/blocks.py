@@ -29,6 +29,9 @@ class Blocks(NamedTuple):
     documents: Int[ArrayLike, "blocks places"]
     noise: Int[ArrayLike, "blocks noise"]
 
+    def blanks(self) -> dict[str, int]:
+        return {"documents": NOWHERE}
+
 
 class Shape(NamedTuple):
     blocks: int

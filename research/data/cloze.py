@@ -28,6 +28,9 @@ class Cloze(NamedTuple):
     apart: Int[Any, "rows slots"]
     """1 where the second segment is from elsewhere."""
 
+    def blanks(self) -> dict[str, int]:
+        return {"words": -1}
+
 
 def passages(texts: Sequence[Pieces], data_seed: int) -> tuple[list[Pieces], list[Pieces]]:
     """For training and for validation. Long texts are divided, so that one book is a corpus."""

@@ -25,6 +25,9 @@ class Packed(NamedTuple):
     texts: Int[Any, "rows slots"]
     """Which text each slot holds; -1 in an empty one."""
 
+    def blanks(self) -> dict[str, int]:
+        return {"texts": -1}
+
 
 def slots(width: int) -> int:
     return max(width // _TOKENS_A_SLOT, 1)

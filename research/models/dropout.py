@@ -6,19 +6,26 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from research import shards
 
 Rate = Float[Array, ""] | float | None
 """None turns dropout off, and needs no key."""
 
 
-def quick_uniform(key: PRNGKeyArray, shape: Sequence[int]) -> Float[Array, "*shape"]:
+def quick_uniform(
+    key: PRNGKeyArray, shape: Sequence[int], part: ArrayLike = 0
+) -> Float[Array, "*shape"]:
     """Numbers in [0, 1), each a keyed hash of its own position.
+
+    The positions are those of the `part`th of several arrays of this shape, end to end.
 
     A mask needs no cryptographic generator. `jax.random` takes a third of a small Transformer's
     step on the CPU, while these few operations fuse with the product that uses them.
     """
     first, second = jax.random.key_data(key)[:2]
+    first += jnp.uint32(part) * jnp.uint32(math.prod(shape) % 2**32)
     bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) + first
     bits = (bits ^ bits >> 16) * jnp.uint32(0x85EBCA6B) + second
     bits = (bits ^ bits >> 13) * jnp.uint32(0xC2B2AE35)
@@ -31,10 +38,13 @@ class Dropout(nn.Module):
 
     shared_axes: tuple[int, ...] = ()
     """Axes along which one mask is used, such as time."""
+    batched: bool = True
+    """Whether the first axis is the batch, whose rows keep their masks on any number of devices."""
 
     def __call__(self, inputs: Float[Array, "*shape"], rate: Rate) -> Float[Array, "*shape"]:
         if rate is None:
             return inputs
         shape = [1 if axis in self.shared_axes else n for axis, n in enumerate(inputs.shape)]
-        kept = quick_uniform(self.make_rng("dropout"), shape) >= rate
+        part = shards.index() if self.batched else 0
+        kept = quick_uniform(self.make_rng("dropout"), shape, part) >= rate
         return inputs * jnp.where(kept, 1 / (1 - rate), 0).astype(inputs.dtype)

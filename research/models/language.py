@@ -29,7 +29,7 @@ class LanguageModel(nn.Module):
         start = nn.initializers.normal(0.06)
         self.embedding = self.param("embedding", start, (self.vocabulary, self.width))
         self.bias = self.param("bias", nn.initializers.zeros, (self.vocabulary,))
-        self.drop_words, self.drop_locked = Dropout(), Dropout(shared_axes=(1,))
+        self.drop_words, self.drop_locked = Dropout(batched=False), Dropout(shared_axes=(1,))
 
     def embed(self, tokens: Tokens, rates: Rates) -> Sequences:
         """A dropped word is gone wherever it occurs in the batch."""

@@ -87,7 +87,7 @@ class LSTMCell(nn.Module):
         forget_open = jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), self.hidden)
         self.project = nn.Dense(4 * self.hidden, bias_init=lambda *_: forget_open)
         self.recurrent = self.param("recurrent", _uniform_gates, self.hidden, 4)
-        self.drop = Dropout()
+        self.drop = Dropout(batched=False)
 
     def start(self, batch: int) -> Carry:
         return (jnp.zeros((batch, self.hidden)),) * 2

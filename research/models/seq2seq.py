@@ -79,8 +79,8 @@ class Seq2Seq(Translator):
         dropout: Rate = None,
     ) -> Float[Array, "batch target width"]:
         memory, state = self._encode(source, dropout)
-        words = self.drop(self.embed(previous.T), dropout)
-        masks = self.drop(jnp.ones((self.layers, len(source), self.width)), dropout)
+        words = self.drop(self.embed(previous), dropout).swapaxes(0, 1)
+        masks = self.drop(jnp.ones((len(source), self.layers, self.width)), dropout).swapaxes(0, 1)
 
         def step(self: Seq2Seq, state: State, now: tuple[Array, Array]) -> tuple[State, tuple]:
             state, weights = self._step(memory, state, *now, masks)
@@ -90,7 +90,7 @@ class Seq2Seq(Translator):
         _, (features, weights) = scan(self, state, (words, jnp.arange(len(words))))
         if weights is not None:
             self.sow("attention", "source", weights.swapaxes(0, 1)[:, None])
-        return self.drop(self.norm(features), dropout).swapaxes(0, 1)
+        return self.drop(self.norm(features).swapaxes(0, 1), dropout)
 
     def begin(self, source: Int[Array, "batch source"], steps: int) -> tuple[Memory, State]:
         return self._encode(source, None)

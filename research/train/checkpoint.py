@@ -7,6 +7,7 @@ import hashlib
 import json
 import logging
 import shutil
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import PyTree
 
 from research.errors import InputError, TrainingError
+from research.train import hosts
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,8 @@ def _write(path: Path, tree: PyTree, note: dict[str, Any]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         writer.save(path.resolve(), items, force=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        if hosts.lost_one(error):
+            raise
         raise TrainingError(
             f"Could not save {path}: {str(error)[:200]}. Earlier checkpoints are whole; free some"
             " space or make the folder writable, then resume."
@@ -112,8 +116,9 @@ class Checkpoints:
 
     def save(self, step: int, tree: PyTree, note: dict[str, Any]) -> None:
         _write(self.folder / str(step), tree, note)
-        for stale in self._newest_first()[KEPT:] + list(self.folder.glob("*.orbax-checkpoint-*")):
-            shutil.rmtree(stale)
+        if hosts.leading():
+            for stale in [*self._newest_first()[KEPT:], *self.folder.glob("*.orbax-checkpoint-*")]:
+                shutil.rmtree(stale)
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint. Damaged ones are set aside, with a warning."""
@@ -122,16 +127,17 @@ class Checkpoints:
                 return _read(path)
             except DamagedError as damage:
                 log.warning("%s. Going back to the one before it, or to the start.", damage)
-                aside = path.with_name(f"damaged-{path.name}")
-                shutil.rmtree(aside, ignore_errors=True)
-                path.rename(aside)
+                if hosts.leading():
+                    aside = path.with_name(f"damaged-{path.name}")
+                    shutil.rmtree(aside, ignore_errors=True)
+                    path.rename(aside)
         return None
 
     def save_best(self, weights: PyTree) -> None:
         _write(self.folder / BEST, {"weights": weights}, {})
 
     def best(self) -> PyTree:
-        """Every member's final weights, stacked. The last step's checkpoint is their backup."""
+        """The final weights of the members that did not fail. The last step's are their backup."""
         try:
             return _read(self.folder / BEST).branch("weights")
         except DamagedError as damage:
@@ -139,7 +145,8 @@ class Checkpoints:
         try:
             for path in self._newest_first()[:1]:
                 if (last := _read(path)).note["finished"]:
-                    return last.branch("weights")
+                    rows = last.note.get("survivors", slice(None))
+                    return jax.tree.map(itemgetter(rows), last.branch("weights"))
         except DamagedError as damage:
             log.warning("%s.", damage)
         raise InputError(

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax.monitoring
@@ -26,24 +26,39 @@ def _compiled_since(start: float) -> float:
 
 
 class Clock:
-    """Counts from `started`, on top of the seconds that earlier invocations took."""
+    """Counts from `started`, on top of the seconds that earlier invocations took.
 
-    def __init__(self, started: float, earlier: Mapping[str, float]) -> None:
-        self._started, self._earlier = started, earlier
+    Its training also counts for the `whole` that it is a part of.
+    """
+
+    def __init__(
+        self, started: float, earlier: Mapping[str, float], whole: "Clock | None" = None
+    ) -> None:
+        self._started, self._earlier, self._whole = started, earlier, whole
         self._trained = 0.0
         self._training_since: float | None = None
+        self._open_blocks = 0
+
+    @property
+    def is_new(self) -> bool:
+        return not self._earlier
+
+    def as_part_of(self, whole: "Clock") -> "Clock":
+        """The same count, from now on."""
+        return Clock(time.time(), self._earlier, whole)
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """Count the block as training, less what it spends compiling. Blocks may nest."""
-        if self._training_since is not None:
-            yield
-            return
-        self._training_since = time.time()
+        """Count the block as training, less what it spends compiling. Blocks may overlap."""
+        self._training_since = self._training_since or time.time()
+        self._open_blocks += 1
         try:
-            yield
+            with self._whole.training() if self._whole else nullcontext():
+                yield
         finally:
-            self._trained, self._training_since = self._train_seconds(), None
+            self._open_blocks -= 1
+            if not self._open_blocks:
+                self._trained, self._training_since = self._train_seconds(), None
 
     def _train_seconds(self) -> float:
         if (since := self._training_since) is None:

@@ -2,10 +2,11 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import jax
+import psutil
 from platformdirs import user_cache_path
 
 from research.errors import InputError
@@ -22,20 +23,41 @@ def _reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-@contextmanager
-def using(kind: str | None) -> Iterator[jax.Device]:
-    """Compute on the first device of a kind, or on JAX's choice, with the compilation cache on."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("wordlab") / "jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    _reuse_freed_memory()
+def memory(devices: Sequence[jax.Device]) -> int:
+    """The bytes that one of the devices has. Simulated ones share the machine's."""
+    local = [device for device in devices if device.process_index == jax.process_index()]
+    limit = ((local[0].memory_stats() if local else None) or {}).get("bytes_limit")
+    return limit or psutil.virtual_memory().total // max(len(local), 1)
+
+
+def ran_out_of_memory(error: BaseException) -> bool:
+    signs = ("RESOURCE_EXHAUSTED", "Out of memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+def available(kind: str | None) -> tuple[jax.Device, ...]:
     try:
-        device = jax.devices(kind)[0]
+        return tuple(jax.devices(kind))
     except RuntimeError as error:
         install = _INSTALL.get(kind or "", "unset JAX_PLATFORMS")
         raise InputError(
             f"JAX finds no {kind or 'device'} here. If the machine has one, run `{install}`;"
             " otherwise leave out --device."
         ) from error
-    with jax.default_device(device):
-        yield device
+
+
+@contextmanager
+def using(kind: str | None) -> Iterator[tuple[jax.Device, ...]]:
+    """Every host's devices of a kind, or of JAX's choice. This host's first is the default.
+
+    Products are in true float32, which on an accelerator they are not unless asked.
+    """
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("wordlab") / "jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    _reuse_freed_memory()
+    found = available(kind)
+    first = next(device for device in found if device.process_index == jax.process_index())
+    precision = None if first.platform == "cpu" else "highest"
+    with jax.default_device(first), jax.default_matmul_precision(precision):
+        yield found

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from tensorboardX import SummaryWriter
 
 from research.files import write_text
+from research.train import hosts
 
 Record = dict[str, Any]
 """`step`, `seed`, and the mean of each metric since the record before."""
@@ -48,7 +49,7 @@ def read_history(folder: Path) -> list[Record]:
 @contextmanager
 def history_files(folder: Path | None, seeds: int) -> Iterator[Callable[[Sequence[Record]], None]]:
     """Mirror a list of records on disk. Whatever a killed run wrote beyond them is dropped."""
-    if folder is None:
+    if folder is None or not hosts.leading():
         yield lambda records: None
         return
     written = 0

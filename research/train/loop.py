@@ -5,7 +5,9 @@ folded from the step, and everything between chunks happens at absolute step num
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,63 +15,25 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from research.errors import TrainingError
-from research.train.checkpoint import Checkpoints, digest
-from research.train.history import Record, Totals, add, history_files, means
-from research.train.members import Members, stack, unstack
-from research.train.state import Algorithm, Metrics, TrainState
-from research.train.stopping import Standing, Stopping
-
-BatchAt = Callable[[int, int], PyTree]
-"""(seed, step) -> NumPy arrays. At one step, their shapes are the same for every seed."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    steps: int
-    evaluate_every: int
-    log_every: int | None = None
-    """Further records of the training metrics, between evaluations."""
-    save_every: int | None = None
-    """By default, a checkpoint follows every evaluation."""
-    chunk: int = 1
-    """The most steps in one call of the device. Raise it where a step is brief."""
-    hyper: Mapping[str, float] = field(default_factory=dict)
-    stopping: Stopping = Stopping()
-    validation: Sequence[PyTree] = (None,)
-    """The batches that `Algorithm.evaluate` is summed over."""
-    vectorize: bool = False
-    """Run the seeds as one `vmap`, and not in turn."""
+from research.errors import DivergedError
+from research.train.cohorts import cohorts
+from research.train.history import Record, history_files
+from research.train.job import BatchAt, Fitted, Job, Settings
+from research.train.ledger import Ledger
+from research.train.members import Member, Members, stack, unstack
+from research.train.parallel import Placement, on_host
+from research.train.state import Algorithm, Metrics
 
 
 @dataclass(frozen=True)
 class Control:
-    """How one invocation watches and pauses training. None of it changes the result."""
+    """How one invocation places, watches and pauses training."""
 
     stop_after: int | None = None
     should_pause: Callable[[], bool] = lambda: False
     on_progress: Callable[[int, Sequence[Record]], None] = lambda step, history: None
     on_save: Callable[[], object] = lambda: None
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """`states`, `weights` and `kept_steps` have an entry for each seed."""
-
-    finished: bool
-    step: int
-    history: list[Record]
-    states: list[TrainState]
-    weights: list[PyTree]
-    """What `Stopping` kept; in a paused run, the present weights."""
-    kept_steps: list[int]
-    sha256: str
-
-    def kept_records(self) -> list[Record]:
-        """Each seed's record of the step that gave its weights."""
-        records = {(record["seed"], record["step"]): record for record in self.history}
-        seeds = dict.fromkeys(record["seed"] for record in self.history)
-        return [records[pair] for pair in zip(seeds, self.kept_steps, strict=True)]
+    placement: Placement = Placement()
 
 
 def fit(
@@ -81,29 +45,49 @@ def fit(
     seeds: Sequence[int] = (0,),
     control: Control = Control(),  # noqa: B008 (it is frozen)
 ) -> Fitted:
-    """Train a member for each seed, from the newest whole checkpoint in `folder` if it has one.
+    """Train a member for each seed, from the newest whole checkpoint in `folder` if it has one."""
+    (fitted,) = fit_all([Job(algorithm, batch_at, fixed, settings, folder, seeds)], control)
+    if not fitted.seeds:
+        raise DivergedError(fitted.failures)
+    return fitted
 
-    Without a folder, nothing is written.
-    """
-    run = _Training(algorithm, batch_at, fixed, settings, folder, seeds)
-    periods = (settings.evaluate_every, settings.log_every, settings.save_every)
-    save_every = settings.save_every or settings.evaluate_every
+
+def fit_all(jobs: Sequence[Job], control: Control) -> list[Fitted]:
+    """Train several jobs, together where they can. Each ends as it would alone, to rounding."""
+    fitted: dict[int, Fitted] = {}
+    for numbers, width in cohorts(jobs, control.placement):
+        results = _fit_cohort([jobs[number] for number in numbers], width, control)
+        fitted.update(zip(numbers, results, strict=True))
+    return [fitted[number] for number in range(len(jobs))]
+
+
+def _fit_cohort(jobs: Sequence[Job], width: int, control: Control) -> list[Fitted]:
+    run, settings = _Training(jobs, width, control.placement), jobs[0].settings
+    evaluate_every, log_every, save_every = settings.periods
     end = settings.steps if control.stop_after is None else min(settings.steps, control.stop_after)
 
-    with history_files(folder, len(seeds)) as write:
-        write(run.history)
-        while not run.finished and run.step < end and not control.should_pause():
-            control.on_progress(run.step, run.history)
-            run.advance(min(end, *((run.step // n + 1) * n for n in periods if n)))
-            evaluating = run.step % settings.evaluate_every == 0 or run.step == settings.steps
-            if evaluating or (settings.log_every and run.step % settings.log_every == 0):
+    with ExitStack() as files:
+        mirrors = [files.enter_context(history_files(job.folder, len(job.seeds))) for job in jobs]
+
+        def write() -> None:
+            for mirror, ledger in zip(mirrors, run.ledgers, strict=True):
+                mirror(ledger.history)
+
+        write()
+        while run.active and run.step < end and not control.should_pause():
+            control.on_progress(run.step, run.active[0].history)
+            events = [(run.step // every + 1) * every for every in settings.periods]
+            run.advance(min(end, *events, *(ledger.step for ledger in run.waiting)))
+            evaluating = run.step % evaluate_every == 0 or run.step == settings.steps
+            if evaluating or run.step % log_every == 0:
                 run.record(evaluating)
-                write(run.history)
+                write()
+            run.save(everyone=run.step % save_every == 0)
             if run.step % save_every == 0:
-                run.save()
                 control.on_save()
+            run.admit()
         run.save()
-        control.on_progress(run.step, run.history)
+        control.on_progress(run.step, run.ledgers[0].history)
     return run.conclude()
 
 
@@ -112,55 +96,60 @@ def _shapes(batch: PyTree) -> list[tuple[int, ...]]:
 
 
 class _Training:
-    """The host's side of `fit`: all that a checkpoint restores, and the moves that change it."""
+    """The moves of the loop, between the jobs' ledgers and their members on the devices."""
 
-    def __init__(
-        self,
-        algorithm: Algorithm,
-        batch_at: BatchAt | None,
-        fixed: Any,
-        settings: Settings,
-        folder: Path | None,
-        seeds: Sequence[int],
-    ) -> None:
-        self.algorithm, self.batch_at = algorithm, batch_at
-        self.settings, self.seeds = settings, seeds
-        self.checkpoints = Checkpoints(folder) if folder else None
-        self.members = Members(
-            algorithm, fixed, seeds, settings.hyper, settings.vectorize, settings.chunk
-        )
-        self.in_flight: list[tuple[slice, int, Metrics]] = []
-        self.compiled: list[list[tuple[int, ...]]] = []
-        if self.checkpoints and (saved := self.checkpoints.latest()):
-            self.members.restore(saved.shaped_like("state", self.members.template()))
-            self.kept = saved.branch("weights")
-            self.step: int = saved.note["step"]
-            self.history: list[Record] = saved.note["history"]
-            self.standings = [Standing(**standing) for standing in saved.note["standings"]]
-        else:
+    def __init__(self, jobs: Sequence[Job], width: int, placement: Placement) -> None:
+        self.algorithm, self.settings = jobs[0].algorithm, jobs[0].settings
+        self.ledgers = [Ledger(job) for job in jobs]
+        self.seats = [(own, row) for own in self.ledgers for row in range(len(own.standings))]
+        members = [Member(n, job.settings.hyper, job.fixed) for job in jobs for n in job.seeds]
+        self.members = Members(self.algorithm, members, self.settings.chunk, width, placement)
+        self.step, self.active = 0, list[Ledger]()
+        """The jobs that the next step counts for. The lanes of the others idle along."""
+        saved = {own: own.restore(self.members.template) for own in self.ledgers}
+        if any(state is None for state in saved.values()):
             self.members.start()
-            self.kept, self.step, self.history = None, 0, []
-            self.standings = [Standing() for _ in seeds]
-        self.saved_step = self.step
+        self._load({ledger: state for ledger, state in saved.items() if state})
+        self.waiting = {ledger: state for ledger, state in saved.items() if not ledger.finished}
+        """Jobs that are ahead, as after a kill between two jobs' checkpoints, and their states."""
+        self._activate()
+        self.in_flight: list[tuple[range, int, Metrics]] = []
+        self.compiled: list[list[tuple[int, ...]]] = []
 
-    @property
-    def finished(self) -> bool:
-        return all(standing.stopped for standing in self.standings)
+    def _load(self, states: Mapping[Ledger, Any]) -> None:
+        if states:
+            self.members.restore([states.get(own) or self._snapshot(own) for own in self.ledgers])
 
-    def _live_groups(self) -> list[tuple[int, slice]]:
-        return [
-            (index, group)
-            for index, group in enumerate(self.members.groups)
-            if not all(standing.stopped for standing in self.standings[group])
-        ]
+    def _activate(self) -> dict[Ledger, Any]:
+        if not self.active:
+            self.step = min((ledger.step for ledger in self.waiting), default=self.step)
+        due = {own: self.waiting.pop(own) for own in list(self.waiting) if own.step == self.step}
+        self.active += due
+        return due
 
-    def _chunk(self, seed: int, limit: int) -> tuple[PyTree, int]:
+    def admit(self) -> None:
+        """Take in the jobs that were waiting for this step."""
+        self._load(self._activate())
+
+    def _live_groups(self) -> list[tuple[int, range]]:
+        live = [own in self.active and not own.standings[row].stopped for own, row in self.seats]
+        groups = enumerate(self.members.groups)
+        return [(index, group) for index, group in groups if any(live[member] for member in group)]
+
+    def _snapshot(self, ledger: Ledger, weights: bool = False) -> PyTree:
+        first = self.seats.index((ledger, 0))
+        members = range(first, first + len(ledger.standings))
+        return self.members.snapshot(members, self.algorithm.weights if weights else None)
+
+    def _chunk(self, member: int, limit: int) -> tuple[PyTree, int]:
         """The next steps of one shape, stacked and padded to the chunk's size, and their count."""
-        if self.batch_at is None:
+        ledger, row = self.seats[member]
+        if ledger.job.batch_at is None:
             return None, limit
-        batches = [self.batch_at(seed, self.step)]
+        batch_at = partial(ledger.job.batch_at, ledger.job.seeds[row])
+        batches = [batch_at(self.step)]
         while len(batches) < limit:
-            batch = self.batch_at(seed, self.step + len(batches))
+            batch = batch_at(self.step + len(batches))
             if _shapes(batch) != _shapes(batches[0]):
                 break
             batches.append(batch)
@@ -170,7 +159,7 @@ class _Training:
         """Start a chunk. The host builds its batches while the device ends the chunk before."""
         count = min(self.settings.chunk, until - self.step)
         for index, group in self._live_groups():
-            chunks = [self._chunk(seed, count) for seed in self.seeds[group]]
+            chunks = [self._chunk(member, count) for member in group]
             batches, count = stack([chunk for chunk, _ in chunks]), chunks[0][1]
             if _shapes(batches) not in self.compiled:
                 self._collect()  # so that compiling overlaps no work, and each is timed truly
@@ -179,92 +168,38 @@ class _Training:
             self._collect()
             self.in_flight.append((group, count, log))
         self.step += count
+        for ledger in self.active:
+            ledger.step = self.step
 
     def _collect(self) -> None:
         """Wait for the chunk in flight, and add up its metrics."""
         while self.in_flight:
-            group, count, log = self.in_flight.pop(0)
-            self._add([standing.totals for standing in self.standings], group, log, count)
+            self._add(*self.in_flight.pop(0))
 
-    def _add(self, totals: list[Totals], group: slice, metrics: Metrics, count: int = 1) -> None:
-        for name, pair in jax.device_get(metrics).items():
-            sums, counts = (part.reshape(len(part), -1)[:, :count] for part in pair)
-            for row, member in enumerate(range(len(self.seeds))[group]):
-                if not self.standings[member].stopped:
-                    self._require_finite(sums[row], name.replace("_", " "), member)
-                    add(totals[member], name, sums[row], counts[row])
-
-    def _require_finite(self, values: np.ndarray, what: str, member: int) -> None:
-        if np.isfinite(values).all():
-            return
-        kept = f"The last good checkpoint, of step {self.saved_step}, is kept"
-        raise TrainingError(
-            f"Training stopped by step {self.step}: the {what} of seed {self.seeds[member]} became"
-            f" NaN or infinite. {kept if self.saved_step else 'Nothing had been saved yet'}."
-            " Try a lower learning rate, with another --out."
-        )
+    def _add(self, group: range, count: int, metrics: Metrics) -> None:
+        steps = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1)[:, :count], on_host(metrics))
+        for lane, member in enumerate(group):
+            ledger, row = self.seats[member]
+            if ledger in self.active:
+                ledger.add(row, unstack(steps, lane))
 
     def record(self, evaluating: bool) -> None:
-        """Close each live member's sums into a record and, at an evaluation, judge it."""
         self._collect()
-        totals = [standing.totals for standing in self.standings]
         if evaluating and self.algorithm.evaluate:
             for index, group in self._live_groups():
                 batches = self.settings.validation
                 for metrics in [self.members.evaluate(index, self.step, b) for b in batches]:
-                    self._add(totals, group, metrics)
-        keeping = []
-        last = self.step == self.settings.steps
-        for member, standing in enumerate(self.standings):
-            if standing.stopped:
-                continue
-            record = {"step": self.step, "seed": self.seeds[member], **means(standing.totals)}
-            self.history.append(record)
-            standing.totals = {}
-            if evaluating and self.settings.stopping.judge(standing, record, last):
-                keeping.append(member)
-        if keeping:
-            self._keep(keeping)
+                    self._add(group, 1, metrics)
+        for ledger in self.active:
+            ledger.record(evaluating, partial(self._snapshot, ledger, weights=True))
 
-    def _keep(self, members: list[int]) -> None:
-        present = jax.tree.map(np.array, self.members.snapshot(self.algorithm.weights))
-        if self.kept is not None:
-            others = np.setdiff1d(np.arange(len(self.seeds)), members)
-            for new, old in zip(jax.tree.leaves(present), jax.tree.leaves(self.kept), strict=True):
-                new[others] = old[others]
-        self.kept = present
+    def save(self, everyone: bool = True) -> None:
+        """A job that has finished is always saved, and then leaves."""
+        if leaving := [ledger for ledger in self.active if everyone or ledger.finished]:
+            self._collect()
+            for ledger in leaving:
+                ledger.save(partial(self._snapshot, ledger))
+            self.active = [ledger for ledger in self.active if not ledger.finished]
 
-    def save(self) -> None:
-        if self.step == self.saved_step:
-            return
-        self._collect()
-        state = self.members.snapshot()
-        for leaf in jax.tree.leaves(state.params):
-            for member in range(len(self.seeds)):
-                self._require_finite(leaf[member], "weights", member)
-        if not self.checkpoints:
-            return
-        note = {
-            "step": self.step,
-            "finished": self.finished,
-            "standings": [asdict(standing) for standing in self.standings],
-            "history": self.history,
-        }
-        self.checkpoints.save(self.step, {"state": state, "weights": self.kept}, note)
-        self.saved_step = self.step
-
-    def conclude(self) -> Fitted:
-        state = self.members.snapshot()
-        weights = self.kept if self.finished else self.algorithm.weights(state)
-        if self.finished and self.checkpoints:
-            self.checkpoints.save_best(weights)
-        members = range(len(self.seeds))
-        return Fitted(
-            finished=self.finished,
-            step=self.step,
-            history=self.history,
-            states=[unstack(state, m)._replace(step=np.int32(self.step)) for m in members],
-            weights=[unstack(weights, member) for member in members],
-            kept_steps=[standing.kept_step for standing in self.standings],
-            sha256=digest(weights),
-        )
+    def conclude(self) -> list[Fitted]:
+        return [own.conclude(partial(self._snapshot, own, weights=True)) for own in self.ledgers]

@@ -1,18 +1,26 @@
-"""Running an algorithm's compiled functions for several seeds, in turn or under `vmap`."""
+"""Running an algorithm's compiled functions for several members, in turn or under `vmap`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from research.train.state import Algorithm, Metrics, TrainState
+from research.train.parallel import Advance, Layout, Placement, on_host
+from research.train.precision import Precision, in_bfloat16
+from research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 
-def unstack(tree: PyTree, member: int | slice | Array) -> PyTree:
+class Member(NamedTuple):
+    seed: int
+    hyper: Mapping[str, float]
+    fixed: Any = None
+
+
+def unstack(tree: PyTree, member: int | slice | Array | np.ndarray) -> PyTree:
     """Pick members from a tree whose leaves have a leading member axis."""
     return jax.tree.map(lambda leaf: leaf[member], tree)
 
@@ -21,20 +29,47 @@ def stack(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def _lift(function: Callable[..., PyTree], size: int) -> Callable[..., PyTree]:
-    """Map `function(own, shared)` over the member axis of `own`.
+def _joined(trees: Sequence[PyTree]) -> PyTree:
+    return trees[0] if len(trees) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *trees)
 
-    A lone member skips `vmap`, which would turn its branches into selects and slow its scatters.
-    """
-    if size > 1:
-        return jax.vmap(function, in_axes=(0, None))
-    return lambda own, shared: jax.tree.map(
-        lambda leaf: jnp.asarray(leaf)[None], function(unstack(own, 0), shared)
+
+def blank_state(seed: Int[Array, ""], hyper: Hyper) -> TrainState:
+    return TrainState(jnp.int32(0), jax.random.PRNGKey(seed), hyper)
+
+
+def _parted(fixed: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
+    """The leaves in which members differ, stacked, and the others. Each has None for the rest."""
+
+    def differs(first: Any, *others: Any) -> bool:
+        return any(other is not first and not np.array_equal(other, first) for other in others)
+
+    distinct = list({id(own): own for own in fixed}.values())
+    marks = jax.tree.map(differs, *distinct)
+    return (
+        jax.tree.map(lambda mark, *leaves: np.stack(leaves) if mark else None, marks, *fixed),
+        jax.tree.map(lambda mark, leaf: None if mark else leaf, marks, fixed[0]),
     )
 
 
+def _merged(own: PyTree, common: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda a, b: b if a is None else a, own, common, is_leaf=lambda x: x is None
+    )
+
+
+def _for_each(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """Map a function over the member axis, which all its arguments have but the last.
+
+    A lone member skips `vmap`, which would turn its branches into selects and slow its scatters.
+    """
+    *own, shared = arguments
+    if len(jax.tree.leaves(own)[0]) > 1:
+        return jax.vmap(lambda *each: function(*each, shared))(*own)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], function(*unstack(own, 0), shared))
+
+
 def _run_chunk(
-    algorithm: Algorithm,
+    step: Callable[..., PyTree],
     capacity: int,
     state: TrainState,
     batches: PyTree,
@@ -46,7 +81,6 @@ def _run_chunk(
     The count is an argument and not a shape. So a chunk that a pause cuts short runs the same
     machine code as a whole one, which is what makes a resume exact.
     """
-    step = jax.jit(algorithm.step)
 
     def body(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
         before, log = carry
@@ -59,41 +93,45 @@ def _run_chunk(
     return jax.lax.fori_loop(0, count, body, (state, log))
 
 
+class _Programs(NamedTuple):
+    init: Callable[..., TrainState]
+    advance: Advance
+    evaluate: Callable[..., Metrics]
+
+
 @lru_cache(maxsize=8)
 def _programs(
-    algorithm: Algorithm, hyper: tuple[tuple[str, float], ...], size: int, capacity: int
-) -> tuple[Any, Any, Any]:
-    """A group's `init`, `advance` and `evaluate`. Fitting an algorithm again compiles nothing."""
+    algorithm: Algorithm, capacity: int, layout: Layout, precision: Precision
+) -> _Programs:
+    """Fitting an algorithm again compiles nothing. Evaluation is always in float32."""
+    one_step = jax.jit(in_bfloat16(algorithm.step) if precision == "bfloat16" else algorithm.step)
 
-    def init(seed: Array, fixed: Any) -> TrainState:
-        values = {name: jnp.float32(value) for name, value in hyper}
-        blank = TrainState(jnp.int32(0), jax.random.PRNGKey(seed), values)
+    def init(seed: Array, hyper: Hyper, own: PyTree, common: PyTree) -> TrainState:
+        state = algorithm.init(blank_state(seed, hyper), _merged(own, common))
         # Weakly typed leaves would make the first step differ from a restored one.
-        state = jax.tree.map(
-            lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), algorithm.init(blank, fixed)
-        )
+        state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
         return state._replace(step=None)
 
-    def advance(own: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
-        (state, batches), (step, count, fixed) = own, shared
-        state = state._replace(step=step)
-        state, log = _run_chunk(algorithm, capacity, state, batches, count, fixed)
+    def advance(state: TrainState, own: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
+        step, count, common = shared
+        state, fixed = state._replace(step=step), _merged(own, common)
+        state, log = _run_chunk(one_step, capacity, state, batches, count, fixed)
         return state._replace(step=None), log  # type: ignore[arg-type]
 
-    def evaluate(state: TrainState, shared: PyTree) -> Metrics:
-        step, batch, fixed = shared
+    def evaluate(state: TrainState, own: PyTree, shared: PyTree) -> Metrics:
+        step, batch, common = shared
         assert algorithm.evaluate
-        return algorithm.evaluate(state._replace(step=step), batch, fixed)
+        return algorithm.evaluate(state._replace(step=step), batch, _merged(own, common))
 
-    def advance_all(state: TrainState, batches: PyTree, shared: PyTree) -> PyTree:
-        return _lift(advance, size)((state, batches), shared)
-
-    advancing = jax.jit(advance_all, donate_argnums=0)
-    return jax.jit(_lift(init, size)), advancing, jax.jit(_lift(evaluate, size))
+    return _Programs(
+        layout.jit(partial(_for_each, init)),
+        layout.advancing(partial(_for_each, advance)),
+        layout.jit(partial(_for_each, evaluate)),
+    )
 
 
 class Members:
-    """The device states of a run's members, in groups that each run as one program.
+    """The device states of some members, in groups of up to `width` that each run as one program.
 
     Stacked states hold no step: all members share one counter, and keeping it unbatched lets a
     `lax.cond` on the step run one branch only.
@@ -102,50 +140,74 @@ class Members:
     def __init__(
         self,
         algorithm: Algorithm,
-        fixed: Any,
-        seeds: Sequence[int],
-        hyper: Mapping[str, float],
-        vectorize: bool,
-        capacity: int,
+        members: Sequence[Member],
+        capacity: int = 1,
+        width: int = 1,
+        placement: Placement = Placement(),  # noqa: B008 (it is frozen)
     ) -> None:
-        size = len(seeds) if vectorize else 1
-        self.groups = [slice(start, start + size) for start in range(0, len(seeds), size)]
-        self._seeds = np.asarray(seeds, np.uint32)
-        self._fixed = jax.device_put(fixed)
+        everyone = range(len(members))
+        self.groups = [everyone[start : start + width] for start in everyone[::width]]
+        self._layout = placement.layout(algorithm, len(self.groups[0]))
+        self._programs = _programs(algorithm, capacity, self._layout, placement.precision)
+        own, common = _parted([member.fixed for member in members])
+        self._common = self._layout.shared(common)
+        self._own = [self._placed(own, group) for group in self.groups]
+        self._seeds = np.array([member.seed for member in members], np.uint32)
+        self._hyper = stack([{k: np.float32(v) for k, v in own.hyper.items()} for own in members])
         self._states: list[TrainState] = []
-        self._init, self._advance, self._evaluate = _programs(
-            algorithm, tuple(hyper.items()), size, capacity
-        )
+
+    def _filled(self, tree: PyTree, members: int) -> PyTree:
+        lanes = self._layout.lanes(members)
+        return tree if lanes == members else unstack(tree, np.arange(lanes) % members)
+
+    def _placed(self, tree: PyTree, group: range) -> PyTree:
+        part = unstack(tree, slice(group.start, group.stop))
+        return self._layout.own(self._filled(part, len(group)))
+
+    def _start_of(self, index: int) -> tuple[PyTree, ...]:
+        given = self._placed((self._seeds, self._hyper), self.groups[index])
+        return *given, self._own[index], self._common
 
     def start(self) -> None:
-        self._states = [self._init(self._seeds[group], self._fixed) for group in self.groups]
+        self._states = [self._programs.init(*self._start_of(n)) for n in range(len(self.groups))]
 
-    def template(self) -> TrainState:
-        """The shapes of `snapshot()`, without computing anything."""
-        shapes = jax.eval_shape(self._init, self._seeds[self.groups[0]], self._fixed)
+    def template(self, members: int) -> TrainState:
+        """The shapes of some members' `snapshot`, without computing anything."""
+        shapes = jax.eval_shape(self._programs.init, *self._start_of(0))
         return jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct((len(self._seeds), *leaf.shape[1:]), leaf.dtype),
-            shapes,
+            lambda x: jax.ShapeDtypeStruct((members, *x.shape[1:]), x.dtype), shapes
         )
 
-    def restore(self, snapshot: TrainState) -> None:
-        self._states = [jax.tree.map(jnp.array, unstack(snapshot, group)) for group in self.groups]
+    def restore(self, snapshots: Sequence[TrainState]) -> None:
+        whole = _joined(snapshots)
+        self._states = [self._placed(whole, group) for group in self.groups]
 
-    def snapshot(self, part: Callable[[TrainState], PyTree] = lambda state: state) -> PyTree:
-        """A part of every member's state on the host, stacked, whatever the grouping.
+    def snapshot(
+        self, members: range, part: Callable[[TrainState], PyTree] | None = None
+    ) -> PyTree:
+        """Some members' states, or a part of them, stacked on the host, whatever the grouping.
 
         It is read-only: on the CPU, a lone group's arrays are not copied.
         """
-        parts = [part(state) for state in self._states]
-        if len(parts) == 1:
-            return jax.device_get(parts[0])
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        pieces = []
+        for group, state in zip(self.groups, self._states, strict=True):
+            start, stop = max(group.start, members.start), min(group.stop, members.stop)
+            if start < stop:
+                lanes = slice(start - group.start, stop - group.start)
+                pieces.append(unstack(on_host(part(state) if part else state), lanes))
+        return _joined(pieces)
 
     def advance(self, group: int, step: int, batches: PyTree, count: int) -> Metrics:
         """Start `count` steps of one group, given batches stacked as [member, capacity, ...]."""
-        shared = (np.int32(step), np.int32(count), self._fixed)
-        self._states[group], log = self._advance(self._states[group], batches, shared)
+        shared = (np.int32(step), np.int32(count), self._common)
+        given = (
+            self._states[group],
+            self._own[group],
+            self._filled(batches, len(self.groups[group])),
+        )
+        self._states[group], log = self._programs.advance(*given, shared)
         return log
 
     def evaluate(self, group: int, step: int, batch: PyTree) -> Metrics:
-        return self._evaluate(self._states[group], (np.int32(step), batch, self._fixed))
+        shared = (np.int32(step), batch, self._common)
+        return self._programs.evaluate(self._states[group], self._own[group], shared)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
@@ -44,3 +44,9 @@ class Algorithm(NamedTuple):
 
     weights: Callable[[TrainState], PyTree] = lambda state: state.params
     """Picks the part of the state that prediction needs: an array, or nested dictionaries."""
+
+    splits: Literal["rows", "members"] = "rows"
+    """What several devices share out. A step that splits rows must join them: `research.shards`."""
+
+    parts: int = 1
+    """A device's rows of a batch must be a multiple of this."""

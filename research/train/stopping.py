@@ -20,6 +20,7 @@ class Standing:
     kept_step: int = 0
     waited: int = 0
     stopped: bool = False
+    failure: str = ""
 
 
 @dataclass(frozen=True)

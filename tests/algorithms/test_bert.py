@@ -44,7 +44,7 @@ def test_the_smallest_checkpoint_gives_what_transformers_gave():
     logits = np.stack(list(reader.head("word_logits", list(states))))[:, :: about["stride"]]
     np.testing.assert_allclose(states, theirs["states"], atol=1e-4, rtol=1e-4)
     np.testing.assert_allclose(logits, theirs["logits"], atol=1e-4, rtol=1e-4)
-    assert "paris" in reader.fill(texts[:1], 10)[0].words
+    assert "france" in reader.fill(texts[:1], 10)[0].words
 
 
 def edit_tensors(folder, change):

@@ -12,7 +12,8 @@ from research.algorithms.dqn import DQN, Fixed, Move, Transition, epsilon_greedy
 from research.algorithms.episodes import play, survey
 from research.data.environments import Consequence, Environment
 from research.models.q_network import QNetwork, Scales
-from research.train.loop import Settings, fit
+from research.train.job import Settings
+from research.train.loop import fit
 
 GAMMA = 0.8
 KEY = jax.random.PRNGKey(0)

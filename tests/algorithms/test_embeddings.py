@@ -14,7 +14,7 @@ from research.data.huffman import huffman_paths
 from research.errors import InputError
 from research.models.embeddings import context_weights
 from research.train.loop import fit
-from research.train.members import Members, stack
+from research.train.members import Member, Members, stack
 from research.train.state import TrainState
 
 LEXICON = Lexicon(list("abcdefg"), [40, 20, 9, 5, 4, 2, 1], "words", True)
@@ -115,9 +115,10 @@ def test_only_a_crowded_row_is_held_back():
 def test_a_step_copies_no_table(model):
     corpus = Corpus([f"a{i} b{i} c{i}" for i in range(1111)], min_count=1)
     algorithm, batch_at, fixed, settings = training(corpus, Recipe(model, vector_size=8))
-    members = Members(algorithm, fixed, [0], settings.hyper, False, 2)
+    members = Members(algorithm, [Member(0, settings.hyper, fixed)], capacity=2)
     batches = stack([stack([batch_at(0, 0)] * 2)])
-    program = members._advance.lower(members.template(), batches, (0, 2, fixed)).compile().as_text()
+    given = members.template(1), members._own[0], batches, (0, 2, fixed)
+    program = members._programs.advance.lower(*given).compile().as_text()
     assert "f32[3333,8]" in program
     assert not re.findall(r"f32\[(?:3333|1111),8\]\S* copy\(", program)
 

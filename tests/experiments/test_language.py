@@ -1,3 +1,4 @@
+import random
 import shutil
 from pathlib import Path
 
@@ -39,9 +40,13 @@ def test_a_seed_repeats_its_draws_whatever_the_other_lines(counting):
 def test_ulmfit_learns_from_a_run_and_few_labels_without_the_test_texts(counting, reviews, cli):
     table = pd.read_csv(reviews)
     table["Text"] += [f" mark{row}" for row in table.index]
+    alike = ["great lovely superb", "awful broken poor"] * 50
+    unlabelled = [" ".join(random.Random(n).choices(x.split(), k=8)) for n, x in enumerate(alike)]
+    table = pd.concat([table, pd.DataFrame({"Text": unlabelled})])
     table.to_csv("marked.csv", index=False)
     config = ulmfit.Config(
         **SMALL, data="marked.csv", language_model=counting["out"], labels=60, epochs=4,
+        tune_epochs=20, language_rate=0.05,
         learning_rate=0.03, scratch_rate=0.03, classifier_dropout=0, discriminative=False,
         out="run",
     )  # fmt: skip

@@ -12,7 +12,8 @@ from research.algorithms.supervised import supervised
 from research.errors import InputError, TrainingError
 from research.train.checkpoint import Checkpoints
 from research.train.history import read_history
-from research.train.loop import Control, Settings, fit
+from research.train.job import Settings
+from research.train.loop import Control, fit
 from research.train.state import Algorithm
 from research.train.stopping import Stopping
 

@@ -1,0 +1,140 @@
+"""What one command fixes for all that it trains: the devices, the hosts, and when to pause."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+
+from experiments.harness import terminal
+from experiments.harness.config import RunConfig, flag
+from research.errors import InputError, TrainingError
+from research.train import devices, hosts
+from research.train.history import Record
+from research.train.job import Fitted, Job
+from research.train.loop import Control, fit_all
+from research.train.parallel import Placement
+from research.train.profiling import tracing
+
+_SIZES = (
+    *("batch_size", "batch_tokens", "max_length", "window", "replay_size", "neighbors"),
+    *("max_vocabulary", "max_terms", "vector_size", "hidden_size", "width", "layers", "seeds"),
+)
+"""The settings that memory grows with."""
+
+
+class Order(NamedTuple):
+    """A run's wish to train one stage."""
+
+    job: Job
+    title: str
+    stop_after: int | None
+    on_save: Callable[[], object]
+
+
+@dataclass
+class Invocation:
+    placement: Placement
+    started: float
+    deadline: float
+    profile: bool
+    notes: list[str]
+    signals: list[int] = field(default_factory=list)
+
+    def should_pause(self) -> bool:
+        return bool(self.signals) or time.time() >= self.deadline
+
+    def fit(self, orders: Sequence[Order]) -> list[Fitted]:
+        first, title, *_ = orders[0]
+        stops = [order.stop_after for order in orders if order.stop_after is not None]
+        expected = None if first.settings.stopping.converged else first.settings.steps
+        traced = first.folder / "profile" if self.profile and first.folder else None
+        with (
+            terminal.deferred_signals(self.signals),
+            terminal.progress(title, expected) as show,
+            tracing(traced) as tick,
+        ):
+
+            def on_progress(step: int, history: Sequence[Record]) -> None:
+                tick()
+                show(step, history)
+
+            control = Control(
+                stop_after=min(stops, default=None),
+                should_pause=hosts.polled(self.should_pause),
+                on_progress=on_progress,
+                on_save=lambda: [order.on_save() for order in orders],
+                placement=self.placement,
+            )
+            return fit_all([order.job for order in orders], control)
+
+
+def _join(config: RunConfig) -> None:
+    given = config.coordinator, config.hosts, config.host_id
+    if not any(value is not None for value in given):
+        return
+    if given != (hosts.AUTO, None, None) and (
+        None in given or not (config.coordinator or "").rpartition(":")[2].isdecimal()
+    ):
+        raise InputError(
+            "Several hosts need --coordinator HOST:PORT, --hosts and --host-id, or on a TPU pod or"
+            " under Slurm just --coordinator auto."
+        )
+    if (config.host_id or 0) >= (config.hosts or 1):
+        raise InputError(f"--host-id counts from 0, so it must be below --hosts {config.hosts}.")
+    if config.parallel == "pmap":
+        raise InputError("--parallel pmap serves one host. Leave it out for several.")
+
+    def give_up() -> None:
+        """JAX's own time limit aborts the process with a stack trace, so this one comes first."""
+        print(
+            f"error: Not every host joined {config.coordinator} within {config.join_seconds}"
+            " seconds. Start the same command on each, with its own --host-id, and check that all"
+            " can reach that address. --join-seconds waits longer.",
+            file=sys.stderr, flush=True,
+        )  # fmt: skip
+        os._exit(2)
+
+    (timer := threading.Timer(config.join_seconds, give_up)).start()
+    try:
+        hosts.join(str(config.coordinator), config.hosts, config.host_id, config.join_seconds + 30)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Could not join the other hosts: {error} Check --coordinator, and that nothing has"
+            " used JAX in this process before."
+        ) from error
+    finally:
+        timer.cancel()
+
+
+def _out_of_memory(config: RunConfig) -> InputError:
+    settings = config.settings()
+    remedies = [f"lower {', '.join(flag(name) for name in _SIZES if settings.get(name))}"]
+    remedies += ["raise --accumulate"] * ("accumulate" in settings)
+    remedies += ["give --members turns"] * bool(config.seeds > 1 or config.sweep)
+    return InputError(f"The device ran out of memory. To need less, {'; or '.join(remedies)}.")
+
+
+@contextmanager
+def invoked(config: RunConfig) -> Iterator[Invocation]:
+    started = time.time()
+    minutes = float("inf") if config.max_minutes is None else config.max_minutes
+    _join(config)
+    with terminal.notes() as notes, devices.using(config.device) as found:
+        placement = Placement(found, config.parallel, config.precision, config.members)
+        try:
+            yield Invocation(placement, started, started + 60 * minutes, config.profile, notes)
+        except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
+            if devices.ran_out_of_memory(error):
+                raise _out_of_memory(config) from error
+            if hosts.lost_one(error):
+                raise TrainingError(
+                    "The connection to another host broke. The checkpoints are whole: start every"
+                    " host again, with the same command."
+                ) from error
+            raise

@@ -1,0 +1,74 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from research.train import devices
+from research.train.checkpoint import Checkpoints
+from research.train.cohorts import cohorts
+from research.train.loop import Control, fit, fit_all
+from research.train.parallel import Placement
+from research.train.stopping import Stopping
+
+VMAP = Placement(members="vmap")
+
+
+def doubled(loss):
+    return lambda *given: (2 * loss(*given)[0], loss(*given)[1])
+
+
+def test_jobs_share_a_program_only_if_they_differ_in_arrays_alone(job):
+    jobs = [job(), job(loss=doubled), job(rate=0.3, fixed=2), job(steps=8), job(loss=lambda f: f)]
+    assert [cohort.jobs for cohort in cohorts(jobs, VMAP)] == [[0, 2, 4], [1], [3]]
+    assert [cohort.width for cohort in cohorts(jobs, Placement())] == [1] * 5
+
+
+def test_members_that_do_not_fit_together_take_turns(job, monkeypatch):
+    jobs = [job(rate=rate, seeds=(0, 1, 2)) for rate in (0.1, 0.2)]
+    ((_, plenty),) = cohorts(jobs, VMAP)
+    memory = devices.memory(())
+    monkeypatch.setattr(devices, "memory", lambda _: 2.5 * memory / plenty)
+    assert cohorts(jobs, VMAP) == [([0], 2), ([1], 2)]
+    found = fit_all(jobs, Control(placement=VMAP))[1].weights[2]["w"]
+    np.testing.assert_allclose(found, fit(*job(rate=0.2, seeds=(2,))).weights[0]["w"], 1e-5)
+
+
+def test_each_job_ends_as_it_would_alone_and_a_nan_spares_the_others(job):
+    at_once = Stopping(converged=lambda record: True)
+    jobs = [job(), job(rate=np.inf), job(rate=0.3, fixed=2), job(stopping=at_once)]
+    first, failed, *others = fit_all(jobs, Control(placement=VMAP))
+    assert not failed.seeds and "NaN" in failed.failures[0]
+    for found, own in zip([first, *others], [jobs[0], *jobs[2:]], strict=True):
+        alone = fit(*own)
+        assert (found.finished, found.step) == (True, alone.step)
+        np.testing.assert_allclose(found.weights[0]["w"], alone.weights[0]["w"], 1e-5)
+    assert others[1].step == 4
+
+
+@pytest.mark.parametrize("vectorize", [False, True])
+def test_a_failed_seed_leaves_the_result_and_the_final_weights(job, vectorize):
+    own = job("run", seeds=(0, 1), vectorize=vectorize)
+    own = own._replace(
+        batch_at=lambda n, step, at=own.batch_at: (
+            at(n, step) * (np.nan if (n, step) == (0, 5) else 1)
+        )
+    )
+    fit(*own, Control(stop_after=9))
+    fitted = fit(*own)
+    assert fitted.seeds == [1] and list(fitted.failures) == [0]
+    wanted = [fit(*job(seeds=(1,))).weights[0]["w"]]
+    np.testing.assert_allclose(Checkpoints(Path("run")).best()["w"], wanted, 1e-5)
+    shutil.rmtree("run/checkpoints/best")
+    np.testing.assert_allclose(Checkpoints(Path("run")).best()["w"], wanted, 1e-5)
+
+
+def test_a_kill_between_two_jobs_checkpoints_changes_no_bit(job):
+    def run(prefix, stop_after=None):
+        jobs = [job(f"{prefix}{rate}", rate) for rate in (0.1, 0.2, 0.3)]
+        return [(f.sha256, f.history) for f in fit_all(jobs, Control(stop_after, placement=VMAP))]
+
+    run("broken", 8)
+    shutil.rmtree("broken0.2/checkpoints/8")
+    shutil.rmtree("broken0.3")
+    assert run("broken") == run("unbroken")
