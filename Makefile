@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests' models are tiny, so compiling them fast matters more than running them fast.
 TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 %/bin/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-versions test-lowest test-newest browser
+.PHONY: demo test test-versions test-lowest test-newest bench check-install browser
 
 demo: .venv/installed
 	$(BIN)/python launch.py --experiment keyword_classifier
@@ -32,6 +32,17 @@ test-lowest test-newest: test-%: .venv/installed browser
 	$(BIN)/uv pip install --quiet --python .venv-$* --editable ".[dev]"
 	.venv-$*/bin/wordlab --doctor
 	$(subst %,.venv-$*,$(TESTS))
+
+check-install: .venv/installed
+	$(BIN)/python -m benchmarks.install
+
+# Every comparison with a peer, one after the other. It takes some hours, on a quiet machine.
+bench: .venv/installed
+	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
+	set -e; for words in keywords "keywords speed" text_classifier word2vec doc2vec transformer_step \
+	    lstm_step "bert parity" "bert export" "bert speed" ulmfit "label_spreading agreement speed" \
+	    dqn "loop overhead" "loop members"; \
+	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

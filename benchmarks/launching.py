@@ -19,11 +19,14 @@ class Measured(NamedTuple):
     gigabytes: float
 
 
-def _measure(*words: object) -> tuple[bytes, float, float]:
-    """The compilation cache is empty, as in a first run."""
+def measure(*words: object, python: str = sys.executable) -> tuple[bytes, float, float]:
+    """A script's output, seconds and peak GB. The compilation cache is empty, as in a first run."""
     with TemporaryDirectory() as cache:
         started = time.perf_counter()
-        command, env = [*map(str, words)], {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
+        command, env = (
+            [python, *map(str, words)],
+            {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache},
+        )
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=env, cwd=ROOT) as process:
             assert process.stdout
             output = process.stdout.read()
@@ -39,11 +42,13 @@ def wordlab(experiment: str, *flags: object, out: Path | None = None) -> Measure
     with TemporaryDirectory() as scratch:
         out = out or Path(scratch)
         words = ("launch.py", "--experiment", experiment, *flags, "--out", out)
-        _, seconds, gigabytes = _measure(sys.executable, *words)
+        _, seconds, gigabytes = measure(*words)
         return Measured(json.loads((out / "result.json").read_bytes()), seconds, gigabytes)
 
 
 def peer(name: str, *words: object, python: str = sys.executable) -> Measured:
     """A script of benchmarks/peers, which imports nothing of wordlab, and the JSON it prints."""
-    output, seconds, gigabytes = _measure(python, ROOT / "benchmarks/peers" / f"{name}.py", *words)
+    output, seconds, gigabytes = measure(
+        ROOT / "benchmarks/peers" / f"{name}.py", *words, python=python
+    )
     return Measured(json.loads(output), seconds, gigabytes)

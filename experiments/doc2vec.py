@@ -100,7 +100,7 @@ class _Data:
 def _read(config: Config) -> _Data:
     seen = _Catalogue()
     labelled = config.label_column != Config.label_column  # a column that is named must exist
-    corpus = config.corpus(seen.training_texts(config.source().documents(labelled)))
+    corpus = config.corpus(seen.training_texts(config.source().streamed(labelled)))
     content = ascii((corpus.fingerprint, seen.labels, seen.splits, seen.checksums))
     return _Data(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
 

@@ -62,7 +62,7 @@ def run(config: Config) -> Result:
 def _read(config: Config) -> Corpus:
     def training_texts() -> Iterator[str]:
         held_out = 0
-        for document in config.source().documents():
+        for document in config.source().streamed():
             held_out += document.split != "train"
             if document.split == "train":
                 yield document.text

@@ -6,7 +6,7 @@ Under `pmap` it sees one device's rows of the batch, and they slice, gather and 
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import PartitionSpec, get_abstract_mesh
+from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
 AXIS = "rows"
@@ -26,7 +26,7 @@ def index() -> Int[Array, ""] | int:
 
 def _placed(whole: Array, spec: PartitionSpec) -> Array:
     if AXIS in get_abstract_mesh().auto_axes:
-        return jax.lax.with_sharding_constraint(whole, spec)
+        return jax.lax.with_sharding_constraint(whole, NamedSharding(get_abstract_mesh(), spec))
     return whole
 
 

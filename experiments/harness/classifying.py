@@ -81,7 +81,7 @@ def classifier_outcome(
         f" use seed {fitted.seeds[0]}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
         " validation texts."
     )
-    caption = f"The mean of {len(tested)} seeds." if tested[1:] else ""
+    caption = f"The mean of {len(tested)} seeds." if len(tested) > 1 else ""
     return Outcome(
         members,
         [

@@ -6,11 +6,13 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
+import experiments
 from research.errors import InputError
 
 
 def _files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(__file__).parents[1].glob("[a-z]*.py"))}
+    found = (path for folder in experiments.__path__ for path in Path(folder).glob("[a-z]*.py"))
+    return {path.stem: path for path in sorted(found)}
 
 
 def summaries() -> dict[str, str]:

@@ -96,7 +96,10 @@ def _explained(name: str) -> Iterator[None]:
         raise InputError(
             f"{name} is neither a folder nor a model's name, such as google-bert/bert-base-uncased."
         ) from error
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+    except Exception as error:
+        broken = type(error).__module__.startswith("httpx")  # such as a connection that was cut
+        if not (broken or isinstance(error, HfHubHTTPError | LocalEntryNotFoundError)):
+            raise
         answer = getattr(error, "response", getattr(error.__cause__, "response", None))
         if answer is not None and answer.status_code in (401, 403, 404):
             raise InputError(

@@ -113,8 +113,8 @@ def _approximate(points: Points, queries: Queries, count: int) -> Neighbors:
     kmeans = faiss.Kmeans(
         points.shape[1], size, niter=4, min_points_per_centroid=1, max_points_per_centroid=32
     )
-    kmeans.train(points)
-    centres = {0: _Cell(np.asarray(kmeans.centroids), np.arange(size))}
+    kmeans.train(points - (origin := points.mean(axis=0)))
+    centres = {0: _Cell(np.asarray(kmeans.centroids) + origin, np.arange(size))}
 
     def nearest_cells(rows: Queries, number: int) -> Int[np.ndarray, "queries number"]:
         return _scan(centres, rows, np.zeros((len(rows), 1), int), number).ids

@@ -9,7 +9,7 @@ from research.data.builtin import BUILT_IN
 from research.data.documents import SPLIT_NAMES, Document, Split
 from research.data.downloads import data_folder
 from research.data.tables import PLAIN_TEXT, Table, cell_text, is_table, read_table, stream_table
-from research.data.textfiles import file_format, read_text
+from research.data.textfiles import file_format, held, read_text, require_holdable
 from research.data.tfds import tfds_documents
 from research.errors import InputError
 
@@ -30,7 +30,12 @@ class TextSource:
     data_dir: str | None = None
 
     def documents(self, labelled: bool = False) -> Iterator[Document]:
-        """Stream the documents in order. With `labelled`, a missing label column is an error."""
+        """The documents in order. With `labelled`, a missing label column is an error."""
+        require_holdable(Path(self.name).expanduser())
+        return held(self.streamed(labelled), self.name)
+
+    def streamed(self, labelled: bool = False) -> Iterator[Document]:
+        """The same without a limit, for a reader that does not keep them."""
         if self.name in BUILT_IN:
             return BUILT_IN[self.name]()
         folder = data_folder(self.data_dir)

@@ -13,7 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from research.data.delimited import HEADER_SEARCH, delimited_records
-from research.data.textfiles import file_format, open_bytes, read_lines, require_file
+from research.data.textfiles import (
+    file_format,
+    held,
+    open_bytes,
+    read_lines,
+    require_file,
+    require_holdable,
+)
 from research.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -79,8 +86,9 @@ def is_table(path: Path) -> bool:
 
 def read_table(path: Path, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
     """`stream_table`, with the rows in a list."""
+    require_holdable(path)
     table = stream_table(path, expected, encoding)
-    return Table(table.source, table.columns, list(table.rows))
+    return Table(table.source, table.columns, list(held(table.rows, path)))
 
 
 def stream_table(path: Path, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
@@ -170,6 +178,7 @@ def _sheet(path: Path, names: set[str]) -> Iterator[Row]:
     """The one sheet that has the expected header."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    require_holdable(path)
     try:
         with open_bytes(path) as stream:
             book = CalamineWorkbook.from_filelike(stream)

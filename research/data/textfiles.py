@@ -4,10 +4,10 @@ import gzip
 import io
 import logging
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
+from typing import BinaryIO, TextIO, TypeVar, cast
 
 import chardet
 
@@ -17,6 +17,10 @@ log = logging.getLogger(__name__)
 
 SAMPLE_BYTES = 16 << 20
 """How much of a file its encoding is judged by. A later byte that does not fit is an error."""
+MOST_BYTES, MOST_ROWS = 4 << 30, 20_000_000
+"""Of a file that is kept in memory."""
+
+Item = TypeVar("Item")
 
 
 def file_format(path: Path) -> str:
@@ -28,6 +32,22 @@ def require_file(path: Path) -> None:
     if not path.is_file():
         problem = "is a folder, not a file" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {problem}. Check the path.")
+
+
+def require_holdable(path: Path) -> None:
+    if path.is_file() and (size := path.stat().st_size) > MOST_BYTES:
+        raise InputError(
+            f"{path} has {size / 2**30:,.1f} GiB, and the limit for a file held in memory is"
+            f" {MOST_BYTES >> 30}. Split it, or use a sample."
+        )
+
+
+def held(rows: Iterable[Item], source: object) -> Iterator[Item]:
+    """Rows on their way into memory, which a compressed file's size says little about."""
+    for number, row in enumerate(rows):
+        if number == MOST_ROWS:
+            raise InputError(f"{source} is past the limit of {MOST_ROWS:,} rows. Split it.")
+        yield row
 
 
 @contextmanager
@@ -82,6 +102,7 @@ def open_text(
 
 
 def read_text(path: Path, encoding: str | None = None, within: Path | None = None) -> str:
+    require_holdable(path)
     with open_text(path, encoding, within=within) as text:
         return text.read()
 

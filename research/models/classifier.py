@@ -11,9 +11,14 @@ from research.models.dropout import Dropout, Rate
 def max_pool(
     features: Float[Array, "batch time width"], real: Bool[Array, "batch time"]
 ) -> Float[Array, "batch width"]:
-    """Each feature's largest value; zeros for a row of only padding."""
-    largest = jnp.where(real[..., None], features, jnp.finfo(features.dtype).min).max(axis=1)
-    return jnp.where(real.any(axis=1, keepdims=True), largest, 0)
+    """Each feature's largest value; zeros for a row of only padding.
+
+    The gradient of `max` finds its place by equality, and is NaN if the compiler computes the
+    features a second time and rounds them differently.
+    """
+    places = jnp.where(real[..., None], features, -jnp.inf).argmax(axis=1, keepdims=True)
+    chosen = (jnp.arange(features.shape[1])[:, None] == places) & real[..., None]
+    return features.sum(axis=1, where=chosen)
 
 
 def mean_pool(

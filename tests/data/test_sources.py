@@ -167,3 +167,17 @@ def test_a_prepared_tfds_dataset():
     assert set(source.documents(labelled=True)) == wanted
     with pytest.raises(InputError, match="no column 'text'.*'body'"):
         list(TextSource("tfds:tiny_mail", data_dir="data").documents())
+
+
+def test_past_the_limits_a_file_is_refused_unless_it_is_streamed(monkeypatch):
+    with Path("huge.csv").open("wb") as file:
+        file.truncate(5 << 30)
+    for read in (TextSource("huge.csv").documents, TextSource("huge.csv").table):
+        with pytest.raises(InputError, match="5.0 GiB, and the limit"):
+            read()
+
+    Path("a.txt").write_text("one\ntwo\nthree\n")
+    monkeypatch.setattr("research.data.textfiles.MOST_ROWS", 2)
+    assert len(list(TextSource("a.txt").streamed())) == 3
+    with pytest.raises(InputError, match="limit of 2 rows"):
+        list(TextSource("a.txt").documents())

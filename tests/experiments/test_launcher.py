@@ -1,4 +1,5 @@
 import json
+import resource
 import shlex
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from experiments import text_classifier
 from experiments.harness.cli import main
 from experiments.harness.report import command
+from research.train.checkpoint import Checkpoints
 
 LAUNCH = [sys.executable, str(Path(__file__).parents[2] / "launch.py")]
 
@@ -160,3 +162,18 @@ def test_signals_and_a_kill_change_no_bit(cli, small):
     assert cli("--resume", "run").code == 0
     assert result("run")["params_sha256"] == result("unbroken")["params_sha256"]
     assert Path("run/metrics.jsonl").read_text() == Path("unbroken/metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize("room", [0, 20_000])
+def test_a_full_disk_is_a_clear_error_and_leaves_the_checkpoint_whole(cli, small, room):
+    """A limit on the size of files stands in for it: for any file, or only for the weights."""
+    cli(*small, "--out", "run", "--stop-after", 7)
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+    try:
+        ended = cli("--resume", "run")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert ended.code and "space" in ended.err and "Traceback" not in ended.err
+    assert Checkpoints(Path("run")).latest().note["step"] == result("run")["step"] == 7
+    assert not list(Path("run").glob(".partial-*"))
