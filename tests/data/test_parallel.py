@@ -96,6 +96,7 @@ def test_a_prepared_tfds_dataset_of_translations():
 
     class TinyPairs(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
+        code_path = Path(__file__)
 
         def _info(self):
             features = tfds.features.Translation(languages=("de", "en"))

@@ -144,6 +144,7 @@ def test_a_prepared_tfds_dataset():
 
     class TinyMail(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
+        code_path = Path(__file__)
 
         def _info(self):
             label = tfds.features.ClassLabel(names=["ham", "spam"])
