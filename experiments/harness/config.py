@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from tyro.conf import Suppress
 
 from research.data.sources import TextSource, is_named
 from research.errors import InputError
@@ -69,7 +70,11 @@ class _Tuned(type):
         if unknown := sorted(given.keys() - _validators(cls).keys()):
             raise InputError(f"Unknown setting {', '.join(unknown)}. --help lists the settings.")
         plain = type.__call__(cls, **given)
-        return type.__call__(cls, **{**plain.tuned(), **given})
+        config = type.__call__(cls, **{**plain.tuned(), **given})
+        if config.sweep and config.pinned is None:
+            pinned = given.keys() - {*config.chosen(), *INVOCATION, "pinned"}
+            return dataclasses.replace(config, pinned=tuple(sorted(pinned)))
+        return config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +90,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     """Train this many members, with consecutive seeds, and report their mean."""
     sweep: Texts = ()
     """NAME=A,B,C trains with each value of a setting, and ranks them. Several are crossed."""
+    pinned: Annotated[tuple[str, ...] | None, Suppress] = None
+    """No flag. What a sweep was given at its default, so that no swept value retunes it."""
     data_seed: Seed = 0
     """Fixes what all members share, such as the splits."""
     stop_after: Whole | None = None
@@ -128,10 +135,11 @@ class RunConfig(Checked, metaclass=_Tuned):
         return {k: v for k, v in dataclasses.asdict(self).items() if k not in INVOCATION}
 
     def chosen(self) -> dict[str, Any]:
-        """The settings that are not at their defaults."""
+        """The settings that are pinned, or not at their defaults."""
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        defaults.update(self.tuned())
-        return {name: value for name, value in self.settings().items() if value != defaults[name]}
+        defaults.update(self.tuned(), pinned=self.pinned)
+        pinned = self.pinned or ()
+        return {k: v for k, v in self.settings().items() if v != defaults[k] or k in pinned}
 
     def with_absolute_paths(self) -> Self:
         """So that the run resumes from any working directory."""

@@ -27,7 +27,7 @@ class Point(NamedTuple):
 def _axis(config: RunConfig, text: str) -> tuple[str, list[Any]]:
     typed, _, listed = text.partition("=")
     name, words = typed.strip(" -").replace("-", "_"), [word.strip() for word in listed.split(",")]
-    known = [own for own in config.settings() if own not in ("seed", "seeds", "sweep")]
+    known = config.settings().keys() - {"seed", "seeds", "sweep", "pinned"}
     if name in ("seed", "seeds"):
         raise InputError("--sweep does not vary seeds. --seeds K gives every setting K of them.")
     if name not in known:

@@ -45,7 +45,7 @@ def write_report(
     versions = ", ".join(f"{name} {number}" for name, number in saved["versions"].items())
     kinds = Counter(saved["devices"]).items()
     devices = ", ".join(f"{count} × {kind}" if count > 1 else kind for kind, count in kinds)
-    settings = [flag(name) + f" {value}" for name, value in config.settings().items()]
+    settings = [f"{flag(k)} {v}" for k, v in config.settings().items() if k != "pinned"]
     repeat = [
         Code(command(config)),
         f"Every setting, as --config config.json restores it: {', '.join(settings)}.",

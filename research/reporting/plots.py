@@ -69,6 +69,7 @@ def curves(
     lines: Mapping[str, Mapping[int, Sequence[float]]], label: str, caption: str, log: bool = False
 ) -> Picture:
     """A line for the mean of each `series`, in a band from its lowest seed to its highest."""
+    crowded = len(lines) > 4
 
     def draw(axes: Axes) -> None:
         handles = []
@@ -83,9 +84,10 @@ def curves(
             axes.yaxis.set_major_formatter("{x:g}")  # the default labels are TeX
             axes.yaxis.set_minor_formatter("")
         axes.grid(color="#e8ebef")
-        axes.legend(handles, [excerpt(name, 40) for name in lines])
+        beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if crowded else {}
+        axes.legend(handles, [excerpt(name, 40) for name in lines], **beside)
 
-    return plot(draw, caption)
+    return plot(draw, caption, (7.5, 3.4)) if crowded else plot(draw, caption)
 
 
 def training_curves(history: Sequence[Record]) -> list[Picture]:

@@ -4,7 +4,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from experiments import label_spreading, load
+from experiments import label_spreading, load, text_classifier
+from experiments.harness.grid import grid
 from research.train import loop
 
 
@@ -59,6 +60,17 @@ def test_settings_of_other_shapes_take_turns_and_the_best_gives_the_outputs(coho
     # As if it had been killed after the last setting.
     Path("run/result.json").unlink()
     assert label_spreading.run(config)["params_sha256"] == swept["params_sha256"]
+
+
+def test_a_swept_value_brings_its_defaults_but_never_over_a_given_flag():
+    Config = text_classifier.Config
+    plain, tuned = Config().word_dropout, Config(data="sst2").word_dropout
+    assert plain != tuned
+    for given, wanted in ({}, [plain, tuned]), ({"word_dropout": plain}, [plain, plain]):
+        config = Config(sweep="data=wikipedia_topics,sst2", **given)
+        resumed = Config(**json.loads(json.dumps(config.settings())))
+        for own in config, resumed:
+            assert [point.config.word_dropout for point in grid(own, Path())] == wanted
 
 
 @pytest.mark.parametrize(
