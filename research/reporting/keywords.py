@@ -151,11 +151,11 @@ def keyword_sections(
     groups = [corpus.classes[label] for label in labelling.labels[shown]]
     caption = f"{len(shown):,} texts by predicted label. Similar texts lie together."
     sections = [
+        Section("Map", [scatter_map(places, groups, caption)]),
         _sizes(corpus, labelling),
         _keywords(corpus, labelling),
         _suggestions(corpus, labelling),
         *_examples(corpus, labelling, vectors),
-        Section("Map", [scatter_map(places, groups, caption)]),
     ]
     guess = corpus.bags.by_row(labelling.labels, -1)
     if (scored := corpus.truth >= 0).any():

@@ -63,7 +63,7 @@ def shown(value: Any) -> str:
         return f"{value:,.0f}"
     if 0 < abs(value) < 0.01:
         return f"{value:.2g}"
-    return f"{value:.1f}" if abs(value) >= 100 else f"{value:.3f}"
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
 def write_page(path: Path, title: str, subtitle: str, sections: Sequence[Section]) -> None:

@@ -37,7 +37,7 @@ def attention_section(
 ) -> Section:
     """The first pair by layer and head, and every pair by the mean of its last layer."""
     several = maps[0][..., 0, 0].size > 1
-    caption = "The mean of the last layer's heads." if several else ""
+    caption = "The mean of the last layer's heads." if several else "The weights of attention."
     pictures = [
         _attention_map(weights[-1:].mean(axis=1, keepdims=True), *pair, caption)
         for weights, pair in zip(maps, names, strict=True)
