@@ -66,9 +66,10 @@ class Recipe:
         if self.output_layer == "negative":  # the fastest shapes that keep gensim's accuracy
             blocks, noise = {"skipgram": (32, 16), "dbow": (32, 32)}.get(self.model, (16, 32))
             return Shape(blocks, 32, window, max(noise, 2 * self.negative))
+        # The others need no noise, but an empty array crashes the compiler of JAX 0.11's pmap.
         if self.output_layer == "hierarchical":  # a block scores every path against every place
-            return Shape(32, 8, window, noise=0)
-        return Shape(8, 32, window, noise=0)
+            return Shape(32, 8, window, noise=1)
+        return Shape(8, 32, window, noise=1)
 
     def network(self, lexicon: Lexicon, documents: int) -> Embeddings:
         size, window = len(lexicon.words), self.shape().window

@@ -17,7 +17,9 @@ def class_sections(
 ) -> list[Section]:
     """Precision and recall by class, and the confusion matrix."""
     ids = np.arange(len(classes))
-    scores = precision_recall_fscore_support(truth, guess, labels=ids, zero_division=0)
+    scores = precision_recall_fscore_support(
+        truth, guess, labels=ids, average=None, zero_division=0
+    )
     precision, recall, f1, sizes = scores
     by_class = list(zip(classes, precision, recall, f1, sizes.astype(int), strict=True))
 

@@ -140,6 +140,7 @@ def test_a_nan_loss_is_reported_without_a_traceback(cli, small):
 def test_signals_and_a_kill_change_no_bit(cli, small):
     words = [*small, "--epochs", "15", "--patience", "15"]
     main([*words, "--out", "unbroken"])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 
     def latest():
         names = [path.name for path in Path("run/checkpoints").glob("*")]
