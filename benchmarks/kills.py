@@ -9,6 +9,7 @@ import json
 import logging
 import multiprocessing
 import random
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -46,6 +47,23 @@ def _ending(out: Path) -> tuple[str, bytes]:
     return result["params_sha256"], (out / "metrics.jsonl").read_bytes()
 
 
+def _survives(name: str, kills: int, rng: random.Random, scratch: Path) -> bool:
+    """A run that finishes before its last kill is checked too, and then begins anew."""
+    unbroken, broken, started = scratch / "a", scratch / "b", time.monotonic()
+    _attempt(name, unbroken)
+    span, same = (time.monotonic() - started) / 2, []
+    while kills:
+        saving = bool(kills % 2)
+        if _attempt(name, broken, float("inf") if saving else rng.uniform(0, span), saving):
+            kills -= 1
+        else:
+            same.append(_ending(broken) == _ending(unbroken))
+            shutil.rmtree(broken)
+            span /= 2
+    _attempt(name, broken)
+    return all([*same, _ending(broken) == _ending(unbroken)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--experiments", nargs="+", default=list(summaries()))
@@ -56,18 +74,8 @@ def main() -> None:
     for name in args.experiments:
         experiment_module(name)  # imported once, before the forks
         with TemporaryDirectory() as scratch:
-            unbroken, broken, started = Path(scratch, "a"), Path(scratch, "b"), time.monotonic()
-            _attempt(name, unbroken)
-            span = (time.monotonic() - started) / 2
-            killed = sum(
-                _attempt(name, broken, rng.uniform(0, span))
-                if n % 2
-                else _attempt(name, broken, saving=True)
-                for n in range(args.kills)
-            )
-            _attempt(name, broken)
-            same.append(_ending(broken) == _ending(unbroken))
-        print(f"{name:20}{killed} kills: {'the same' if same[-1] else 'DIFFERENT'}", flush=True)
+            same.append(_survives(name, args.kills, rng, Path(scratch)))
+        print(f"{name:20}{args.kills} kills: {'the same' if same[-1] else 'DIFFERENT'}", flush=True)
     sys.exit(not all(same))
 
 

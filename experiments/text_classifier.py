@@ -58,7 +58,7 @@ SHORTEST_EPOCH = 50
 TUNED: dict[str, dict[str, Any]] = {
     "trec": {"lowercase": False, "min_count": 2, "word_dropout": 0.05, "epochs": 8}
     | {"pooling": "attention", "filter_sizes": (1, 2, 3, 4, 5)},
-    "sst2": {"word_dropout": 0.3, "epochs": 5},
+    "sst2": {"model": "lstm", "word_dropout": 0.3, "epochs": 5},
 }
 
 

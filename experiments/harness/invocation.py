@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from research.train.history import Record
 from research.train.job import Fitted, Job
 from research.train.loop import Control, fit_all
 from research.train.parallel import Placement
+from research.train.precision import Precision
 from research.train.profiling import tracing
 
 _SIZES = (
@@ -35,6 +36,7 @@ class Order(NamedTuple):
     title: str
     stop_after: int | None
     on_save: Callable[[], object]
+    precision: Precision
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Invocation:
                 should_pause=hosts.polled(self.should_pause),
                 on_progress=on_progress,
                 on_save=lambda: [order.on_save() for order in orders],
-                placement=self.placement,
+                placement=replace(self.placement, precision=orders[0].precision),
             )
             return fit_all([order.job for order in orders], control)
 
@@ -126,7 +128,7 @@ def invoked(config: RunConfig) -> Iterator[Invocation]:
     minutes = float("inf") if config.max_minutes is None else config.max_minutes
     _join(config)
     with terminal.notes() as notes, devices.using(config.device) as found:
-        placement = Placement(found, config.parallel, config.precision, config.members)
+        placement = Placement(found, config.parallel, members=config.members)
         try:
             yield Invocation(placement, started, started + 60 * minutes, config.profile, notes)
         except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:

@@ -111,8 +111,9 @@ class Run:
         """
         job = Job(algorithm, batch_at, fixed, settings, self.home / stage, seeds or self.seeds)
         stop_after = None if self.config.stop_after is None else self.config.stop_after - self.step
+        order = Order(job, stage or "training", stop_after, self.save_times, self.config.precision)
         with self.clock.training():
-            fitted = self.fulfil(Order(job, stage or "training", stop_after, self.save_times))
+            fitted = self.fulfil(order)
         if stage:
             self._history += [
                 {**record, "step": self.step + record["step"], "stage": stage}

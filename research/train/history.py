@@ -2,14 +2,17 @@
 
 import json
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.summary import scalar
 
 from research.files import write_text
 from research.train import hosts
@@ -60,9 +63,13 @@ def history_files(folder: Path | None, seeds: int) -> Iterator[Callable[[Sequenc
         for record in records[written:]:
             suffix = f"/seed_{record['seed']}" if seeds > 1 else ""
             for name in sorted(record.keys() - {"step", "seed"}):
-                board.add_scalar(name + suffix, record[name], record["step"])
+                value = scalar(name + suffix, record[name])
+                board.write_event(Event(summary=value, step=record["step"], wall_time=time.time()))
+        board.flush()
         written = len(records)
 
     shutil.rmtree(folder / "tensorboard", ignore_errors=True)
-    with SummaryWriter(str((folder / "tensorboard").resolve()), flush_secs=10) as board:
+    (folder / "tensorboard").mkdir(parents=True)
+    # SummaryWriter writes in a thread, whose errors, such as a full disk, would reach nobody.
+    with closing(EventsWriter(str(folder.resolve() / "tensorboard/events"))) as board:
         yield update

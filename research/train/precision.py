@@ -6,6 +6,7 @@ do the same on an accelerator, but the CPU ignores it, so its effect could not b
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -23,12 +24,16 @@ def _rounded(equation: JaxprEqn) -> JaxprEqn:
     if equation.primitive is not jax.lax.dot_general_p or given["precision"] or not single:
         return equation.replace(params={name: _within(value) for name, value in given.items()})
 
-    @jax.jit
-    def product(left: Array, right: Array) -> Array:
-        left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
-        axes = given["dimension_numbers"]
-        return jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+    dot = partial(jax.lax.dot_general, dimension_numbers=given["dimension_numbers"])
 
+    def native(*pair: Array) -> Array:
+        return dot(*(x.astype(jnp.bfloat16) for x in pair), preferred_element_type=jnp.float32)
+
+    def emulated(*pair: Array) -> Array:
+        """The CPU has a bfloat16 kernel for some shapes only."""
+        return dot(*(jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7) for x in pair))
+
+    product = jax.jit(partial(jax.lax.platform_dependent, cpu=emulated, default=native))
     (call,) = jax.make_jaxpr(lambda *pair: product(*pair))(*inputs).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)
 

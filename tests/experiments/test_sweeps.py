@@ -62,6 +62,11 @@ def test_settings_of_other_shapes_take_turns_and_the_best_gives_the_outputs(coho
     assert label_spreading.run(config)["params_sha256"] == swept["params_sha256"]
 
 
+def test_each_setting_trains_in_its_own_precision(cli, small):
+    cli(*small, "--sweep", "precision=float32,bfloat16", "--stop-after", 2, "--out", "run")
+    assert len({result(f"run/settings/{n}")["params_sha256"] for n in (1, 2)}) == 2
+
+
 def test_a_swept_value_brings_its_defaults_but_never_over_a_given_flag():
     Config = text_classifier.Config
     plain, tuned = Config().word_dropout, Config(data="sst2").word_dropout
