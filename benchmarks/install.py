@@ -28,7 +28,7 @@ def _installed(folder: Path, source: object) -> Path:
 def _finishes(wordlab: Path, name: str, out: Path, cache: Path) -> bool:
     env = {"PATH": os.defpath, "HOME": str(cache), "HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true"}
     started = time.perf_counter()
-    words = [wordlab, "--experiment", name, "--out", out]
+    words = [str(wordlab), "--experiment", name, "--out", str(out)]
     ended = subprocess.run(words, cwd=wordlab.parent, env=env, capture_output=True, text=True)
     seconds = time.perf_counter() - started
     good = not ended.returncode and (out / "report.html").exists() and seconds <= MOST_SECONDS

@@ -65,7 +65,7 @@ SHAPE = "shape.json"
 TUNED: dict[str, dict[str, Any]] = {
     "wikipedia_topics": {"width": 48, "layers": 1, "max_vocabulary": 5000, "candidates": 512}
     | {"pretrain_epochs": 0.5, "tune_epochs": 4, "language_rate": 2e-2}
-    | {"epochs": 6, "learning_rate": 3e-2, "classifier_dropout": 0.1},
+    | {"epochs": 6, "learning_rate": 3e-2, "classifier_dropout": 0.1, "scratch_rate": 5e-3},
     "imdb": {"width": 256, "layers": 1, "tune_epochs": 1.5, "candidates": 1024, "batch_size": 64}
     | {"dropout": 0.05, "weight_dropout": 0.1, "embedding_dropout": 0.02},
 }
@@ -106,7 +106,7 @@ class Config(LabelledConfig, LanguageConfig):
     """Whether the classifier trains only its head at first, and one more layer each epoch."""
     scratch: bool = True
     """Whether the same classifier is also trained from random weights, for comparison."""
-    scratch_rate: Positive = 5e-3
+    scratch_rate: Positive = 1e-3
     """The peak rate of that comparison, in every layer."""
 
     def tuned(self) -> Mapping[str, Any]:
