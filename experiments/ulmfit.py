@@ -304,7 +304,9 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         tested.append(scores)
     run.remember("classes.json", lambda: given.labelled.classes)
     earlier = [Section("Language model", pictures)] if pictures else []
-    return classifier_outcome("ULMFiT", config, samples, fits, tested, earlier, scratch)
+    return classifier_outcome(
+        "ULMFiT", config, samples, fits, tested, earlier, scratch, few_labels=bool(config.labels)
+    )
 
 
 class Model:

@@ -14,7 +14,7 @@ from experiments.harness.config import TextConfig
 from experiments.harness.run import Outcome
 from research.algorithms.baselines import majority_accuracy, svm_accuracy
 from research.data.documents import Document
-from research.data.splits import Labelled, split_labelled
+from research.data.splits import Examples, Labelled, split_labelled
 from research.reporting.classification import class_sections, mistakes_section
 from research.reporting.page import Grid, Section
 from research.reporting.plots import training_curves
@@ -52,23 +52,30 @@ def classifier_outcome(
     tested: Sequence[Scores],
     earlier: Sequence[Section] = (),
     scratch: Sequence[Scores] = (),
+    few_labels: bool = False,
 ) -> Outcome:
     """`samples` and `fits` have one entry for all seeds, or one for each.
 
     `tested` has each seed's scores on the test texts, and `scratch` those without pretraining.
-    The sections of `earlier` stages come before the curves.
+    The sections of `earlier` stages come before the curves. With `few_labels`, the SVM needs
+    no early stopping, and so learns from the validation labels too.
     """
     data, fitted = samples[0], fits[0]
 
     def accuracies(scored: Sequence[Scores]) -> list[float]:
         return [np.mean(scores.argmax(axis=1) == data.test.labels) for scores in scored]
 
+    def svm(own: Labelled) -> float:
+        parts = (own.train, own.validation) if few_labels else (own.train,)
+        texts = [text for part in parts for text in part.texts]
+        return svm_accuracy(Examples(texts, np.concatenate([p.labels for p in parts])), own.test)
+
     copies = len(tested) // len(samples)
     figures = {
         "test_accuracy": accuracies(tested),
         "validation_accuracy": [r["validation_accuracy"] for f in fits for r in f.kept_records()],
         "scratch_test_accuracy": accuracies(scratch),
-        "svm_test_accuracy": [svm_accuracy(own.train, own.test) for own in samples] * copies,
+        "svm_test_accuracy": [svm(own) for own in samples] * copies,
         "majority_test_accuracy": [majority_accuracy(s.train, s.test) for s in samples] * copies,
     }
     members = [{k: own[seed] for k, own in figures.items() if own} for seed in range(len(tested))]
