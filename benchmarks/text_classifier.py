@@ -15,7 +15,8 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     print("| Data | Model | Validation | Test | Test by seed | SVM | Seconds, all seeds | GB |")
     for data, model in ((data, model) for data in args.data for model in args.model):
-        run = wordlab("text_classifier", "--data", data, "--model", model, "--seeds", 3, *flags)
+        words = "--data", data, "--model", model, "--seeds", 3, "--members", "turns"
+        run = wordlab("text_classifier", *words, *flags)
         means = run.result["metrics"]
         seeds = ", ".join(f"{m['metrics']['test_accuracy']:.3f}" for m in run.result["members"])
         print(

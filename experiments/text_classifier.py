@@ -210,6 +210,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
             for batch in Buckets(validation, config.batch_size).in_order()
         ],
         stopping=Stopping(best_accuracy, config.patience),
+        vectorize=config.model == "cnn",
     )
     algorithm = supervised(
         partial(initial_weights, network),

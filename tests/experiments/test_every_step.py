@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 import jax
+import jax.export
+import jax.extend.core
 import numpy as np
 import pytest
 
