@@ -304,8 +304,10 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         tested.append(scores)
     run.remember("classes.json", lambda: given.labelled.classes)
     earlier = [Section("Language model", pictures)] if pictures else []
+    few_labels = bool(config.labels)
+    distinct = samples if few_labels else [given.labelled]
     return classifier_outcome(
-        "ULMFiT", config, samples, fits, tested, earlier, scratch, few_labels=bool(config.labels)
+        "ULMFiT", config, distinct, fits, tested, earlier, scratch, few_labels
     )
 
 

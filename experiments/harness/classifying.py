@@ -57,8 +57,8 @@ def classifier_outcome(
     """`samples` and `fits` have one entry for all seeds, or one for each.
 
     `tested` has each seed's scores on the test texts, and `scratch` those without pretraining.
-    The sections of `earlier` stages come before the curves. With `few_labels`, the SVM needs
-    no early stopping, and so learns from the validation labels too.
+    The sections of `earlier` stages come before the curves. With `few_labels`, the validation
+    labels count towards the budget, so the SVM, which has no other use for them, learns from them.
     """
     data, fitted = samples[0], fits[0]
 
