@@ -1,6 +1,6 @@
 """wordlab's command line: `python launch.py --help`."""
 
-from experiments.harness.cli import main
+from wordlab.experiments.harness.cli import main
 
 if __name__ == "__main__":
     main()

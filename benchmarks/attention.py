@@ -6,7 +6,7 @@ Further flags go to every run.
 import argparse
 
 from benchmarks.launching import wordlab
-from research.models.attention import SCORES, WINDOWS
+from wordlab.research.models.attention import SCORES, WINDOWS
 
 BUDGET = (
     "--data multi30k --width 128 --vocabulary-size 4000 --max-length 32 --steps 1000"

@@ -16,12 +16,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.launching import ROOT, peer, wordlab
-from experiments import load
-from research.algorithms.bert_inference import Reader
-from research.algorithms.pretrained import Pretrained
-from research.data.pooling import Pooling
-from research.data.sources import TextSource
-from research.train import devices
+from wordlab import load
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.inference import Reader
+from wordlab.research.tasks.pretrained.pooling import Pooling
+from wordlab.research.train import devices
 
 SMALLEST, MINI_LM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
 CHECKPOINTS = [

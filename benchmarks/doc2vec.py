@@ -12,9 +12,9 @@ import numpy as np
 
 from benchmarks.launching import peer, wordlab
 from benchmarks.word2vec import write_tokenised
-from experiments.doc2vec import Config
-from research.algorithms.probe import Probe
-from research.data.sources import TextSource
+from wordlab.experiments.doc2vec import Config
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.tasks.embeddings.probe import Probe
 
 SHARED = ("vector_size", "min_count", "sample", "negative", "epochs", "alpha", "min_alpha")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.launching import ROOT
-from experiments.harness.registry import summaries
+from wordlab.experiments.harness.registry import summaries
 
 MOST_SECONDS = 120
 

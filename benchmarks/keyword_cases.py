@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from research.data.documents import Document
-from research.data.downloads import data_folder
-from research.data.keyword_tasks import TASKS, five_newsgroups
-from research.data.sources import TextSource
-from research.data.textfiles import read_lines
+from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.io.downloads import data_folder
+from wordlab.research.data.io.textfiles import read_lines
+from wordlab.research.tasks.labelling.builtin_keywords import TASKS, five_newsgroups
 
 
 class Case(NamedTuple):

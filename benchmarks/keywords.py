@@ -13,8 +13,8 @@ import pandas as pd
 
 from benchmarks.keyword_cases import CASES, Case
 from benchmarks.launching import Measured, peer, wordlab
-from research.data.sources import TextSource
-from research.reporting.keywords import by_confidence
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.tasks.labelling.report import by_confidence
 
 _LABELS = "predictions.csv"
 

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from experiments.harness.registry import experiment_module, summaries
+from wordlab.experiments.harness.registry import experiment_module, summaries
 
 
 def _train(name: str, out: Path) -> None:

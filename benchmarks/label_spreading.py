@@ -20,11 +20,15 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from benchmarks.launching import wordlab
-from research.algorithms.estimators import LabelPropagation, LabelSpreading, PoissonLearning
-from research.data.graphs import Kernel
-from research.data.neighbors import nearest
-from research.data.points import PointSource
-from research.data.sources import TextSource
+from wordlab.research.algorithms.graphs import Kernel
+from wordlab.research.algorithms.neighbors import nearest
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.tasks.spreading.estimators import (
+    LabelPropagation,
+    LabelSpreading,
+    PoissonLearning,
+)
+from wordlab.research.tasks.spreading.points import PointSource
 
 
 def _hidden(truth: np.ndarray, share: float, seed: int = 0) -> np.ndarray:

@@ -11,11 +11,11 @@ import numpy as np
 
 from benchmarks.launching import wordlab
 from benchmarks.transformer_step import HYPER, VOCABULARY, tiny_transformer
-from research.data.batching import Buckets
-from research.train import devices
-from research.train.job import Settings
-from research.train.loop import fit
-from research.train.members import blank_state
+from wordlab.research.data.text.batching import Buckets
+from wordlab.research.train import devices
+from wordlab.research.train.job import Settings
+from wordlab.research.train.loop import fit
+from wordlab.research.train.members import blank_state
 
 STEPS = 250
 """The default distance between two checkpoints."""

@@ -12,9 +12,10 @@ import numpy as np
 
 from benchmarks.launching import peer
 from benchmarks.stepping import seconds_a_step
-from research.algorithms.supervised import adamw, supervised
-from research.models.recurrent import Recurrent
-from research.train import devices
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.models.recurrent import Recurrent
+from wordlab.research.train import devices
 
 SHAPES = [(32, 35, 256, 1), (64, 35, 256, 2), (20, 35, 650, 2)]
 """Rows, length, width and layers. The last is Zaremba's medium model."""
@@ -29,7 +30,7 @@ def _ratio(rows: int, length: int, width: int, layers: int, python: str) -> floa
         value = (model.apply(params, batch, real) ** 2).mean()  # type: ignore[operator]
         return value, {"loss": (value, 1)}
 
-    algorithm = supervised(lambda key, _: model.init(key, inputs, real), loss, adamw(1000))
+    algorithm = supervised(lambda key, _: model.init(key, inputs, real), loss, scheduled(1000))
     hyper, ratios = {"learning_rate": 1e-3, "weight_decay": 0.01}, []
     for _ in range(3):
         ours = seconds_a_step(algorithm, hyper, inputs, STEPS)

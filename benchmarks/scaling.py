@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.launching import ROOT, measure
-from research.data.outputs import write_table
-from research.data.sources import TextSource
-from research.data.tables import Table
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.io.outputs import write_table
+from wordlab.research.data.io.tables import Table
 
 ROWS = 10_000
 STORED = ROOT / "tests/fixtures"

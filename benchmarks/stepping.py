@@ -7,8 +7,8 @@ from statistics import median
 import jax
 import numpy as np
 
-from research.train.members import Member, Members
-from research.train.state import Algorithm
+from wordlab.research.train.members import Member, Members
+from wordlab.research.train.state import Algorithm
 
 _WARM_UP = 3
 

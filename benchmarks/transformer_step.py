@@ -13,11 +13,12 @@ import numpy as np
 
 from benchmarks.launching import peer
 from benchmarks.stepping import seconds_a_step
-from research.algorithms.supervised import adamw, averaged, supervised
-from research.algorithms.translation import initial_weights, translation_loss
-from research.models.transformer import Sizes, Transformer
-from research.train import devices
-from research.train.state import Algorithm
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.supervised import averaged, supervised
+from wordlab.research.models.transformer import Sizes, Transformer
+from wordlab.research.tasks.translation.training import initial_weights, translation_loss
+from wordlab.research.train import devices
+from wordlab.research.train.state import Algorithm
 
 ROWS, LENGTH, VOCABULARY, STEPS = 128, 16, 10_000, 10
 HYPER = {"learning_rate": 1e-3, "weight_decay": 0.01, "dropout": 0.3, "label_smoothing": 0.1}
@@ -25,7 +26,9 @@ HYPER = {"learning_rate": 1e-3, "weight_decay": 0.01, "dropout": 0.3, "label_smo
 
 def tiny_transformer() -> Algorithm:
     model = Transformer(VOCABULARY, VOCABULARY, 128, Sizes(128, 4, 256, 4))
-    algorithm = supervised(partial(initial_weights, model), translation_loss(model), adamw(1000))
+    algorithm = supervised(
+        partial(initial_weights, model), translation_loss(model), scheduled(1000)
+    )
     return averaged(algorithm, 200)
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.launching import Measured, peer, wordlab
-from research.data.sources import TextSource
-from research.data.tokens import tokenize
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.text.tokens import tokenize
 
 
 def write_tokenised(path: Path, texts: Iterable[str]) -> None:

@@ -11,38 +11,45 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from experiments.harness.bert_model import DESCRIPTION, FINE_TUNING, PRETRAINING, Encoder, Model
-from experiments.harness.classifying import LabelledConfig, classifier_outcome
-from experiments.harness.config import Count, NonNegative, Positive, Share, Whole
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.bert_inference import Reader, warn_of_cuts
-from research.algorithms.bert_training import (
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.supervised import Loss, supervised
+from wordlab.research.data.datasets.splits import Labelled, training_texts
+from wordlab.research.data.io.hub import EXPORT
+from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
+from wordlab.research.errors import InputError
+from wordlab.research.models.encoders.bert import Shape, bert_sizes
+from wordlab.research.reporting.page import Grid, Section
+from wordlab.research.runs.classifiers import LabelledConfig, classifier_outcome
+from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share, Whole
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
+from wordlab.research.tasks.pretrained.losses import (
     class_loss,
     initial_weights,
     labelled,
     pretraining_loss,
     usual_rate,
 )
-from research.algorithms.pretrained import Pretrained
-from research.algorithms.supervised import Loss, adamw, supervised
-from research.data.cloze import ClozeBatches, passages
-from research.data.hub import EXPORT
-from research.data.packing import PackedBatches, in_order
-from research.data.pairs import columns, legible, pair_documents
-from research.data.pooling import Pooling
-from research.data.splits import Labelled, training_texts
-from research.data.wordpieces import Marked, learn_wordpieces
-from research.errors import InputError
-from research.models.bert import Shape, bert_sizes
-from research.reporting.bert import pretraining_section
-from research.reporting.page import Grid, Section
-from research.train.job import BatchAt, Fitted, Settings
-from research.train.stopping import Stopping, best_accuracy
+from wordlab.research.tasks.pretrained.model import (
+    DESCRIPTION,
+    FINE_TUNING,
+    PRETRAINING,
+    Encoder,
+    Model,
+)
+from wordlab.research.tasks.pretrained.pairs import columns, legible, pair_documents
+from wordlab.research.tasks.pretrained.pooling import Pooling
+from wordlab.research.tasks.pretrained.pretraining import ClozeBatches, passages
+from wordlab.research.tasks.pretrained.report import pretraining_section
+from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
+from wordlab.research.train.job import BatchAt, Fitted, Settings
+from wordlab.research.train.stopping import Stopping, best_accuracy
 
 __all__ = ["TINY", "Config", "Model", "load_checkpoint", "run"]
 
@@ -60,6 +67,8 @@ _HEAD_WIDTH = 32
 class Config(LabelledConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "checkpoint")
 
+    preset: Literal["sst2", "wikipedia_topics"] | None = None
+    """The defaults that --data of that name brings, for any data."""
     checkpoint: str | None = None
     """A BERT to start from: a name on the Hugging Face hub, a folder, or a bert run."""
     pair_column: str | None = None
@@ -82,8 +91,10 @@ class Config(LabelledConfig):
     """Take each batch in this many parts, which gives the same step in less memory."""
     warmup: Share = 0.1
     """The share of the steps in which the rate climbs. It then falls in a line to zero."""
+    optimizer: OptimizerName = "adamw"
+    """One of optax's by name, such as adamw, lion, muon, adafactor or sgd."""
     weight_decay: NonNegative = 0.01
-    """AdamW's decay, which spares biases and norms."""
+    """For an optimiser that has one. AdamW spares biases and norms."""
     dropout: Share = 0.1
     """The share of features and of attention dropped in training."""
     max_length: Annotated[int, Field(ge=16)] | None = None
@@ -98,9 +109,10 @@ class Config(LabelledConfig):
     def tuned(self) -> Mapping[str, Any]:
         if self.data == LabelledConfig.data and self.corpus:
             return {"epochs": 0}
+        name = self.preset or self.data
         if self.checkpoint:
-            return {"epochs": 2} if self.data == "sst2" else {}
-        built_in = {"learning_rate": 2e-3} if self.data == LabelledConfig.data else {}
+            return {"epochs": 2} if name == "sst2" else {}
+        built_in = {"learning_rate": 2e-3} if name == LabelledConfig.data else {}
         return {"max_length": 128, **built_in}
 
     @property
@@ -248,7 +260,7 @@ def _fit(
     **stage: Any,
 ) -> Fitted:
     hyper = {"learning_rate": rate, "weight_decay": config.weight_decay, "dropout": config.dropout}
-    optimizer = adamw(settings.steps, config.warmup, matrices_only=True)
+    optimizer = scheduled(settings.steps, config.warmup, matrices_only=True, name=config.optimizer)
     algorithm = supervised(
         partial(initial_weights, bert.network), loss, optimizer, config.accumulate
     )

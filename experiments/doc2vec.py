@@ -12,32 +12,34 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from experiments.harness.config import Count
-from experiments.harness.embedding import (
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.data.datasets.documents import Document, Split
+from wordlab.research.data.datasets.labels import unify_labels
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.text.corpus import Corpus, Lexicon
+from wordlab.research.errors import InputError
+from wordlab.research.files import replacing
+from wordlab.research.models.word2vec import DocumentModel
+from wordlab.research.reporting.page import Grid, Section, excerpt
+from wordlab.research.runs.config import Count
+from wordlab.research.runs.requests import TextRequest
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.embeddings.config import (
     LEXICON,
     EmbeddingConfig,
     corpus_summary,
     fit_embeddings,
     training_section,
 )
-from experiments.harness.predicting import StoredRun, TextRequest, as_texts
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.doc2vec import Inference, Vectors, trained_vectors
-from research.algorithms.probe import plan_probe
-from research.data.corpus import Corpus, Lexicon
-from research.data.documents import Document, Split
-from research.data.labels import unify_labels
-from research.errors import InputError
-from research.files import replacing
-from research.models.embeddings import DocumentModel
-from research.reporting.embeddings import document_sections
-from research.reporting.page import Grid, Section, excerpt
+from wordlab.research.tasks.embeddings.doc2vec import Inference, Vectors, trained_vectors
+from wordlab.research.tasks.embeddings.probe import plan_probe
+from wordlab.research.tasks.embeddings.report import document_sections
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,8 @@ TUNED: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(EmbeddingConfig):
+    preset: Literal["imdb"] | None = None
+    """The defaults that --data of that name brings, for any data."""
     model: DocumentModel = "dbow"
     """PV-DBOW, alone or with skip-gram beside it; or PV-DM, by mean or by concatenation."""
     min_count: Count = 2
@@ -56,7 +60,7 @@ class Config(EmbeddingConfig):
     """The share of labelled documents that tests the probe, where the data has no test split."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return TUNED.get(self.data, {})
+        return TUNED.get(self.preset or self.data, {})
 
 
 TINY = Config(vector_size=4, min_count=20, epochs=2)

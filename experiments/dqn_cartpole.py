@@ -21,25 +21,25 @@ import psutil
 from jaxtyping import PyTree
 from pydantic import Field
 
-from experiments.harness import predicting
-from experiments.harness.config import Count, Positive, RunConfig, Share
-from experiments.harness.predicting import StoredRun
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.dqn import DQN, HYPER, Fixed
-from research.algorithms.episodes import film, play, survey
-from research.data.environments import Environment, make_environment
-from research.data.observations import as_table, table_observations
-from research.data.outputs import check_output, with_columns, write_table
-from research.data.tables import Table, read_table
-from research.errors import InputError
-from research.files import replacing
-from research.models.q_network import QNetwork, Scales
-from research.reporting.animation import animation
-from research.reporting.page import Grid, Picture, Section
-from research.reporting.plots import curves, series
-from research.train.history import Record
-from research.train.job import Settings
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.data.io.outputs import check_output, with_columns, write_table
+from wordlab.research.data.io.tables import Table, read_table
+from wordlab.research.errors import InputError
+from wordlab.research.files import replacing
+from wordlab.research.models.q_network import QNetwork, Scales
+from wordlab.research.reporting.page import Grid, Picture, Section
+from wordlab.research.reporting.plots import curves, series
+from wordlab.research.runs import requests
+from wordlab.research.runs.config import Count, Positive, RunConfig, Share
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.rl.animation import animation
+from wordlab.research.tasks.rl.dqn import DQN, HYPER, Fixed
+from wordlab.research.tasks.rl.environments import Environment, make_environment
+from wordlab.research.tasks.rl.episodes import film, play, survey
+from wordlab.research.tasks.rl.observations import as_table, table_observations
+from wordlab.research.train.history import Record
+from wordlab.research.train.job import Settings
 
 log = logging.getLogger(__name__)
 
@@ -266,7 +266,7 @@ def _sections(
 class Model:
     """A trained agent, as `load` gives it. `features` names the numbers of an observation."""
 
-    Request = predicting.Request
+    Request = requests.Request
 
     def __init__(self, stored: StoredRun) -> None:
         described = stored.recall("environment.json")
@@ -297,7 +297,7 @@ class Model:
             predicted.index = observations.index
         return predicted
 
-    def answer(self, request: predicting.Request) -> None:
+    def answer(self, request: requests.Request) -> None:
         check_output(Path(request.output))
         table = read_table(Path(request.input), self.features, request.encoding)
         write_table(Path(request.output), with_columns(table, dict(self._predict(table).items())))

@@ -17,28 +17,39 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from experiments.harness import terminal
-from experiments.harness.config import Count, TextConfig
-from experiments.harness.folder import SUGGESTED, RunFolder, default_folder
-from experiments.harness.keyword_encoder import Encoded, encode_corpus, read_encoder
-from experiments.harness.keyword_stages import RecipeName, Stages, stored_labeller
-from experiments.harness.predicting import StoredRun, TextRequest, as_texts
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.keyword_advice import coverage, suggestions, unmatched, without_vague
-from research.algorithms.keyword_labels import Labelling, digests, overruled
-from research.algorithms.pretrained import Pretrained
-from research.data.bags import Bags, Vectors
-from research.data.keyword_corpus import KeywordCorpus, read_corpus
-from research.data.keyword_files import read_keywords
-from research.data.keyword_tasks import TASKS
-from research.data.keywords import Keywords, Matches
-from research.data.outputs import check_addable, with_columns, write_table
-from research.data.reviews import read_review, review_table, warn_if_chosen
-from research.errors import InputError
-from research.files import write_text
-from research.reporting.keyword_check import check_text, concerns, keyword_file, silent_classes
-from research.reporting.keywords import confidence_section, keyword_sections, result_section
+from wordlab.experiments.harness import terminal
+from wordlab.experiments.harness.folder import SUGGESTED, RunFolder, default_folder
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.io.outputs import check_addable, with_columns, write_table
+from wordlab.research.errors import InputError
+from wordlab.research.files import write_text
+from wordlab.research.runs.config import Count, TextConfig
+from wordlab.research.runs.requests import TextRequest
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.advice import coverage, suggestions, unmatched, without_vague
+from wordlab.research.tasks.labelling.bags import Bags, Vectors
+from wordlab.research.tasks.labelling.builtin_keywords import TASKS
+from wordlab.research.tasks.labelling.check import (
+    check_text,
+    concerns,
+    keyword_file,
+    silent_classes,
+)
+from wordlab.research.tasks.labelling.corpus import KeywordCorpus, read_corpus
+from wordlab.research.tasks.labelling.encoder import Encoded, encode_corpus, read_encoder
+from wordlab.research.tasks.labelling.keyword_files import read_keywords
+from wordlab.research.tasks.labelling.labellers import Labelling, digests, overruled
+from wordlab.research.tasks.labelling.matching import Keywords, Matches
+from wordlab.research.tasks.labelling.report import (
+    confidence_section,
+    keyword_sections,
+    result_section,
+)
+from wordlab.research.tasks.labelling.reviews import read_review, review_table, warn_if_chosen
+from wordlab.research.tasks.labelling.stages import RecipeName, Stages, stored_labeller
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
 log = logging.getLogger(__name__)
 

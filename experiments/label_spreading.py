@@ -17,22 +17,22 @@ from jaxtyping import Float
 from pydantic import Field
 from scipy import sparse
 
-from experiments.harness import predicting
-from experiments.harness.config import Count, Positive, RunConfig
-from experiments.harness.predicting import StoredRun
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.disputes import disputes
-from research.algorithms.propagation import Labels, Method, Propagation, one_hot
-from research.data.graphs import Kernel
-from research.data.neighbors import Search, nearest
-from research.data.outputs import check_addable, check_output, with_columns, write_table
-from research.data.points import BUILT_IN, LabelledPoints, PointSource, as_points
-from research.data.tables import Table, fold
-from research.errors import InputError
-from research.reporting.page import Grid, Section
-from research.reporting.propagation import dispute_grid, graph_sections
-from research.train.loop import Control, fit
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.algorithms.graphs import Kernel
+from wordlab.research.algorithms.neighbors import Search, nearest
+from wordlab.research.algorithms.propagation import Labels, Method, Propagation, one_hot
+from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
+from wordlab.research.data.io.tables import Table, fold
+from wordlab.research.errors import InputError
+from wordlab.research.reporting.page import Grid, Section
+from wordlab.research.runs import requests
+from wordlab.research.runs.config import Count, Positive, RunConfig
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.spreading.disputes import disputes
+from wordlab.research.tasks.spreading.points import BUILT_IN, LabelledPoints, PointSource, as_points
+from wordlab.research.tasks.spreading.report import dispute_grid, graph_sections
+from wordlab.research.train.loop import Control, fit
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +195,7 @@ def _cross_validated(
     """The share of the given labels that are found again, each while its fold is hidden."""
     known, right = np.flatnonzero(data.given >= 0), 0
     known = known[np.argsort(data.given[known], kind="stable")]
-    solver = partial(fit, control=Control(placement=run.invocation.placement))
+    solver = partial(fit, control=Control(placement=run.placement))
     for start in range(min(_FOLDS, len(known)) if len(known) > 1 else 0):
         labels = one_hot(data.given, len(data.classes))
         labels[hidden := known[start::_FOLDS]] = 0
@@ -238,7 +238,7 @@ def _write(
 class Model:
     """The labelled points of a run, as `load` gives them. New ones follow their neighbours."""
 
-    Request = predicting.Request
+    Request = requests.Request
 
     def __init__(self, stored: StoredRun) -> None:
         names = stored.recall("names.json")
@@ -270,7 +270,7 @@ class Model:
         scores = self.predict_proba(points)
         return _predictions(self.classes, scores.to_numpy()).set_index(scores.index)
 
-    def answer(self, request: predicting.Request) -> None:
+    def answer(self, request: requests.Request) -> None:
         check_output(output := Path(request.output))
         source = replace(_source(self._config), name=request.input, encoding=request.encoding)
         _write(output, source, self.features, self.predict(source.unlabelled(self.features)))

@@ -16,31 +16,33 @@ import numpy as np
 from jaxtyping import PyTree
 from pydantic import Field
 
-from experiments.harness.config import Checked, Count, NonNegative, Positive, Seed
-from experiments.harness.language_stages import (
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.algorithms.decoding import Sampling
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.text.vocabulary import UNKNOWN
+from wordlab.research.errors import InputError
+from wordlab.research.files import write_text
+from wordlab.research.models.transformer import Sizes
+from wordlab.research.reporting.page import Grid, Section
+from wordlab.research.runs.config import Checked, Count, NonNegative, Positive, Seed
+from wordlab.research.runs.requests import Request
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel
+from wordlab.research.tasks.language.stages import (
     WORDS,
     LanguageConfig,
     fit_language_model,
     loss_curve,
 )
-from experiments.harness.predicting import Request, StoredRun, as_texts
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.decoding import Sampling
-from research.algorithms.language_modelling import (
+from wordlab.research.tasks.language.streams import END, Streams, Words
+from wordlab.research.tasks.language.training import (
     continuations,
     perplexity,
     unigram_chances,
     unigram_start,
 )
-from research.algorithms.supervised import adamw
-from research.data.streams import END, Streams, Words
-from research.data.vocabulary import UNKNOWN
-from research.errors import InputError
-from research.files import write_text
-from research.models.language import CausalTransformer, LanguageModel
-from research.models.transformer import Sizes
-from research.reporting.page import Grid, Section
 
 log = logging.getLogger(__name__)
 
@@ -65,17 +67,19 @@ class Config(LanguageConfig):
     """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
     model: Literal["lstm", "transformer"] = "lstm"
     """AWD-LSTM, or a causal Transformer with four heads."""
-    preset: Literal["paper"] | None = None
-    """The AWD-LSTM paper's sizes and dropout, for an accelerator."""
+    preset: Literal["paper", "wikipedia", "ptb"] | None = None
+    """The AWD-LSTM paper's sizes and dropout, for an accelerator; or the defaults that --data of
+    that name brings."""
     epochs: Positive = 6
     """Passes over the corpus; it may be a fraction."""
     learning_rate: Positive = 6e-3
-    """AdamW's peak rate."""
+    """The peak rate."""
 
     def tuned(self) -> Mapping[str, Any]:
         deeper = {"layers": 2, "dropout": 0.1, "learning_rate": 3e-3}
-        settings = TUNED.get(self.data, {}) | (deeper if self.model == "transformer" else {})
-        return settings | (PAPER if self.preset else {})
+        name = self.preset if self.preset in TUNED else self.data
+        settings = TUNED.get(name, {}) | (deeper if self.model == "transformer" else {})
+        return settings | (PAPER if self.preset == "paper" else {})
 
     def network(self, words: int) -> LanguageModel:
         if self.model == "lstm":
@@ -106,7 +110,7 @@ def _train(config: Config, data: Streams, run: Run) -> Outcome:
     network, start = config.network(len(words)), unigram_start(train, len(words))
     hyper, optimizer = (
         {"learning_rate": config.learning_rate},
-        partial(adamw, b2=0.99, matrices_only=True),
+        partial(scheduled, name=config.optimizer, b2=0.99, matrices_only=True),
     )
     fitted = fit_language_model(config, run, network, data, start, config.epochs, hyper, optimizer)
 

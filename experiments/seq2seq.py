@@ -11,13 +11,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from experiments.harness.config import Count
-from experiments.harness.run import Result
-from experiments.harness.translating import TranslationConfig, run_translation
-from experiments.harness.translator import TranslationModel
-from research.data.subwords import Subwords
-from research.models.attention import SCORES, WINDOWS, Attention
-from research.models.seq2seq import Seq2Seq
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.data.text.subwords import Subwords
+from wordlab.research.models.attention import SCORES, WINDOWS, Attention
+from wordlab.research.models.seq2seq import Seq2Seq
+from wordlab.research.runs.config import Count
+from wordlab.research.runs.run import Result
+from wordlab.research.tasks.translation.model import TranslationModel
+from wordlab.research.tasks.translation.pipeline import (
+    TranslationConfig,
+    read_pairs,
+    train_translator,
+)
 
 TUNED: dict[str, dict[str, Any]] = {
     "dates": {"width": 96, "dropout": 0.0, "learning_rate": 1e-2}
@@ -28,6 +33,8 @@ TUNED: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TranslationConfig):
+    preset: Literal["dates", "multi30k"] | None = None
+    """The defaults that --data of that name brings, for any data."""
     model: Literal["lstm", "gru"] = "lstm"
     """The cell of the encoder and the decoder."""
     attention: Literal["dot", "scaled_dot", "general", "concat", "location", "none"] = "general"
@@ -44,7 +51,7 @@ class Config(TranslationConfig):
     """Of the embeddings and the decoder. The encoder has half of it in each direction."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return self.languages() | TUNED.get(self.data, {})
+        return self.languages() | TUNED.get(self.preset or self.data, {})
 
     def network(self, subwords: Subwords) -> Seq2Seq:
         attention = None
@@ -70,4 +77,4 @@ Model = TranslationModel
 
 def run(config: Config) -> Result:
     """Train, or go on training, and write the run folder."""
-    return run_translation(config)
+    return launch(config, read_pairs, train_translator)

@@ -17,36 +17,33 @@ import pandas as pd
 from flax import linen as nn
 from pydantic import Field
 
-from experiments.harness.classifying import (
-    LabelledConfig,
-    classifier_outcome,
-    label_frame,
-    score_frame,
-)
-from experiments.harness.config import Count, NonNegative, Positive, Share
-from experiments.harness.predicting import StoredRun, TextRequest, as_texts
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.classification import (
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.data.datasets.splits import Labelled
+from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
+from wordlab.research.data.text.batching import Buckets, Tokens, with_labels
+from wordlab.research.data.text.tokens import normalize, tokenize
+from wordlab.research.data.text.vocabulary import UNKNOWN, Vocabulary, commonest
+from wordlab.research.errors import InputError
+from wordlab.research.models.convolution import TextCNN
+from wordlab.research.models.recurrent import Recurrent
+from wordlab.research.models.transformer import Sizes, TextEncoder
+from wordlab.research.runs.classifiers import LabelledConfig, classifier_outcome
+from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share
+from wordlab.research.runs.requests import TextRequest
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.classification.network import TextClassifier
+from wordlab.research.tasks.classification.spelling import CUES, SPELLING_IDS, spelling_ids
+from wordlab.research.tasks.classification.training import (
     classifier_loss,
     initial_weights,
     probabilities,
-    with_labels,
 )
-from research.algorithms.supervised import adamw, supervised
-from research.data.batching import Buckets, Tokens
-from research.data.spelling import CUES, SPELLING_IDS, spelling_ids
-from research.data.splits import Labelled
-from research.data.tokens import normalize, tokenize
-from research.data.vectors import WordVectors, read_vectors
-from research.data.vocabulary import UNKNOWN, Vocabulary, commonest
-from research.errors import InputError
-from research.models.classifier import TextClassifier
-from research.models.convolution import TextCNN
-from research.models.recurrent import Recurrent
-from research.models.transformer import Sizes, TextEncoder
-from research.train.job import Settings
-from research.train.stopping import Stopping, best_accuracy
+from wordlab.research.tasks.embeddings.vector_files import WordVectors, read_vectors
+from wordlab.research.train.job import Settings
+from wordlab.research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +63,8 @@ TUNED: dict[str, dict[str, Any]] = {
 class Config(LabelledConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
 
+    preset: Literal["trec", "sst2"] | None = None
+    """The defaults that --data of that name brings, for any data."""
     model: Literal["cnn", "lstm", "gru", "transformer"] = "cnn"
     """The encoder."""
     pooling: Literal["max_mean", "attention"] = "max_mean"
@@ -98,16 +97,18 @@ class Config(LabelledConfig):
     batch_size: Count = 32
     """Texts in a step."""
     learning_rate: Positive = 3e-3
-    """AdamW's peak rate."""
+    """The peak rate."""
+    optimizer: OptimizerName = "adamw"
+    """One of optax's by name, such as adamw, lion, muon, adafactor or sgd."""
     weight_decay: NonNegative = 0.01
-    """AdamW's decay."""
+    """For an optimiser that has one."""
     dropout: Share = 0.5
     """The share of features dropped in training."""
     word_dropout: Share = 0.2
     """The share of words replaced by the unknown word in training."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return TUNED.get(self.data, {})
+        return TUNED.get(self.preset or self.data, {})
 
 
 TINY = Config(embedding_size=4, hidden_size=4, max_vocabulary=200, max_length=16, epochs=2)
@@ -215,7 +216,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
     algorithm = supervised(
         partial(initial_weights, network),
         classifier_loss(network),
-        adamw(settings.steps),
+        scheduled(settings.steps, name=config.optimizer),
     )
     fitted = run.fit(
         algorithm,

@@ -9,13 +9,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from experiments.harness.config import Count
-from experiments.harness.run import Result
-from experiments.harness.translating import TranslationConfig, run_translation
-from experiments.harness.translator import TranslationModel
-from research.data.subwords import Subwords
-from research.errors import InputError
-from research.models.transformer import Sizes, Transformer
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.data.text.subwords import Subwords
+from wordlab.research.errors import InputError
+from wordlab.research.models.transformer import Sizes, Transformer
+from wordlab.research.runs.config import Count
+from wordlab.research.runs.run import Result
+from wordlab.research.tasks.translation.model import TranslationModel
+from wordlab.research.tasks.translation.pipeline import (
+    TranslationConfig,
+    read_pairs,
+    train_translator,
+)
 
 _TINY_SIZES = {"layers": 4, "width": 128, "heads": 4, "feed_forward": 256}
 _PAPER = {"norm": "post", "decay": "inverse_sqrt", "weight_decay": 0.0, "average_steps": 500}
@@ -39,8 +44,9 @@ TUNED: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TranslationConfig):
-    preset: Literal["tiny", "tiny_full", "base"] | None = None
-    """A set of other defaults: Transformer-tiny's sizes, its whole recipe, or the paper's model."""
+    preset: Literal["tiny", "tiny_full", "base", "dates", "multi30k"] | None = None
+    """A set of other defaults: Transformer-tiny's sizes, its whole recipe, the paper's model, or
+    those that --data of that name brings."""
     layers: Count = 4
     """In the encoder, and in the decoder."""
     width: Count = 128
@@ -53,7 +59,8 @@ class Config(TranslationConfig):
     """LayerNorm before each sublayer, or after it as in the paper, which needs a longer warm-up."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return self.languages() | TUNED.get(self.data, {}) | PRESETS.get(self.preset or "", {})
+        name = self.preset if self.preset in TUNED else self.data
+        return self.languages() | TUNED.get(name, {}) | PRESETS.get(self.preset or "", {})
 
     def network(self, subwords: Subwords) -> Transformer:
         if self.width % self.heads:
@@ -80,4 +87,4 @@ Model = TranslationModel
 
 def run(config: Config) -> Result:
     """Train, or go on training, and write the run folder."""
-    return run_translation(config)
+    return launch(config, read_pairs, train_translator)

@@ -11,52 +11,48 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import PyTree
 
-from experiments.harness.classifying import (
-    HeldOut,
-    LabelledConfig,
-    Scores,
-    classifier_outcome,
-    label_frame,
-    score_frame,
-)
-from experiments.harness.config import Count, NonNegative, Positive, Share, flag
-from experiments.harness.language_stages import (
-    WORDS,
-    LanguageConfig,
-    fit_language_model,
-    loss_curve,
-)
-from experiments.harness.predicting import StoredRun, TextRequest, as_texts, stored_run
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.classification import with_labels
-from research.algorithms.language_modelling import unigram_start, with_new_words
-from research.algorithms.supervised import adamw, supervised
-from research.algorithms.transfer import LAYER_FACTOR, fine_tuning
-from research.algorithms.ulmfit import (
+from wordlab.experiments.harness.launch import launch
+from wordlab.experiments.harness.predict import stored_run
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.algorithms.transfer import LAYER_FACTOR, fine_tuning
+from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.splits import Labelled, training_texts, with_few_labels
+from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
+from wordlab.research.data.text.batching import Buckets, with_labels
+from wordlab.research.data.text.vocabulary import UNKNOWN
+from wordlab.research.errors import DivergedError, InputError
+from wordlab.research.reporting.page import Picture, Section
+from wordlab.research.runs.classifiers import HeldOut, LabelledConfig, Scores, classifier_outcome
+from wordlab.research.runs.config import Count, NonNegative, Positive, Share, flag
+from wordlab.research.runs.requests import TextRequest
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.language.classifier import PoolingClassifier
+from wordlab.research.tasks.language.classifier_training import (
     encode,
     initial_weights,
     layer_depth,
     pooling_loss,
     probabilities,
 )
-from research.data.batching import Buckets
-from research.data.documents import Document
-from research.data.splits import Labelled, training_texts, with_few_labels
-from research.data.streams import END, Stream, Streams, Words
-from research.data.vocabulary import UNKNOWN
-from research.errors import DivergedError, InputError
-from research.models.ulmfit import PoolingClassifier
-from research.reporting.page import Picture, Section
-from research.train.checkpoint import digest
-from research.train.job import Fitted, Settings
-from research.train.stopping import Stopping, best_accuracy
+from wordlab.research.tasks.language.stages import (
+    WORDS,
+    LanguageConfig,
+    fit_language_model,
+    loss_curve,
+)
+from wordlab.research.tasks.language.streams import END, Stream, Streams, Words
+from wordlab.research.tasks.language.training import unigram_start, with_new_words
+from wordlab.research.train.checkpoint import digest
+from wordlab.research.train.job import Fitted, Settings
+from wordlab.research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +74,8 @@ _SHORTEST_EPOCH = 20
 class Config(LabelledConfig, LanguageConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "language_model")
 
+    preset: Literal["wikipedia_topics", "imdb"] | None = None
+    """The defaults that --data of that name brings, for any data."""
     corpus: str = "wikipedia"
     """General text to pretrain on, in the language of --data."""
     language_model: str | None = None
@@ -110,7 +108,7 @@ class Config(LabelledConfig, LanguageConfig):
     """The peak rate of that comparison, in every layer."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return TUNED.get(self.data, {})
+        return TUNED.get(self.preset or self.data, {})
 
 
 TINY = Config(
@@ -212,7 +210,8 @@ def _language_model(config: Config, data: _Data, run: Run) -> tuple[_LanguageMod
         size = len(general.words)
         fitted = fit(
             config.lstm(size), general, unigram_start(general.splits["train"], size),
-            config.pretrain_epochs, optimizer=partial(adamw, b2=0.99), stage=PRETRAINING,
+            config.pretrain_epochs, optimizer=partial(scheduled, name=config.optimizer, b2=0.99),
+            stage=PRETRAINING,
         )  # fmt: skip
         pictures.append(loss_curve(fitted.history, f"Pretraining on {config.corpus}."))
         general = _LanguageModel(general.words, fitted.weights[0])
@@ -221,7 +220,7 @@ def _language_model(config: Config, data: _Data, run: Run) -> tuple[_LanguageMod
         return general, pictures
 
     depth = layer_depth(config.layers, under_head=False)
-    optimizer = partial(fine_tuning, depth=depth, slanted=config.slanted)
+    optimizer = partial(fine_tuning, depth=depth, slanted=config.slanted, name=config.optimizer)
     start = with_new_words(general.weights, target.words.ids_in(general.words))
     network = config.lstm(len(target.words))
     fitted = fit(network, target, start, config.tune_epochs, optimizer=optimizer, stage=TUNING)
@@ -265,7 +264,9 @@ def _classifier(
         stopping=Stopping(best_accuracy),
     )
     depth = layer_depth(config.layers, under_head=True)
-    optimizer = fine_tuning(settings.steps, depth, config.slanted or not pretrained)
+    optimizer = fine_tuning(
+        settings.steps, depth, config.slanted or not pretrained, config.optimizer
+    )
     fitted = run.fit(
         supervised(partial(initial_weights, network), pooling_loss(network), optimizer),
         lambda seed, step: with_labels(batches.at(seed, step), data.train.labels),

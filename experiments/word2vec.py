@@ -15,25 +15,33 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from experiments.harness.embedding import (
+from wordlab.experiments.harness.launch import launch
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.io.outputs import check_output, with_columns, write_table
+from wordlab.research.data.io.tables import read_table
+from wordlab.research.data.text.corpus import Corpus, Lexicon
+from wordlab.research.errors import InputError
+from wordlab.research.models.word2vec import WordModel
+from wordlab.research.reporting.page import Grid, Section, excerpt
+from wordlab.research.runs.requests import Request
+from wordlab.research.runs.run import Outcome, Result, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.embeddings.config import (
     LEXICON,
     EmbeddingConfig,
     corpus_summary,
     fit_embeddings,
     training_section,
 )
-from experiments.harness.predicting import Request, StoredRun, as_texts
-from experiments.harness.run import Outcome, Result, Run
-from experiments.harness.running import launch
-from research.algorithms.word_similarity import Score, analogies, most_similar, similarity, unit
-from research.data.corpus import Corpus, Lexicon
-from research.data.outputs import check_output, with_columns, write_table
-from research.data.tables import read_table
-from research.data.vectors import VECTORS_FILE, write_vectors
-from research.errors import InputError
-from research.models.embeddings import WordModel
-from research.reporting.embeddings import analogy_section, neighbor_section, word_map
-from research.reporting.page import Grid, Section, excerpt
+from wordlab.research.tasks.embeddings.report import analogy_section, neighbor_section, word_map
+from wordlab.research.tasks.embeddings.similarity import (
+    Score,
+    analogies,
+    most_similar,
+    similarity,
+    unit,
+)
+from wordlab.research.tasks.embeddings.vector_files import VECTORS_FILE, write_vectors
 
 log = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def four_devices():
     """They are simulated, and a run sees only the first unless it asks for `on_devices`."""
-    from research.train import devices
+    from wordlab.research.train import devices
 
     available = devices.available
     with pytest.MonkeyPatch.context() as patch:
@@ -34,7 +34,7 @@ def four_devices():
 
 @pytest.fixture
 def on_devices(four_devices, monkeypatch):
-    from research.train import devices
+    from wordlab.research.train import devices
 
     return lambda count: monkeypatch.setattr(devices, "available", lambda _: four_devices[:count])
 
@@ -48,7 +48,7 @@ class Ended(NamedTuple):
 @pytest.fixture
 def cli(capsys):
     """Run the command line in this process."""
-    from experiments.harness.cli import main
+    from wordlab.experiments.harness.cli import main
 
     def run(*words):
         capsys.readouterr()
@@ -73,10 +73,10 @@ def tiny_bert():
     """Random weights, and the words of the test reviews."""
     import numpy as np
 
-    from research.algorithms.pretrained import Pretrained
-    from research.data.pooling import Pooling
-    from research.data.wordpieces import learn_wordpieces
-    from research.models.bert import Bert, Shape, bert_sizes
+    from wordlab.research.models.encoders.bert import Bert, Shape, bert_sizes
+    from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+    from wordlab.research.tasks.pretrained.pooling import Pooling
+    from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
 
     words = "the it was a thing very box came great lovely superb awful broken poor . ,"
     pieces = learn_wordpieces([words] * 2, 200)

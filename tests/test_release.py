@@ -37,7 +37,8 @@ def test_a_paused_run_resumes_to_the_released_history_and_outputs(run, cli):
     # Machines round differently. Another dropout mask or batch is a hundred times as far off.
     history = map(json.loads, Path(run.name, "metrics.jsonl").read_text().splitlines())
     for now, then in zip(history, before["history"], strict=True):
-        assert now.pop("settings", None) == then.pop("settings", None)
+        for name in ("stage", "settings"):
+            assert now.pop(name, None) == then.pop(name, None)
         assert {name: now[name] for name in then} == pytest.approx(then, rel=2e-4, abs=2e-6)
     metrics = json.loads(Path(run.name, "result.json").read_text())["metrics"]
     scores = {k: v for k, v in before["metrics"].items() if not k.endswith("second")}

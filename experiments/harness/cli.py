@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from experiments.harness.registry import experiment_module, summaries
-from research.errors import InputError, TrainingError
+from wordlab.experiments.harness.registry import experiment_module, summaries
+from wordlab.research.errors import InputError, TrainingError
 
 USAGE = """\
 wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordlab`.
@@ -77,7 +77,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     elif args.compare:
         _compare(args.compare, rest)
     elif args.doctor and not rest:
-        from experiments.harness.doctor import examine
+        from wordlab.experiments.harness.doctor import examine
 
         examine()
     elif args.list and not rest:
@@ -110,7 +110,7 @@ def _given(cls: Any, argv: Sequence[str], command: str, about: str | None = None
 def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> None:
     saved = {}
     if config_file:
-        from experiments.harness.folder import read_config
+        from wordlab.experiments.harness.folder import read_config
 
         content = read_config(Path(config_file))
         if name not in (None, content["experiment"]):
@@ -120,11 +120,11 @@ def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> No
         name, saved = content["experiment"], content["settings"]
     module = experiment_module(str(name))
     given = _given(module.Config, argv, f"--experiment {name}", module.__doc__)
-    _show(module.run(module.Config(**{**saved, **given})))
+    _show(module.run(module.Config.restored(saved, **given) if saved else module.Config(**given)))
 
 
 def _resume(run: str, argv: Sequence[str]) -> None:
-    from experiments.harness.folder import RunFolder
+    from wordlab.experiments.harness.folder import RunFolder
 
     folder = RunFolder(run)
     saved = folder.config()
@@ -132,7 +132,7 @@ def _resume(run: str, argv: Sequence[str]) -> None:
     given = _given(module.Config, argv, f"--resume {run}")
     if "out" in given:
         raise InputError("--resume names the run folder itself. Leave out --out.")
-    config = module.Config(**{**saved["settings"], **given, "out": run})
+    config = module.Config.restored(saved["settings"], **given, out=run)
     if folder.finished:
         folder.adopt(config)
         print(f"{run} is already finished.", file=sys.stderr)
@@ -142,10 +142,10 @@ def _resume(run: str, argv: Sequence[str]) -> None:
 
 
 def _predict(run: str, argv: Sequence[str]) -> None:
-    from experiments.harness.folder import RunFolder
-    from experiments.harness.predicting import load_model
-    from experiments.harness.terminal import notes
-    from research.train import devices
+    from wordlab.experiments.harness.folder import RunFolder
+    from wordlab.experiments.harness.predict import load_model
+    from wordlab.experiments.harness.terminal import notes
+    from wordlab.research.train import devices
 
     cls = experiment_module(RunFolder(run).config()["experiment"]).Model.Request
     request = cls(**_given(cls, argv, f"--predict {run}"))
@@ -155,8 +155,8 @@ def _predict(run: str, argv: Sequence[str]) -> None:
 
 
 def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
-    from experiments.harness.comparing import compare
-    from research.reporting.page import shown
+    from wordlab.experiments.harness.compare import compare
+    from wordlab.research.reporting.page import shown
 
     parser = _Parser(prog="launch.py --compare RUN RUN ...", allow_abbrev=False)
     parser.add_argument("--output", type=Path, default="comparison.html", help="the page to write")
@@ -172,7 +172,7 @@ def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
 
 
 def _show(result: Mapping[str, Any]) -> None:
-    from research.reporting.page import shown
+    from wordlab.research.reporting.page import shown
 
     if "text" in result:
         print(result["text"])

@@ -10,7 +10,7 @@ from importlib import metadata
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from research.errors import InputError
+from wordlab.research.errors import InputError
 
 PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "numpy")
 _PROBE = "import jax, flax.linen, optax; print(*(f'{d} ({d.device_kind})' for d in jax.devices()))"

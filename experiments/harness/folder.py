@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from experiments.harness.config import RunConfig, flag
-from research.data.textfiles import read_text
-from research.errors import InputError
-from research.files import PARTIAL, write_json
+from wordlab.research.data.io.textfiles import read_text
+from wordlab.research.errors import InputError
+from wordlab.research.files import PARTIAL, write_json
+from wordlab.research.runs.config import RunConfig, flag
 
 FORMAT = 1
 LOCK = ".lock"
@@ -102,7 +102,7 @@ class RunFolder:
         saved = self.config()
         if saved["experiment"] != config.experiment:
             raise InputError(f"{self.path} holds a {saved['experiment']} run. Use another --out.")
-        before, now = type(config)(**saved["settings"]).settings(), config.settings()
+        before, now = config.restored(saved["settings"]).settings(), config.settings()
         explicit = {*saved["chosen"], *config.chosen()}
         differing = [name for name in now if name in explicit and now[name] != before[name]]
         if set(differing) - set(config.SOURCES):

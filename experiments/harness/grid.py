@@ -7,9 +7,9 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from experiments.harness.config import INVOCATION, RunConfig, flag
-from experiments.harness.folder import SETTINGS
-from research.errors import InputError
+from wordlab.experiments.harness.folder import SETTINGS
+from wordlab.research.errors import InputError
+from wordlab.research.runs.config import INVOCATION, RunConfig, flag
 
 MOST_SETTINGS = 1000
 

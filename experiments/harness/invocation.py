@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import jax
 
-from experiments.harness import terminal
-from experiments.harness.config import RunConfig, flag
-from research.errors import InputError, TrainingError
-from research.train import devices, hosts
-from research.train.history import Record
-from research.train.job import Fitted, Job
-from research.train.loop import Control, fit_all
-from research.train.parallel import Placement
-from research.train.precision import Precision
-from research.train.profiling import tracing
+from wordlab.experiments.harness import terminal
+from wordlab.research.errors import InputError, TrainingError
+from wordlab.research.runs.config import RunConfig, flag
+from wordlab.research.train import devices, hosts
+from wordlab.research.train.history import Record
+from wordlab.research.train.job import Fitted, Job
+from wordlab.research.train.loop import Control, fit_all
+from wordlab.research.train.precision import Precision
+from wordlab.research.train.profiling import tracing
+from wordlab.research.train.sharding import Placement
 
 _SIZES = (
     *("batch_size", "batch_tokens", "max_length", "window", "replay_size", "neighbors"),

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from statistics import stdev
 from typing import Any
 
-from experiments.harness.grid import Point
-from experiments.harness.run import Result
-from research.reporting.page import Grid, Section, shown
-from research.reporting.plots import curves, series
-from research.train.history import Record
+from wordlab.experiments.harness.grid import Point
+from wordlab.research.reporting.page import Grid, Section, shown
+from wordlab.research.reporting.plots import curves, series
+from wordlab.research.runs.run import Result
+from wordlab.research.train.history import Record
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-import experiments
-from research.errors import InputError
+from wordlab import experiments
+from wordlab.research.errors import InputError
 
 
 def _files() -> dict[str, Path]:
@@ -28,4 +28,4 @@ def experiment_module(name: str) -> ModuleType:
         near = difflib.get_close_matches(name, _files(), n=1)
         hint = f" Did you mean {near[0]}?" if near else ""
         raise InputError(f"Unknown experiment {name!r}.{hint} There are: {', '.join(_files())}.")
-    return importlib.import_module(f"experiments.{name}")
+    return importlib.import_module(f"wordlab.experiments.{name}")

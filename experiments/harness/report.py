@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from experiments.harness.config import RunConfig, flag
-from experiments.harness.folder import RunFolder
-from research.reporting.page import Code, Grid, Section, write_page
+from wordlab.experiments.harness.folder import RunFolder
+from wordlab.research.reporting.page import Code, Grid, Section, write_page
+from wordlab.research.runs.config import RunConfig, flag
 
 
 def command(config: RunConfig) -> str:

@@ -1,9 +1,9 @@
-"""What an experiment trains through, and what it hands back."""
+"""The harness's side of `Run`: a folder, the seeds, the times and the result."""
 
 import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,34 +11,22 @@ from typing import Any
 import numpy as np
 from jaxtyping import PyTree
 
-from experiments.harness.config import RunConfig
-from experiments.harness.folder import read_json
-from experiments.harness.invocation import Invocation, Order
-from research.errors import DivergedError
-from research.files import replacing, write_json
-from research.reporting.page import Section
-from research.train import hosts
-from research.train.checkpoint import Checkpoints, digest
-from research.train.clock import Clock
-from research.train.history import Record, write_history
-from research.train.job import BatchAt, Fitted, Job, Settings
-from research.train.members import stack
-from research.train.state import Algorithm
+from wordlab.experiments.harness import terminal
+from wordlab.experiments.harness.folder import read_json
+from wordlab.experiments.harness.invocation import Invocation, Order
+from wordlab.research.errors import DivergedError
+from wordlab.research.files import replacing, write_json
+from wordlab.research.runs.config import RunConfig
+from wordlab.research.runs.run import Outcome, Result
+from wordlab.research.train import hosts
+from wordlab.research.train.checkpoint import Checkpoints, digest
+from wordlab.research.train.clock import Clock
+from wordlab.research.train.history import Record, write_history
+from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.members import stack
+from wordlab.research.train.state import Algorithm
 
 log = logging.getLogger(__name__)
-
-Result = dict[str, Any]
-"""The content of `result.json`, and under `out` the run folder."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What an experiment has to show when its training is over."""
-
-    members: Sequence[Mapping[str, float]]
-    """The metrics of each of `Run.seeds`. A sweep ranks by the first named `validation_…`."""
-    sections: Sequence[Section]
-    """The report's own part. Notes, seeds, times and the command are added to it."""
 
 
 class Paused(Exception):
@@ -52,7 +40,7 @@ def member_entry(seed: int, metrics: Mapping[str, float] | None, failure: str | 
     return entry | ({"failure": failure} if failure else {})
 
 
-class Run:
+class FolderRun:
     """The loop, with this run's folder, seeds and pauses.
 
     Every host reads and saves checkpoints in `home`. Other files go to `folder`, which is the same
@@ -60,10 +48,10 @@ class Run:
     """
 
     swept = False
-    """Whether a sweep will rank this run, for validation that is otherwise not worth its time."""
 
     def __init__(self, config: RunConfig, invocation: Invocation, home: Path, folder: Path) -> None:
         self.config, self.invocation, self.home, self.folder = config, invocation, home, folder
+        self.placement = invocation.placement
         times = home / "seconds.json"
         self.clock = Clock(invocation.started, read_json(times) if times.exists() else {})
         self.step, self.sha256 = 0, ""
@@ -72,25 +60,26 @@ class Run:
 
     @property
     def seeds(self) -> list[int]:
-        """Those that have not failed. The first is the one that predicts."""
         return [seed for seed in self.config.all_seeds() if seed not in self.failures]
 
     def remember(self, name: str, make: Callable[[], Any]) -> Any:
-        """The content of a JSON file in the run folder, made now unless a resume finds it there."""
         path = (self.home if (self.home / name).exists() else self.folder) / name
         if not path.exists():
             write_json(path, make())
         return json.loads(path.read_bytes())
 
     def keep_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
-        """Store what prediction needs beside the weights, as an `.npz` file."""
         with replacing(self.folder / name) as scratch:
             np.savez(scratch, **arrays)
 
     def keep_weights(self, weights: PyTree, stage: str) -> None:
-        """Store weights that no loop trained here, as those of a stage."""
         Checkpoints(self.home / stage).save_best(stacked := stack([weights]))
         self.sha256 = digest(stacked)
+
+    @contextmanager
+    def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+        with terminal.progress(title, total) as show:
+            yield lambda done: show(done, [])
 
     def fulfil(self, order: Order) -> Fitted:
         return self.invocation.fit([order])[0]
@@ -104,11 +93,6 @@ class Run:
         stage: str = "",
         seeds: Sequence[int] | None = None,
     ) -> Fitted:
-        """Train to the end, or else leave the experiment and pause the run.
-
-        In a pipeline each call names its `stage`, which gets a subfolder; steps count on across
-        stages, and a resume finds the finished ones done. `seeds` replaces the run's own.
-        """
         job = Job(algorithm, batch_at, fixed, settings, self.home / stage, seeds or self.seeds)
         stop_after = None if self.config.stop_after is None else self.config.stop_after - self.step
         order = Order(job, stage or "training", stop_after, self.save_times, self.config.precision)

@@ -13,7 +13,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from research.reporting.page import shown
+from wordlab.research.reporting.page import shown
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -36,7 +36,7 @@ class _Notes(logging.Handler):
 def notes() -> Iterator[list[str]]:
     """Show what wordlab logs, and gather the warnings, once each, for the report."""
     handler = _Notes()
-    loggers = [logging.getLogger(name) for name in ("research", "experiments")]
+    loggers = [logging.getLogger(name) for name in ("wordlab", "experiments")]
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.svm import LinearSVC
 
-from research.data.splits import Examples
-from research.data.tokens import tokenize
+from wordlab.research.data.datasets.splits import Examples
+from wordlab.research.data.text.tokens import tokenize
 
 _MOST_WEIGHTS = 50_000_000
 """The SVM's weights are dense, features times classes; this holds them to 400 MB."""

@@ -22,10 +22,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy import sparse, special
 from scipy.sparse import csgraph
 
-from research import shards
-from research.train.job import Fitted, Settings
-from research.train.state import Algorithm, Metrics, TrainState
-from research.train.stopping import Stopping
+from wordlab.research import shards
+from wordlab.research.train.job import Fitted, Settings
+from wordlab.research.train.state import Algorithm, Metrics, TrainState
+from wordlab.research.train.stopping import Stopping
 
 log = logging.getLogger(__name__)
 

@@ -8,50 +8,15 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from research import shards
-from research.train.state import Algorithm, Hyper, Metrics, TrainState
+from wordlab.research import shards
+from wordlab.research.algorithms.optimizers import Optimizer
+from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 Loss = Callable[[PyTree, Any, Hyper, PRNGKeyArray | None], tuple[Float[Array, ""], Metrics]]
 """(params, batch, hyper, key) -> (what to minimise, metrics). In evaluation there is no key.
 
 A blank row of the batch must count for nothing.
 """
-
-
-Optimizer = Callable[[Hyper], optax.GradientTransformation]
-
-
-def adamw(
-    steps: int,
-    warmup: float = 0.05,
-    decay: str = "linear",
-    b2: float = 0.999,
-    matrices_only: bool = False,
-) -> Optimizer:
-    """Clipped AdamW, whose rate climbs to `learning_rate` in the first `warmup` of the steps.
-
-    It falls in a line to zero, or with `inverse_sqrt` as in the Transformer paper. With
-    `matrices_only`, biases and norms are spared the weight decay.
-    """
-    climb = max(warmup * steps, 1)
-
-    def share(step: Any) -> Array:
-        if decay == "inverse_sqrt":
-            return jnp.minimum((step + 1) / climb, jnp.sqrt(climb / (step + 1)))
-        return jnp.minimum((step + 1) / climb, 1) * (1 - step / steps)
-
-    def matrices(params: PyTree) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
-
-    return lambda hyper: optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.adamw(
-            lambda step: hyper["learning_rate"] * share(step),
-            b2=b2,
-            weight_decay=hyper["weight_decay"],
-            mask=matrices if matrices_only else None,
-        ),
-    )
 
 
 def of_whole_batch(grads: PyTree, metrics: Metrics) -> tuple[PyTree, Metrics]:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from research.train.state import Metrics
+from wordlab.research.train.state import Metrics
 
 
 @jax.custom_vjp

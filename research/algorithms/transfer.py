@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, PyTree
 
-from research.algorithms.supervised import Optimizer
+from wordlab.research.algorithms.optimizers import Optimizer, named_optimizer
 
 Depth = Callable[[str], int]
 """From a weight's path, such as `encoder/cells_0/recurrent`, to its layer: 0 is the top."""
@@ -41,7 +41,7 @@ def discriminative(
     return optax.stateless(lambda updates, _: _by_depth(lambda n, x: x / factor**n, depth, updates))
 
 
-class _Thawing(NamedTuple):
+class _UnfreezingState(NamedTuple):
     step: Int[Array, ""]
     inner: optax.OptState
 
@@ -55,25 +55,28 @@ def gradual_unfreezing(
     gathers no momentum, takes no part in clipping, and does not decay.
     """
 
-    def update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, _Thawing]:
+    def update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, _UnfreezingState]:
         def thawed(tree: PyTree) -> PyTree:
             return _by_depth(lambda n, x: jnp.where(n * every <= state.step, x, 0), depth, tree)
 
         updates, after = inner.update(thawed(grads), state.inner, params)
-        return thawed(updates), _Thawing(state.step + 1, after)
+        return thawed(updates), _UnfreezingState(state.step + 1, after)
 
-    return optax.GradientTransformation(lambda x: _Thawing(jnp.int32(0), inner.init(x)), update)
+    return optax.GradientTransformation(
+        lambda x: _UnfreezingState(jnp.int32(0), inner.init(x)), update
+    )
 
 
-def fine_tuning(steps: int, depth: Depth, slanted: bool) -> Optimizer:
-    """Clipped AdamW with all three. In `hyper`, a `layer_factor` of 1 gives every layer the same
-    rate, and a `thaw_every` of 0 freezes none."""
+def fine_tuning(steps: int, depth: Depth, slanted: bool, name: str = "adamw") -> Optimizer:
+    """A clipped optimiser with all three. In `hyper`, a `layer_factor` of 1 gives every layer
+    the same rate, and a `thaw_every` of 0 freezes none."""
     share = slanted_triangular(steps) if slanted else lambda step: 1
 
     def optimizer(hyper: Any) -> optax.GradientTransformation:
         chain = optax.chain(
             optax.clip_by_global_norm(1.0),
-            optax.adamw(
+            named_optimizer(
+                name,
                 lambda step: hyper["learning_rate"] * share(step),
                 b2=0.99,
                 weight_decay=hyper["weight_decay"],

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float
 
-from research.models.dropout import Dropout, Rate
+from wordlab.research.models.dropout import Dropout, Rate
 
 
 def windows(inputs: Float[Array, "batch time width"], size: int) -> Float[Array, "batch time wide"]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from research import shards
+from wordlab.research import shards
 
 Rate = Float[Array, ""] | float | None
 """None turns dropout off, and needs no key."""

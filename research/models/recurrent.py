@@ -13,7 +13,7 @@ from flax import linen as nn
 from jax.nn import sigmoid, tanh
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from research.models.dropout import Dropout, Rate
+from wordlab.research.models.dropout import Dropout, Rate
 
 Carry = tuple[Float[Array, "batch hidden"], ...]
 """A cell's state. Its output comes first."""

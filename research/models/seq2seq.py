@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
-from research.models.attention import Attention, Real, States
-from research.models.dropout import Dropout, Rate
-from research.models.recurrent import CELLS, Carry, Recurrent
-from research.models.translator import Translator
+from wordlab.research.models.attention import Attention, Real, States
+from wordlab.research.models.dropout import Dropout, Rate
+from wordlab.research.models.recurrent import CELLS, Carry, Recurrent
+from wordlab.research.models.translator import Translator
 
 
 class Memory(NamedTuple):

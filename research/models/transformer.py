@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int
 
-from research.models.dropout import Dropout, Rate
-from research.models.translator import Translator
+from wordlab.research.models.dropout import Dropout, Rate
+from wordlab.research.models.translator import Translator
 
 Sequences = Float[Array, "batch time width"]
 Visible = Bool[Array, "#batch #queries keys"]

@@ -3,7 +3,7 @@
 from flax import linen as nn
 from jaxtyping import Array, Float, Int, PyTree
 
-from research.models.dropout import Rate
+from wordlab.research.models.dropout import Rate
 
 
 class Translator(nn.Module):

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from research.reporting.page import Grid, Section, excerpt
+from wordlab.research.reporting.page import Grid, Section, excerpt
 
 _MOST_IN_MATRIX = 30
 _MISTAKES = 15

@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from research.files import write_text
+from wordlab.research.files import write_text
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ def shown(value: Any) -> str:
 
 def write_page(path: Path, title: str, subtitle: str, sections: Sequence[Section]) -> None:
     environment = Environment(
-        loader=PackageLoader("research.reporting", "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("wordlab.research.reporting", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
     )
     environment.filters.update(shown=shown, kind=lambda block: type(block).__name__)
     environment.tests["numeric"] = is_number

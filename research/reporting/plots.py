@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from research.reporting.page import Picture, excerpt
-from research.train.history import Record
+from wordlab.research.reporting.page import Picture, excerpt
+from wordlab.research.train.history import Record
 
 COLOURS = [
     *("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626"),

@@ -17,8 +17,8 @@ import orbax.checkpoint as ocp
 from flax.traverse_util import unflatten_dict
 from jaxtyping import PyTree
 
-from research.errors import InputError, TrainingError
-from research.train import hosts
+from wordlab.research.errors import InputError, TrainingError
+from wordlab.research.train import hosts
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from research.train import devices
-from research.train.checkpoint import digest
-from research.train.job import Job
-from research.train.members import blank_state
-from research.train.parallel import Placement
+from wordlab.research.train import devices
+from wordlab.research.train.checkpoint import digest
+from wordlab.research.train.job import Job
+from wordlab.research.train.members import blank_state
+from wordlab.research.train.sharding import Placement
 
 _SHARE_OF_MEMORY = 0.7
 

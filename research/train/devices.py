@@ -9,7 +9,7 @@ import jax
 import psutil
 from platformdirs import user_cache_path
 
-from research.errors import InputError
+from wordlab.research.errors import InputError
 
 _INSTALL = {"gpu": 'pip install "jax[cuda13]"', "tpu": 'pip install "jax[tpu]"'}
 

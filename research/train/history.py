@@ -14,8 +14,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 
-from research.files import write_text
-from research.train import hosts
+from wordlab.research.files import write_text
+from wordlab.research.train import hosts
 
 Record = dict[str, Any]
 """`step`, `seed`, and the mean of each metric since the record before."""

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from jaxtyping import PyTree
 
-from research.train.history import Record
-from research.train.state import Algorithm
-from research.train.stopping import Stopping
+from wordlab.research.train.history import Record
+from wordlab.research.train.state import Algorithm
+from wordlab.research.train.stopping import Stopping
 
 BatchAt = Callable[[int, int], PyTree]
 """(seed, step) -> NumPy arrays, rows first. At one step, every seed's have the same shapes."""

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from research.train.checkpoint import Checkpoints, digest
-from research.train.history import Record, add, means
-from research.train.job import Fitted, Job
-from research.train.members import unstack
-from research.train.state import Metrics, TrainState
-from research.train.stopping import Standing
+from wordlab.research.train.checkpoint import Checkpoints, digest
+from wordlab.research.train.history import Record, add, means
+from wordlab.research.train.job import Fitted, Job
+from wordlab.research.train.members import unstack
+from wordlab.research.train.state import Metrics, TrainState
+from wordlab.research.train.stopping import Standing
 
 
 class Ledger:

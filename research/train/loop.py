@@ -15,14 +15,14 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from research.errors import DivergedError
-from research.train.cohorts import cohorts
-from research.train.history import Record, history_files
-from research.train.job import BatchAt, Fitted, Job, Settings
-from research.train.ledger import Ledger
-from research.train.members import Member, Members, stack, unstack
-from research.train.parallel import Placement, on_host
-from research.train.state import Algorithm, Metrics
+from wordlab.research.errors import DivergedError
+from wordlab.research.train.cohorts import cohorts
+from wordlab.research.train.history import Record, history_files
+from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.ledger import Ledger
+from wordlab.research.train.members import Member, Members, stack, unstack
+from wordlab.research.train.sharding import Placement, on_host
+from wordlab.research.train.state import Algorithm, Metrics
 
 
 @dataclass(frozen=True)

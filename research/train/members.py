@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from research.train.parallel import Advance, Layout, Placement, on_host
-from research.train.precision import Precision, in_bfloat16
-from research.train.state import Algorithm, Hyper, Metrics, TrainState
+from wordlab.research.train.precision import Precision, in_bfloat16
+from wordlab.research.train.sharding import Advance, Layout, Placement, on_host
+from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 
 class Member(NamedTuple):

@@ -46,7 +46,7 @@ class Algorithm(NamedTuple):
     """Picks the part of the state that prediction needs: an array, or nested dictionaries."""
 
     splits: Literal["rows", "members"] = "rows"
-    """What several devices share out. A step that splits rows must join them: `research.shards`."""
+    """What several devices share out. A step that splits rows must join them: `shards.py`."""
 
     parts: int = 1
     """A device's rows of a batch must be a multiple of this."""

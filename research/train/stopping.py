@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from research.train.history import Record, Totals
+from wordlab.research.train.history import Record, Totals
 
 
 def best_accuracy(record: Record) -> float:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from research.algorithms.decoding import beam_search
-from research.algorithms.translation import Search, initial_weights, translate
-from research.models.transformer import Sizes, Transformer
+from wordlab.research.algorithms.decoding import beam_search
+from wordlab.research.models.transformer import Sizes, Transformer
+from wordlab.research.tasks.translation.training import Search, initial_weights, translate
 
 END, TOKENS, STEPS, TEXTS = 0, 3, 5, 12
 

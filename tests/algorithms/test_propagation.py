@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn import semi_supervised
 from sklearn.datasets import load_digits
 
-from research.algorithms.disputes import disputes
-from research.algorithms.propagation import Propagation, one_hot
-from research.data.graphs import Kernel
-from research.train.loop import fit
+from wordlab.research.algorithms.graphs import Kernel
+from wordlab.research.algorithms.propagation import Propagation, one_hot
+from wordlab.research.tasks.spreading.disputes import disputes
+from wordlab.research.train.loop import fit
 
 METHODS = ["spreading", "propagation", "poisson"]
 X, TRUTH = (part[:300] for part in load_digits(return_X_y=True))

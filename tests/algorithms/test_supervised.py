@@ -4,9 +4,10 @@ import numpy as np
 import optax
 import pytest
 
-from research.algorithms.supervised import adamw, averaged
-from research.algorithms.token_loss import token_loss
-from research.train.state import Algorithm, TrainState
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.supervised import averaged
+from wordlab.research.algorithms.token_loss import token_loss
+from wordlab.research.train.state import Algorithm, TrainState
 
 
 def test_the_token_loss_and_its_gradients_match_optax():
@@ -34,7 +35,7 @@ def test_the_token_loss_and_its_gradients_match_optax():
     [("linear", [1 / 2, 3 / 4, 2 / 4, 1 / 4]), ("inverse_sqrt", np.sqrt([1 / 4, 1, 2 / 3, 2 / 4]))],
 )
 def test_the_rate_climbs_and_falls(decay, rates):
-    optimizer = adamw(4, warmup=0.5, decay=decay)({"learning_rate": 1.0, "weight_decay": 0.0})
+    optimizer = scheduled(4, warmup=0.5, decay=decay)({"learning_rate": 1.0, "weight_decay": 0.0})
     state = optimizer.init(weight := jnp.zeros(()))
     for rate in rates:  # under a constant gradient, Adam moves by its rate
         update, state = optimizer.update(jnp.ones(()), state, weight)

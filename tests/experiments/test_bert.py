@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import InputError, load
-from experiments.bert import Config, load_checkpoint, run
+from wordlab import load
+from wordlab.experiments import InputError
+from wordlab.experiments.bert import Config, load_checkpoint, run
 
 
 def test_pairs_are_learned_and_predicted_without_the_checkpoint(bert_folder, reviews, cli):

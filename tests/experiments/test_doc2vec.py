@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import experiments
-from experiments import doc2vec
+import wordlab
+from wordlab.experiments import doc2vec
 
 SETTINGS = {"vector_size": 8, "epochs": 10, "sample": 0}
 
@@ -33,14 +33,14 @@ def test_test_documents_are_inferred_and_all_vectors_are_in_input_order(run):
     vectors = np.load(run / "doc_vectors.npy")
     assert vectors.any(axis=1).tolist() == [True] * 10 + [False] + [True] * 60
     assert "testonly" not in (run / "vocabulary.json").read_text()
-    np.testing.assert_array_equal(vectors[[5]], experiments.load(run).predict([text("b", 100)]))
+    np.testing.assert_array_equal(vectors[[5]], wordlab.load(run).predict([text("b", 100)]))
     metrics = json.loads((run / "result.json").read_text())["metrics"]
     assert (metrics["test_accuracy"], metrics["zero_vectors"]) == (1, 1)
 
 
 def test_a_b_a_and_a_again_after_a_reload(run, cli):
     a, b = text("a", 1), text("b", 2)
-    model = experiments.load(run)
+    model = wordlab.load(run)
     first, other, second = (model.predict([one])[0] for one in (a, b, a))
     Path("new.txt").write_text(f"{b}\n\nzzzz\n{a}\n")
     ended = cli("--predict", run, "--input", "new.txt", "--output", "new.npy")

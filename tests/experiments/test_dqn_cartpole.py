@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from experiments import load
-from experiments.dqn_cartpole import TINY, Config, run
+from wordlab import load
+from wordlab.experiments.dqn_cartpole import TINY, Config, run
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.harness.registry import experiment_module, summaries
+from wordlab.experiments.harness.registry import experiment_module, summaries
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

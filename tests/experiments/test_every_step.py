@@ -10,10 +10,10 @@ import jax.extend.core
 import numpy as np
 import pytest
 
-from experiments.harness.registry import experiment_module, summaries
-from experiments.harness.run import Run
-from research.train.members import Member, Members, stack, unstack
-from research.train.parallel import Placement, on_host
+from wordlab.experiments.harness.registry import experiment_module, summaries
+from wordlab.experiments.harness.run import FolderRun
+from wordlab.research.train.members import Member, Members, stack, unstack
+from wordlab.research.train.sharding import Placement, on_host
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # Odd sizes, so that the rows do not divide among the devices.
@@ -47,7 +47,7 @@ class Caught(Exception):
 def job(request, tmp_path_factory):
     """What the experiment would train. An earlier stage of a kind that another covers is run."""
     name, changes = request.param
-    fulfil = Run.fulfil
+    fulfil = FolderRun.fulfil
 
     def catch(run, order):
         if order.title != LAST_STAGE.get(name, order.title):
@@ -56,7 +56,7 @@ def job(request, tmp_path_factory):
 
     module = experiment_module(name)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Caught) as caught:
-        patch.setattr(Run, "fulfil", catch)
+        patch.setattr(FolderRun, "fulfil", catch)
         module.run(dataclasses.replace(module.TINY, **changes, out=tmp_path_factory.mktemp(name)))
     return caught.value.args[0]
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from experiments import load
-from experiments.keyword_classifier import Config, run
-from research.algorithms import vector_cache
-from research.data.keyword_files import read_keywords
+from wordlab import load
+from wordlab.experiments.keyword_classifier import Config, run
+from wordlab.research.tasks.labelling.keyword_files import read_keywords
+from wordlab.research.tasks.pretrained import cache as vector_cache
 
 TOPICS = {
     "billing": "invoice charged payment price receipt bank euros twice",

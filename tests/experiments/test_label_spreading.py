@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.harness.predicting import load_model
-from experiments.label_spreading import Config, run
+from wordlab.experiments.harness.predict import load_model
+from wordlab.experiments.label_spreading import Config, run
 
 TRAIN = ("--experiment", "label_spreading", "--out", "run", "--data")
 NAMES = np.array(["007", "<b>Süd</b>", "unassigned"])

@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from experiments import language_model, load, ulmfit
+from wordlab import load
+from wordlab.experiments import language_model, ulmfit
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SMALL = {"width": 16, "layers": 1, "batch_size": 8, "window": 8, "min_count": 1}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-import experiments
+from wordlab import experiments
 
 ROOT = Path(__file__).parents[2]
 
@@ -50,7 +50,7 @@ def test_the_worked_example_sweeps_resumes_reports_and_predicts(cli, reviews, mo
     monkeypatch.setattr(experiments, "__path__", [*experiments.__path__, str(Path.cwd())])
     shutil.copy(reviews, "reviews.csv")
     run_commands(cli, "docs/new_experiment.md")
-    del sys.modules["experiments.hashed_words"]
+    del sys.modules["wordlab.experiments.hashed_words"]
     assert "Hashed words" in Path("runs/hashed/report.html").read_text()
     labelled = pd.read_csv("labelled.csv").dropna()
     assert (labelled["predicted_label"] == labelled["Label"]).mean() > 0.95

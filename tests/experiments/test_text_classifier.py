@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import InputError, load
-from experiments.harness.cli import main
-from experiments.text_classifier import Config
+from wordlab import load
+from wordlab.experiments import InputError
+from wordlab.experiments.harness.cli import main
+from wordlab.experiments.text_classifier import Config
 
 
 @pytest.fixture(scope="module")

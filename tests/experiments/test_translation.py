@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from experiments import load, transformer
-from experiments.harness.cli import main
+from wordlab import load
+from wordlab.experiments import transformer
+from wordlab.experiments.harness.cli import main
 
 WORDS = {"rot": "Red", "blau": "blue", "grün": "green,", "weiß": "$x^$", "grau": "<b>"}
 SHARED = "--width 32 --dropout 0 --warmup-steps 30 --average-steps 10 --batch-tokens 384"

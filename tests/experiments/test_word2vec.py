@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from gensim.models import KeyedVectors
 
-import experiments
-from experiments import word2vec
+import wordlab
+from wordlab.experiments import word2vec
 
 CITIES = ["new_york", "東京", "paris", "<b>rome</b>", "oslo"]
 FRUITS = ["apple", "pear", "plum", "=fig", "lime"]
@@ -35,7 +35,7 @@ def run(tmp_path_factory):
 
 
 def test_gensim_reads_the_vectors_whole_and_finds_the_same_neighbours(run):
-    keyed, model = KeyedVectors.load_word2vec_format(run / "vectors.txt"), experiments.load(run)
+    keyed, model = KeyedVectors.load_word2vec_format(run / "vectors.txt"), wordlab.load(run)
     assert keyed.index_to_key == model.words and set(model.words) == {*CITIES, *FRUITS}
     np.testing.assert_allclose(keyed.vectors, model.vectors, rtol=1e-5)
     answer = model.predict(["New York"], topn=4).iloc[0]
@@ -61,7 +61,7 @@ def test_an_unknown_word_is_named_and_the_other_rows_are_answered(run, cli, name
 
 
 def test_only_unknown_words_still_give_a_table(run):
-    table = experiments.load(run).predict(["zzzz"], topn=50)
+    table = wordlab.load(run).predict(["zzzz"], topn=50)
     assert table.shape == (1, 18) and table.isna().all(axis=None)
 
 

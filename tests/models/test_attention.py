@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from research.models.attention import SCORES, WINDOWS, Attention, masked_softmax
+from wordlab.research.models.attention import SCORES, WINDOWS, Attention, masked_softmax
 
 WIDTH, REACH, LENGTHS = 4, 2, (9, 3)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from research.models.recurrent import CELLS, Recurrent, unroll
+from wordlab.research.models.recurrent import CELLS, Recurrent, unroll
 
 HIDDEN = 5
 INPUTS = jax.random.normal(jax.random.key(0), (3, 6, 4))

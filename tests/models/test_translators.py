@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from research.algorithms.translation import initial_weights, translation_loss
-from research.models.attention import Attention, Concat, General, Monotonic, Predictive
-from research.models.seq2seq import Seq2Seq
-from research.models.transformer import Sizes, Transformer, sinusoids
+from wordlab.research.models.attention import Attention, Concat, General, Monotonic, Predictive
+from wordlab.research.models.seq2seq import Seq2Seq
+from wordlab.research.models.transformer import Sizes, Transformer, sinusoids
+from wordlab.research.tasks.translation.training import initial_weights, translation_loss
 
 WIDTH, HEADS, LAYERS = 8, 2, 2
 MODELS = {

@@ -3,9 +3,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from research.reporting.classification import class_sections, mistakes_section
-from research.reporting.page import Code, Grid, Section, write_page
-from research.reporting.plots import curves, scatter_map
+from wordlab.research.reporting.classification import class_sections, mistakes_section
+from wordlab.research.reporting.page import Code, Grid, Section, write_page
+from wordlab.research.reporting.plots import curves, scatter_map
 
 SCRIPT = "<script>alert(1)</script>"
 

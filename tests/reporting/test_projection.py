@@ -3,7 +3,7 @@ import pytest
 from sklearn.datasets import make_blobs
 from sklearn.neighbors import NearestNeighbors
 
-from research.reporting.projection import project
+from wordlab.research.reporting.projection import project
 
 
 def test_neighbours_on_the_map_are_of_one_cluster():

@@ -7,8 +7,8 @@ import numpy as np
 import optax
 import pytest
 
-from research.algorithms.supervised import supervised
-from research.train.job import Job, Settings
+from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.train.job import Job, Settings
 
 
 def weighted_loss(params, batch, hyper, key):

@@ -4,12 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from research.train import devices
-from research.train.checkpoint import Checkpoints
-from research.train.cohorts import cohorts
-from research.train.loop import Control, fit, fit_all
-from research.train.parallel import Placement
-from research.train.stopping import Stopping
+from wordlab.research.train import devices
+from wordlab.research.train.checkpoint import Checkpoints
+from wordlab.research.train.cohorts import cohorts
+from wordlab.research.train.loop import Control, fit, fit_all
+from wordlab.research.train.sharding import Placement
+from wordlab.research.train.stopping import Stopping
 
 VMAP = Placement(members="vmap")
 

@@ -8,14 +8,14 @@ import numpy as np
 import optax
 import pytest
 
-from research.algorithms.supervised import supervised
-from research.errors import InputError, TrainingError
-from research.train.checkpoint import Checkpoints
-from research.train.history import read_history
-from research.train.job import Settings
-from research.train.loop import Control, fit
-from research.train.state import Algorithm
-from research.train.stopping import Stopping
+from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.errors import InputError, TrainingError
+from wordlab.research.train.checkpoint import Checkpoints
+from wordlab.research.train.history import read_history
+from wordlab.research.train.job import Settings
+from wordlab.research.train.loop import Control, fit
+from wordlab.research.train.state import Algorithm
+from wordlab.research.train.stopping import Stopping
 
 SETTINGS = Settings(steps=20, evaluate_every=5, log_every=3, chunk=4, hyper={"rate": 0.1})
 

@@ -1,0 +1,97 @@
+"""The life of a run folder: check, read, lock, train or pause, then the report and the result."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+from wordlab.experiments.harness.folder import LOCK, SUGGESTED, RunFolder, default_folder
+from wordlab.experiments.harness.invocation import Invocation
+from wordlab.experiments.harness.report import write_report
+from wordlab.experiments.harness.run import FolderRun, Paused
+from wordlab.research.errors import InputError
+from wordlab.research.files import write_json
+from wordlab.research.runs.config import RunConfig
+from wordlab.research.runs.run import Outcome, Result
+from wordlab.research.train import devices, hosts
+
+
+class Fingerprinted(Protocol):
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the inputs, by which a resume knows them again."""
+
+
+@dataclass(frozen=True)
+class Procedure:
+    read: Callable[[Any], Fingerprinted]
+    train: Callable[[Any, Any, Any], Outcome]
+    begin: Callable[[RunConfig, Invocation, Path, Path], FolderRun] = FolderRun
+
+
+def conduct(
+    config: RunConfig, procedure: Procedure, invocation: Invocation, again: bool = False
+) -> tuple[Result, Outcome | None]:
+    """A run that was finished before has no outcome, unless it is scored `again`."""
+    home = RunFolder(config.out or default_folder(config))
+    home.require_free_or_run()
+    if home.started:
+        config = home.adopt(config)
+    data = procedure.read(config)
+    if home.finished and not again:
+        home.require_same_data(config, data.fingerprint)
+        return home.finished_result(), None
+    with _writable(home) as folder:
+        if new := not folder.started:
+            kinds = [device.device_kind for device in invocation.placement.devices]
+            folder.write_config(config, data.fingerprint, kinds)
+        try:
+            _require_one_run(config, data.fingerprint, home)
+            run = procedure.begin(config, invocation, home.path, folder.path)
+            outcome = procedure.train(config, data, run)
+        except Paused:
+            outcome = None
+        except Exception as error:
+            if new and (isinstance(error, InputError) or devices.ran_out_of_memory(error)):
+                _clear(folder.path)
+            raise
+        if outcome:
+            write_report(folder, config, run.result(outcome), outcome.sections, invocation.notes)
+        write_json(folder.path / "result.json", result := run.result(outcome))
+    return {**result, "out": str(home.path)}, outcome
+
+
+@contextmanager
+def _writable(home: RunFolder) -> Iterator[RunFolder]:
+    if hosts.leading():
+        with home.locked():
+            yield home
+    else:
+        with TemporaryDirectory() as scratch:
+            yield RunFolder(scratch)
+
+
+def _require_one_run(config: RunConfig, fingerprint: str, home: RunFolder) -> None:
+    """Another process may have begun here while this one was reading, and hosts may disagree."""
+    settings = {k: v for k, v in config.settings().items() if k not in config.SOURCES}
+    if not hosts.agree(json.dumps([settings, fingerprint, config.stop_after, config.members])):
+        raise InputError("The hosts differ in their flags or their data. Give each the same.")
+    if hosts.anyone(not home.started):
+        raise InputError(f"Not every host sees {home.path}. Put --out on a shared file system.")
+    home.adopt(config)
+    home.require_same_data(config, fingerprint)
+
+
+def _clear(folder: Path) -> None:
+    """Take back what a refused first attempt wrote, so that the mended command can use --out."""
+    if any(path.name.isdecimal() for path in folder.glob("**/checkpoints/*")):
+        return
+    for path in folder.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif not path.name.startswith((LOCK, SUGGESTED)):
+            path.unlink()

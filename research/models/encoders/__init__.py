@@ -1,0 +1,1 @@
+"""Pretrained encoders, a file for each family."""

@@ -1,0 +1,96 @@
+"""What the classifiers that learn from labels share: the splits, the metrics and the report."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from wordlab.research.algorithms.baselines import majority_accuracy, svm_accuracy
+from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.splits import Examples, Labelled, split_labelled
+from wordlab.research.data.io.frames import Scores
+from wordlab.research.reporting.classification import class_sections, mistakes_section
+from wordlab.research.reporting.page import Grid, Section
+from wordlab.research.reporting.plots import training_curves
+from wordlab.research.runs.config import TextConfig
+from wordlab.research.runs.run import Outcome
+from wordlab.research.train.job import Fitted
+
+HeldOut = Annotated[float, Field(gt=0, lt=0.5)]
+
+_BASELINES = {
+    "scratch_test_accuracy": "The same network from scratch",
+    "svm_test_accuracy": "TF-IDF + linear SVM",
+    "majority_test_accuracy": "Majority class",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledConfig(TextConfig):
+    validation_share: HeldOut = 0.1
+    """The share of each class held out for early stopping, where the data has no such split."""
+    test_share: HeldOut = 0.15
+    """The share of each class held out for the test, where the data has no such split."""
+
+    def split(self, documents: Iterable[Document], reads_unlabelled: bool = False) -> Labelled:
+        shares = self.validation_share, self.test_share
+        return split_labelled(documents, *shares, self.data_seed, reads_unlabelled)
+
+
+def classifier_outcome(
+    name: str,
+    config: TextConfig,
+    samples: Sequence[Labelled],
+    fits: Sequence[Fitted],
+    tested: Sequence[Scores],
+    earlier: Sequence[Section] = (),
+    scratch: Sequence[Scores] = (),
+    few_labels: bool = False,
+) -> Outcome:
+    """`samples` and `fits` have one entry for all seeds, or one for each.
+
+    `tested` has each seed's scores on the test texts, and `scratch` those without pretraining.
+    The sections of `earlier` stages come before the curves. With `few_labels`, the validation
+    labels count towards the budget, so the SVM, which has no other use for them, learns from them.
+    """
+    data, fitted = samples[0], fits[0]
+
+    def accuracies(scored: Sequence[Scores]) -> list[float]:
+        return [np.mean(scores.argmax(axis=1) == data.test.labels) for scores in scored]
+
+    def svm(own: Labelled) -> float:
+        parts = (own.train, own.validation) if few_labels else (own.train,)
+        texts = [text for part in parts for text in part.texts]
+        return svm_accuracy(Examples(texts, np.concatenate([p.labels for p in parts])), own.test)
+
+    copies = len(tested) // len(samples)
+    figures = {
+        "test_accuracy": accuracies(tested),
+        "validation_accuracy": [r["validation_accuracy"] for f in fits for r in f.kept_records()],
+        "scratch_test_accuracy": accuracies(scratch),
+        "svm_test_accuracy": [svm(own) for own in samples] * copies,
+        "majority_test_accuracy": [majority_accuracy(s.train, s.test) for s in samples] * copies,
+    }
+    members = [{k: own[seed] for k, own in figures.items() if own} for seed in range(len(tested))]
+    titles = {"test_accuracy": name, **_BASELINES}
+    results = [(title, np.mean(figures[key])) for key, title in titles.items() if figures[key]]
+    sizes = [len(part.texts) for part in (data.train, data.validation, data.test)]
+    about = (
+        f"{config.data}: {len(data.classes)} classes, with {sizes[0]:,} training, {sizes[1]:,}"
+        f" validation and {sizes[2]:,} test texts. The tables of test texts below, and --predict,"
+        f" use seed {fitted.seeds[0]}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
+        " validation texts."
+    )
+    caption = f"The mean of {len(tested)} seeds." if len(tested) > 1 else ""
+    return Outcome(
+        members,
+        [
+            Section("Result", [Grid(["Model", "Test accuracy"], results, caption), about]),
+            *earlier,
+            Section("Training", training_curves([r for own in fits for r in own.history])),
+            *class_sections(data.classes, data.test.labels, tested[0].argmax(axis=1)),
+            mistakes_section(data.classes, data.test.texts, data.test.labels, tested[0]),
+        ],
+    )

@@ -1,0 +1,191 @@
+"""The settings that every experiment has, and how settings are checked, tuned and stored."""
+
+import dataclasses
+import os
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from tyro.conf import Suppress
+
+from wordlab.research.data.datasets.sources import TextSource, is_named
+from wordlab.research.errors import InputError
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Device = Literal["cpu", "gpu", "tpu"]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda x: (x,) if isinstance(x, str) else x)]
+
+
+def _optimizer(name: str) -> str:
+    from wordlab.research.algorithms.optimizers import checked_name  # here, as it imports JAX
+
+    return name if name == "adamw" else checked_name(name)
+
+
+OptimizerName = Annotated[str, AfterValidator(_optimizer)]
+
+INVOCATION = (
+    *("out", "stop_after", "max_minutes", "data_dir", "device", "parallel", "members", "profile"),
+    *("coordinator", "hosts", "host_id", "join_seconds"),
+)
+"""These belong to one invocation: a resume neither restores nor compares them."""
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@cache
+def _validators(cls: type) -> dict[str, TypeAdapter]:
+    hints = get_type_hints(cls, include_extras=True)
+    return {field.name: TypeAdapter(hints[field.name]) for field in dataclasses.fields(cls)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """A dataclass of flags, whose values are held to their annotations."""
+
+    def __post_init__(self) -> None:
+        for name in _validators(type(self)):  # type: ignore[arg-type]
+            object.__setattr__(self, name, self._checked(name, getattr(self, name)))
+
+    def _checked(self, name: str, value: Any) -> Any:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        try:
+            return _validators(type(self))[name].validate_python(value)  # type: ignore[arg-type]
+        except ValidationError as error:
+            rule = error.errors()[0]["msg"].replace("Input", "It", 1).removeprefix("Value error, ")
+            raise InputError(f"{flag(name)} cannot be {value!r}. {rule}.") from None
+
+    def parsed(self, name: str, text: str) -> Any:
+        """A value as it is typed after its flag."""
+        if isinstance(getattr(self, name), tuple):
+            return self._checked(name, text.split())
+        return self._checked(name, None if text == "None" else text)
+
+
+class _Tuned(type):
+    """Lets `Config(data="trec")` bring the benchmark's settings, below those that are given."""
+
+    def __call__(cls: Any, **given: Any) -> Any:
+        if unknown := sorted(given.keys() - _validators(cls).keys()):
+            raise InputError(f"Unknown setting {', '.join(unknown)}. --help lists the settings.")
+        plain = type.__call__(cls, **given)
+        config = type.__call__(cls, **{**plain.tuned(), **given})
+        if config.sweep and config.pinned is None:
+            pinned = given.keys() - {*config.chosen(), *INVOCATION, "pinned"}
+            return dataclasses.replace(config, pinned=tuple(sorted(pinned)))
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Checked, metaclass=_Tuned):
+    SOURCES: ClassVar[tuple[str, ...]] = ()
+    """The settings that name input files. A resume compares their contents, not their paths."""
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {}
+    """For a setting that an older run did not store, the value that gives its behaviour, where that
+    is not today's default. The base classes' entries count too."""
+
+    out: str | None = None
+    """The run folder; by default one under runs/. The same command again resumes it."""
+    seed: Seed = 0
+    """Seeds the weights and the order of the examples."""
+    seeds: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Train this many members, with consecutive seeds, and report their mean."""
+    sweep: Texts = ()
+    """NAME=A,B,C trains with each value of a setting, and ranks them. Several are crossed."""
+    pinned: Annotated[tuple[str, ...] | None, Suppress] = None
+    """No flag. What a sweep was given at its default, so that no swept value retunes it."""
+    data_seed: Seed = 0
+    """Fixes what all members share, such as the splits."""
+    stop_after: Whole | None = None
+    """Pause at this step."""
+    max_minutes: NonNegative | None = None
+    """Pause after this long."""
+    device: Device | None = None
+    """Where to run; by default the best device that JAX finds."""
+    parallel: Literal["jit", "pmap"] = "jit"
+    """How a step is shared among several devices."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the inputs to training's matrix products. All else stays in float32."""
+    members: Literal["vmap", "turns"] | None = None
+    """Run seeds and settings as one vmap, or in turn; by default the faster way."""
+    profile: bool = False
+    """Write a trace of a few steps to RUN/profile, for Perfetto or TensorBoard."""
+    coordinator: str | None = None
+    """For several hosts: HOST:PORT of host 0, or `auto` on a TPU pod and under Slurm."""
+    hosts: Count | None = None
+    """How many hosts share the run."""
+    host_id: Whole | None = None
+    """This host's number, from 0."""
+    join_seconds: Count = 120
+    """How long to wait for the other hosts."""
+    data_dir: str | None = None
+    """Where benchmarks are kept; by default $WORDLAB_DATA, else your cache folder."""
+
+    @property
+    def experiment(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any], **changes: Any) -> Self:
+        """The settings of a stored `config.json`."""
+        older = ChainMap(*(vars(base).get("WHEN_ABSENT", {}) for base in cls.__mro__))
+        return cls(**{**older, **saved, **changes})
+
+    def all_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    def tuned(self) -> Mapping[str, Any]:
+        """The defaults that these settings' benchmark brings. An experiment overrides this."""
+        return {}
+
+    def settings(self) -> dict[str, Any]:
+        """All that decides the result."""
+        return {k: v for k, v in dataclasses.asdict(self).items() if k not in INVOCATION}
+
+    def chosen(self) -> dict[str, Any]:
+        """The settings that are pinned, or not at their defaults."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        defaults.update(self.tuned(), pinned=self.pinned)
+        pinned = self.pinned or ()
+        return {k: v for k, v in self.settings().items() if v != defaults[k] or k in pinned}
+
+    def with_absolute_paths(self) -> Self:
+        """So that the run resumes from any working directory."""
+        paths: dict[str, Any] = {
+            name: str(Path(value).expanduser().resolve())
+            for name in self.SOURCES
+            if (value := getattr(self, name))
+            and not is_named(value)
+            and Path(value).expanduser().exists()
+        }
+        return dataclasses.replace(self, **paths)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextConfig(RunConfig):
+    SOURCES: ClassVar[tuple[str, ...]] = ("data",)
+
+    data: str = "wikipedia_topics"
+    """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
+    text_column: str = "text"
+    """The column of a table that holds the texts, in any letter case."""
+    label_column: str = "label"
+    """The column that holds the labels."""
+    encoding: str | None = None
+    """The files' text encoding; by default it is detected."""
+
+    def source(self) -> TextSource:
+        return TextSource(
+            self.data, self.text_column, self.label_column, self.encoding, self.data_dir
+        )

@@ -1,0 +1,74 @@
+"""What an experiment trains through, and what it hands back. The harness implements `Run`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from jaxtyping import PyTree
+
+from wordlab.research.reporting.page import Section
+from wordlab.research.train.clock import Clock
+from wordlab.research.train.job import BatchAt, Fitted, Settings
+from wordlab.research.train.sharding import Placement
+from wordlab.research.train.state import Algorithm
+
+Result = dict[str, Any]
+"""The content of `result.json`, and under `out` the run folder."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an experiment has to show when its training is over."""
+
+    members: Sequence[Mapping[str, float]]
+    """The metrics of each of `Run.seeds`. A sweep ranks by the first named `validation_…`."""
+    sections: Sequence[Section]
+    """The report's own part. Notes, seeds, times and the command are added to it."""
+
+
+class Run(Protocol):
+    """The training loop, bound to one run's folder, seeds and pauses."""
+
+    folder: Path
+    """Where the experiment writes its output files."""
+    clock: Clock
+    placement: Placement
+    """The devices that the run trains on."""
+    swept: bool
+    """Whether a sweep will rank this run, for validation that is otherwise not worth its time."""
+
+    @property
+    def seeds(self) -> list[int]:
+        """The seeds that have not failed. The first is the one that predicts."""
+
+    def fit(
+        self,
+        algorithm: Algorithm,
+        batch_at: BatchAt | None,
+        fixed: Any,
+        settings: Settings,
+        stage: str = "",
+        seeds: Sequence[int] | None = None,
+    ) -> Fitted:
+        """Train to the end, or else leave the experiment and pause the run.
+
+        In a pipeline each call names its `stage`, which gets a subfolder; steps count on across
+        stages, and a resume finds the finished ones done. `seeds` replaces the run's own.
+        """
+
+    def fail(self, failures: Mapping[int, str]) -> None:
+        """Leave some seeds out of the result, each with the cause."""
+
+    def remember(self, name: str, make: Callable[[], Any]) -> Any:
+        """The content of a JSON file in the run folder, made now unless a resume finds it there."""
+
+    def keep_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        """Store what prediction needs beside the weights, as an `.npz` file."""
+
+    def keep_weights(self, weights: PyTree, stage: str) -> None:
+        """Store weights that no loop trained here, as those of a stage."""
+
+    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+        """A progress bar for work outside the loop. Call what it gives with the count so far."""

@@ -1,0 +1,48 @@
+"""A finished run's folder, opened for prediction."""
+
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from jaxtyping import PyTree
+
+from wordlab.research.errors import InputError
+from wordlab.research.train.checkpoint import Checkpoints
+from wordlab.research.train.members import unstack
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """What an experiment's `Model` is built from."""
+
+    folder: Path
+    config: Any
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[BinaryIO]:
+        try:
+            with (self.folder / name).open("rb") as file:
+                yield file
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{self.folder / name} is missing or damaged. Copy the whole run folder again."
+            ) from error
+
+    def recall(self, name: str) -> Any:
+        """What `Run.remember` saved."""
+        with self._opened(name) as file:
+            return json.load(file)
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        """What `Run.keep_arrays` saved."""
+        with self._opened(name) as file:
+            return dict(np.load(file, allow_pickle=False))
+
+    def weights(self, stage: str = "") -> PyTree:
+        """The first seed's weights: those that gave its figures."""
+        return unstack(Checkpoints(self.folder / stage).best(), 0)

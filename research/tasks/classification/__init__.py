@@ -1,0 +1,1 @@
+"""Neural text classifiers, trained from scratch."""

@@ -1,0 +1,73 @@
+"""Training a `TextClassifier`, and asking it for probabilities."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from wordlab.research import shards
+from wordlab.research.algorithms.class_loss import cross_entropy
+from wordlab.research.algorithms.supervised import Loss
+from wordlab.research.data.text.batching import Buckets, LabelledBatch, Tokens
+from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
+from wordlab.research.tasks.classification.network import TextClassifier
+from wordlab.research.train.state import Hyper, Metrics
+
+
+def _hide(
+    key: PRNGKeyArray, tokens: Int[Array | np.ndarray, "batch time ids"], rate: Float[Array, ""]
+) -> Int[Array, "batch time ids"]:
+    """Make some words unknown. All of those keep their shape, and half of them their letters."""
+    # A draw depends only on its place, so the blank rows that pad a batch change no other.
+    draw = shards.own(jax.random.uniform(key, (len(tokens) * shards.count(), tokens.shape[1], 1)))
+    word, shape, letters = tokens[..., :1], tokens[..., 1:2], tokens[..., 2:]
+    word = jnp.where((draw < rate) & (word != PADDING), UNKNOWN, word)
+    return jnp.concatenate([word, shape, jnp.where(draw < rate / 2, 0, letters)], axis=-1)
+
+
+def classifier_loss(model: TextClassifier) -> Loss:
+    """Cross-entropy. Training hides words at random, which also teaches the unknown word."""
+
+    def loss(
+        params: PyTree, batch: LabelledBatch, hyper: Hyper, key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Metrics]:
+        tokens, noise = batch.tokens, {}
+        if key is not None:
+            word_key, dropout_key = jax.random.split(key)
+            tokens = _hide(word_key, tokens, hyper["word_dropout"])
+            noise = {"dropout": hyper["dropout"], "rngs": {"dropout": dropout_key}}
+        logits: Any = model.apply({"params": params}, tokens, **noise)  # type: ignore[arg-type]
+        return cross_entropy(logits, batch.labels, batch.weights)
+
+    return loss
+
+
+def initial_weights(
+    model: TextClassifier, key: PRNGKeyArray, vectors: Float[Array, "words size"] | None
+) -> PyTree:
+    """Random, but for the rows of `vectors` that are not zero."""
+    params: Any = model.init(key, np.ones((1, 1, 2), np.int32))["params"]
+    if vectors is not None:
+        given = vectors.any(axis=1, keepdims=True)
+        params["embed"]["embedding"] = jnp.where(given, vectors, params["embed"]["embedding"])
+    return params
+
+
+@partial(jax.jit, static_argnums=0)
+def _softmax(model: TextClassifier, params: PyTree, tokens: Int[Array, "batch time ids"]) -> Array:
+    return jax.nn.softmax(model.apply({"params": params}, tokens))  # type: ignore[arg-type]
+
+
+def probabilities(
+    model: TextClassifier, params: PyTree, sequences: Sequence[Tokens], batch_size: int = 64
+) -> Float[np.ndarray, "texts classes"]:
+    """A row for each sequence, in their order."""
+    params = jax.device_put(params)
+    result = np.zeros((len(sequences), model.classes), np.float32)
+    for rows, tokens in Buckets(sequences, batch_size).in_order():
+        result[rows[rows >= 0]] = np.asarray(_softmax(model, params, tokens))[rows >= 0]
+    return result

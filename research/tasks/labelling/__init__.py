@@ -1,0 +1,1 @@
+"""Labels for a pile of texts."""

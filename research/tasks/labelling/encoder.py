@@ -1,0 +1,57 @@
+"""A keyword run's pretrained encoder: its vectors, and its copy in the run folder."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from wordlab.research.models.encoders.bert import HEADS
+from wordlab.research.runs.run import Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.bags import Vectors
+from wordlab.research.tasks.labelling.self_training import Basis
+from wordlab.research.tasks.pretrained.cache import cached_vectors
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
+
+_STAGE, _DESCRIPTION, _BASIS = "encoder", "encoder.json", "basis.npz"
+
+
+class Encoded(NamedTuple):
+    vectors: Vectors
+    basis: Basis
+
+    def centred(self) -> Vectors:
+        return self.basis.centred(self.vectors)
+
+    def features(self) -> Vectors:
+        return self.basis.features(self.vectors)
+
+
+def read_encoder(name: str, length: int) -> Pretrained:
+    bert = Pretrained.read(name)
+    bert.pooling.require_supported()
+    pooling = bert.pooling._replace(max_length=min(length, Reader(bert).longest_embedded))
+    weights = {part: own for part, own in bert.weights.items() if part not in HEADS}
+    return replace(bert, pooling=pooling, weights=weights)
+
+
+def encode_corpus(bert: Pretrained, texts: Sequence[str], run: Run) -> Encoded:
+    with run.progress("encoding", len(texts)) as show:
+        vectors = cached_vectors(Reader(bert), texts, show)
+    basis = Basis.of(vectors)
+    run.remember(_DESCRIPTION, bert.stored)
+    run.keep_weights(bert.weights, _STAGE)
+    run.keep_arrays(_BASIS, basis._asdict())
+    return Encoded(vectors, basis)
+
+
+def stored_encoder(stored: StoredRun) -> Callable[[Sequence[str]], Encoded]:
+    reader = Reader(Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE)))
+    basis = Basis(**stored.arrays(_BASIS))
+
+    def encode(texts: Sequence[str]) -> Encoded:
+        vectors, cut = reader.embed(texts)
+        warn_of_cuts(cut, len(texts), reader.longest_embedded, remedy=" for the encoder")
+        return Encoded(vectors, basis)
+
+    return encode

@@ -1,0 +1,197 @@
+"""What each keyword recipe learns, and the label, confidence and reason that it gives a text."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special
+
+from wordlab.research.algorithms.neighbors import nearest
+from wordlab.research.algorithms.propagation import Labels, one_hot
+from wordlab.research.tasks.labelling.bags import Bags, Terms, Vectors, plain, words_of
+from wordlab.research.tasks.labelling.matching import Keyword, Matches
+from wordlab.research.tasks.labelling.recipes import Known, kernel_for, keyword_density
+
+_NAMED = 3
+
+
+class Labelling(NamedTuple):
+    labels: Int[np.ndarray, "texts"]
+    confidence: Float[np.ndarray, "texts"]
+    reasons: list[str]
+
+
+def digests(texts: Iterable[str]) -> list[str]:
+    """By these a stored run knows a text again without holding it."""
+    encoded = (text.encode(errors="surrogatepass") for text in texts)
+    return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in encoded]
+
+
+def overruled(labelling: Labelling, known: Known) -> Labelling:
+    """A person's label stands."""
+    given = known >= 0
+    return Labelling(
+        np.where(given, known, labelling.labels),
+        np.where(given, 1.0, labelling.confidence),
+        ["reviewed" if own else why for own, why in zip(given, labelling.reasons, strict=True)],
+    )
+
+
+def _listed(title: str, names: Iterable[str]) -> list[str]:
+    return [f"{title}: {joined}"] if (joined := ", ".join(list(names)[:_NAMED])) else []
+
+
+def _outweighed(matches: Matches, row: int, label: int) -> list[str]:
+    def named(keyword: Keyword) -> str:
+        return f"{keyword.typed} ({matches.keywords.classes[keyword.owner]})"
+
+    return _listed("outweighed", (named(k) for k in matches.of(row) if k.owner != label))
+
+
+def _guess(matches: Matches, shares: Float[np.ndarray, "classes"]) -> tuple[int, float, str]:
+    """For a text that gives no evidence at all."""
+    other = matches.keywords.other
+    if other is None:
+        return int(shares.argmax()), shares.max(), "no known word: a guess of the largest class"
+    return other, shares[other], "fits no class: no known word"
+
+
+def _confidence(
+    log_odds: Float[np.ndarray, "texts"],
+    terms: Float[np.ndarray, "texts"],
+    share: Float[np.ndarray, "texts"],
+    voted: Bool[np.ndarray, "texts"],
+    classes: int,
+) -> Float[np.ndarray, "texts"]:
+    """The chance that a label is right. A self-trained model's own probabilities are far too high.
+
+    The coefficients are a maximum-likelihood fit, on the tuning third of every benchmark case.
+    """
+    evidence = (
+        1.53 * np.log1p(log_odds.clip(0))
+        + 0.70 * np.log1p(terms)
+        + 1.06 * np.log(np.minimum(share * classes, 4))
+        + 0.73 * voted
+    )
+    return 1 / classes + (1 - 1 / classes) * special.expit(evidence - 4.63)
+
+
+@dataclass(frozen=True)
+class WordModel:
+    """The default recipe's result. It is linear, so a reason can name what raised the score."""
+
+    terms: Terms
+    weights: Mapping[str, Any]
+
+    def label(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labelling:
+        tfidf, weights = self.terms.tfidf(bags), self.weights
+        scores = tfidf @ weights["terms"] + weights["bias"]
+        meanings = np.zeros_like(scores) if features is None else features @ weights["features"]
+        scores += meanings
+        scores += weights["bonus"] * keyword_density(bags, matches)
+        labels = scores.argmax(axis=1)
+        chosen = one_hot(labels, scores.shape[1])
+        rivals = np.where(chosen, -np.inf, scores)
+        confidence = _confidence(
+            scores.max(axis=1) - special.logsumexp(rivals, axis=1),
+            np.minimum(np.diff(tfidf.indptr), self.terms.usual_length),
+            weights["shares"][labels],
+            matches.votes == labels,
+            scores.shape[1],
+        )
+        slopes = chosen - special.softmax(rivals, axis=1)  # of the chosen class's log odds
+        often, rarity = self.terms.factors(bags)
+        by_word, is_known = rarity @ weights["terms"], np.diff(rarity.indptr) > 0
+        reasons = []
+        for row, label in enumerate(labels):
+            span = slice(*often.indptr[row : row + 2])
+            words = often.indices[span]
+            if features is None and not (is_known[words].any() or matches.of(row)):
+                labels[row], confidence[row], reason = _guess(matches, weights["shares"])
+                reasons.append(reason)
+                continue
+            pull = often.data[span] * (by_word[words] @ slopes[row])
+            strongest = np.argsort(-pull, kind="stable")[: 3 * _NAMED]
+            least = 0.1 * pull.max(initial=0)
+            telling = [bags.words[words[i]] for i in strongest if pull[i] > max(least, 1e-6)]
+            alike = meanings[row] @ slopes[row] > max(least, 1e-6)
+            reasons.append(_word_reason(matches, row, label, telling, alike))
+        return Labelling(labels, confidence, reasons)
+
+
+def _word_reason(matches: Matches, row: int, label: int, telling: list[str], alike: bool) -> str:
+    own = [keyword.typed for keyword in matches.of(row, label)]
+    said = {word for typed in own for word in (plain(typed), *words_of(plain(typed), {}))}
+    parts = _listed("keyword", own) + _listed("words", (w for w in telling if w not in said))
+    parts += ["similar meaning"] * int(alike)
+    if label == matches.keywords.other:
+        parts.insert(0, "fits no class")
+    parts = parts or ["no telling word: the larger class"]
+    return "; ".join(parts + _outweighed(matches, row, label))
+
+
+class NeighborModel(NamedTuple):
+    """The classic recipe's result, in plain arrays. A keyword's vote is never overruled."""
+
+    digests: np.ndarray
+    vectors: Vectors
+    distributions: Labels
+    seeds: Int[np.ndarray, "texts"]
+    """The class that each text spread, or -1."""
+    rows: Int[np.ndarray, "texts"]
+    """Each text's row in the training data, from 1."""
+
+    def label(
+        self, bags: Bags, matches: Matches, embed: Callable[[list[str]], Vectors], neighbors: int
+    ) -> Labelling:
+        return self.label_placed(matches, *self._place(bags, embed, neighbors))
+
+    def label_placed(self, matches: Matches, vectors: Vectors, shares: Labels) -> Labelling:
+        voted, classes = matches.votes >= 0, shares.shape[1]
+        reached = shares.sum(axis=1) > 0
+        shares[voted] = (shares[voted] + 1.001 * one_hot(matches.votes[voted], classes)) / 2.001
+        labels, confidence = shares.argmax(axis=1), shares.max(axis=1).astype(float)
+        sources = self._nearest_seeds(vectors, np.where(reached & ~voted, labels, -1))
+        reasons = []
+        for row, label in enumerate(labels):
+            if voted[row]:
+                parts = _listed("keyword", (k.typed for k in matches.of(row, label)))
+            elif not reached[row]:
+                labels[row], confidence[row], _ = _guess(matches, self.distributions.mean(axis=0))
+                parts = ["near no matched text: a guess"]
+            elif label == matches.keywords.other:
+                parts = ["fits no class: far from the matched texts"]
+            else:
+                parts = _listed("nearest matched rows", map(str, sources.get(row, ())))
+            reasons.append("; ".join(parts + _outweighed(matches, row, labels[row])))
+        return Labelling(labels, confidence, reasons)
+
+    def _place(
+        self, bags: Bags, embed: Callable[[list[str]], Vectors], neighbors: int
+    ) -> tuple[Vectors, Labels]:
+        """A text of the training data keeps its own; a new one takes its neighbours' mean."""
+        places = {digest: index for index, digest in enumerate(self.digests.tolist())}
+        found = np.array([places.get(digest, -1) for digest in digests(bags.texts)], int)
+        vectors, shares = self.vectors[found], self.distributions[found]
+        if len(new := np.flatnonzero(found < 0)):
+            vectors[new], shares[new] = embed([bags.texts[row] for row in new]), 0
+            old = self.vectors.any(axis=1)
+            if len(new := new[vectors[new].any(axis=1)]):
+                kernel = kernel_for(neighbors, old.sum())
+                shares[new] = kernel.average(
+                    self.vectors[old], self.distributions[old], vectors[new]
+                )
+        return vectors, shares
+
+    def _nearest_seeds(
+        self, vectors: Vectors, labels: Int[np.ndarray, "texts"]
+    ) -> dict[int, np.ndarray]:
+        sources: dict[int, np.ndarray] = {}
+        for label in np.intersect1d(labels[labels >= 0], self.seeds):
+            asking, seeds = np.flatnonzero(labels == label), np.flatnonzero(self.seeds == label)
+            ids = nearest(self.vectors[seeds], vectors[asking], min(_NAMED, len(seeds))).ids
+            sources.update(zip(asking.tolist(), self.rows[seeds[ids]], strict=True))
+        return sources

@@ -1,0 +1,209 @@
+"""Self-training in which no text teaches itself.
+
+Each round counts the terms of every class under the present soft labels, and then labels each
+text by the counts of all the *other* texts. This is naive Bayes with EM (Nigam 2000), left one
+out: a model that saw a text's own label would only repeat it.
+
+    lift[t, k]  = term t's share of class k / its share of the corpus
+    score[d, k] = scale · Σ_t tfidf[d, t] log(1 + lift[t, k])
+                  + prior · log share[k] + bonus · density[d, k]
+
+`density` is the part of a text that a class's keywords make up, so a keyword decides a short text
+and only nudges a long one. Given an encoder's features, a ridge regression on the same labels is
+added to the terms' score; it too leaves each text out, which has a closed form.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+from scipy import sparse
+
+from wordlab.research import shards
+from wordlab.research.tasks.labelling.bags import Vectors, unit
+from wordlab.research.train.job import Settings
+from wordlab.research.train.state import Algorithm, Metrics, TrainState
+
+HYPER = {
+    "spread": 4.0,  # the standard deviation that `scale` gives the terms' scores
+    "prior": 1.5,
+    "bonus": 60.0,
+    "sharpness": 3.0,  # a text teaches with its probabilities to this power
+    "anchor": 0.1,  # and with at least this much of its keywords' vote
+}
+WITH_FEATURES = HYPER | {"features_share": 0.5, "bonus": 10.0, "anchor": 0.03}
+"""An encoder knows what a keyword means in its text, so the bare match counts less."""
+_RIDGE = 2.0
+_LARGEST_SCALE = 30.0
+"""Where the terms say next to nothing, their noise must not be blown up."""
+_KNOWN_WEIGHT = 3.0
+_BLOCK = 2**17
+"""How many entries times classes are handled together."""
+
+Labels = Float[Array, "texts classes"]
+Table = Float[Array, "terms classes"]
+
+
+class Entries(NamedTuple):
+    """A sparse matrix of texts by terms, in blocks. The padding has weight 0."""
+
+    texts: Int[ArrayLike, "*blocks entries"]
+    terms: Int[ArrayLike, "*blocks entries"]
+    weights: Float[ArrayLike, "*blocks entries"]
+
+
+class Lesson(NamedTuple):
+    entries: Entries
+    lengths: Float[Array, "texts 1"]
+    background: Float[Array, "terms 1"]
+    """Each term's share of the corpus."""
+    start: Labels
+    votes: Labels
+    """One-hot where the keywords choose a class."""
+    density: Labels
+    known: Labels
+    """One-hot where a person gave the label."""
+    features: Float[Array, "texts size"] | None
+    """Scaled so that features · featuresᵀ is the ridge regression's hat matrix."""
+
+
+class Basis(NamedTuple):
+    """Turns an encoder's vectors into a lesson's features."""
+
+    mean: Float[np.ndarray, "size"]
+    projection: Float[np.ndarray, "size size"]
+
+    @classmethod
+    def of(cls, vectors: Vectors) -> "Basis":
+        mean = unit(vectors).mean(axis=0)
+        centred = unit(unit(vectors) - mean)
+        values, axes = np.linalg.eigh((centred.T @ centred).astype(float))
+        return cls(mean, (axes / np.sqrt(values + _RIDGE)).astype(np.float32))
+
+    def centred(self, vectors: Vectors) -> Vectors:
+        return unit(unit(vectors) - self.mean)
+
+    def features(self, vectors: Vectors) -> Vectors:
+        return self.centred(vectors) @ self.projection
+
+
+def lesson(
+    tfidf: sparse.csr_array,
+    start: np.ndarray,
+    votes: np.ndarray,
+    density: np.ndarray,
+    known: np.ndarray,
+    features: np.ndarray | None = None,
+) -> Lesson:
+    size = max(1, min(_BLOCK // start.shape[1], tfidf.nnz))
+    padding = -tfidf.nnz % size if tfidf.nnz else 1
+    texts = np.repeat(np.arange(len(start), dtype=np.int32), np.diff(tfidf.indptr))
+    parts = (texts, tfidf.indices.astype(np.int32, copy=False), tfidf.data)
+    entries = Entries(*(np.pad(part, (0, padding)).reshape(-1, size) for part in parts))
+    totals = tfidf.sum(axis=0, dtype=float)[:, None] + 1e-9
+    arrays = (tfidf.sum(axis=1)[:, None], totals / totals.sum(), start, votes, density, known)
+    return Lesson(entries, *jax.tree.map(jnp.float32, (*arrays, features)))
+
+
+def _total(add: Callable[..., tuple[Array, None]], blank: Array, entries: Entries) -> Array:
+    """Add up the blocks, of each of which a device takes its share."""
+    own = tuple(shards.own(part, axis=1) for part in entries)
+    return shards.summed(jax.lax.scan(add, blank, own)[0])
+
+
+def _count(lesson: Lesson, taught: Labels) -> Table:
+    """tfidfᵀ · taught."""
+
+    def add(counts: Table, block: tuple[Array, ...]) -> tuple[Table, None]:
+        texts, terms, weights = block
+        return counts.at[terms].add(weights[:, None] * taught[texts]), None
+
+    blank = jnp.zeros((len(lesson.background), taught.shape[1]))
+    return _total(add, blank, lesson.entries)
+
+
+def _left_out(lesson: Lesson, lift: Table, own: Labels) -> Labels:
+    """Each text's scores, had an average text stood in its place. `own` is its part in a class."""
+    average = own * lesson.lengths
+
+    def add(scores: Labels, block: tuple[Array, ...]) -> tuple[Labels, None]:
+        texts, terms, weights = block
+        mine = weights[:, None] * own[texts] / lesson.background[terms]
+        others = jnp.maximum(lift[terms] - mine, 0) + average[texts]
+        return scores.at[texts].add(weights[:, None] * jnp.log1p(others)), None
+
+    return _total(add, jnp.zeros_like(own), lesson.entries)
+
+
+def _regression(features: Float[Array, "texts size"], taught: Labels) -> tuple[Array, Labels]:
+    """The weights, and each text's scores had it been left out."""
+    targets = taught - taught.mean(axis=0)
+    weights, leverage = features.T @ targets, jnp.sum(features**2, axis=1, keepdims=True)
+    scores = (features @ weights - leverage * targets) / (1 - leverage)
+    return weights, scores - scores.mean(axis=1, keepdims=True)
+
+
+def _agreement(labels: Labels, votes: Labels) -> Float[Array, ""]:
+    """How far the labels follow the keywords' votes: 0 by chance, 1 always (Cohen's kappa)."""
+    votes = votes / jnp.maximum(votes.sum(), 1)
+    chance = jnp.sum(votes.sum(axis=0) * labels.mean(axis=0))
+    return (jnp.sum(votes * labels) - chance) / jnp.maximum(1 - chance, 1e-6)
+
+
+def _init(state: TrainState, lesson: Lesson) -> TrainState:
+    classes = lesson.start.shape[1]
+    params = {
+        "terms": jnp.zeros((len(lesson.background), classes)),
+        "shares": jnp.zeros(classes),
+        "bias": jnp.zeros(classes),
+        "bonus": jnp.float32(0),
+    }
+    if lesson.features is not None:
+        params["features"] = jnp.zeros((lesson.features.shape[1], classes))
+    return state._replace(params=params, extra={"labels": lesson.start, "anchor": jnp.float32(0)})
+
+
+def _step(state: TrainState, batch: None, lesson: Lesson) -> tuple[TrainState, Metrics]:
+    hyper, labels = state.hyper, state.extra["labels"]
+    anchored = (hyper["anchor"] + state.extra["anchor"]) * lesson.votes
+    reviewed = lesson.known.any(axis=1, keepdims=True)
+    taught = labels ** hyper["sharpness"] + anchored
+    taught = jnp.where(reviewed, _KNOWN_WEIGHT * lesson.known, taught)
+    own = taught / (jnp.sum(taught * lesson.lengths, axis=0) + 1e-9)
+    lift = _count(lesson, own) / lesson.background
+
+    scores = _left_out(lesson, lift, own)
+    scores -= scores.mean(axis=1, keepdims=True)
+    scale = jnp.minimum(hyper["spread"] / (scores.std() + 1e-9), _LARGEST_SCALE)
+    shares = (labels.sum(axis=0) + 1) / sum(labels.shape)
+    bias = hyper["prior"] * jnp.log(shares)
+    params, fitted = {}, jnp.float32(0)
+    if lesson.features is not None:
+        weights, fitted = _regression(lesson.features, taught)
+        own_scale = hyper["features_share"] * hyper["spread"] / (fitted.std() + 1e-9)
+        params["features"], fitted = own_scale * weights, own_scale * fitted
+        scale *= 1 - hyper["features_share"]
+    scores = scale * scores + fitted + bias
+
+    # Left alone, EM drifts to the corpus's strongest topics. The less its words follow the
+    # keywords, the more the next round listens to the keywords.
+    agreement = _agreement(jax.nn.softmax(scores), lesson.votes)
+    anchor = (1 / jnp.clip(agreement, 0.1, 1) - 1) ** 2
+    bonus = hyper["bonus"] * (1 + anchor)
+    after = jax.nn.softmax(scores + bonus * lesson.density)
+
+    params |= {"terms": scale * jnp.log1p(lift), "shares": shares, "bias": bias, "bonus": bonus}
+    changed = jnp.sum(after.argmax(axis=1) != labels.argmax(axis=1))
+    metrics: Metrics = {"changed": (changed, len(labels)), "agreement": (agreement, 1)}
+    return state._replace(params=params, extra={"labels": after, "anchor": anchor}), metrics
+
+
+SELF_TRAINING = Algorithm(_init, _step)
+
+
+def schedule(rounds: int, with_features: bool = False) -> Settings:
+    hyper = WITH_FEATURES if with_features else HYPER
+    return Settings(steps=rounds, evaluate_every=1, save_every=-(-rounds // 2), hyper=hyper)

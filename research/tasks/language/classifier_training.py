@@ -1,0 +1,103 @@
+"""Training ULMFiT's classifier, and asking it for probabilities. It reads texts of any length."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from wordlab.research.algorithms.class_loss import cross_entropy
+from wordlab.research.algorithms.supervised import Loss
+from wordlab.research.algorithms.transfer import Depth
+from wordlab.research.data.text.batching import LabelledBatch
+from wordlab.research.tasks.language.classifier import PoolingClassifier, Summary
+from wordlab.research.tasks.language.networks import Rates, Tokens
+from wordlab.research.tasks.language.streams import END, Stream, Words
+from wordlab.research.train.state import Hyper, Metrics
+
+CHUNK = 32
+_TEXTS_AT_ONCE = 128
+
+
+def encode(words: Words, texts: Sequence[str]) -> list[Stream]:
+    """Each text as the language model met it: after the end of another."""
+    return [np.insert(words.encode(text), 0, END) for text in texts]
+
+
+def layer_depth(layers: int, under_head: bool) -> Depth:
+    """In a classifier, the head is on top and the embeddings are at the bottom. A language model's
+    embeddings are its output, and so its top."""
+
+    def depth(path: str) -> int:
+        if cell := re.search(r"cells_(\d+)", path):
+            return layers - int(cell[1]) - (not under_head)
+        return layers + 1 if path.startswith("encoder/") else 0
+
+    return depth
+
+
+def initial_weights(model: PoolingClassifier, key: PRNGKeyArray, encoder: PyTree | None) -> PyTree:
+    def touch(bound: PoolingClassifier) -> None:
+        bound(bound.absorb(bound.blank(1), jnp.ones((1, 1), jnp.int32), {}), {})
+
+    fresh: Any = model.init(key, method=touch)["params"]
+    return {**fresh, "encoder": encoder or fresh["encoder"]}
+
+
+def logits_of(
+    model: PoolingClassifier, params: PyTree, tokens: Tokens, rates: Rates, key: PRNGKeyArray | None
+) -> Float[Array, "batch classes"]:
+    """Every chunk has the same dropout masks. One of only padding is skipped, and the gradient
+    recomputes the others, so that a long text needs little more memory than a short one."""
+    apply: Any = partial(
+        model.apply, {"params": params}, rngs={} if key is None else {"dropout": key}
+    )
+
+    @jax.checkpoint
+    def read(summary: Summary, chunk: Tokens) -> tuple[Summary, None]:
+        absorb = partial(apply, summary, chunk, rates, method="absorb")
+        return jax.lax.cond(chunk.any(), absorb, lambda: summary), None
+
+    tokens = jnp.pad(tokens, ((0, 0), (0, -tokens.shape[1] % CHUNK)))
+    chunks = tokens.reshape(len(tokens), -1, CHUNK).swapaxes(0, 1)
+    return apply(jax.lax.scan(read, apply(len(tokens), method="blank"), chunks)[0], rates)
+
+
+def pooling_loss(model: PoolingClassifier) -> Loss:
+    def loss(
+        params: PyTree, batch: LabelledBatch, hyper: Hyper, key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Metrics]:
+        logits = logits_of(
+            model, params, jnp.asarray(batch.tokens), {} if key is None else hyper, key
+        )
+        return cross_entropy(logits, batch.labels, batch.weights)
+
+    return loss
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply(model: PoolingClassifier, method: str, params: PyTree, *inputs: Any) -> Any:
+    return model.apply({"params": params}, *inputs, {}, method=method)
+
+
+def probabilities(
+    model: PoolingClassifier, params: PyTree, texts: Sequence[Stream]
+) -> Float[np.ndarray, "texts classes"]:
+    """Texts of like length go together, a chunk at a time, so one compiled shape serves all."""
+    params, rows = jax.device_put(params), _TEXTS_AT_ONCE if len(texts) > 16 else 4
+    order = np.argsort([len(text) for text in texts], kind="stable")
+    result = np.zeros((len(texts), model.classes), np.float32)
+    for start in range(0, len(order), rows):
+        chosen = order[start : start + rows]
+        tokens = np.zeros((rows, -(-len(texts[chosen[-1]]) // CHUNK) * CHUNK), np.int32)
+        for line, text in zip(tokens, chosen, strict=False):
+            line[: len(texts[text])] = texts[text]
+        summary = model.apply({"params": params}, rows, method="blank")
+        for chunk in np.split(tokens, tokens.shape[1] // CHUNK, axis=1):
+            summary = _apply(model, "absorb", params, summary, chunk)
+        result[chosen] = jax.nn.softmax(_apply(model, "__call__", params, summary))[: len(chosen)]
+    return result

@@ -1,0 +1,155 @@
+"""A corpus as one stream of word ids, in the windows that a language model reads."""
+
+import hashlib
+import itertools
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
+from jaxtyping import Int
+
+from wordlab.research.data.datasets.documents import Document, Split
+from wordlab.research.data.text.corpus import Tokenizer, split_text
+from wordlab.research.data.text.tokens import UNSPACED
+from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN, Vocabulary
+from wordlab.research.errors import InputError
+
+Stream = Int[np.ndarray, "tokens"]
+
+END = UNKNOWN + 1
+"""Closes every text, and comes before the first."""
+
+_END_WORD, _UNKNOWN_WORD = "\n", "<unk>"
+_BLOCKS, _HELD_BLOCKS, _LARGEST_BLOCK = 100, 5, 20_000
+_NO_SPACE = regex.compile(
+    rf" (?=[.,;:!?%)\]}}。、])|(?<=[(\[{{$。、]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])"
+)
+
+
+def _tokens(text: str, tokenizer: Tokenizer, lowercase: bool) -> Iterator[str]:
+    return itertools.chain.from_iterable(split_text(text, tokenizer, lowercase))
+
+
+@dataclass(frozen=True)
+class Words:
+    """The end of a text, then the known words, commonest first. Its fields are JSON."""
+
+    words: list[str]
+    tokenizer: Tokenizer
+    lowercase: bool
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.words)
+
+    def __len__(self) -> int:
+        return len(self.vocabulary)
+
+    def encode(self, text: str) -> Stream:
+        return self.vocabulary.encode(list(_tokens(text, self.tokenizer, self.lowercase)))
+
+    def decode(self, ids: Stream) -> str:
+        names = ["" if i == END else self.words[i - END] if i > END else _UNKNOWN_WORD for i in ids]
+        text = " ".join(names).strip()
+        return _NO_SPACE.sub("", text) if self.tokenizer == "words" else text
+
+    def ids_in(self, other: "Words") -> Int[np.ndarray, "ids"]:
+        """For each of these ids, the other's id of the same word; -1 where it has none."""
+        found = (other.vocabulary.ids.get(word, -1) for word in self.words)
+        return np.array([PADDING, UNKNOWN, *found], np.int32)
+
+
+@dataclass(frozen=True)
+class Streams:
+    words: Words
+    splits: dict[Split, Stream]
+
+    @property
+    def fingerprint(self) -> str:
+        sha = hashlib.sha256(
+            ascii((self.words.words, list(map(len, self.splits.values())))).encode()
+        )
+        for stream in self.splits.values():
+            sha.update(stream.tobytes())
+        return sha.hexdigest()
+
+
+def read_streams(
+    documents: Iterable[Document],
+    tokenizer: Tokenizer,
+    lowercase: bool,
+    min_count: int,
+    most: int,
+    held_out: Sequence[Split],
+    data_seed: int,
+) -> Streams:
+    """A split that the source lacks is five of a hundred or more stretches of its training text."""
+    ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    end, unknown = ids[_END_WORD], ids[_UNKNOWN_WORD]
+    read = {split: array("i") for split in ("train", *held_out)}
+    for text, _, split in documents:
+        if text.strip():
+            read[split].extend(map(ids.__getitem__, _tokens(text, tokenizer, lowercase)))
+            read[split].append(end)
+    splits: dict[Any, Stream] = {split: np.array(own, np.int32) for split, own in read.items()}
+
+    train = splits["train"]
+    if len(train) < _BLOCKS:
+        raise InputError(f"The corpus has only {len(train)} training tokens. Give more text.")
+    blocks = np.array_split(train, max(_BLOCKS, len(train) // _LARGEST_BLOCK))
+    left = np.random.default_rng(data_seed).permutation(len(blocks)).tolist()
+    for split in (split for split in held_out if not len(splits[split])):
+        splits[split] = np.concatenate([blocks[left.pop()] for _ in range(_HELD_BLOCKS)])
+    splits["train"] = np.concatenate([blocks[index] for index in sorted(left)])
+
+    names, counts = list(ids), np.bincount(splits["train"], minlength=len(ids))
+    counts[[end, unknown]] = 0
+    kept = sorted(np.flatnonzero(counts >= min_count), key=lambda i: (-counts[i], names[i]))[:most]
+    if not kept:
+        raise InputError(f"No word occurs {min_count} times in training. Lower --min-count.")
+    words = Words([_END_WORD, *(names[index] for index in kept)], tokenizer, lowercase)
+    new_ids = words.vocabulary.encode(names)
+    return Streams(words, {split: new_ids[stream] for split, stream in splits.items()})
+
+
+class Windows(NamedTuple):
+    """Rows spaced evenly round the stream as a ring, so that each goes on where it stopped."""
+
+    stream: Stream
+    rows: int
+    length: int
+
+    @property
+    def epoch(self) -> int:
+        return len(self.stream) // (self.rows * self.length)
+
+    def require_a_batch(self, name: str) -> None:
+        if not self.epoch:
+            raise InputError(
+                f"{name} has {len(self.stream):,} training tokens, too few for one batch of"
+                f" {self.rows} rows of {self.length}. Give more text, or lower --batch-size or"
+                " --window."
+            )
+
+    def at(self, seed: int, step: int) -> Int[np.ndarray, "rows length+1"]:
+        """One token more than the length: each but the last predicts the next."""
+        size = len(self.stream)
+        starts = (
+            np.random.default_rng(seed).integers(size) + np.arange(self.rows) * size // self.rows
+        )
+        return self.stream[
+            (starts[:, None] + step * self.length + np.arange(self.length + 1)) % size
+        ]
+
+    def once(self) -> Int[np.ndarray, "windows rows length+1"]:
+        """Every token as a target exactly once, and then padding."""
+        windows = -(-len(self.stream) // (self.rows * self.length))
+        padded = np.full(windows * self.rows * self.length + 1, PADDING, np.int32)
+        padded[0], padded[1 : len(self.stream) + 1] = END, self.stream
+        views = np.lib.stride_tricks.sliding_window_view(padded, self.length + 1)[:: self.length]
+        return views.reshape(self.rows, windows, -1).swapaxes(0, 1)

@@ -1,0 +1,159 @@
+"""Training a language model with its state carried on, scoring it, and letting it write."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from wordlab.research import shards
+from wordlab.research.algorithms.decoding import Sampling, beam_search, sampled
+from wordlab.research.algorithms.optimizers import Optimizer
+from wordlab.research.algorithms.supervised import descend, moving_average, of_whole_batch
+from wordlab.research.algorithms.token_loss import sampled_loss
+from wordlab.research.data.text.batching import Buckets
+from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
+from wordlab.research.tasks.language.networks import AwdLstm, LanguageModel
+from wordlab.research.tasks.language.streams import END, Stream, Windows
+from wordlab.research.train.state import Algorithm, Metrics, TrainState
+
+_PROMPTS_AT_ONCE = 16
+
+
+def unigram_chances(stream: Stream, words: int) -> Float[np.ndarray, "words"]:
+    return (np.bincount(stream, minlength=words) + 1) / (len(stream) + words)
+
+
+def unigram_start(stream: Stream, words: int) -> PyTree:
+    """Weights to start from: a bias that already knows how common each word is."""
+    return {"bias": np.log(unigram_chances(stream, words)).astype(np.float32)}
+
+
+def with_new_words(weights: PyTree, old_ids: Int[np.ndarray, "words"]) -> PyTree:
+    """The weights for another vocabulary. A word whose old id is -1 starts from the mean."""
+    tables = {name: weights[name] for name in ("embedding", "bias")}
+    grown = {name: np.concatenate([x, x.mean(axis=0)[None]])[old_ids] for name, x in tables.items()}
+    return {**weights, **grown}
+
+
+@partial(jax.jit, static_argnums=0)
+def score(
+    model: LanguageModel, params: PyTree, windows: Int[Array, "windows rows length"]
+) -> tuple[Float[Array, "windows"], Int[Array, "windows"]]:
+    """Each window's summed loss, by the full softmax, and its number of targets."""
+
+    def read(carry: PyTree, window: Array) -> tuple[PyTree, Any]:
+        features, carry = model.apply({"params": params}, window[:, :-1], carry, {})
+        output = params["embedding"], params["bias"]
+        return carry, sampled_loss(features, *output, window[:, 1:], 0, None)["loss"]
+
+    start = model.apply({"params": params}, windows.shape[1], method="start")
+    return jax.lax.scan(read, start, windows)[1]
+
+
+def perplexity(model: LanguageModel, params: PyTree, windows: Windows) -> float:
+    sums, counts = jax.device_get(score(model, params, windows.once()))
+    return float(np.exp(sums.sum(dtype=float) / counts.sum()))
+
+
+def language_modelling(
+    model: LanguageModel, optimizer: Optimizer, rows: int, candidates: int, horizon: int
+) -> Algorithm:
+    """`fixed` holds the weights that do not start at random. `extra` holds each row's state, and
+    the moving average of the weights that is evaluated and kept."""
+
+    def init(state: TrainState, given: PyTree) -> TrainState:
+        def touch(bound: LanguageModel) -> PyTree:
+            bound(jnp.zeros((rows, 1), jnp.int32), carry := bound.start(rows), {})
+            return carry
+
+        carry, fresh = model.init_with_output(state.rng("init"), method=touch)
+        params = {**fresh["params"], **given}
+        extra = {"carry": carry, "average": params}
+        return state._replace(
+            params=params, opt_state=optimizer(state.hyper).init(params), extra=extra
+        )
+
+    def loss(
+        params: PyTree, state: TrainState, batch: Array
+    ) -> tuple[Array, tuple[Metrics, PyTree]]:
+        bound = model.bind({"params": params}, rngs={"dropout": state.rng("drop")})
+        hyper, real = state.hyper, batch[:, -1] != PADDING
+        raw, carry = bound(batch[:, :-1], jax.tree.map(shards.own, state.extra["carry"]), hyper)
+        penalty, features = jnp.float32(0), raw
+        if isinstance(model, AwdLstm):
+            features = bound.drop_locked(raw, hyper["dropout"])
+            by_row = hyper["activation_penalty"] * jnp.mean(features**2, axis=(1, 2))
+            by_row += hyper["temporal_penalty"] * jnp.mean(jnp.diff(raw, axis=1) ** 2, axis=(1, 2))
+            penalty = jnp.sum(by_row * real) / jnp.maximum(real.sum(), 1)
+        output = params["embedding"], params["bias"]
+        metrics = sampled_loss(features, *output, batch[:, 1:], candidates, state.rng("words"))
+        total, count = metrics["loss"]
+        return total / jnp.maximum(count, 1) + penalty, (metrics, carry)
+
+    def step(state: TrainState, batch: Array, given: PyTree) -> tuple[TrainState, Metrics]:
+        grads, (metrics, carry) = jax.grad(loss, has_aux=True)(state.params, state, batch)
+        grads, metrics = of_whole_batch(grads, metrics)
+        carry = jax.tree.map(partial(shards.gathered, rows=rows), carry)
+        state = descend(state, grads, optimizer)
+        average = moving_average(state, state.extra["average"], horizon)
+        return state._replace(extra={"carry": carry, "average": average}), metrics
+
+    def evaluate(state: TrainState, windows: Array, given: PyTree) -> Metrics:
+        sums, counts = score(model, state.extra["average"], windows)
+        return {"validation_loss": (sums.sum(), counts.sum())}
+
+    return Algorithm(init, step, evaluate, weights=lambda state: state.extra["average"])
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _write(
+    model: LanguageModel,
+    sampling: Sampling,
+    most: int,
+    params: PyTree,
+    keys: PRNGKeyArray,
+    prompts: Int[Array, "rows length"],
+) -> Int[Array, "rows steps"]:
+    apply: Any = partial(model.apply, {"params": params})
+    lengths = jnp.count_nonzero(prompts, axis=1)
+
+    def step(state: PyTree, previous: Array, time: Array) -> tuple[Array, PyTree]:
+        """It writes no unknown word, at least one word, and the end when it has written `most`."""
+        features, state = apply(state, previous, time, method="advance")
+        ids, written = jnp.arange(model.vocabulary), (time - lengths)[:, None]
+        barred = jnp.where(ids == END, written < 1, (ids <= UNKNOWN) | (written >= most))
+        return jnp.where(barred, -jnp.inf, apply(features, method="logits")), state
+
+    state, steps = apply(len(prompts), method="begin"), prompts.shape[1] + most + 1
+    choose = sampled(step, sampling, keys, prompts)
+    return beam_search(
+        choose, state, lengths + most + 1, end=END, beams=1, steps=steps, alpha=0
+    ).tokens
+
+
+def continuations(
+    model: LanguageModel,
+    params: PyTree,
+    prompts: Sequence[Stream],
+    sampling: Sampling,
+    most: int,
+    seed: int,
+) -> list[Stream]:
+    """A prompt's draws depend on the seed, itself, and how many copies of it come before."""
+    seen: Counter[int] = Counter()
+    keys = np.zeros((len(prompts) + 1, 2), np.uint32)
+    for row, prompt in enumerate(prompts):
+        seen[mark := zlib.crc32(prompt.tobytes())] += 1
+        keys[row] = np.random.SeedSequence([seed, mark, seen[mark]]).generate_state(2)
+    params, found = jax.device_put(params), dict[int, Stream]()
+    for rows, batch in Buckets(prompts, _PROMPTS_AT_ONCE).in_order():
+        lines = np.asarray(_write(model, sampling, most, params, keys[rows], batch))
+        found.update(zip(rows, lines, strict=True))
+    written = (found[row][len(prompt) :] for row, prompt in enumerate(prompts))
+    return [line[(line != PADDING) & (line != END)] for line in written]

@@ -1,0 +1,1 @@
+"""Loading, running, pretraining and fine-tuning pretrained encoders."""

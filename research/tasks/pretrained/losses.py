@@ -1,0 +1,80 @@
+"""BERT's two losses: masked words with the next sentence, and classes."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from wordlab.research.algorithms.class_loss import cross_entropy
+from wordlab.research.algorithms.supervised import Loss
+from wordlab.research.data.text.packing import Packed
+from wordlab.research.models.encoders.bert import Bert
+from wordlab.research.tasks.pretrained.pretraining import Cloze
+from wordlab.research.train.state import Hyper, Metrics
+
+
+class LabelledRows(NamedTuple):
+    packed: Packed
+    labels: Int[Any, "rows slots"]
+
+
+def labelled(packed: Packed, labels: Int[np.ndarray, "texts"]) -> LabelledRows:
+    return LabelledRows(packed, labels[packed.texts].astype(np.int32))
+
+
+def usual_rate(width: int) -> float:
+    """The paper's 3e-5 at its width of 768. Narrower models want more, about 3e-4 at 128."""
+    return 3e-5 * (768 / width) ** 1.3
+
+
+def initial_weights(model: Bert, key: PRNGKeyArray, given: PyTree) -> PyTree:
+    """Those that are given, and random ones for the rest."""
+    fresh = model.init(key, method="touch")["params"]
+    return {name: given.get(name, part) for name, part in fresh.items()}
+
+
+def at(
+    states: Float[Array, "rows time width"], places: Int[Array, "rows places"]
+) -> Float[Array, "rows places width"]:
+    return jnp.take_along_axis(states, places[..., None], axis=1)
+
+
+def _bound(model: Bert, params: PyTree, hyper: Hyper, key: PRNGKeyArray | None) -> tuple[Bert, Any]:
+    if key is None:
+        return model.bind({"params": params}), None
+    return model.bind({"params": params}, rngs={"dropout": key}), hyper["dropout"]
+
+
+def class_loss(model: Bert) -> Loss:
+    def loss(
+        params: PyTree, batch: LabelledRows, hyper: Hyper, key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Metrics]:
+        (bert, dropout), packed = _bound(model, params, hyper, key), batch.packed
+        logits = bert.class_logits(at(bert(*packed[:4], dropout), packed.starts), dropout)
+        return cross_entropy(logits, batch.labels, packed.texts >= 0)
+
+    return loss
+
+
+def pretraining_loss(model: Bert) -> Loss:
+    """Each hidden word bears its example's loss on the next sentence, so both are one mean."""
+
+    def loss(
+        params: PyTree, batch: Cloze, hyper: Hyper, key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Metrics]:
+        (bert, dropout), packed = _bound(model, params, hyper, key), batch.packed
+        states, hidden = bert(*packed[:4], dropout), batch.words >= 0
+        logits = bert.word_logits(at(states, batch.places))
+        words, metrics = cross_entropy(logits, jnp.maximum(batch.words, 0), hidden)
+
+        logits = bert.next_logits(at(states, packed.starts))
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.apart)
+        owners = jnp.take_along_axis(packed.owners, batch.places, axis=1)
+        borne = jnp.take_along_axis(losses, owners, axis=1) * hidden
+        for name, value in cross_entropy(logits, batch.apart, packed.texts >= 0)[1].items():
+            metrics[f"next_sentence_{name}"] = value
+        return words + borne.sum() / jnp.maximum(hidden.sum(), 1), metrics
+
+    return loss

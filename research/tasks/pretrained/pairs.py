@@ -1,0 +1,38 @@
+"""Pairs of texts from two columns. Until it is encoded, a pair travels as one text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.sources import TextSource, is_named
+from wordlab.research.data.io.tables import fold, is_table, stream_table
+from wordlab.research.errors import InputError
+
+_CONTROL = "\x1e"
+"""A tokeniser would drop this character from a text anyway."""
+_BETWEEN = f" {_CONTROL}"
+
+
+def pair_documents(source: TextSource, column: str) -> Iterator[Document]:
+    if fold(column) in map(fold, (source.text_column, source.label_column)):
+        raise InputError("--pair-column must differ from --text-column and --label-column.")
+    if not source.name.startswith("tfds:"):
+        path = Path(source.name).expanduser()
+        if is_named(source.name) or not is_table(path):
+            raise InputError(f"--pair-column needs a table, and {source.name} is not one.")
+        names = source.text_column, source.label_column, column
+        stream_table(path, names, source.encoding).index(column, "--pair-column")
+    seconds = replace(source, text_column=column).documents(labelled=True)
+    for first, second in zip(source.documents(labelled=True), seconds, strict=True):
+        parts = (document.text.replace(_CONTROL, "") for document in (first, second))
+        yield first._replace(text=_BETWEEN.join(parts))
+
+
+def columns(texts: Sequence[str], paired: bool) -> list[Sequence[str]]:
+    """The texts as one column, or the pairs as two."""
+    return list(zip(*(text.split(_BETWEEN) for text in texts), strict=True)) if paired else [texts]
+
+
+def legible(texts: Sequence[str]) -> list[str]:
+    return [text.replace(_BETWEEN, " ‖ ") for text in texts]

@@ -1,0 +1,117 @@
+"""gymnax environments with discrete actions, as an agent sees them: flat vectors of floats."""
+
+import difflib
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from wordlab.research.errors import InputError
+
+_FEATURES = {
+    "CartPole-v1": ("x", "x_dot", "theta", "theta_dot"),
+    "MountainCar-v0": ("position", "velocity"),
+    "Acrobot-v1": ("cos_1", "sin_1", "cos_2", "sin_2", "velocity_1", "velocity_2"),
+}
+
+
+class Situation(NamedTuple):
+    """Where an episode stands."""
+
+    state: PyTree
+    shown: Float[Array, "features"]
+    """What the environment shows."""
+    observation: Float[Array, "features"]
+    """What the agent is given: that, or its change since the step before."""
+
+
+class Consequence(NamedTuple):
+    """What an action led to, before any reset."""
+
+    observation: Float[Array, "features"]
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    ended: Bool[Array, ""]
+    """Terminated, or cut short by the time limit."""
+
+
+def _flat(observation: PyTree) -> Float[Array, "features"]:
+    return jnp.concatenate([jnp.ravel(x).astype(jnp.float32) for x in jax.tree.leaves(observation)])
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Pure functions of one episode. `params` are gymnax's, and are passed as arrays."""
+
+    name: str
+    gymnax: Any
+    actions: int
+    shape: tuple[int, ...]
+    """Of an observation before it is flattened."""
+    categories: int
+    """Where an observation is the number of a state, how many states there are; else 0."""
+    difference: bool
+
+    @property
+    def features(self) -> list[str]:
+        numbered = (f"observation_{index}" for index in range(math.prod(self.shape)))
+        return list(_FEATURES.get(self.name, numbered))
+
+    def reset(self, key: PRNGKeyArray, params: Any) -> Situation:
+        raw, state = self.gymnax.reset(key, params)
+        shown = _flat(raw)
+        return Situation(state, shown, jnp.zeros_like(shown) if self.difference else shown)
+
+    def step(
+        self, key: PRNGKeyArray, now: Situation, action: Int[Array, ""], params: Any
+    ) -> tuple[Situation, Consequence]:
+        """Act. Where that ends the episode, the situation is the first of a new one."""
+        raw, state, reward, terminated, truncated, info = self.gymnax.step(
+            key, now.state, action, params
+        )
+        terminated = jnp.asarray(terminated, bool)
+        ended = terminated | truncated
+        shown = observation = _flat(raw)
+        reached = _flat(info["final_observation"])
+        if self.difference:
+            reached = reached - now.shown
+            observation = jnp.where(ended, 0, reached)
+        consequence = Consequence(reached, jnp.float32(reward), terminated, ended)
+        return Situation(state, shown, observation), consequence
+
+
+def make_environment(name: str, difference: bool = False) -> tuple[Environment, Any]:
+    """A registered gymnax environment, and its default parameters."""
+    import gymnax
+    from gymnax.environments.spaces import Discrete
+
+    if name not in gymnax.registered_envs:
+        known = {known.lower(): known for known in gymnax.registered_envs}
+        near = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.5)
+        hint = f" Did you mean {known[near[0]]}?" if near else ""
+        raise InputError(f"Unknown --env {name!r}.{hint} gymnax has: {', '.join(known.values())}.")
+    try:
+        inner, params = gymnax.make(name)
+    except OSError as error:
+        raise InputError(
+            f"gymnax could not fetch the data of {name} ({error}). Check the connection, or choose"
+            " another --env."
+        ) from error
+    if not isinstance(actions := inner.action_space(params), Discrete):
+        raise InputError(
+            f"{name} has continuous actions, and DQN chooses among discrete ones. Choose another"
+            " --env, such as CartPole-v1, Acrobot-v1, MountainCar-v0 or Breakout-MinAtar."
+        )
+    space = inner.observation_space(params)
+    categories = int(space.n) if isinstance(space, Discrete) else 0
+    if categories and difference:
+        raise InputError(
+            f"{name} shows the number of a state, so a difference of two means nothing. Leave out"
+            " --observation difference."
+        )
+    raw, _ = jax.eval_shape(inner.reset, jax.random.PRNGKey(0), params)
+    shape = getattr(raw, "shape", jax.eval_shape(_flat, raw).shape)
+    return Environment(name, inner, int(actions.n), shape, categories, difference), params

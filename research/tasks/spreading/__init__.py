@@ -1,0 +1,1 @@
+"""Label spreading over tables of numbers."""

@@ -1,0 +1,192 @@
+"""Laying one step out over devices: by the rows of its batch or by members, under jit or pmap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from wordlab.research import shards
+from wordlab.research.train.precision import Precision
+from wordlab.research.train.state import Algorithm
+
+Parallel = Literal["jit", "pmap"]
+Grouping = Literal["vmap", "turns"]
+
+Advance = Callable[[PyTree, PyTree, PyTree, PyTree], PyTree]
+"""(states, constants, batches, shared) -> (states, metrics). Only `shared` has no member axis."""
+
+_ROWS = 2
+"""Batches come as [members, steps, rows, ...]."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Everything on the default device. The subclasses change where arrays lie, not the result."""
+
+    def lanes(self, members: int) -> int:
+        """How many members a group computes, with copies to fill the devices."""
+        return members
+
+    def shared(self, tree: PyTree) -> PyTree:
+        return jax.device_put(tree)
+
+    def own(self, tree: PyTree) -> PyTree:
+        """A copy, fit to be donated, of arrays that have a member axis."""
+        return jax.tree.map(jnp.array, tree)
+
+    def jit(self, function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
+        """For a function whose results have a member axis."""
+        return jax.jit(function, **options)
+
+    def advancing(self, advance: Advance) -> Advance:
+        return self.jit(advance, donate_argnums=0)
+
+
+@dataclass(frozen=True)
+class _OnMesh(Layout):
+    devices: tuple[jax.Device, ...]
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), (shards.AXIS,))
+
+    @property
+    def member_axis(self) -> PartitionSpec:
+        return PartitionSpec()
+
+    def put(self, tree: PyTree, spec: PartitionSpec) -> PyTree:
+        """Each host copies only the parts that its own devices hold."""
+
+        def one(leaf: np.ndarray) -> jax.Array:
+            sharding = NamedSharding(self.mesh, spec)
+            return jax.make_array_from_callback(leaf.shape, sharding, lambda at: np.array(leaf[at]))
+
+        return jax.tree.map(lambda leaf: one(np.asarray(leaf, jnp.result_type(leaf))), tree)
+
+    def shared(self, tree: PyTree) -> PyTree:
+        return self.put(tree, PartitionSpec())
+
+    def own(self, tree: PyTree) -> PyTree:
+        return self.put(tree, self.member_axis)
+
+    def jit(self, function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
+        sharding = NamedSharding(self.mesh, self.member_axis)
+        return jax.jit(function, out_shardings=sharding, **options)
+
+
+def _padded(batches: PyTree, multiple: int) -> PyTree:
+    """Add rows of zeros, or of what a named tuple's `blanks()` gives for a field."""
+
+    def pad(part: Any, blank: int = 0) -> PyTree:
+        if hasattr(part, "blanks"):
+            return type(part)(*(pad(x, part.blanks().get(k, 0)) for k, x in part._asdict().items()))
+        widths = [(0, -size % multiple * (axis == _ROWS)) for axis, size in enumerate(part.shape)]
+        return np.pad(part, widths, constant_values=blank)
+
+    return jax.tree.map(pad, batches, is_leaf=lambda part: hasattr(part, "blanks"))
+
+
+@dataclass(frozen=True)
+class _RowsByJit(_OnMesh):
+    """The padding is cut off again inside the program, where the compiler masks it."""
+
+    def advancing(self, advance: Advance) -> Advance:
+        spec = PartitionSpec(*[None] * _ROWS, shards.AXIS)
+
+        @partial(self.jit, static_argnums=4, donate_argnums=0)
+        def program(states: Any, constants: Any, batches: Any, shared: Any, rows: Any) -> PyTree:
+            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                leaves, structure = jax.tree.flatten(batches)
+                real = [shards.own(x[:, :, :n], _ROWS) for x, n in zip(leaves, rows, strict=True)]
+                return advance(states, constants, jax.tree.unflatten(structure, real), shared)
+
+        def call(states: PyTree, constants: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
+            rows = tuple(leaf.shape[_ROWS] for leaf in jax.tree.leaves(batches))
+            batches = self.put(_padded(batches, len(self.devices)), spec)
+            return program(states, constants, batches, shared, rows)
+
+        return call
+
+
+@dataclass(frozen=True)
+class _RowsByPmap(_OnMesh):
+    parts: int
+
+    def advancing(self, advance: Advance) -> Advance:
+        count = len(self.devices)
+        program = jax.pmap(
+            lambda device, *arguments: advance(*arguments), shards.AXIS, devices=self.devices,
+            in_axes=(0, None, None, _ROWS, None), out_axes=None, donate_argnums=1,
+        )  # fmt: skip
+
+        def call(states: PyTree, constants: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
+            batches = jax.tree.map(
+                lambda leaf: np.stack(np.split(leaf, count, _ROWS), _ROWS),
+                _padded(batches, count * self.parts),
+            )
+            return program(np.arange(count), states, constants, batches, shared)
+
+        return call
+
+
+@dataclass(frozen=True)
+class _MembersByJit(_OnMesh):
+    @property
+    def member_axis(self) -> PartitionSpec:
+        return PartitionSpec(shards.AXIS)
+
+    def lanes(self, members: int) -> int:
+        return members + -members % len(self.devices)
+
+
+@dataclass(frozen=True)
+class _MembersByPmap(_MembersByJit):
+    def advancing(self, advance: Advance) -> Advance:
+        count = len(self.devices)
+        program = jax.pmap(advance, in_axes=(0, 0, 0, None), devices=self.devices)
+        split = self.jit(partial(jax.tree.map, lambda x: x.reshape(count, -1, *x.shape[1:])))
+        join = self.jit(partial(jax.tree.map, lambda x: jax.lax.collapse(x, 0, 2)))
+        return lambda *arguments: join(program(*split(arguments[:3]), arguments[3]))
+
+
+def on_host(tree: PyTree) -> PyTree:
+    """Whole arrays. Where their parts lie on other hosts, every host must ask for them."""
+
+    def whole(leaf: jax.Array) -> Any:
+        here = leaf.is_fully_addressable or leaf.is_fully_replicated
+        return leaf if here else process_allgather(leaf, tiled=True)
+
+    return jax.device_get(jax.tree.map(whole, tree))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how a fit computes. Without `devices`, it is JAX's default device."""
+
+    devices: tuple[jax.Device, ...] = ()
+    parallel: Parallel = "jit"
+    precision: Precision = "float32"
+    members: Grouping | None = None
+
+    def vectorizes(self, pays_on_cpu: bool) -> bool:
+        if self.members:
+            return self.members == "vmap"
+        return pays_on_cpu or any(device.platform != "cpu" for device in self.devices)
+
+    def layout(self, algorithm: Algorithm, members: int) -> Layout:
+        devices = self.devices or tuple(jax.local_devices()[:1])
+        by_members = algorithm.splits == "members"
+        if by_members and jax.process_count() == 1:
+            devices = devices[:members]
+        if self.parallel == "pmap":
+            return _MembersByPmap(devices) if by_members else _RowsByPmap(devices, algorithm.parts)
+        if len(devices) == 1:
+            return Layout()
+        return _MembersByJit(devices) if by_members else _RowsByJit(devices)

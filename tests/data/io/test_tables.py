@@ -1,0 +1,160 @@
+import csv
+import datetime
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wordlab.research.data.io.outputs import with_columns, write_table
+from wordlab.research.data.io.tables import Table, read_table
+from wordlab.research.errors import InputError
+
+NAMES = ("text", "label")
+ROWS = [
+    ["Le café était très bon; merci, à bientôt", "good"],
+    ['She said "no"\nand left', "bad"],
+    ["NA", "None"],
+    ["Größe und Qualität für 5 €", "good"],
+]
+
+
+def delimited(rows, **style):
+    text = io.StringIO(newline="")
+    csv.writer(text, **{"lineterminator": "\n", **style}).writerows(rows)
+    return text.getvalue()
+
+
+def read(name, content, **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(Path(name), NAMES, **options)
+
+
+CLEAN = delimited([NAMES, *ROWS])
+SAVED_AS = {
+    "clean.csv": CLEAN,
+    "capitals.CSV": delimited([[" Text", "LABEL "], *ROWS]),
+    "semicolons.csv": delimited([NAMES, *ROWS], delimiter=";", lineterminator="\r\n"),
+    "tabs.csv": delimited([NAMES, *ROWS], delimiter="\t"),
+    "mac.tsv": delimited([NAMES, *ROWS], delimiter="\t", lineterminator="\r", quoting=1),
+    "title.csv": "Export of May, all shops, by day\n\n" + CLEAN,
+    "sep.csv": "sep=;\n" + delimited([NAMES, *ROWS], delimiter=";"),
+    "gaps.csv": delimited([NAMES, [], *ROWS[:2], ["", ""], ["  "], *ROWS[2:], ["", ""]]),
+    "trailing.csv": delimited([NAMES, *([*row, ""] for row in ROWS)]),
+    "spaced.csv": delimited([NAMES, *ROWS], quoting=1).replace('","', '", "'),
+    "bom.csv": delimited([NAMES, *ROWS], quoting=1).encode("utf-8-sig"),
+    "windows.csv": CLEAN.encode("cp1252"),
+    "unicode.csv": CLEAN.encode("utf-16"),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "lines.jsonl": "\n\n".join(json.dumps({"text": t, "label": x}) for t, x in ROWS),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_files_as_people_save_them(name):
+    table = read(name, SAVED_AS[name])
+    assert [table.texts(column, "") for column in NAMES] == [*map(list, zip(*ROWS, strict=True))]
+
+
+def test_an_encoding_other_than_utf8_is_named(caplog):
+    read("clean.csv", CLEAN)
+    assert not caplog.text
+    read("windows.csv", SAVED_AS["windows.csv"])
+    assert "not UTF-8" in caplog.text
+
+
+def test_a_workbook_with_a_cover_sheet_a_title_and_typed_cells():
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        book.add_worksheet("cover").write(0, 0, "Read me")
+        sheet = book.add_worksheet("data")
+        for y, row in enumerate([["Survey"], [], ["Text", "Label"], ["fine", 1], [2.5, 0]]):
+            sheet.write_row(y, 0, row)
+    table = read_table(Path("book.xlsx"), NAMES)
+    assert (table.texts("text", ""), table.texts("label", "")) == (["fine", "2.5"], ["1", "0"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", '\n"One"; a, b\n\nTwo; c\x85 d\n\n'),
+        ("a.csv", 'text\n"One"; a, b\n\nTwo; c\x85 d\n\n'),
+    ],
+)
+def test_one_column_keeps_its_marks_and_its_inner_blank_lines(name, content):
+    assert read(name, content).rows == [['"One"; a, b'], [""], ["Two; c\x85 d"]]
+
+
+def test_tabs_without_quoting():
+    table = read("a.tsv", 'text\tlabel\n"Hi" he said\ta\n"open\tb\n')
+    assert table.rows == [['"Hi" he said', "a"], ['"open', "b"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "text,label\n\n", "is empty"),
+        ("a.csv", "text,label\nok,a\nwell, no,b\nyes, sir,b\n", "row 3: 3 cells"),
+        ("a.csv", 'text,label\nok,a\n"never closed,b\nnext,a\n', "line 3: a quotation mark"),
+        ("a.csv", "review;stars\nok;1\n", "no column 'text'; its columns are 'review', 'stars'"),
+        ("a.csv", "text,Text\na,b\n", "2 columns named"),
+        ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip"),
+        ("a.xlsx", "text,label\n", "not a whole workbook"),
+        ("a.parquet", "text,label\n", "not a whole Parquet"),
+        ("a.docx", "text", "not in a format"),
+    ],
+)
+def test_what_cannot_be_read_names_its_cause(name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content).texts("text", "--text-column")
+
+
+@pytest.mark.parametrize(("encoding", "message"), [("utf-8", "not all utf-8"), ("x", "Unknown")])
+def test_a_wrong_encoding_is_refused(encoding, message):
+    with pytest.raises(InputError, match=message):
+        read("a.csv", SAVED_AS["windows.csv"], encoding=encoding)
+
+
+@given(
+    st.lists(st.text("ab ,;|\t\n\"'é東#\\", max_size=8), min_size=1, max_size=6),
+    st.sampled_from(",;\t|"),
+)
+def test_any_cells_survive_any_separator(texts, separator):
+    rows = [[text, "x"] for text in texts]
+    assert read("a.csv", delimited([NAMES, *rows], delimiter=separator)).rows == rows
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.jsonl", "a.parquet"])
+def test_typed_outputs_keep_cells_and_run_no_formula(name):
+    rows = [["=1+1", "007", 3, 0.5], ["http://a.b", "東京", 4, 1.5]]
+    write_table(Path(name), Table("", ["text", "label", "n", "x"], rows))
+    assert read_table(Path(name), NAMES).rows == rows
+
+
+def test_dates_stay_dates_in_a_workbook():
+    rows = [["a", datetime.date(2020, 1, 2)], ["b", datetime.datetime(2020, 1, 2, 3, 4)]]
+    write_table(Path("a.xlsx"), Table("", ["text", "when"], rows))
+    assert read_table(Path("a.xlsx"), NAMES).rows == rows
+
+
+def test_a_csv_guards_formulas_and_counts_them(caplog):
+    cells = ["=1+1", "@me", "- item", "+1.5e3", "-2", "a=b"]
+    table = with_columns(Table("", ["text"], [[c] for c in cells]), {"p": [float("nan")] * 6})
+    write_table(Path("a.csv"), table)
+    written = pd.read_csv("a.csv", dtype=str, keep_default_na=False)
+    assert list(written["text"]) == ["'=1+1", "'@me", "'- item", "+1.5e3", "-2", "a=b"]
+    assert set(written["p"]) == {""}
+    assert "3 cell(s)" in caplog.text
+
+
+def test_a_failed_write_leaves_the_old_file():
+    Path("a.xlsx").write_text("old")
+    with pytest.raises(InputError, match="Row 2 does not fit"):
+        write_table(Path("a.xlsx"), Table("", ["text"], [["x" * 40_000]]))
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("a.xlsx", "old")]

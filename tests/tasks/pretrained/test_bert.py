@@ -1,0 +1,130 @@
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from wordlab.research.algorithms.supervised import gradients
+from wordlab.research.data.text.packing import PackedBatches
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.inference import Reader
+from wordlab.research.tasks.pretrained.losses import (
+    class_loss,
+    initial_weights,
+    labelled,
+    pretraining_loss,
+)
+from wordlab.research.tasks.pretrained.pooling import Pooling
+from wordlab.research.tasks.pretrained.pretraining import ClozeBatches
+
+REFERENCE = Path(__file__).parents[2] / "fixtures/bert/transformers.npz"
+TEXTS = ["the box was great", "it came broken , a very poor thing", "a", "lovely"] * 4
+
+
+def test_the_smallest_checkpoint_gives_what_transformers_gave():
+    """`python -m benchmarks.bert reference` made the values."""
+    theirs = dict(np.load(REFERENCE))
+    about = json.loads(theirs["about"].item())
+    try:
+        bert = Pretrained.read(about["checkpoint"])
+    except InputError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    texts = about["texts"]
+    assert [x[:, 0].tolist() for x in bert.pieces.encode([texts], 512)[0]] == about["ids"]
+    pairs, cut = bert.pieces.encode([texts[::2], texts[1::2]], about["limit"])
+    assert cut and [x[:, 0].tolist() for x in pairs] == about["pair_ids"]
+
+    reader = Reader(bert)
+    states = np.concatenate([own for _, own in sorted(reader.states(pairs))])
+    logits = np.stack(list(reader.head("word_logits", list(states))))[:, :: about["stride"]]
+    np.testing.assert_allclose(states, theirs["states"], atol=1e-4, rtol=1e-4)
+    np.testing.assert_allclose(logits, theirs["logits"], atol=1e-4, rtol=1e-4)
+    assert "france" in reader.fill(texts[:1], 10)[0].words
+
+
+def edit_tensors(folder, change):
+    path = folder / "model.safetensors"
+    save_file(change(load_file(path)), path)
+
+
+def edit_settings(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_either_naming_and_a_bare_vocabulary_give_the_same_model(bert_folder, tiny_bert):
+    assert Pretrained.read(str(bert_folder)).fingerprint == tiny_bert.fingerprint
+
+    def older(name):
+        return name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+
+    edit_tensors(bert_folder, lambda x: {older(k).removeprefix("bert."): v for k, v in x.items()})
+    (bert_folder / "tokenizer.json").unlink()
+    (bert_folder / "vocab.txt").write_text("\r\n".join(tiny_bert.pieces.names))
+    found = Reader(Pretrained.read(str(bert_folder))).embed(TEXTS)[0]
+    np.testing.assert_array_equal(found, Reader(tiny_bert).embed(TEXTS)[0])
+
+
+def test_half_precision_is_read_as_single(bert_folder, tiny_bert):
+    edit_tensors(bert_folder, lambda x: {k: v.astype("bfloat16") for k, v in x.items()})
+    table = Pretrained.read(str(bert_folder)).weights["tokens"]["embedding"]
+    assert table.dtype == np.float32
+    np.testing.assert_allclose(table, tiny_bert.weights["tokens"]["embedding"], rtol=1e-2)
+
+
+LOST = "bert.encoder.layer.0.output.dense.bias"
+FAULTS = {
+    "roberta model, not a BERT": lambda x: edit_settings(x, model_type="roberta"),
+    "relative_key": lambda x: edit_settings(x, position_embedding_type="relative_key"),
+    "config.json calls for": lambda x: edit_settings(x, intermediate_size=3),
+    f"lacks the tensor {LOST}": lambda x: edit_tensors(x, lambda t: t.pop(LOST).size and t),
+    "pickled": lambda x: (x / "model.safetensors").rename(x / "pytorch_model.bin"),
+    "are damaged": lambda x: (x / "model.safetensors").write_bytes(b"half"),
+    "no tokeniser": lambda x: (x / "tokenizer.json").unlink(),
+    "no config.json": lambda x: (x / "config.json").unlink(),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_each_fault_of_a_checkpoint_is_named(bert_folder, message):
+    FAULTS[message](bert_folder)
+    with pytest.raises(InputError, match=message):
+        Pretrained.read(str(bert_folder))
+
+
+@pytest.mark.parametrize("mode", ["cls", "mean", "max"])
+def test_the_declared_pooling_is_used_whatever_the_neighbours(tiny_bert, tmp_path, mode):
+    replace(tiny_bert, pooling=Pooling([mode], normalize=True, max_length=8)).export(tmp_path)
+    reader = Reader(Pretrained.read(str(tmp_path)))
+    vectors, cut = reader.embed(TEXTS)
+    ((_, states),) = reader.states(tiny_bert.pieces.encode([TEXTS[1:2]], 8)[0])
+    wanted = {"cls": states[0], "mean": states.mean(axis=0), "max": states.max(axis=0)}[mode]
+    np.testing.assert_allclose(vectors[1], wanted / np.linalg.norm(wanted), atol=1e-5)
+    assert cut == 4
+
+
+@pytest.mark.parametrize("task", ["classes", "pretraining"])
+def test_a_batch_in_parts_has_the_gradient_of_the_whole(tiny_bert, task):
+    pieces = tiny_bert.pieces
+    if task == "classes":
+        network = replace(tiny_bert, classes="ab").network
+        rows = PackedBatches(pieces.encode([TEXTS], 16)[0], 16, 0, parts=4).at(0, 0)
+        loss, batch = class_loss(network), labelled(rows, np.arange(16) % 2)
+    else:
+        network = tiny_bert.network
+        loss = pretraining_loss(network)
+        batch = ClozeBatches(list(pieces.cut(TEXTS[:2] * 3)), pieces, 4, 32).at(0, 0)
+    key = jax.random.PRNGKey(0)
+
+    def both(given):
+        params = initial_weights(network, key, given)
+        return [gradients(loss, params, batch, {"dropout": 0.0}, key, n) for n in (1, 2)]
+
+    whole, parts = jax.jit(both)(tiny_bert.weights)
+    assert abs(whole[0]["encoder"]["layers_0"]["widen"]["kernel"]).max() > 1e-4
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), whole, parts)

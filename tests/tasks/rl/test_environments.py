@@ -1,0 +1,40 @@
+from urllib.error import URLError
+
+import gymnax
+import jax
+import numpy as np
+import pytest
+
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.rl.environments import make_environment
+
+
+def pushed_left(difference):
+    """The situations and consequences of pushing the cart left until the pole has fallen."""
+    env, params = make_environment("CartPole-v1", difference)
+    key = jax.random.PRNGKey(0)
+    situations, results = [env.reset(key, params)], []
+    while not (results and results[-1].ended):
+        now, result = env.step(key, situations[-1], 0, params)
+        situations.append(now)
+        results.append(result)
+    return situations, results
+
+
+def test_a_difference_never_spans_a_reset():
+    (plain, reached), (situations, results) = pushed_left(False), pushed_left(True)
+    states = [plain[0].observation, *(result.observation for result in reached)]
+    assert abs(states[-1][2]) > 0.2 > abs(plain[-1].observation[2])  # fallen, and then reset
+    changes = np.diff(states, axis=0)
+    np.testing.assert_array_equal([result.observation for result in results], changes)
+    seen = [situation.observation for situation in situations]
+    np.testing.assert_array_equal(seen, [np.zeros(4), *changes[:-1], np.zeros(4)])
+
+
+def test_data_that_cannot_be_fetched_is_an_input_error(monkeypatch):
+    def offline(name):
+        raise URLError("no route")
+
+    monkeypatch.setattr(gymnax, "make", offline)
+    with pytest.raises(InputError, match=r"could not fetch.*no route"):
+        make_environment("CartPole-v1")

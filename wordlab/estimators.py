@@ -1,0 +1,9 @@
+"""The scikit-learn estimators."""
+
+from wordlab.research.tasks.spreading.estimators import (
+    LabelPropagation,
+    LabelSpreading,
+    PoissonLearning,
+)
+
+__all__ = ["LabelPropagation", "LabelSpreading", "PoissonLearning"]
