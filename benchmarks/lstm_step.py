@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.launching import peer
 from benchmarks.stepping import seconds_a_step
+from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.algorithms.supervised import supervised
 from wordlab.research.models.recurrent import Recurrent
 from wordlab.research.train import devices
 
@@ -30,7 +30,9 @@ def _ratio(rows: int, length: int, width: int, layers: int, python: str) -> floa
         value = (model.apply(params, batch, real) ** 2).mean()  # type: ignore[operator]
         return value, {"loss": (value, 1)}
 
-    algorithm = supervised(lambda key, _: model.init(key, inputs, real), loss, scheduled(1000))
+    algorithm = gradient_descent(
+        lambda key, _: model.init(key, inputs, real), loss, scheduled(1000)
+    )
     hyper, ratios = {"learning_rate": 1e-3, "weight_decay": 0.01}, []
     for _ in range(3):
         ours = seconds_a_step(algorithm, hyper, inputs, STEPS)

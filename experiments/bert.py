@@ -16,8 +16,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from wordlab.experiments.harness.launch import launch
+from wordlab.research.algorithms.gradient_descent import Loss, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.algorithms.supervised import Loss, supervised
 from wordlab.research.data.datasets.splits import Labelled, training_texts
 from wordlab.research.data.io.hub import EXPORT
 from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
@@ -261,7 +261,7 @@ def _fit(
 ) -> Fitted:
     hyper = {"learning_rate": rate, "weight_decay": config.weight_decay, "dropout": config.dropout}
     optimizer = scheduled(settings.steps, config.warmup, matrices_only=True, name=config.optimizer)
-    algorithm = supervised(
+    algorithm = gradient_descent(
         partial(initial_weights, bert.network), loss, optimizer, config.accumulate
     )
     return run.fit(algorithm, batch_at, bert.weights, replace(settings, hyper=hyper), **stage)

@@ -18,8 +18,8 @@ from flax import linen as nn
 from pydantic import Field
 
 from wordlab.experiments.harness.launch import launch
+from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.algorithms.supervised import supervised
 from wordlab.research.data.datasets.splits import Labelled
 from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
 from wordlab.research.data.text.batching import Buckets, Tokens, with_labels
@@ -213,7 +213,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         stopping=Stopping(best_accuracy, config.patience),
         vectorize=config.model == "cnn",
     )
-    algorithm = supervised(
+    algorithm = gradient_descent(
         partial(initial_weights, network),
         classifier_loss(network),
         scheduled(settings.steps, name=config.optimizer),

@@ -19,8 +19,8 @@ from jaxtyping import PyTree
 
 from wordlab.experiments.harness.launch import launch
 from wordlab.experiments.harness.predict import stored_run
+from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.algorithms.supervised import supervised
 from wordlab.research.algorithms.transfer import LAYER_FACTOR, fine_tuning
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.splits import Labelled, training_texts, with_few_labels
@@ -268,7 +268,7 @@ def _classifier(
         settings.steps, depth, config.slanted or not pretrained, config.optimizer
     )
     fitted = run.fit(
-        supervised(partial(initial_weights, network), pooling_loss(network), optimizer),
+        gradient_descent(partial(initial_weights, network), pooling_loss(network), optimizer),
         lambda seed, step: with_labels(batches.at(seed, step), data.train.labels),
         start.weights if pretrained else None,
         settings,

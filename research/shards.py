@@ -30,7 +30,7 @@ def _placed(whole: Array, spec: PartitionSpec) -> Array:
     return whole
 
 
-def own(whole: ArrayLike, axis: int = 0, blank: int = 0) -> Array:
+def local(whole: ArrayLike, axis: int = 0, blank: int = 0) -> Array:
     """This device's rows of an array that every device holds. The last ones may be `blank`."""
     whole = jnp.asarray(whole)
     if count() == 1:

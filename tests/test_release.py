@@ -75,5 +75,5 @@ def test_released_names_import(bert_folder):
     assert list(filled.columns) == ["text", "mask", "word", "probability"] and len(filled) == 2
     points = [[0.0], [0.1], [5.0], [5.1]]
     for estimator in (LabelSpreading, LabelPropagation, PoissonLearning):
-        fitted = estimator(kernel="rbf", gamma=0.1).fit(points, [0, -1, 1, -1])
+        fitted = estimator(kernel="rbf", width=2.0).fit(points, [0, -1, 1, -1])
         assert fitted.transduction_.tolist() == [0, 0, 1, 1]

@@ -61,9 +61,9 @@ class System(NamedTuple):
 def _roughness(walk: SparseWalk | ArrayLike, u: Scores) -> Scores:
     """u - P u. Taking differences first keeps it accurate where neighbours nearly agree."""
     if not isinstance(walk, SparseWalk):
-        return u - shards.gathered(jnp.matmul(shards.own(walk), u, precision="highest"), len(u))
-    owners = shards.own(walk.owners, blank=len(u) - 1)
-    targets, chances = shards.own(walk.targets, axis=1), shards.own(walk.chances, axis=1)
+        return u - shards.gathered(jnp.matmul(shards.local(walk), u, precision="highest"), len(u))
+    owners = shards.local(walk.owners, blank=len(u) - 1)
+    targets, chances = shards.local(walk.targets, axis=1), shards.local(walk.chances, axis=1)
 
     def rows(ids: Array) -> Array:
         return u.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -104,7 +104,7 @@ class _RowsByJit(_OnMesh):
         def program(states: Any, constants: Any, batches: Any, shared: Any, rows: Any) -> PyTree:
             with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
                 leaves, structure = jax.tree.flatten(batches)
-                real = [shards.own(x[:, :, :n], _ROWS) for x, n in zip(leaves, rows, strict=True)]
+                real = [shards.local(x[:, :, :n], _ROWS) for x, n in zip(leaves, rows, strict=True)]
                 return advance(states, constants, jax.tree.unflatten(structure, real), shared)
 
         def call(states: PyTree, constants: PyTree, batches: PyTree, shared: PyTree) -> PyTree:

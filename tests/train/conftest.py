@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.train.job import Job, Settings
 
 
@@ -23,7 +23,7 @@ def five_rows(seed, step):
 
 def descent(loss=weighted_loss):
     """Plain SGD, which unlike Adam shows a gradient of the wrong size. `fixed` scales the start."""
-    return supervised(
+    return gradient_descent(
         lambda key, fixed: {"w": fixed * jax.random.normal(key, (3,))},
         loss,
         lambda hyper: optax.sgd(hyper["rate"]),

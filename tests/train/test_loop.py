@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.errors import InputError, TrainingError
 from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.history import read_history
@@ -26,7 +26,7 @@ def noisy_loss(params, batch, hyper, key):
     return errors.mean(), {"loss": (errors.sum(), len(batch))}
 
 
-REGRESSION = supervised(
+REGRESSION = gradient_descent(
     lambda key, fixed: {"w": jax.random.normal(key, (3,))},
     noisy_loss,
     lambda hyper: optax.adam(hyper["rate"]),

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
 from wordlab.research.algorithms.class_loss import cross_entropy
-from wordlab.research.algorithms.supervised import Loss
+from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.batching import Buckets, LabelledBatch, Tokens
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
 from wordlab.research.tasks.classification.network import TextClassifier
@@ -23,7 +23,7 @@ def _hide(
 ) -> Int[Array, "batch time ids"]:
     """Make some words unknown. All of those keep their shape, and half of them their letters."""
     # A draw depends only on its place, so the blank rows that pad a batch change no other.
-    draw = shards.own(jax.random.uniform(key, (len(tokens) * shards.count(), tokens.shape[1], 1)))
+    draw = shards.local(jax.random.uniform(key, (len(tokens) * shards.count(), tokens.shape[1], 1)))
     word, shape, letters = tokens[..., :1], tokens[..., 1:2], tokens[..., 2:]
     word = jnp.where((draw < rate) & (word != PADDING), UNKNOWN, word)
     return jnp.concatenate([word, shape, jnp.where(draw < rate / 2, 0, letters)], axis=-1)

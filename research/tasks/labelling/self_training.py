@@ -110,7 +110,7 @@ def lesson(
 
 def _total(add: Callable[..., tuple[Array, None]], blank: Array, entries: Entries) -> Array:
     """Add up the blocks, of each of which a device takes its share."""
-    own = tuple(shards.own(part, axis=1) for part in entries)
+    own = tuple(shards.local(part, axis=1) for part in entries)
     return shards.summed(jax.lax.scan(add, blank, own)[0])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from wordlab.research.algorithms.class_loss import cross_entropy
-from wordlab.research.algorithms.supervised import Loss
+from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.algorithms.transfer import Depth
 from wordlab.research.data.text.batching import LabelledBatch
 from wordlab.research.tasks.language.classifier import PoolingClassifier, Summary

@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
 from wordlab.research.algorithms.decoding import Sampling, beam_search, sampled
+from wordlab.research.algorithms.gradient_descent import descend, moving_average, of_whole_batch
 from wordlab.research.algorithms.optimizers import Optimizer
-from wordlab.research.algorithms.supervised import descend, moving_average, of_whole_batch
 from wordlab.research.algorithms.token_loss import sampled_loss
 from wordlab.research.data.text.batching import Buckets
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
@@ -84,7 +84,7 @@ def language_modelling(
     ) -> tuple[Array, tuple[Metrics, PyTree]]:
         bound = model.bind({"params": params}, rngs={"dropout": state.rng("drop")})
         hyper, real = state.hyper, batch[:, -1] != PADDING
-        raw, carry = bound(batch[:, :-1], jax.tree.map(shards.own, state.extra["carry"]), hyper)
+        raw, carry = bound(batch[:, :-1], jax.tree.map(shards.local, state.extra["carry"]), hyper)
         penalty, features = jnp.float32(0), raw
         if isinstance(model, AwdLstm):
             features = bound.drop_locked(raw, hyper["dropout"])

@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research.algorithms.class_loss import cross_entropy
-from wordlab.research.algorithms.supervised import Loss
+from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.packing import Packed
 from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.pretraining import Cloze

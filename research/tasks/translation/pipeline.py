@@ -9,8 +9,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from wordlab.research.algorithms.gradient_descent import averaged, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.algorithms.supervised import averaged, supervised
 from wordlab.research.data.text.batching import Buckets, Tokens
 from wordlab.research.data.text.subwords import Subwords, learn_subwords
 from wordlab.research.errors import InputError
@@ -177,7 +177,9 @@ def train_translator(config: TranslationConfig, data: Parallel, run: Run) -> Out
     optimizer = scheduled(
         steps, config.warmup_steps / steps, config.decay, b2=0.98, name=config.optimizer
     )
-    algorithm = supervised(partial(initial_weights, network), translation_loss(network), optimizer)
+    algorithm = gradient_descent(
+        partial(initial_weights, network), translation_loss(network), optimizer
+    )
     fitted = run.fit(
         averaged(algorithm, config.average_steps),
         lambda seed, step: batches.at(seed, step).tokens,

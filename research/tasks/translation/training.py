@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research.algorithms.decoding import beam_search
-from wordlab.research.algorithms.supervised import Loss
+from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.algorithms.token_loss import token_loss
 from wordlab.research.data.text.batching import Buckets, Tokens
 from wordlab.research.data.text.subwords import END

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from wordlab.research.algorithms.supervised import gradients
+from wordlab.research.algorithms.gradient_descent import gradients
 from wordlab.research.data.text.packing import PackedBatches
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained

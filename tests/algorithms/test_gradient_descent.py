@@ -4,8 +4,8 @@ import numpy as np
 import optax
 import pytest
 
+from wordlab.research.algorithms.gradient_descent import averaged
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.algorithms.supervised import averaged
 from wordlab.research.algorithms.token_loss import token_loss
 from wordlab.research.train.state import Algorithm, TrainState
 

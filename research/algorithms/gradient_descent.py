@@ -60,7 +60,7 @@ def moving_average(state: TrainState, average: PyTree, horizon: int) -> PyTree:
     return optax.incremental_update(state.params, average, share)
 
 
-def supervised(
+def gradient_descent(
     init_params: Callable[[PRNGKeyArray, Any], PyTree],
     loss: Loss,
     optimizer: Optimizer,
