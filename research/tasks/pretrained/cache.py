@@ -1,4 +1,8 @@
-"""Sentence vectors kept on disk, so that a corpus is encoded once."""
+"""Sentence vectors kept on disk by their text, so that each text is encoded once.
+
+An encoder has a folder, named by its fingerprint. Each file in it holds a block of vectors with
+the digests of their texts, and is written whole and never changed, so runs can share the folder.
+"""
 
 import hashlib
 import logging
@@ -17,34 +21,56 @@ log = logging.getLogger(__name__)
 _BLOCK = 1024
 """Texts in a file. An interrupted run loses at most this many."""
 
+_Found = dict[str, tuple[Float[np.ndarray, "size"], bool]]
+"""For a text's digest: its vector, and whether the text was cut."""
 
-def _block(reader: Reader, texts: Sequence[str]) -> tuple[Float[np.ndarray, "texts size"], int]:
-    name = hashlib.sha256(ascii((reader.bert.fingerprint, texts)).encode()).hexdigest()
-    path: Path = user_cache_path("wordlab") / "vectors" / f"{name}.npz"
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def _read(path: Path, wanted: set[str]) -> _Found:
     try:
-        with np.load(path, allow_pickle=False) as kept:
-            return kept["vectors"], int(kept["cut"])
-    except Exception:  # absent or damaged, which raises many kinds of error
-        vectors, cut = reader.embed(texts)
+        with np.load(path, allow_pickle=False) as block:
+            digests = block["digests"].astype(str).tolist()
+            if not (rows := [row for row, digest in enumerate(digests) if digest in wanted]):
+                return {}
+            entries = zip(block["vectors"][rows], block["cut"][rows].tolist(), strict=True)
+            return dict(zip((digests[row] for row in rows), entries, strict=True))
+    except Exception:  # damaged, which raises many kinds of error
+        return {}
+
+
+def _is_cut(reader: Reader, text: str) -> bool:
+    return reader.bert.pieces.encode([[text]], reader.longest_embedded)[1] > 0
+
+
+def _encode(reader: Reader, texts: dict[str, str], folder: Path) -> _Found:
+    vectors, cuts = reader.embed(list(texts.values()))
+    cut = [cuts > 0 and _is_cut(reader, text) for text in texts.values()]
     try:
-        with replacing(path) as scratch:
-            np.savez(scratch, vectors=vectors, cut=cut)
+        with replacing(folder / f"{_digest(''.join(texts))}.npz") as scratch:
+            np.savez(scratch, digests=np.array(list(texts), bytes), vectors=vectors, cut=cut)
     except OSError as error:
-        log.warning("Vectors cannot be cached in %s: %s.", path.parent, error.strerror)
-    return vectors, cut
+        log.warning("Vectors cannot be cached in %s: %s.", folder, error.strerror)
+    return dict(zip(texts, zip(vectors, cut, strict=True), strict=True))
 
 
 def cached_vectors(
-    reader: Reader, texts: Sequence[str], on_progress: Callable[[int], None]
+    reader: Reader, texts: Sequence[str], on_progress: Callable[[int], None] = lambda done: None
 ) -> Float[np.ndarray, "texts size"]:
-    blocks = []
-    for start in range(0, len(texts), _BLOCK):
-        on_progress(start)
-        blocks.append(_block(reader, texts[start : start + _BLOCK]))
-    warn_of_cuts(
-        sum(cut for _, cut in blocks),
-        len(texts),
-        reader.longest_embedded,
-        remedy=" for the encoder",
-    )
-    return np.concatenate([vectors for vectors, _ in blocks])
+    """Each text's vector. Only the texts that this encoder has not met before are encoded."""
+    folder = user_cache_path("wordlab") / "vectors" / reader.bert.fingerprint[:32]
+    digests = list(map(_digest, texts))
+    found: _Found = {}
+    wanted = set(digests)
+    for path in sorted(folder.glob("*.npz")):
+        found |= (block := _read(path, wanted))
+        wanted -= block.keys()
+    missing = list({d: text for d, text in zip(digests, texts, strict=True) if d in wanted}.items())
+    for start in range(0, len(missing), _BLOCK):
+        on_progress(len(texts) - len(missing) + start)
+        found |= _encode(reader, dict(missing[start : start + _BLOCK]), folder)
+    cut = sum(found[digest][1] for digest in digests)
+    warn_of_cuts(cut, len(texts), reader.longest_embedded, remedy=" for the encoder")
+    return np.stack([found[digest][0] for digest in digests])
