@@ -47,6 +47,7 @@ from wordlab.research.tasks.labelling.report import (
     keyword_sections,
     result_section,
 )
+from wordlab.research.tasks.labelling.review_files import write_review
 from wordlab.research.tasks.labelling.reviews import read_review, review_table, warn_if_chosen
 from wordlab.research.tasks.labelling.stages import RecipeName, Stages, stored_labeller
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
@@ -81,7 +82,7 @@ class Config(TextConfig):
     encoder_length: Annotated[int, Field(ge=8)] = 128
     """The encoder reads this many tokens of a text; keywords and words count in all of it."""
     reviewed: str | None = None
-    """An earlier run's review.csv, with its label column filled in."""
+    """An earlier run's review.xlsx or review.csv, with its label column filled in."""
     review_size: Count = 100
     """How many rows review.csv has."""
     max_terms: Count = 50_000
@@ -171,7 +172,7 @@ def _read(config: Config) -> _Task:
         log.warning("%s", concern)
     if config.reviewed:
         path = Path(config.reviewed).expanduser()
-        review = read_review(path, bags, corpus.classes, config.text_column)
+        review = read_review(path, corpus.texts, bags, corpus.classes, config.text_column)
         warn_if_chosen(review, bags, config.review_size, config.data_seed)
         corpus = replace(corpus, review=review)
     encoder = read_encoder(config.encoder, config.encoder_length) if config.encoder else None
@@ -226,9 +227,8 @@ def _train(config: Config, task: _Task, run: Run) -> Outcome:
 
     columns = dict(_frame(corpus.classes, bags, first.final).items())
     write_table(run.folder / "predictions.csv", with_columns(corpus.table, columns))
-    if not (sample := run.folder / "review.csv").exists():  # its owner may have begun on it
-        size, seed = config.review_size, config.data_seed
-        write_table(sample, review_table(corpus.texts, bags, review, size, seed))
+    sample = review_table(corpus.texts, bags, review, config.review_size, config.data_seed)
+    write_review(run.folder / "review.csv", sample, corpus.classes)
     log.info("The labels are in %s", run.folder / "predictions.csv")
 
     scored = [name for name in _STAGES if name in first.metrics]

@@ -7,7 +7,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from wordlab.research.files import replacing
 log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_SHEET_ROWS, _CELL_LENGTH = 2**20, 2**15 - 1
 _EXCEL_LIMITS = "1,048,576 rows, 16,384 columns and 32,767 characters a cell"
 
 
@@ -49,6 +50,45 @@ def write_table(path: Path, table: Table) -> None:
     check_output(path)
     with replacing(path) as scratch:
         _WRITERS[path.suffix.lower()](scratch, table)
+
+
+def write_form(path: Path, table: Table, answer: str, choices: Sequence[str]) -> None:
+    """Write a workbook to fill in, with a list of choices in each cell of the `answer` column.
+
+    A text that is too long for a cell is cut short.
+    """
+    import xlsxwriter
+
+    rows = [table.columns, *islice(table.rows, _SHEET_ROWS - 1)]
+    with replacing(path) as scratch, xlsxwriter.Workbook(scratch) as book:
+        book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # so that reruns are equal
+        sheet, last = book.add_worksheet(path.stem[:31]), len(rows) - 1
+        wrapped = book.add_format({"text_wrap": True, "valign": "top"})
+        as_typed = book.add_format({"num_format": "@", "valign": "top"})  # `1/2` is no date
+        sheet.freeze_panes(1, 0)
+        for x, cells in enumerate(zip(*rows, strict=True)):
+            if cells[0] == answer:
+                sheet.set_column(x, x, 24, as_typed)
+            else:
+                sheet.set_column(x, x, min(100, 4 + max(len(cell_text(c)) for c in cells)), wrapped)
+            for y, cell in enumerate(map(_plain, cells)):
+                if isinstance(cell, int):
+                    sheet.write_number(y, x, cell)
+                elif text := cell_text(cell):
+                    sheet.write_string(y, x, _encodable(text[: _CELL_LENGTH // 2]))
+        if choices and last:
+            listed = book.add_worksheet("choices")
+            listed.hide()
+            for y, choice in enumerate(choices):
+                listed.write_string(y, 0, _encodable(choice))
+            x, source = table.columns.index(answer), f"=choices!$A$1:$A${len(choices)}"
+            rule = {"validate": "list", "source": source, "show_error": False}
+            sheet.data_validation(1, x, last, x, rule)
+
+
+def _encodable(text: str) -> str:
+    """With U+FFFD for half of a surrogate pair, which no encoding can store."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def _plain(cell: Any) -> Any:

@@ -48,8 +48,8 @@ def result_section(
         )
     else:
         blocks.append(
-            "For an estimate of the accuracy, fill in the label column of review.csv, and run the"
-            " command again with --reviewed review.csv and a new --out."
+            "For an estimate of the accuracy, fill in the label column of review.xlsx, and run"
+            " the command again with --reviewed review.xlsx and a new --out."
         )
     return Section("Result", blocks)
 

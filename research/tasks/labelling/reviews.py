@@ -11,14 +11,12 @@ from jaxtyping import Int
 from scipy.stats import binomtest
 
 from wordlab.research.data.datasets.labels import label_key
-from wordlab.research.data.io.tables import Table, read_table
+from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.bags import Bags, plain
+from wordlab.research.tasks.labelling.bags import Bags
+from wordlab.research.tasks.labelling.review_files import read_reviewed
 
 log = logging.getLogger(__name__)
-
-_OPENING = 200
-"""A spreadsheet may cut a long text short. With its row number, this much identifies it."""
 
 
 class Estimate(NamedTuple):
@@ -62,50 +60,28 @@ def review_table(
     return Table("", ["row", "text", "label"], [[r + 1, texts[r], ""] for r in rows[:size]])
 
 
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
-
-
-def read_review(path: Path, bags: Bags, classes: Sequence[str], text_column: str) -> Review:
-    """Rows are found by their text, so the file may be sorted, cut down or joined with another."""
-    table = read_table(path, ("row", "text", text_column, "label"))
-    column = text_column if table.has(text_column) else "text"
-    if not (table.has(column) and table.has("label")):
-        raise InputError(
-            f"{path} needs the columns `text` and `label`, as a run's review.csv has them; its own"
-            f" are {', '.join(map(repr, table.columns[:12]))}."
-        )
-    texts, labels = table.texts(column, ""), table.texts("label", "")
-    numbers = table.texts("row", "") if table.has("row") else [""] * len(texts)
-    places = {text: index for index, text in enumerate(bags.texts)}
+def read_review(
+    path: Path, texts: Sequence[str], bags: Bags, classes: Sequence[str], text_column: str
+) -> Review:
+    """Every labelled row must hold one of the data's `texts`, and name one of the classes."""
+    rows = read_reviewed(path, texts, text_column)
     ids = {label_key(name): index for index, name in enumerate(classes)}
-
-    def find(text: str, number: str) -> int:
-        found = places.get(plain(text), places.get(opening := plain(_unguarded(text)), -1))
-        if found < 0 and number.isdecimal() and 0 < int(number) <= len(bags.of_row):
-            own = bags.of_row[int(number) - 1]
-            return own if own >= 0 and bags.texts[own][:_OPENING] == opening[:_OPENING] else -1
-        return found
-
     given: defaultdict[int, list[int]] = defaultdict(list)
-    for line, (text, label, number) in enumerate(zip(texts, labels, numbers, strict=True), 1):
-        place, key = f"{path}, row {line} below the header", label_key(_unguarded(label))
-        if not key or (plain(text), key) == (plain(column), "label"):  # a joined file's header
+    for row in rows:
+        if not row.label:
             continue
-        if key not in ids:
+        if label_key(row.label) not in ids:
             raise InputError(
-                f"{place}: {label!r} is not a class. Use one of {', '.join(classes)}, or add it to"
-                " the keyword file."
+                f"{row.place}: {row.label!r} is not a class. Use one of {', '.join(classes)}, or"
+                " add it to the keyword file."
             )
-        if (found := find(text, number.strip())) < 0:
+        if row.index < 0:
             raise InputError(
-                f"{place}: {text[:60]!r} is not in --data. Give the data that this sample was drawn"
-                " from, or remove the row."
+                f"{row.place}: {row.text[:60]!r} is not in --data. Give the data that this sample"
+                " was drawn from, or remove the row."
             )
-        given[found].append(ids[key])
-    if not given:
-        raise InputError(f"{path} has no label yet. Write each row's class in its `label` column.")
-    if blank := sum(not label.strip() for label in labels):
+        given[int(bags.of_row[row.index])].append(ids[label_key(row.label)])
+    if blank := sum(not row.label for row in rows):
         message = "%d row(s) of %s have no label. If they are the hard ones, the estimate is high."
         log.warning(message, blank, path.name)
     if torn := sum(len(set(own)) > 1 for own in given.values()):

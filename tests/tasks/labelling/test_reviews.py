@@ -19,7 +19,7 @@ BAGS = Bags(TEXTS)
 
 def labels_by_row(content):
     Path("review.csv").write_text(content)
-    review = read_review(Path("review.csv"), BAGS, ["a", "b"], "text")
+    review = read_review(Path("review.csv"), TEXTS, BAGS, ["a", "b"], "text")
     return BAGS.by_row(review.known(len(BAGS.texts)), -1).tolist(), len(review.labels)
 
 

@@ -1,0 +1,171 @@
+"""Tables for a person to label: writing them, and reading them back from a spreadsheet.
+
+Excel opens a CSV in the local code page, splits it at the local separator, and converts cells that
+look like numbers, dates or formulas. So each table is written as a workbook too, and the reader
+undoes what Excel did to a CSV.
+"""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import ftfy
+
+from wordlab.research.data.io.outputs import write_form, write_table
+from wordlab.research.data.io.tables import Table, cell_text, fold, read_table
+from wordlab.research.data.io.textfiles import file_format, read_text
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.bags import plain
+
+_OPENING = 200
+"""A spreadsheet may cut a long text short. With its row number, this much identifies it."""
+
+_CODE_PAGES = (
+    *(f"sloppy-windows-{number}" for number in range(1250, 1259)),
+    *("cp874", "cp932", "gbk", "cp949", "cp950", "mac_roman"),
+)
+_CONVERTED = re.compile(r"#[A-Z/0]+[!?]?|(?=.*\d)[\W\d]*([^\W\d]{1,4}[\W\d]*)?")
+"""What a spreadsheet makes of a formula, a number or a date: `#NAME?`, `1.2E+15`, `02-Jan`."""
+
+
+class ReviewedRow(NamedTuple):
+    text: str
+    """As the data has it, if it was found there."""
+    label: str
+    """Without the space around it; blank where none was given."""
+    drawn: str
+    """The `drawn` cell in lower case; blank where the file has none."""
+    index: int
+    """Which of the data's rows holds the text, from 0; -1 if none does."""
+    place: str
+    """The file and the row, for a message."""
+
+
+def write_review(path: Path, table: Table, classes: Sequence[str] = ()) -> None:
+    """Write `NAME.csv` for scripts, and `NAME.xlsx`, which offers the classes, for spreadsheets.
+
+    A file that exists is left alone: its owner may have begun to fill it in.
+    """
+    workbook = path.with_suffix(".xlsx")
+    table = Table(table.source, table.columns, list(table.rows))
+    if not path.exists():
+        if not workbook.exists():
+            write_form(workbook, table, "label", classes)
+        write_table(path, table)
+
+
+def read_reviewed(path: Path, texts: Sequence[str], text_column: str = "text") -> list[ReviewedRow]:
+    """The rows of a filled-in table, each matched to one of the data's `texts` if it is there.
+
+    Rows are found by their text, so the file may be sorted, cut down or joined with another. The
+    `row` column serves to recognise a text that a spreadsheet has changed.
+    """
+    table = _read(path, text_column)
+    column = text_column if table.has(text_column) else "text"
+    if not (table.has(column) and table.has("label")):
+        raise InputError(
+            f"{path} needs the columns `text` and `label`, as a run's review.csv has them; its own"
+            f" are {', '.join(map(repr, table.columns[:12]))}."
+        )
+    cells = table.texts(column, "")
+    labels, numbers, drawn = (
+        table.texts(name, "") if table.has(name) else [""] * len(cells)
+        for name in ("label", "row", "drawn")
+    )
+    indexes = {plain(texts[index]): index for index in reversed(range(len(texts)))}
+    indexes.pop("", None)
+    rows = []
+    for line, (cell, label, number, how) in enumerate(
+        zip(cells, labels, numbers, drawn, strict=True), 1
+    ):
+        if (fold(cell), fold(label)) == (fold(column), "label"):  # a joined file's header
+            continue
+        index = _find(cell, number, texts, indexes)
+        text = texts[index] if index >= 0 else _repaired(cell)
+        place = f"{path}, row {line} below the header"
+        rows.append(ReviewedRow(text, _repaired(label.strip()), fold(how), index, place))
+    if not any(row.label for row in rows):
+        twin = path.with_suffix(".csv" if path.suffix == ".xlsx" else ".xlsx")
+        other = f" If you filled in {twin.name}, give that file." if twin.exists() else ""
+        raise InputError(
+            f"{path} has no label yet. Write each row's class in its `label` column.{other}"
+        )
+    return rows
+
+
+def _read(path: Path, text_column: str) -> Table:
+    """Where the separator is a semicolon, Excel puts all of a CSV's line in the first column."""
+    if file_format(path) == ".csv":
+        content = read_text(path)
+        if re.match(r'row,text,label(,\w+)*(;|\n(.*\n)*?"\d+,)', content):
+            return _rejoined(path, list(csv.reader(io.StringIO(content), delimiter=";")))
+    table = read_table(path, ("row", "text", text_column, "label"))
+    if table.columns[0].startswith("row,text,label"):
+        return _rejoined(path, [table.columns, *table.rows])
+    return table
+
+
+def _rejoined(path: Path, records: Sequence[Sequence[object]]) -> Table:
+    """The table whose lines these cells hold. A label may stand in a cell right of its line."""
+    lines = (";".join(map(cell_text, record)).rstrip(";") + "\n" for record in records)
+    columns, *rows = filter(None, csv.reader(lines))
+    columns[-1] = columns[-1].partition(";")[0]
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(columns):
+            raise InputError(
+                f"{path}, row {number} below the header: a spreadsheet has put each line in one"
+                " cell, and this one cannot be taken apart. Fill in the run's review.xlsx instead."
+            )
+        if len(columns) > 3:
+            row[-1], _, beside = row[-1].partition(";")
+            row[2] = row[2] or beside
+        row[2] = row[2].lstrip(";")
+    return Table(str(path), columns, rows)
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
+
+
+def _repaired(cell: str) -> str:
+    return _unguarded(ftfy.fix_encoding(cell))
+
+
+def _find(cell: str, number: str, texts: Sequence[str], indexes: dict[str, int]) -> int:
+    digits = re.fullmatch(r"\s*([0-9]{1,9})([.,]0+)?\s*", number)
+    stated = int(digits[1]) - 1 if digits and int(digits[1]) <= len(texts) else -1
+    original = texts[stated] if stated >= 0 else ""
+    for key in map(plain, (cell, _unguarded(cell), _repaired(cell))):
+        if key in indexes:
+            return stated if key == plain(original) else indexes[key]
+    return stated if plain(original) and _could_become(original, _unguarded(cell)) else -1
+
+
+def _could_become(original: str, cell: str) -> bool:
+    """Whether a spreadsheet could have turned a text into this cell."""
+    if _CONVERTED.fullmatch(cell):
+        formula = original.lstrip().startswith(("=", "+", "-", "@"))
+        if formula or _CONVERTED.fullmatch(original.strip()):
+            return True
+    forms = [original]
+    for page in _CODE_PAGES:
+        forms.append(original.encode(errors="replace").decode(page, "replace"))  # opened in it
+        forms.append(original.encode(page, "replace").decode(page))  # saved in it
+    return _outline(cell) in map(_outline, forms) or _same_in_ascii(original, cell)
+
+
+def _outline(text: str) -> str:
+    """A text's opening, with one `?` for each run of characters that were lost."""
+    return re.sub(r"[?\ufffd\x80-\x9f]+", "?", plain(text))[:_OPENING]
+
+
+def _same_in_ascii(original: str, cell: str) -> bool:
+    """Windows saves `ł` as `l` and `ż` as `z` or `?`, and a code page may be guessed wrongly."""
+    original, cell = (" ".join(unicodedata.normalize("NFC", x).split()) for x in (original, cell))
+    if len(original) != len(cell) or 2 * sum(c.isascii() for c in original) < len(original):
+        return False
+    return all(a == b or not a.isascii() for a, b in zip(original, cell, strict=True))
