@@ -14,6 +14,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
+from tyro.conf import Suppress
 
 from wordlab.experiments.harness.launch import launch
 from wordlab.research.algorithms.gradient_descent import Loss, gradient_descent
@@ -43,7 +44,7 @@ from wordlab.research.tasks.pretrained.model import (
     Encoder,
     Model,
 )
-from wordlab.research.tasks.pretrained.pairs import columns, legible, pair_documents
+from wordlab.research.tasks.pretrained.pairs import columns, legible, pair_documents, training_sides
 from wordlab.research.tasks.pretrained.pooling import Pooling
 from wordlab.research.tasks.pretrained.pretraining import ClozeBatches, passages
 from wordlab.research.tasks.pretrained.report import pretraining_section
@@ -66,6 +67,7 @@ _HEAD_WIDTH = 32
 @dataclass(frozen=True, kw_only=True)
 class Config(LabelledConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "checkpoint")
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"corpus_version": 1}
 
     preset: Literal["sst2", "wikipedia_topics"] | None = None
     """The defaults that --data of that name brings, for any data."""
@@ -75,6 +77,8 @@ class Config(LabelledConfig):
     """For pairs of texts, the column that holds the second."""
     corpus: str | None = None
     """Text to pretrain on; by default the training and unlabelled rows of --data."""
+    corpus_version: Annotated[Literal[1, 2], Suppress] = 2
+    """No flag. Version 1 kept a held-out pair from pretraining, but not its two texts."""
     pretrain_steps: Whole | None = None
     """By default 300, or none where there is a --checkpoint and no --corpus."""
     pretrain_rate: Positive | None = None
@@ -184,9 +188,9 @@ def _read(config: Config) -> _Data:
     if config.pretrains or not config.checkpoint:
         if config.corpus or not data:
             documents = list(replace(source, name=config.corpus or config.data).documents())
-        corpus = training_texts(
-            documents, [*data.validation.texts, *data.test.texts] if data else []
-        )
+        by_side = config.pair_column and config.corpus_version > 1
+        held_out = [*data.validation.texts, *data.test.texts] if data else []
+        corpus = (training_sides if by_side else training_texts)(documents, held_out)
     start = Pretrained.read(config.checkpoint) if config.checkpoint else None
     if start:
         limit = start.shape.positions

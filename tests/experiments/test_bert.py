@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 from wordlab import load
 from wordlab.experiments import InputError
-from wordlab.experiments.bert import Config, load_checkpoint, run
+from wordlab.experiments.bert import Config, _read, load_checkpoint, run
 
 
 def test_pairs_are_learned_and_predicted_without_the_checkpoint(bert_folder, reviews, cli):
@@ -36,6 +37,19 @@ def test_pairs_are_learned_and_predicted_without_the_checkpoint(bert_folder, rev
         model.predict(["alone"])
     with pytest.raises(InputError, match="no head for masked words"):
         model.fill_mask(["the [MASK]"])
+
+
+@pytest.mark.parametrize("corpus", [None, "corpus.txt"])
+def test_neither_text_of_a_held_out_pair_is_pretrained_on(corpus):
+    """Each question stands in several pairs, so most held-out ones are in training pairs too."""
+    words = ["".join(letters) for letters in itertools.permutations("abcde")]
+    rows = [(f"q{words[n % 40]}", f"a{words[n]}", "xy"[n % 2]) for n in range(120)]
+    pd.DataFrame(rows, columns=["text", "answer", "label"]).to_csv("pairs.csv", index=False)
+    texts = {text for row in rows for text in row[:2]}
+    Path("corpus.txt").write_text("\n".join(sorted(texts)))
+    data = _read(Config(data="pairs.csv", pair_column="answer", corpus=corpus))
+    held = set(" ".join(data.labelled.validation.texts + data.labelled.test.texts).split())
+    assert set(" ".join(data.corpus).split()) == texts - held != texts
 
 
 def test_continued_pretraining_learns_a_corpus_and_exports_what_it_learned(bert_folder, cli):

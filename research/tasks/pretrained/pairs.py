@@ -1,11 +1,12 @@
 """Pairs of texts from two columns. Until it is encoded, a pair travels as one text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.sources import TextSource, is_named
+from wordlab.research.data.datasets.splits import training_texts
 from wordlab.research.data.io.tables import fold, is_table, stream_table
 from wordlab.research.errors import InputError
 
@@ -32,6 +33,15 @@ def pair_documents(source: TextSource, column: str) -> Iterator[Document]:
 def columns(texts: Sequence[str], paired: bool) -> list[Sequence[str]]:
     """The texts as one column, or the pairs as two."""
     return list(zip(*(text.split(_BETWEEN) for text in texts), strict=True)) if paired else [texts]
+
+
+def training_sides(documents: Sequence[Document], held_out: Iterable[str]) -> list[str]:
+    """As `training_texts`, where each side of a held-out pair is held out wherever it stands."""
+    sides = [d._replace(text=side) for d in documents for side in d.text.split(_BETWEEN)]
+    held = [side for text in held_out for side in text.split(_BETWEEN)]
+    allowed = set(training_texts(sides, held))
+    kept = ([side for side in d.text.split(_BETWEEN) if side in allowed] for d in documents)
+    return [" ".join(parts) for parts in kept if parts]
 
 
 def legible(texts: Sequence[str]) -> list[str]:

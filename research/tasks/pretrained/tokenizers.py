@@ -1,6 +1,7 @@
 """A BERT's tokeniser: read from a checkpoint or learned from a corpus, for texts and pairs."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,8 @@ from tokenizers.trainers import WordPieceTrainer
 from wordlab.research.data.io.hub import ModelFiles
 from wordlab.research.data.text.packing import Marked
 from wordlab.research.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Pieces = Int[np.ndarray, "length"]
 _SPECIAL = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
@@ -121,10 +124,23 @@ def read_wordpieces(files: ModelFiles) -> WordPieces:
     content = files.json("tokenizer.json") or _from_vocabulary(files, settings, special)
     if (normalizer := content.get("normalizer") or {}).get("type") == "BertNormalizer":
         normalizer.update({ours: settings[k] for k, ours in _NORMALIZER.items() if k in settings})
+        if normalizer["lowercase"] and "do_lower_case" not in settings:
+            _warn_if_cased(files.name, content["model"]["vocab"])
     try:
         return WordPieces(content, special)
     except Exception as error:  # the library raises nothing narrower
         raise InputError(f"The tokeniser of {files.name} cannot be read: {error}.") from error
+
+
+def _warn_if_cased(source: str, vocabulary: Iterable[str]) -> None:
+    words = [name.removeprefix("##") for name in vocabulary]
+    if sum(word.isalpha() and word != word.lower() for word in words) > len(words) / 200:
+        log.warning(
+            "%s has capitals in its vocabulary, but does not say that it is cased, so texts are"
+            " lower-cased, as in transformers. If it is cased, put a tokenizer_config.json with"
+            ' {"do_lower_case": false} in its folder.',
+            source,
+        )
 
 
 def _from_vocabulary(

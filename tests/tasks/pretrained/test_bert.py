@@ -70,6 +70,25 @@ def test_either_naming_and_a_bare_vocabulary_give_the_same_model(bert_folder, ti
     np.testing.assert_array_equal(found, Reader(tiny_bert).embed(TEXTS)[0])
 
 
+def test_a_cased_vocabulary_that_is_lower_cased_gets_a_warning(bert_folder, tiny_bert, caplog):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (bert_folder / name).unlink()
+    (bert_folder / "vocab.txt").write_text("\n".join(tiny_bert.pieces.names))
+    Pretrained.read(str(bert_folder))
+    assert not caplog.text
+
+    cased = ["Box" if name == "box" else name for name in tiny_bert.pieces.names]
+    (bert_folder / "vocab.txt").write_text("\n".join(cased))
+    Pretrained.read(str(bert_folder))
+    remedy = '{"do_lower_case": false}'
+    assert remedy in caplog.text
+
+    caplog.clear()
+    (bert_folder / "tokenizer_config.json").write_text(remedy)
+    (ids,) = Pretrained.read(str(bert_folder)).pieces.cut(["Box"])
+    assert ids.tolist() == [cased.index("Box")] and not caplog.text
+
+
 def test_half_precision_is_read_as_single(bert_folder, tiny_bert):
     edit_tensors(bert_folder, lambda x: {k: v.astype("bfloat16") for k, v in x.items()})
     table = Pretrained.read(str(bert_folder)).weights["tokens"]["embedding"]
