@@ -299,5 +299,5 @@ class Model:
 
     def answer(self, request: requests.Request) -> None:
         check_output(Path(request.output))
-        table = read_table(Path(request.input), self.features, request.encoding)
+        table = read_table(Path(request.input), self.features, request.encoding, request.sheet)
         write_table(Path(request.output), with_columns(table, dict(self._predict(table).items())))

@@ -9,7 +9,6 @@ import itertools
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -23,7 +22,7 @@ from wordlab.experiments.harness.launch import launch
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.io.outputs import check_addable, with_columns, write_table
 from wordlab.research.errors import InputError
-from wordlab.research.files import write_text
+from wordlab.research.files import user_path, write_text
 from wordlab.research.runs.config import Count, TextConfig
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Result, Run
@@ -108,7 +107,7 @@ def run(config: Config) -> Result:
 
 def _matched(config: Config) -> KeywordCorpus:
     if config.keywords:
-        keywords = read_keywords(Path(config.keywords).expanduser())
+        keywords = read_keywords(user_path(config.keywords))
     elif config.data in TASKS:
         keywords = Keywords(TASKS[config.data])
     else:
@@ -171,7 +170,7 @@ def _read(config: Config) -> _Task:
     for concern in concerns(bags, matches, taught):
         log.warning("%s", concern)
     if config.reviewed:
-        path = Path(config.reviewed).expanduser()
+        path = user_path(config.reviewed)
         review = read_review(path, corpus.texts, bags, corpus.classes, config.text_column)
         warn_if_chosen(review, bags, config.review_size, config.data_seed)
         corpus = replace(corpus, review=review)

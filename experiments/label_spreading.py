@@ -32,6 +32,7 @@ from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.spreading.disputes import disputes
 from wordlab.research.tasks.spreading.points import BUILT_IN, LabelledPoints, PointSource, as_points
 from wordlab.research.tasks.spreading.report import dispute_grid, graph_sections
+from wordlab.research.tasks.spreading.scaling import standard_scales
 from wordlab.research.train.loop import Control, fit
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,8 @@ class Config(RunConfig):
     """Columns that are not features. They stay in the output."""
     encoding: str | None = None
     """The table's text encoding; by default it is detected."""
+    sheet: str | None = None
+    """The sheet of a workbook; by default the visible one that has the columns."""
     labels_per_class: Count | None = None
     """Hide all but this many labels of each class, drawn by --data-seed, and measure accuracy on
     the hidden ones. Built-in data keeps 5."""
@@ -94,11 +97,11 @@ def run(config: Config) -> Result:
 
 def _source(config: Config) -> PointSource:
     columns = (config.label_column, config.truth_column, config.ignore_columns)
-    return PointSource(config.data, *columns, config.encoding)
+    return PointSource(config.data, *columns, config.encoding, config.sheet)
 
 
 def _kernel(config: Config) -> Kernel:
-    return Kernel(config.kernel, config.neighbors, config.width, config.search)
+    return Kernel(config.kernel, config.neighbors, config.width, config.search, near_copies=True)
 
 
 def _read(config: Config) -> LabelledPoints:
@@ -129,9 +132,9 @@ def _read(config: Config) -> LabelledPoints:
 
 def _scales(config: Config, data: LabelledPoints) -> Float[np.ndarray, "features"] | None:
     """What each feature is divided by, if anything."""
-    spread = (data.x - data.x[0].astype(float)).std(axis=0)
     if config.standardize:
-        return np.where(spread > 0, spread, 1)
+        return standard_scales(data.x)
+    spread = (data.x - data.x[0].astype(float)).std(axis=0)
     if len(spread) > 2 and spread.max() ** 2 > 0.9 * (spread**2).sum():
         log.warning(
             "Column %r varies so much more than the others that it nearly decides the graph alone."
@@ -272,5 +275,10 @@ class Model:
 
     def answer(self, request: requests.Request) -> None:
         check_output(output := Path(request.output))
-        source = replace(_source(self._config), name=request.input, encoding=request.encoding)
+        source = replace(
+            _source(self._config),
+            name=request.input,
+            encoding=request.encoding,
+            sheet=request.sheet,
+        )
         _write(output, source, self.features, self.predict(source.unlabelled(self.features)))

@@ -179,7 +179,9 @@ class Model:
     def answer(self, request: WordRequest) -> None:
         check_output(Path(request.output))
         names = [request.text_column] if request.text_column else ["word", "text"]
-        table = read_table(Path(request.input).expanduser(), names, request.encoding)
+        table = read_table(
+            Path(request.input), names, request.encoding, request.sheet, flag="--text-column"
+        )
         words = table.texts(next(filter(table.has, names), names[0]), "--text-column")
         found = self.predict(words, request.topn)
         write_table(Path(request.output), with_columns(table, dict(found.items())))

@@ -10,6 +10,16 @@ from typing import Any
 PARTIAL = ".partial-"
 
 
+def user_path(typed: str | os.PathLike[str]) -> Path:
+    """With a leading `~` as the home folder. `Path.expanduser` raises on a name like `~old.csv`."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
+
+
+def same_file(one: Path, other: Path) -> bool:
+    """Whether both exist and are one file, through any link and in any letter case."""
+    return one.exists() and other.exists() and one.samefile(other)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a scratch path beside `path`, which takes its place if the block succeeds."""

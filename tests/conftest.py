@@ -1,5 +1,6 @@
 import os
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -94,3 +95,9 @@ def tiny_bert():
 def bert_folder(tiny_bert, tmp_path):
     tiny_bert.export(tmp_path / "tiny bert")
     return tmp_path / "tiny bert"
+
+
+@pytest.fixture(scope="session")
+def cases():
+    """Files of the kinds that tools misread."""
+    return Path(__file__).parent / "fixtures/cases"

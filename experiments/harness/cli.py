@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from wordlab.experiments.harness.registry import experiment_module, summaries
 from wordlab.research.errors import InputError, TrainingError
+from wordlab.research.files import user_path
 
 USAGE = """\
 wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordlab`.
@@ -112,7 +113,7 @@ def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> No
     if config_file:
         from wordlab.experiments.harness.folder import read_config
 
-        content = read_config(Path(config_file))
+        content = read_config(user_path(config_file))
         if name not in (None, content["experiment"]):
             raise InputError(
                 f"{config_file} holds settings for {content['experiment']}, not {name}."
@@ -143,13 +144,14 @@ def _resume(run: str, argv: Sequence[str]) -> None:
 
 def _predict(run: str, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.folder import RunFolder
-    from wordlab.experiments.harness.predict import load_model
+    from wordlab.experiments.harness.predict import load_model, stored_run
     from wordlab.experiments.harness.terminal import notes
     from wordlab.research.train import devices
 
     cls = experiment_module(RunFolder(run).config()["experiment"]).Model.Request
     request = cls(**_given(cls, argv, f"--predict {run}"))
     with notes(), devices.using(request.device):
+        request.protect(stored_run(run).config, RunFolder(run).path)
         load_model(run).answer(request)
     print(f"Wrote {request.output}")
 
@@ -159,7 +161,9 @@ def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
     from wordlab.research.reporting.page import shown
 
     parser = _Parser(prog="launch.py --compare RUN RUN ...", allow_abbrev=False)
-    parser.add_argument("--output", type=Path, default="comparison.html", help="the page to write")
+    parser.add_argument(
+        "--output", type=user_path, default="comparison.html", help="the page to write"
+    )
     page = parser.parse_args(argv).output
     if page.suffix.lower() not in (".html", ".htm"):
         parser.error(f"--output is a web page, so {page} should end in .html")

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from wordlab.research.data.io.textfiles import read_text
 from wordlab.research.errors import InputError
-from wordlab.research.files import PARTIAL, write_json
+from wordlab.research.files import PARTIAL, user_path, write_json
 from wordlab.research.runs.config import RunConfig, flag
 
 FORMAT = 1
@@ -61,7 +61,7 @@ def default_folder(config: RunConfig) -> Path:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
 
     @property
     def started(self) -> bool:

@@ -1,7 +1,8 @@
 """Similarity graphs over points: symmetric, without self-loops, and the same in any unit."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,8 +10,11 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from wordlab.research.algorithms.near_copies import near_originals
 from wordlab.research.algorithms.neighbors import Neighbors, Points, Queries, Search, nearest
 from wordlab.research.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MOST_DENSE = 10_000
 """The most points in a dense kernel."""
@@ -33,6 +37,8 @@ class Kernel:
     neighbors: int = 10
     width: float | None = None
     search: Search = "auto"
+    near_copies: bool = False
+    """Whether points that differ only by noise count as copies."""
 
     def check(self, rows: int) -> None:
         """Refuse a graph that cannot be built."""
@@ -53,8 +59,21 @@ class Kernel:
         frame = _Frame(points)
         originals = _originals(placed := frame.place(points))
         rows = np.arange(len(points))
-        distinct, copies = rows[originals == rows], rows[originals != rows]
-        blocks = self._links(placed[distinct] if len(copies) else placed, None, frame.unit)
+        distinct = rows[originals == rows]
+        sites = placed[distinct] if len(distinct) < len(rows) else placed
+        candidates: Iterable[Neighbors] = self._candidates(sites, None)
+        if self.near_copies and len(sites) > 2:
+            found = next(replace(self, kind="knn")._candidates(sites, None))
+            firsts = distinct[near_originals(sites, found, self.search)]
+            if merged := np.sum(firsts != distinct):
+                log.warning("%d row(s) differ from another only by noise, and follow it.", merged)
+                originals = firsts[np.searchsorted(distinct, originals)]
+                distinct = rows[originals == rows]
+                candidates = self._candidates(sites := placed[distinct], None)
+            elif self.kind == "knn":
+                candidates = [found]
+        copies = rows[originals != rows]
+        blocks = self._links(candidates, len(sites), frame.unit, among_points=True)
         links = sparse.vstack(list(blocks), format="csr")
         if len(copies):
             spots = links.tocoo()
@@ -71,18 +90,19 @@ class Kernel:
         frame = _Frame(points)
         originals = _originals(placed := frame.place(points))
         distinct = originals == np.arange(len(points))
-        blocks = self._links(placed[distinct], frame.place(queries), frame.unit)
+        candidates = self._candidates(sites := placed[distinct], frame.place(queries))
+        blocks = self._links(candidates, len(sites), frame.unit, among_points=False)
         values = values[distinct].astype(float)
         return np.concatenate([b @ values / b.sum(axis=1, dtype=float)[:, None] for b in blocks])
 
     def _links(
-        self, points: Points, queries: Queries | None, unit: float
+        self, candidates: Iterable[Neighbors], points: int, unit: float, among_points: bool
     ) -> Iterator[sparse.csr_array]:
-        """Directed weights from the queries, or else among the points, in blocks of rows."""
-        if queries is None and len(points) == 1:
+        """Directed weights among the points, or else from new ones to them, in blocks of rows."""
+        if among_points and points == 1:
             yield sparse.csr_array((1, 1), dtype=np.float32)
             return
-        for squared, ids in self._candidates(points, queries):
+        for squared, ids in candidates:
             if self.width:
                 energy = squared.astype(float) * (unit / self.width) ** 2
             else:
@@ -91,11 +111,11 @@ class Kernel:
                 energy = _SHARPNESS * squared.astype(float) / np.maximum(reach, 1e-30)
             excess = energy - energy.min(axis=1, keepdims=True)
             # A new point's weights are only compared with each other, so they need not underflow.
-            weights = np.exp(-(energy if queries is None else excess)).astype(np.float32)
+            weights = np.exp(-(energy if among_points else excess)).astype(np.float32)
             kept = (excess < _NEGLIGIBLE) & (weights > 1e-30)
             starts = np.r_[0, np.cumsum(kept.sum(axis=1))].astype(np.int32)
             yield sparse.csr_array(
-                (weights[kept], ids[kept].astype(np.int32), starts), (len(ids), len(points))
+                (weights[kept], ids[kept].astype(np.int32), starts), (len(ids), points)
             )
 
     def _candidates(self, points: Points, queries: Queries | None) -> Iterator[Neighbors]:

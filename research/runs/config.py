@@ -6,7 +6,6 @@ from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
@@ -14,6 +13,7 @@ from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
@@ -163,11 +163,9 @@ class RunConfig(Checked, metaclass=_Tuned):
     def with_absolute_paths(self) -> Self:
         """So that the run resumes from any working directory."""
         paths: dict[str, Any] = {
-            name: str(Path(value).expanduser().resolve())
+            name: str(user_path(value).resolve())
             for name in self.SOURCES
-            if (value := getattr(self, name))
-            and not is_named(value)
-            and Path(value).expanduser().exists()
+            if (value := getattr(self, name)) and not is_named(value) and user_path(value).exists()
         }
         return dataclasses.replace(self, **paths)
 
@@ -184,8 +182,10 @@ class TextConfig(RunConfig):
     """The column that holds the labels."""
     encoding: str | None = None
     """The files' text encoding; by default it is detected."""
+    sheet: str | None = None
+    """The sheet of a workbook; by default the visible one that has the columns."""
 
     def source(self) -> TextSource:
         return TextSource(
-            self.data, self.text_column, self.label_column, self.encoding, self.data_dir
+            self.data, self.text_column, self.label_column, self.encoding, self.data_dir, self.sheet
         )

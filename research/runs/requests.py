@@ -9,11 +9,13 @@ import pandas as pd
 
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
-from wordlab.research.data.io.tables import Table, is_table, read_table
+from wordlab.research.data.io.tables import Table, is_table, read_table, refuse_sheet
 from wordlab.research.data.io.textfiles import read_lines
 from wordlab.research.errors import InputError
-from wordlab.research.files import write_text
-from wordlab.research.runs.config import Checked, Device, TextConfig
+from wordlab.research.files import same_file, user_path, write_text
+from wordlab.research.runs.config import Checked, Device, RunConfig, TextConfig
+
+_RUN_FILES = ("config.json", "result.json", "metrics.jsonl", "vectors.*", "review.*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,8 @@ class Request(Checked):
     """The file to write."""
     encoding: str | None = None
     """The input's text encoding; by default it is detected."""
+    sheet: str | None = None
+    """The sheet of a workbook; by default the visible one that has the columns."""
     device: Device | None = None
     """Where to run; by default the best device that JAX finds."""
     parallel: Literal["jit", "pmap"] = "jit"
@@ -33,21 +37,41 @@ class Request(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if Path(self.output).resolve() == Path(self.input).resolve():
+        for name in ("input", "output"):
+            if (typed := getattr(self, name)).startswith("~"):
+                object.__setattr__(self, name, str(user_path(typed)))
+        source, output = Path(self.input), Path(self.output)
+        if output.is_dir():
+            raise InputError(f"--output {output} is a folder. Give the name of a file.")
+        within = output.exists() and any(same_file(source, up) for up in output.resolve().parents)
+        if within or same_file(source, output):
             raise InputError("--output would overwrite --input. Give it another name.")
+
+    def protect(self, config: RunConfig, folder: Path) -> None:
+        """Refuse an output in the place of what a run learnt from, or of a file that it needs."""
+        kept = [path for name in _RUN_FILES for path in folder.glob(name)]
+        for name in config.SOURCES:
+            given = getattr(config, name) or ()
+            kept += map(user_path, [given] if isinstance(given, str) else given)
+        if any(same_file(Path(self.output), path) for path in kept):
+            raise InputError(
+                f"--output would overwrite {self.output}, which belongs to the run in {folder}."
+                " Give it another name."
+            )
 
     def rewrite(
         self, column: str, flag: str, added: str, answer: Callable[[list[str]], list[str]]
     ) -> None:
         """Write a text for each text. Any file that is not a table is lines of text."""
-        source, output = Path(self.input).expanduser(), Path(self.output)
+        source, output = Path(self.input), Path(self.output)
         if is_table(source):
-            table = read_table(source, [column], self.encoding)
+            table = read_table(source, [column], self.encoding, self.sheet, flag=flag)
         else:
+            refuse_sheet(self.sheet, source)
             table = Table(self.input, [column], [[x] for x in read_lines(source, self.encoding)])
         if not (texts := table.texts(column, flag)):
             raise InputError(f"{source} is empty. Check that it was saved whole.")
-        if is_table(output) or output.suffix.lower() == ".gz":
+        if output.suffix.lower() in (".gz", ".zip") or is_table(output):
             check_output(output)
             check_addable(table, [added])
             write_table(output, with_columns(table, {added: answer(texts)}))
@@ -63,7 +87,10 @@ class TextRequest(Request):
     def read(self, config: TextConfig) -> tuple[Table, list[str]]:
         """The input with all its columns, and its texts."""
         column = self.text_column or config.text_column
-        table = TextSource(self.input, column, config.label_column, self.encoding).table()
+        source = TextSource(
+            self.input, column, config.label_column, self.encoding, sheet=self.sheet
+        )
+        table = source.table() if self.text_column else source.table("text")
         if not (self.text_column or table.has(column)) and table.has("text"):
             column = "text"
         return table, table.texts(column, "--text-column")

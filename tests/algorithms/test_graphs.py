@@ -56,3 +56,19 @@ def test_impossible_graphs_are_refused():
         Kernel("rbf").graph(np.zeros((100_000, 1)))
     with pytest.raises(InputError, match="only 59 others"):
         Kernel(neighbors=60).graph(POINTS)
+
+
+@pytest.mark.parametrize(("copies", "noise"), [(3, 1e-5), (10, 1e-3), (11, 1e-5), (40, 1e-6)])
+@pytest.mark.parametrize("kind", ["knn", "rbf"])
+def test_near_copies_give_the_graph_of_exact_ones(copies, noise, kind):
+    exact, kernel = np.tile(POINTS[:30], (copies, 1)), Kernel(kind, near_copies=True)
+    noisy = exact + noise * np.random.default_rng(1).normal(size=exact.shape)
+    assert abs(kernel.graph(noisy) - kernel.graph(exact)).max() < 20 * noise + 1e-5
+
+
+@pytest.mark.parametrize("features", [1, 2, 5])
+def test_dense_points_and_tight_clusters_are_no_near_copies(features):
+    dense = np.random.default_rng(0).normal(size=(5000, features))
+    clusters = np.arange(90)[:, None] % 3 + 1e-4 * dense[:90]
+    for x in (dense, clusters):
+        assert (Kernel(near_copies=True).graph(x) != Kernel().graph(x)).nnz == 0

@@ -9,6 +9,11 @@ from wordlab.research.data.io.tables import fold
 
 log = logging.getLogger(__name__)
 
+_LIKE_MISSING = frozenset(
+    ("na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "?", "-", "#value!")
+    + ("undefined", "unlabelled", "unlabeled")
+)
+
 
 def label_key(label: str) -> str:
     """What is left of a label without case, spacing, a full stop or a whole number's `.0`."""
@@ -16,6 +21,16 @@ def label_key(label: str) -> str:
 
 
 def unify_labels(labels: Sequence[str]) -> list[str]:
+    """The labels of some data, with a warning for a class that may stand for a missing value."""
+    unified = unify_spellings(labels)
+    for label, rows in Counter(unified).items():
+        if label_key(label) in _LIKE_MISSING:
+            message = "The label %r (%d rows) is read as a class. Leave an unknown label blank."
+            log.warning(message, label, rows)
+    return unified
+
+
+def unify_spellings(labels: Sequence[str]) -> list[str]:
     """Spell each class in its commonest way, with a warning where that merges spellings."""
     spellings: defaultdict[str, list[str]] = defaultdict(list)
     for label, _ in Counter(labels).most_common():

@@ -5,26 +5,33 @@ take a data row for the header and drop the rows above it without a word.
 """
 
 import csv
+import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from wordlab.research.data.io.textfiles import open_text
+from wordlab.research.data.io.cells import HEADER_SEARCH, HeaderScore
+from wordlab.research.data.io.textfiles import (
+    across_returns,
+    line_list,
+    open_lines,
+    warn_of_returns,
+)
 from wordlab.research.errors import InputError
 
-HEADER_SEARCH = 50
-"""The header lies within this many records of the top."""
+log = logging.getLogger(__name__)
 
 _SEPARATORS = ("\t", ";", ",", "|")
-_ONE_COLUMN = "\x1f"
+_ONE_COLUMN = "\udc1f"
+_RETURN = "\udc0d"
+"""Stands for a CR inside a line while it is parsed. No decoded text holds a surrogate."""
 
 csv.field_size_limit(2**31 - 1)
 
 
-def _separator(lines: list[str], is_header: Callable[[Sequence[Any]], bool]) -> str:
+def _separator(lines: list[str], is_header: HeaderScore) -> str:
     """The separator that splits the header widest, or else the one that splits most lines alike."""
     tops = {mark: list(csv.reader(lines, delimiter=mark)) for mark in _SEPARATORS}
     widths = {
@@ -53,35 +60,79 @@ def _quotes_are_marks(text: Iterator[str], separator: str) -> bool:
     return True
 
 
-def delimited_records(
-    path: Path, encoding: str | None, is_header: Callable[[Sequence[Any]], bool]
-) -> Iterator[list[str]]:
-    with open_text(path, encoding, newline="") as text:
+class DelimitedFile:
+    """Its records, to be read once. `separator` is known from the first of them on."""
 
-        def lines() -> Iterator[str]:
-            text.seek(0)
-            yield text.readline().removeprefix("\ufeff")
-            yield from iter(text.readline, "")
+    def __init__(self, path: Path, encoding: str | None, is_header: HeaderScore) -> None:
+        self._path, self._encoding, self._is_header = path, encoding, is_header
+        self.separator = ""
 
-        top = list(islice(lines(), HEADER_SEARCH))
-        separator = _separator(top, is_header)
-        # `a, "b"` is typed with a space after each separator if its header is.
-        spaced = any(
-            is_header(record) and all(cell.startswith(" ") for cell in record[1:])
-            for record in csv.reader(top, delimiter=separator)
-            if len(record) > 1
-        )
-        quote = '"' if _quotes_are_marks(lines(), separator) else None
+    def __iter__(self) -> Iterator[list[str]]:
+        strays: set[int] = set()
+        with open_lines(self._path, self._encoding) as raw:
+            by_returns = next(raw(), "").endswith("\r")
+
+            def lines() -> Iterator[str]:
+                return raw() if by_returns else across_returns(raw(), _RETURN, strays)
+
+            top = list(islice(lines(), HEADER_SEARCH))
+            self.separator = _separator(top, self._is_header)
+            # `a, "b"` is typed with a space after each separator if its header is.
+            spaced = any(
+                self._is_header(record) and all(cell.startswith(" ") for cell in record[1:])
+                for record in csv.reader(top, delimiter=self.separator)
+                if len(record) > 1
+            )
+            quoted = _quotes_are_marks(lines(), self.separator)
+            for record in self._parsed(lines(), quoted, spaced):
+                yield [cell.replace(_RETURN, "\r") for cell in record] if strays else record
+        warn_of_returns(self._path, strays)
+
+    def _parsed(self, lines: Iterator[str], quoted: bool, spaced: bool) -> Iterator[list[str]]:
+        span: list[str] = []  # the lines of the current record
+
+        def noted() -> Iterator[str]:
+            for line in lines:
+                span.append(line)
+                yield line
+
         reader = csv.reader(
-            lines(), delimiter=separator, quotechar=quote, skipinitialspace=spaced, strict=True
+            noted(),
+            delimiter=self.separator,
+            quotechar='"' if quoted else None,
+            skipinitialspace=spaced,
+            strict=True,
         )
-        start = 1
+        start, width, suspect, sound, longest = 1, 1, [], 0, 0
         try:
             for record in reader:
+                if len(span) == 1:
+                    width = max(width, len(record))
+                elif rows := _lines_like_rows(span, self.separator, width):
+                    suspect.append(start)
+                    longest = max(longest, rows)
+                else:
+                    sound += 1
                 yield record
                 start = reader.line_num + 1
+                span.clear()
         except csv.Error as error:
             raise InputError(
-                f"{path}, line {start}: a quotation mark does not close its cell ({error}). Put"
-                " the cell in quotes, and double the quotation marks inside it."
+                f"{self._path}, line {start}: a quotation mark does not close its cell ({error})."
+                " Put the cell in quotes, and double the quotation marks inside it."
             ) from error
+        # Among many cells with line breaks, a few look like two or three rows by chance.
+        if suspect and (sound <= 2 * len(suspect) or longest > 3):
+            log.warning(
+                "%s, %s: a quotation mark opens a cell that takes in the next lines, though they"
+                " look like rows. If they are, remove the mark.",
+                self._path,
+                line_list(suspect),
+            )
+
+
+def _lines_like_rows(lines: list[str], separator: str, width: int) -> int:
+    """How many of a record's lines would be whole rows without quoting, if nearly all would."""
+    widths = [line.count(separator) + 1 for line in lines if line.strip()]
+    rows = widths.count(width)
+    return rows if rows > 1 and 4 * rows >= 3 * len(widths) else 0

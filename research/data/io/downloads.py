@@ -8,6 +8,7 @@ from typing import NamedTuple
 from platformdirs import user_cache_path
 
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ class Remote(NamedTuple):
 
 def data_folder(given: str | None) -> Path:
     chosen = given or os.environ.get("WORDLAB_DATA")
-    return Path(chosen).expanduser() if chosen else user_cache_path("wordlab") / "data"
+    return user_path(chosen) if chosen else user_cache_path("wordlab") / "data"
 
 
 def fetch(remote: Remote, folder: Path) -> Path:

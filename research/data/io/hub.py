@@ -12,6 +12,7 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
 
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 
 EXPORT = "export"
 """Where a run keeps its model in this form."""
@@ -26,7 +27,7 @@ class ModelFiles:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        folder = Path(name).expanduser()
+        folder = user_path(name)
         if folder.is_file():
             raise InputError(f"{name} is a file. Give the folder that holds it and config.json.")
         self._local = folder.is_dir()

@@ -1,5 +1,6 @@
 """Columns of a table as numbers, however its author's spreadsheet writes them."""
 
+import logging
 import math
 import re
 from array import array
@@ -14,6 +15,8 @@ from jaxtyping import Float
 from wordlab.research.data.io.tables import Table, cell_text
 from wordlab.research.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _BLOCK = 2**16
 """Cells converted at a time."""
 
@@ -27,6 +30,8 @@ _FORMS = {
     )
     for mark, other in _GROUPING.items()
 }
+
+_DOTTED_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
 
 
 def _readings(text: str) -> dict[str, float]:
@@ -53,7 +58,7 @@ def require_header(table: Table) -> None:
 def numbers(table: Table, columns: Sequence[int]) -> Float[np.ndarray, "rows columns"]:
     """The columns at these positions as finite float64 values. The rows are read once.
 
-    `1,234` is read by the decimal mark that the table's other cells use.
+    `1,234` and `1.234` are read by the decimal mark that the table's other cells use.
     """
     require_header(table)
     reader, rows = _Reader(table, columns), iter(table.rows)
@@ -65,6 +70,7 @@ def numbers(table: Table, columns: Sequence[int]) -> Float[np.ndarray, "rows col
 class _Reader:
     def __init__(self, table: Table, columns: Sequence[int]) -> None:
         self.source, self.names = table.source, [table.columns[column] for column in columns]
+        self.separator = table.separator
         self.values = array("d")
         self.marks: dict[str, str] = {}
         """Each decimal mark that some cell is sure to use, and that cell."""
@@ -88,8 +94,12 @@ class _Reader:
             if "_" in text or "," in self.marks or not np.isfinite(values).all():
                 return False
             if "." in text and "." not in self.marks:
-                at = next(i for i, c in enumerate(cells) if isinstance(c, str) and "." in c)
-                self.marks["."] = f"{cells[at]} in {self.place(len(self.values) + at)}"
+                for at, cell in enumerate(cells, len(self.values)):
+                    if isinstance(cell, str) and "." in cell:
+                        if not _DOTTED_THOUSANDS.fullmatch(cell):
+                            self.marks["."] = f"{cell} in {self.place(at)}"
+                            break
+                        self.doubtful["."].append(at)
             self.values += values
             return True
         return False
@@ -123,12 +133,27 @@ class _Reader:
                 f" ({self.marks[',']}). {remedy}"
             )
         values = np.frombuffer(self.values)
-        if not self.marks and self.doubtful[","]:
-            value = values[index := self.doubtful[","][0]]
-            raise InputError(
-                f"{self.source}, {self.place(index)}: its comma could make it {value:.3f} or"
-                f" {1000 * value:.0f}. {remedy}"
-            )
+        if not self.marks:
+            self._settle_doubts(values, remedy)
         thousands = np.asarray(self.doubtful[_GROUPING[next(iter(self.marks), ".")]])
         values[thousands] = np.round(1000 * values[thousands])
         return values
+
+    def _settle_doubts(self, values: Float[np.ndarray, "cells"], remedy: str) -> None:
+        """No cell shows the decimal mark. A dot is taken for it, unless the table looks otherwise.
+
+        It does with semicolons, which go with decimal commas, or if 1.250 stands among hundreds.
+        """
+        commas, dots = (np.asarray(self.doubtful[mark]) for mark in ",.")
+        if not len(doubtful := commas if len(commas) else dots):
+            return
+        value, width = values[index := int(doubtful[0])], len(self.names)
+        doubt = (
+            f"{self.source}, {self.place(index)}: its {'comma' if len(commas) else 'dot'} could"
+            f" make it {value:.3f} or {1000 * value:.0f}."
+        )
+        hundreds = np.setdiff1d(np.flatnonzero(np.abs(values) >= 100), dots)
+        if len(commas) or self.separator == ";" or np.isin(dots % width, hundreds % width).any():
+            raise InputError(f"{doubt} {remedy} For a decimal, add a fourth digit: {value:.4f}.")
+        if self.separator != ",":
+            log.warning("%s It was read as the first.", doubt)

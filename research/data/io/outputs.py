@@ -2,22 +2,32 @@
 
 import csv
 import datetime
+import io
 import json
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from wordlab.research.data.io.tables import Table, cell_text
+from wordlab.research.data.io.cells import cell_text, encodable
+from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing
 
 log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_TIMES = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
 _SHEET_ROWS, _CELL_LENGTH = 2**20, 2**15 - 1
 _EXCEL_LIMITS = "1,048,576 rows, 16,384 columns and 32,767 characters a cell"
 
@@ -26,6 +36,8 @@ def check_output(path: Path) -> None:
     """Refuse, before the work is done, a table that could not be written."""
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"Cannot write {path}: end its name in one of {', '.join(_WRITERS)}.")
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
 
 
 def check_addable(table: Table, names: Iterable[str]) -> None:
@@ -60,7 +72,7 @@ def write_form(path: Path, table: Table, answer: str, choices: Sequence[str]) ->
     import xlsxwriter
 
     rows = [table.columns, *islice(table.rows, _SHEET_ROWS - 1)]
-    with replacing(path) as scratch, xlsxwriter.Workbook(scratch) as book:
+    with replacing(path) as scratch, scratch.open("wb") as file, xlsxwriter.Workbook(file) as book:
         book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # so that reruns are equal
         sheet, last = book.add_worksheet(path.stem[:31]), len(rows) - 1
         wrapped = book.add_format({"text_wrap": True, "valign": "top"})
@@ -75,25 +87,44 @@ def write_form(path: Path, table: Table, answer: str, choices: Sequence[str]) ->
                 if isinstance(cell, int):
                     sheet.write_number(y, x, cell)
                 elif text := cell_text(cell):
-                    sheet.write_string(y, x, _encodable(text[: _CELL_LENGTH // 2]))
+                    sheet.write_string(y, x, encodable(text[: _CELL_LENGTH // 2]))
         if choices and last:
             listed = book.add_worksheet("choices")
             listed.hide()
             for y, choice in enumerate(choices):
-                listed.write_string(y, 0, _encodable(choice))
+                listed.write_string(y, 0, encodable(choice))
             x, source = table.columns.index(answer), f"=choices!$A$1:$A${len(choices)}"
             rule = {"validate": "list", "source": source, "show_error": False}
             sheet.data_validation(1, x, last, x, rule)
 
 
-def _encodable(text: str) -> str:
-    """With U+FFFD for half of a surrogate pair, which no encoding can store."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
 def _plain(cell: Any) -> Any:
     cell = cell.item() if hasattr(cell, "item") else cell
+    if isinstance(cell, Decimal) and Decimal(str(float(cell))) == cell:
+        return float(cell)
     return None if isinstance(cell, float) and math.isnan(cell) else cell
+
+
+def _typed_columns(table: Table) -> list[Sequence[Any]]:
+    """A spreadsheet has one blank for all types, and no time of day at midnight. Restore both."""
+    if len(set(table.columns)) < len(table.columns):
+        raise InputError(f"{table.source} repeats a column name. Write a .csv or .xlsx instead.")
+    columns: list[Sequence[Any]] = []
+    for cells in zip(*table.rows, strict=True):
+        kinds = {type(cell) for cell in cells if cell is not None and not _is_empty(cell)}
+        if kinds and str not in kinds:
+            cells = tuple(None if _is_empty(cell) else cell for cell in cells)
+        if kinds == {datetime.date, datetime.datetime}:
+            cells = tuple(
+                datetime.datetime.combine(x, datetime.time()) if type(x) is datetime.date else x
+                for x in cells
+            )
+        columns.append(cells)
+    return columns or [() for _ in table.columns]
+
+
+def _is_empty(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell
 
 
 def _write_delimited(path: Path, table: Table) -> None:
@@ -114,17 +145,24 @@ def _write_delimited(path: Path, table: Table) -> None:
         )
 
 
-def _require_distinct(table: Table) -> None:
-    if len(set(table.columns)) < len(table.columns):
-        raise InputError(f"{table.source} repeats a column name. Write a .csv or .xlsx instead.")
+def _json_objects(table: Table) -> Iterator[str]:
+    def value(cell: Any) -> Any:
+        cell = _plain(cell)
+        return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell
+
+    for row in zip(*_typed_columns(table), strict=True):
+        record = dict(zip(table.columns, map(value, row), strict=True))
+        yield json.dumps(record, ensure_ascii=False, default=cell_text)
 
 
 def _write_json_lines(path: Path, table: Table) -> None:
-    _require_distinct(table)
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        for row in table.rows:
-            record = dict(zip(table.columns, map(_plain, row), strict=True))
-            file.write(json.dumps(record, ensure_ascii=False, default=cell_text) + "\n")
+        file.writelines(f"{line}\n" for line in _json_objects(table))
+
+
+def _write_json(path: Path, table: Table) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.write("[\n" + ",\n".join(_json_objects(table)) + "\n]\n")
 
 
 def _write_parquet(path: Path, table: Table) -> None:
@@ -132,33 +170,37 @@ def _write_parquet(path: Path, table: Table) -> None:
     import pyarrow.parquet
 
     def column(cells: Sequence[Any]) -> pyarrow.Array:
-        try:
-            return pyarrow.array(cells)
-        except (pyarrow.ArrowException, OverflowError):  # a Parquet column has one type
-            return pyarrow.array(map(cell_text, cells))
+        """Text, where the cells have no one type that Parquet can store."""
+        kinds = set(map(type, cells)) - {type(None)}
+        if len(kinds) < 2 or kinds == {int, float}:  # pyarrow would take a number for a date
+            with suppress(pyarrow.ArrowException, OverflowError, UnicodeError, TypeError):
+                array = pyarrow.array(cells)
+                if pyarrow.types.is_nested(array.type):  # an object without keys cannot be stored
+                    pyarrow.parquet.write_table(pyarrow.table([array[:0]], ["_"]), io.BytesIO())
+                return array
+        return pyarrow.array([None if x is None else encodable(cell_text(x)) for x in cells])
 
-    _require_distinct(table)
-    columns = [column(cells) for cells in zip(*table.rows, strict=True)]
-    pyarrow.parquet.write_table(pyarrow.table(columns, names=table.columns), path)
+    columns, names = map(column, _typed_columns(table)), map(encodable, table.columns)
+    pyarrow.parquet.write_table(pyarrow.table(list(columns), names=list(names)), path)
 
 
 def _write_workbook(path: Path, table: Table) -> None:
     import xlsxwriter
 
-    with xlsxwriter.Workbook(path, {"constant_memory": True, "remove_timezone": True}) as book:
+    options = {"constant_memory": True, "remove_timezone": True}
+    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
         sheet = book.add_worksheet()
-        dates = {
-            datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
-            datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
-        }
+        times = [(kind, book.add_format({"num_format": form})) for kind, form in _TIMES.items()]
         for y, row in enumerate(chain([table.columns], table.rows)):
-            for x, cell in enumerate(row):
-                if type(cell) in dates:
-                    refused = sheet.write_datetime(y, x, cell, dates[type(cell)])
-                elif isinstance(cell, int | float) and abs(cell) < 1e15:  # Excel keeps 15 digits
+            for x, cell in enumerate(map(_plain, row)):
+                if isinstance(cell, tuple(_TIMES)) and getattr(cell, "year", 1900) >= 1900:
+                    form = next(form for kind, form in times if isinstance(cell, kind))
+                    refused = sheet.write_datetime(y, x, cell, form)
+                elif isinstance(cell, int | float) and _fits_in_excel(cell):
                     refused = sheet.write(y, x, cell)
                 else:
-                    refused = (text := cell_text(cell)) and sheet.write_string(y, x, text)
+                    text = encodable(cell_text(cell))
+                    refused = text and sheet.write_string(y, x, text)
                 if refused:
                     raise InputError(
                         f"Row {y + 1} does not fit in a workbook, which holds {_EXCEL_LIMITS}."
@@ -166,10 +208,16 @@ def _write_workbook(path: Path, table: Table) -> None:
                     )
 
 
+def _fits_in_excel(number: float) -> bool:
+    """Excel keeps 15 digits, so a longer id is written as text."""
+    return abs(number) < 1e15 if isinstance(number, int) else math.isfinite(number)
+
+
 _WRITERS: dict[str, Callable[[Path, Table], None]] = {
     ".csv": _write_delimited,
     ".tsv": _write_delimited,
     ".xlsx": _write_workbook,
+    ".json": _write_json,
     ".jsonl": _write_json_lines,
     ".parquet": _write_parquet,
 }

@@ -1,53 +1,36 @@
-"""The one table reader: CSV, TSV, Excel, JSON Lines, Parquet, and text with a document a line."""
+"""The one table reader: CSV, TSV, workbooks, JSON, Parquet, and text with a document a line."""
 
-import json
 import logging
-import math
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
-from wordlab.research.data.io.delimited import HEADER_SEARCH, delimited_records
-from wordlab.research.data.io.textfiles import (
-    file_format,
-    held,
-    open_bytes,
-    read_lines,
-    require_file,
-    require_holdable,
+from wordlab.research.data.io.archives import file_format, open_bytes, require_file
+from wordlab.research.data.io.cells import (
+    HEADER_SEARCH,
+    HeaderScore,
+    Row,
+    cell_text,
+    filled,
+    fold,
+    header_score,
+    is_blank,
 )
+from wordlab.research.data.io.delimited import DelimitedFile
+from wordlab.research.data.io.json_tables import json_records
+from wordlab.research.data.io.text_lines import line_records, starts_with_header
+from wordlab.research.data.io.textfiles import held, require_holdable
+from wordlab.research.data.io.workbooks import sheet_records
 from wordlab.research.errors import InputError
 
 log = logging.getLogger(__name__)
 
 DELIMITED = (".csv", ".tsv", ".tab")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-JSON_LINES = (".jsonl", ".ndjson")
-PLAIN_TEXT = (".txt", ".text", ".cor", "")
-
-Row = list[Any]
-"""Strings from a text format; numbers, dates and None as well from a typed one."""
-
-
-def cell_text(cell: Any) -> str:
-    """A cell as the text that a spreadsheet would show."""
-    if isinstance(cell, str):
-        return cell
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False, default=str)
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
-
-
-def fold(name: Any) -> str:
-    """A name without its letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", cell_text(name)).casefold().split())
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+JSON = (".json", ".jsonl", ".ndjson")
+PLAIN_TEXT = (".txt", ".text", ".log", ".cor", ".train", ".valid", ".test", "")
 
 
 @dataclass(frozen=True)
@@ -57,6 +40,8 @@ class Table:
     source: str
     columns: list[str]
     rows: Iterable[Row]
+    separator: str = ""
+    """Of a CSV or TSV file. It hints at how numbers are written."""
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.columns)
@@ -81,58 +66,92 @@ class Table:
 
 def is_table(path: Path) -> bool:
     """Whether a file's name says that it has columns."""
-    return file_format(path) in (*DELIMITED, *WORKBOOKS, *JSON_LINES, ".parquet")
+    return file_format(path) in (*DELIMITED, *WORKBOOKS, *JSON, ".parquet")
 
 
-def read_table(path: Path, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
+def refuse_sheet(sheet: str | None, source: object) -> None:
+    if sheet is not None:
+        raise InputError(f"{source} is not a workbook, so it has no sheets. Leave out --sheet.")
+
+
+def read_table(
+    path: Path,
+    expected: Sequence[str] = (),
+    encoding: str | None = None,
+    sheet: str | None = None,
+    *,
+    wanted: Sequence[str] = (),
+    flag: str = "",
+) -> Table:
     """`stream_table`, with the rows in a list."""
     require_holdable(path)
-    table = stream_table(path, expected, encoding)
-    return Table(table.source, table.columns, list(held(table.rows, path)))
+    table = stream_table(path, expected, encoding, sheet, wanted=wanted, flag=flag)
+    return replace(table, rows=list(held(table.rows, path)))
 
 
-def stream_table(path: Path, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
+def stream_table(
+    path: Path,
+    expected: Sequence[str] = (),
+    encoding: str | None = None,
+    sheet: str | None = None,
+    *,
+    wanted: Sequence[str] = (),
+    flag: str = "",
+) -> Table:
     """Open a table whose header holds some of the `expected` names, if the caller knows any.
 
-    The names find the header under a title, the separator and the sheet. A plain text file
-    becomes one column under the first of them.
+    The names find the separator, and the header under a title. In a text file, the first names the
+    texts and the second any labels. Without a `sheet`, a workbook's is chosen by the `wanted`
+    columns, by default all the expected ones; `flag` is how the user would name another.
     """
     require_file(path)
-    kind = file_format(path)
-    names = set(map(fold, expected))
-    if kind in DELIMITED:
-        records = delimited_records(path, encoding, partial(_known, names))
-        columns, rows = _below_header(path, records, names)
-    elif kind in WORKBOOKS:
-        columns, rows = _below_header(path, _sheet(path, names), names)
-    elif kind in JSON_LINES:
-        columns, rows = _json_lines(path, encoding)
-    elif kind == ".parquet":
-        columns, rows = _parquet(path)
-    elif kind in PLAIN_TEXT:
-        columns, rows = [*expected[:1]] or ["text"], ([x] for x in read_lines(path, encoding))
+    kind, score = file_format(path), header_score(expected)
+    if kind in PLAIN_TEXT and not starts_with_header(path, encoding, score):
+        refuse_sheet(sheet, path)
+        source: Iterable[Row] = line_records(path, encoding, expected)
+        rows = iter(source)
+        columns = next(rows)
     else:
-        raise InputError(
-            f"{path} is not in a format that wordlab reads. Save it as .csv, .tsv, .xlsx, .jsonl,"
-            " .parquet, or .txt with a document a line."
+        name = expected[0] if expected else "text"
+        by_sheet = header_score(wanted) if wanted else score
+        source = table_records(
+            path, by_sheet if kind in WORKBOOKS else score, encoding, sheet, flag, name
         )
+        rows = iter(source)
+        if kind in (*JSON, ".parquet"):
+            columns = next(rows)
+        else:
+            columns, rows = _below_header(path, rows, score)
     rows = _without_blanks(rows, keep_inner=len(columns) == 1)
     if (first := next(rows, None)) is None:
         raise InputError(f"{path} is empty: it has no rows of data. Check that it was saved whole.")
-    return Table(str(path), columns, chain([first], rows))
+    separator = source.separator if isinstance(source, DelimitedFile) else ""
+    return Table(str(path), columns, chain([first], rows), separator)
 
 
-def _blank(record: Sequence[Any]) -> bool:
-    return not any(cell_text(cell).strip() for cell in record)
-
-
-def _known(names: set[str], record: Sequence[Any]) -> Any:
-    """How many of the expected names a record holds."""
-    return len(names.intersection(map(fold, record)))
-
-
-def _filled(record: Sequence[Any]) -> int:
-    return sum(1 for cell in record if cell_text(cell).strip())
+def table_records(
+    path: Path,
+    score: HeaderScore,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    flag: str = "",
+    text_column: str = "text",
+) -> Iterable[Row]:
+    """All of a table's records as they stand: any title, the header if it has one, and the rows."""
+    kind = file_format(path)
+    if kind in WORKBOOKS:
+        return sheet_records(path, sheet, score, flag)
+    refuse_sheet(sheet, path)
+    if kind in (*DELIMITED, *PLAIN_TEXT):
+        return DelimitedFile(path, encoding, score)
+    if kind in JSON:
+        return json_records(path, encoding, text_column)
+    if kind == ".parquet":
+        return _parquet_records(path)
+    raise InputError(
+        f"{path} is not in a format that wordlab reads. Save it as .csv, .tsv, .xlsx, .json,"
+        " .jsonl, .parquet, or .txt with a document a line."
+    )
 
 
 def _without_blanks(rows: Iterator[Row], keep_inner: bool) -> Iterator[Row]:
@@ -140,7 +159,7 @@ def _without_blanks(rows: Iterator[Row], keep_inner: bool) -> Iterator[Row]:
     waiting: list[Row] = []
     started = False
     for row in rows:
-        if not _blank(row):
+        if not is_blank(row):
             yield from waiting
             yield row
             waiting, started = [], True
@@ -148,23 +167,31 @@ def _without_blanks(rows: Iterator[Row], keep_inner: bool) -> Iterator[Row]:
             waiting.append(row)
 
 
+def _header_position(top: list[Row], score: HeaderScore) -> int:
+    """The first record with the most expected names, or else the first as full as a usual one."""
+    used = [index for index, record in enumerate(top) if not is_blank(record)]
+    usual = Counter(filled(top[index]) for index in reversed(used)).most_common(1)[0][0]
+    first_full = next(index for index in used if filled(top[index]) >= usual)
+    best = max(used, key=lambda i: (score(top[i]), filled(top[i]) >= usual))
+    # In a column of kinds, `text` is a value: it recurs, beside other cells.
+    alike = {tuple(map(fold, top[i])) for i in used if score(top[i]) == score(top[best])}
+    return first_full if first_full < best and score(top[best]) == 1 < len(alike) else best
+
+
 def _below_header(
-    path: Path, records: Iterator[Row], names: set[str]
+    path: Path, records: Iterator[Row], score: HeaderScore
 ) -> tuple[list[str], Iterator[Row]]:
     top = list(islice(records, HEADER_SEARCH))
-    filled = [index for index, record in enumerate(top) if not _blank(record)]
-    if not filled:
+    if all(map(is_blank, top)):
         return [], iter(())
-    # The first record with the most expected names, or else the first as full as a usual one.
-    usual = Counter(_filled(top[index]) for index in reversed(filled)).most_common(1)[0][0]
-    header = max(filled, key=lambda i: (_known(names, top[i]), _filled(top[i]) >= usual))
-    if above := filled.index(header):
+    header = _header_position(top, score)
+    if above := sum(not is_blank(record) for record in top[:header]):
         log.warning("%s: %d row(s) above the header were taken for a title.", path, above)
     columns = [cell_text(cell) for cell in top[header]]
 
     def rows() -> Iterator[Row]:
         for number, record in enumerate(chain(top[header + 1 :], records), header + 2):
-            if len(record) > len(columns) and not _blank(record[len(columns) :]):
+            if len(record) > len(columns) and not is_blank(record[len(columns) :]):
                 raise InputError(
                     f"{path}, row {number}: {len(record)} cells under a header of {len(columns)}."
                     " Put quotes around a cell that holds the separator."
@@ -174,65 +201,17 @@ def _below_header(
     return columns, rows()
 
 
-def _sheet(path: Path, names: set[str]) -> Iterator[Row]:
-    """The one sheet that has the expected header."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    require_holdable(path)
-    try:
-        with open_bytes(path) as stream:
-            book = CalamineWorkbook.from_filelike(stream)
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
-    except CalamineError as error:
-        raise InputError(f"{path} is not a whole workbook ({error}). Save it again.") from error
-    known = {
-        name: max(_known(names, record) for record in records[:HEADER_SEARCH])
-        for name, records in sheets.items()
-        if records
-    }
-    fitting = [name for name in known if known[name] == max(known.values())]
-    if len(fitting) > 1:
-        raise InputError(
-            f"{path} has several sheets that could be the table: {', '.join(fitting)}. Save the"
-            " one you mean as a file of its own."
-        )
-    for record in sheets[fitting[0]] if fitting else []:  # a workbook has no integers
-        yield [int(x) if isinstance(x, float) and x.is_integer() else x for x in record]
-
-
-def _json_lines(path: Path, encoding: str | None) -> tuple[list[str], Iterator[Row]]:
-    def records() -> Iterator[dict[str, Any]]:
-        for number, line in enumerate(read_lines(path, encoding), 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except json.JSONDecodeError:
-                record = None
-            if not isinstance(record, dict):
-                raise InputError(
-                    f"{path}, line {number}: not a JSON object. Each line must be one whole"
-                    ' object, such as {"text": "...", "label": "..."}.'
-                )
-            yield record
-
-    columns = list(dict.fromkeys(key for record in records() for key in record))
-    return columns, ([record.get(column) for column in columns] for record in records())
-
-
-def _parquet(path: Path) -> tuple[list[str], Iterator[Row]]:
+def _parquet_records(path: Path) -> Iterator[Row]:
     import pyarrow
     import pyarrow.parquet
 
-    def records() -> Iterator[Row]:
+    with open_bytes(path) as stream:
         try:
-            with open_bytes(path) as stream:
-                file = pyarrow.parquet.ParquetFile(stream)
-                yield file.schema_arrow.names
-                for batch in file.iter_batches(4096):
-                    yield from map(list, zip(*(c.to_pylist() for c in batch.columns), strict=True))
-        except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"{path} is not a whole Parquet file ({error}).") from error
-
-    rows = records()
-    return next(rows), rows
+            file = pyarrow.parquet.ParquetFile(stream)
+            yield file.schema_arrow.names
+            for batch in file.iter_batches(4096):
+                yield from map(list, zip(*(c.to_pylist() for c in batch.columns), strict=True))
+        except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
+            raise InputError(
+                f"{path} is not a whole Parquet file ({error}). Save it again."
+            ) from error

@@ -1,5 +1,6 @@
 """Files of word vectors: word2vec's text and binary formats, and GloVe's."""
 
+import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from wordlab.research.data.io.textfiles import open_bytes, read_lines
+from wordlab.research.data.io.archives import open_bytes
+from wordlab.research.data.io.textfiles import read_lines
 from wordlab.research.errors import InputError
-from wordlab.research.files import replacing
+from wordlab.research.files import replacing, user_path
+
+log = logging.getLogger(__name__)
 
 VECTORS_FILE = "vectors.txt"
 
@@ -55,7 +59,7 @@ def vectors_file(source: str | Path) -> Path:
     """The file that a source names: itself, or a word2vec run's `vectors.txt`."""
     if re.match(r"[a-z][a-z0-9+]+://", str(source)):
         raise InputError(f"{source} is an address. Download the file, and give its path.")
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_dir() and not (path / VECTORS_FILE).is_file():
         raise InputError(
             f"{path} has no {VECTORS_FILE}. Give a finished word2vec run, or a file of vectors."
@@ -79,8 +83,11 @@ def read_vectors(
     wanted = None if wanted is None else set(wanted)
     found: dict[str, np.ndarray] = {}
     exact: set[str] = set()
-    size = 0
+    size = broken = 0
     for rank, (word, numbers) in enumerate(_rows(path)):
+        if "\ufffd" in word and len(word) > 1:  # word2vec cuts long words, even inside a character
+            broken += 1
+            continue
         if wanted is not None and rank < first:
             wanted.add(spelling(word))
         size = size or len(_parse(path, word, numbers))
@@ -89,6 +96,8 @@ def read_vectors(
             exact.add(word)
         elif wanted and (other := spelling(word)) in wanted and other not in found:
             found[other] = _parse(path, word, numbers)
+    if broken:
+        log.warning("%s: %d word(s) with a broken character were left out.", path, broken)
     if not size:
         raise InputError(f"{path} holds no vectors. Check that it was saved whole.")
     return WordVectors(list(found), np.array(list(found.values()), np.float32).reshape(-1, size))

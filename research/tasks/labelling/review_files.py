@@ -17,7 +17,7 @@ import ftfy
 
 from wordlab.research.data.io.outputs import write_form, write_table
 from wordlab.research.data.io.tables import Table, cell_text, fold, read_table
-from wordlab.research.data.io.textfiles import file_format, read_text
+from wordlab.research.data.io.textfiles import detect_encoding, file_format, read_text
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.bags import plain
 
@@ -99,13 +99,28 @@ def read_reviewed(path: Path, texts: Sequence[str], text_column: str = "text") -
 
 def _read(path: Path, text_column: str) -> Table:
     """Where the separator is a semicolon, Excel puts all of a CSV's line in the first column."""
-    if file_format(path) == ".csv":
+    if is_csv := file_format(path) == ".csv":
         content = read_text(path)
         if re.match(r'row,text,label(,\w+)*(;|\n(.*\n)*?"\d+,)', content):
             return _rejoined(path, list(csv.reader(io.StringIO(content), delimiter=";")))
-    table = read_table(path, ("row", "text", text_column, "label"))
+    names = ("text", "label", "row", text_column)
+    table = read_table(path, names, wanted=names[:2] + names[3:])
     if table.columns[0].startswith("row,text,label"):
         return _rejoined(path, [table.columns, *table.rows])
+    if is_csv and table.has("label") and "\ufffd" in "".join(table.texts("label", "")):
+        return _with_local_labels(path, table)
+    return table
+
+
+def _with_local_labels(path: Path, table: Table) -> Table:
+    """Saved over a UTF-8 file, Excel keeps the texts' bytes and adds labels in its code page."""
+    index = table.index("label", "")
+    raw = [row[index].encode("latin-1") for row in read_table(path, ["label"], "latin-1").rows]
+    rows = list(table.rows)
+    typed = [(row, x) for row, x in zip(rows, raw, strict=False) if "\ufffd" in row[index]]
+    encoding = detect_encoding(b" ".join(label for _, label in typed), path)
+    for row, label in typed if len(raw) == len(rows) else ():
+        row[index] = label.decode(encoding, "replace")
     return table
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.datasets.splits import training_texts
 from wordlab.research.data.io.tables import fold, is_table, stream_table
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 
 _CONTROL = "\x1e"
 """A tokeniser would drop this character from a text anyway."""
@@ -19,11 +19,13 @@ def pair_documents(source: TextSource, column: str) -> Iterator[Document]:
     if fold(column) in map(fold, (source.text_column, source.label_column)):
         raise InputError("--pair-column must differ from --text-column and --label-column.")
     if not source.name.startswith("tfds:"):
-        path = Path(source.name).expanduser()
+        path = user_path(source.name)
         if is_named(source.name) or not is_table(path):
             raise InputError(f"--pair-column needs a table, and {source.name} is not one.")
         names = source.text_column, source.label_column, column
-        stream_table(path, names, source.encoding).index(column, "--pair-column")
+        stream_table(path, names, source.encoding, source.sheet, wanted=names[:2]).index(
+            column, "--pair-column"
+        )
     seconds = replace(source, text_column=column).documents(labelled=True)
     for first, second in zip(source.documents(labelled=True), seconds, strict=True):
         parts = (document.text.replace(_CONTROL, "") for document in (first, second))

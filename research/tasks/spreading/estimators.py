@@ -72,7 +72,9 @@ class _GraphClassifier(ClassifierMixin, BaseEstimator):
         check_scalar(count, "n_neighbors", Integral, min_val=1, max_val=most)
         if self.width is not None:
             check_scalar(self.width, "width", Real, min_val=0, include_boundaries="neither")
-        return Kernel(self.kernel, int(count), self.width, self.search)  # type: ignore[arg-type]
+        kind: Any = self.kernel
+        search: Any = self.search
+        return Kernel(kind, int(count), self.width, search, near_copies=True)
 
     def fit(self, X: Any, y: Any) -> Self:
         propagation = self._propagation()

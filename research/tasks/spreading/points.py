@@ -18,9 +18,10 @@ from sklearn import datasets
 
 from wordlab.research.data.datasets.labels import label_key, unify_labels
 from wordlab.research.data.io.numeric import numbers, require_header
-from wordlab.research.data.io.tables import Row, Table, cell_text, fold, stream_table
+from wordlab.research.data.io.tables import Row, Table, cell_text, fold, refuse_sheet, stream_table
 from wordlab.research.data.io.textfiles import require_file
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ BUILT_IN = {
 }
 
 _IDENTIFIER = re.compile(r"|Unnamed: \d+|(?i:(.*[ _.-])?(uu)?id)|.*[a-z]I[dD]")
-_LIKE_UNKNOWN = ("-1", "?", "-", "na", "n/a", "nan", "null", "unknown", "unlabelled", "unlabeled")
+_LIKE_UNKNOWN = ("-1", "unknown")
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,11 @@ class PointSource:
     truth_column: str | None = None
     ignore_columns: Sequence[str] = ()
     encoding: str | None = None
+    sheet: str | None = None
 
     @property
     def _path(self) -> Path:
-        return Path(self.name).expanduser()
+        return user_path(self.name)
 
     @property
     def is_table(self) -> bool:
@@ -77,7 +79,13 @@ class PointSource:
 
     def table(self, features: Sequence[str] | None = None) -> Table:
         """The rows of a table as they stand, to be read once."""
-        return stream_table(self._path, [*(features or ()), self.label_column], self.encoding)
+        expected, flag = (
+            [*(features or ()), self.label_column],
+            "" if features else "--label-column",
+        )
+        return stream_table(
+            self._path, expected, self.encoding, self.sheet, wanted=features or (), flag=flag
+        )
 
     def labelled(self) -> LabelledPoints:
         if self.name not in BUILT_IN and not self._path.exists():
@@ -176,6 +184,7 @@ class PointSource:
         return x, None, given, truth[0] if truth else []
 
     def _arrays(self, names: Sequence[str]) -> list[np.ndarray]:
+        refuse_sheet(self.sheet, self.name)
         if self.name in BUILT_IN:
             return self._pick(dict(zip("xy", BUILT_IN[self.name](), strict=True)), names)
         require_file(self._path)

@@ -12,10 +12,11 @@ from wordlab.research.data.datasets.benchmarks import PARALLEL, multi30k_file
 from wordlab.research.data.datasets.documents import SPLIT_NAMES, Split, fingerprint
 from wordlab.research.data.datasets.tfds import tfds_documents
 from wordlab.research.data.io.downloads import data_folder
-from wordlab.research.data.io.tables import cell_text, fold, is_table, stream_table
+from wordlab.research.data.io.tables import cell_text, fold, is_table, refuse_sheet, stream_table
 from wordlab.research.data.io.textfiles import read_lines
 from wordlab.research.data.text.subwords import tidy
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 from wordlab.research.tasks.translation.dates import dates
 
 log = logging.getLogger(__name__)
@@ -40,11 +41,14 @@ class ParallelSource:
     target_column: str = "target"
     encoding: str | None = None
     data_dir: str | None = None
+    sheet: str | None = None
 
     def pairs(self) -> Iterator[Pair]:
-        path, folder = Path(self.name).expanduser(), data_folder(self.data_dir)
+        path, folder = user_path(self.name), data_folder(self.data_dir)
+        if self.target_file or not is_table(path):
+            refuse_sheet(self.sheet, self.name)
         if self.target_file:
-            return aligned(path, Path(self.target_file).expanduser(), self.encoding)
+            return aligned(path, user_path(self.target_file), self.encoding)
         if self.name == "dates":
             return (Pair(*pair) for pair in dates())
         if self.name == "multi30k":
@@ -72,7 +76,9 @@ class ParallelSource:
         return self.source_column, self.target_column
 
     def _table(self, path: Path) -> Iterator[Pair]:
-        table = stream_table(path, self._columns(), self.encoding)
+        table = stream_table(
+            path, self._columns(), self.encoding, self.sheet, flag="--source-column"
+        )
         source = table.index(self.source_column, "--source-column")
         target = table.index(self.target_column, "--target-column")
         return (Pair(cell_text(row[source]), cell_text(row[target])) for row in table.rows)

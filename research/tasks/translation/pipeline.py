@@ -67,6 +67,8 @@ class TranslationConfig(RunConfig):
     """The column that holds the targets; by default --target-lang, else target."""
     encoding: str | None = None
     """The files' text encoding; by default it is detected."""
+    sheet: str | None = None
+    """The sheet of a workbook; by default the visible one that has the columns."""
     held_out: Count = 1000
     """Pairs drawn for validation, and for the test, where the data has no such split."""
     vocabulary_size: Count = 8000
@@ -131,7 +133,9 @@ class TranslationConfig(RunConfig):
 
 def read_pairs(config: TranslationConfig) -> Parallel:
     files = config.data, config.target_data, config.source_lang, config.target_lang
-    source = ParallelSource(*files, *config.columns(), config.encoding, config.data_dir)
+    source = ParallelSource(
+        *files, *config.columns(), config.encoding, config.data_dir, config.sheet
+    )
     return split_pairs(source.pairs(), config.held_out, config.data_seed)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from wordlab.research.data.datasets.builtin import TOPICS
 from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.labels import unify_labels
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import Remote, fetch
 from wordlab.research.errors import InputError
@@ -182,3 +183,51 @@ def test_past_the_limits_a_file_is_refused_unless_it_is_streamed(monkeypatch):
     assert len(list(TextSource("a.txt").streamed())) == 3
     with pytest.raises(InputError, match="limit of 2 rows"):
         list(TextSource("a.txt").documents())
+
+
+@pytest.mark.parametrize(
+    "names", [("training", "testing"), ("Train Set", "test_data"), ("news-train", "news-test")]
+)
+def test_splits_are_known_by_their_other_names(names):
+    lay_out({f"d/{names[0]}/a/1.txt": b"one", f"d/{names[1]}/a/2.txt": b"two"})
+    assert set(TextSource("d").documents()) == {("one", "a", "train"), ("two", "a", "test")}
+
+
+def test_folders_that_could_be_splits_or_classes_are_pointed_out(caplog):
+    lay_out({"d/training/1.txt": b"one", "d/development/2.txt": b"two"})
+    assert {d.label for d in TextSource("d").documents()} == {"training", "development"}
+    assert "read as classes" in caplog.text
+    lay_out({f"e/{top}/a/1.txt": b"one" for top in ("train", "test", "extra")})
+    with pytest.raises(InputError, match="but 'extra' does not"):
+        list(TextSource("e").documents())
+
+
+@pytest.mark.parametrize("name", ["fasttext.txt", "tabs_with_labels.txt", "split_folders"])
+def test_labels_are_read_as_labels(name, cases):
+    documents = list(TextSource(str(cases / "files" / name)).documents(labelled=True))
+    assert {document.label for document in documents} == {"billing", "login"}
+    assert not any("billing" in d.text or "label" in d.text for d in documents)
+
+
+@pytest.mark.parametrize(
+    "line", ["{1}\t{0}", "{0}\t{1}", "__label__{1} {0}", "{0} __label__{1}", "__label__{1}\t{0}"]
+)
+def test_lines_with_labels_and_no_header(line):
+    wanted = [Document(f'"Text" {number}, more', "ab"[number % 2]) for number in range(6)]
+    Path("a.txt").write_text("".join(line.format(*document) + "\n" for document in wanted))
+    assert list(TextSource("a.txt").documents(labelled=True)) == wanted
+
+
+def test_prose_stays_prose(caplog):
+    lines = ["Text, as we know it", "label; or not", "\tindented", "about __label__x"]
+    Path("a.txt").write_text("\n".join(lines))
+    assert [document.text for document in TextSource("a.txt").documents()] == lines
+    assert not caplog.text
+    with pytest.raises(InputError, match="gives no labels"):
+        TextSource("a.txt").documents(labelled=True)
+
+
+def test_a_label_that_stands_for_a_missing_value_is_pointed_out(cases, caplog):
+    documents = TextSource(str(cases / "files/r_missing_labels.csv")).documents()
+    assert "NA" in unify_labels([document.label for document in documents])
+    assert "The label 'NA'" in caplog.text and "billing" not in caplog.text

@@ -39,6 +39,8 @@ def test_a_cell_that_is_no_number_is_named(cell):
     ("text", "message"),
     [
         ("a;b\n1,234;5\n", "1.234 or 1234"),
+        ("a;b\n1.250;80\n2.400;60\n", "1.250 or 1250"),
+        ("a\tb\n1.250\t80\n980\t60\n", "1.250 or 1250"),
         ("a;b\n1,5;2.5\n", "mixes decimal points"),
         ("0.5,2\n3,4\n", "Add a header row"),
     ],
@@ -55,3 +57,11 @@ def test_a_long_table_is_read_to_the_last_bit_and_its_late_fault_is_placed():
     rows[-1][2] = None
     with pytest.raises(InputError, match="row 40000 .* 'b': it is blank"):
         numbers(Table("t", ["a", "x", "b"], rows), [0, 2])
+
+
+def test_three_decimals_are_decimals_and_a_late_comma_settles_early_dots(caplog):
+    assert read("a,b\n1.250,800\n2,900\n") == [[1.25, 800], [2, 900]]
+    assert not caplog.text
+    assert read("a\tb\n1.250\t8\n") == [[1.25, 8]]
+    assert "read as the first" in caplog.text
+    assert read("a;b\n" + "1.250;8\n" * 40_000 + "3;0,5\n")[::40_000] == [[1250, 8], [3, 0.5]]

@@ -3,6 +3,7 @@ import datetime
 import gzip
 import io
 import json
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -35,6 +36,15 @@ def read(name, content, **options):
     return read_table(Path(name), NAMES, **options)
 
 
+def zipped(files):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return packed.getvalue()
+
+
+RECORDS = [dict(zip(NAMES, row, strict=True)) for row in ROWS]
 CLEAN = delimited([NAMES, *ROWS])
 SAVED_AS = {
     "clean.csv": CLEAN,
@@ -51,6 +61,14 @@ SAVED_AS = {
     "windows.csv": CLEAN.encode("cp1252"),
     "unicode.csv": CLEAN.encode("utf-16"),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "mac.zip": zipped({"a/": "", "a/b.csv": CLEAN, "__MACOSX/a/._b.csv": "x", "a/.DS_Store": "x"}),
+    "json.zip": zipped({"b.json": json.dumps(RECORDS), "README.md": "x"}),
+    "array.json": json.dumps(RECORDS, indent=1),
+    "array.jsonl": json.dumps(RECORDS),
+    "wrapped.json": json.dumps({"count": 4, "tags": ["a"], "data": RECORDS}),
+    "lines.json": "\n".join(map(json.dumps, RECORDS)),
+    "excel.txt": delimited([NAMES, *ROWS], delimiter="\t").encode("utf-16"),
+    "doubled.csv": delimited([NAMES, *ROWS], lineterminator="\r\r\n"),
     "lines.jsonl": "\n\n".join(json.dumps({"text": t, "label": x}) for t, x in ROWS),
 }
 
@@ -107,6 +125,13 @@ def test_tabs_without_quoting():
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip"),
         ("a.xlsx", "text,label\n", "not a whole workbook"),
         ("a.parquet", "text,label\n", "not a whole Parquet"),
+        ("a.json", '[{"text": "a"},\n{"text": ', "not valid JSON.*line 2"),
+        ("a.json", '{"text": {"0": "a"}}', "one array of records"),
+        ("a.json", '[{"text": "a"}, 3]', "item 2"),
+        pytest.param("a.jsonl", '{"a":' * 5000, "line 1", id="deep"),
+        pytest.param("a.zip", zipped({"a.csv": "", "b.csv": ""}), "'a.csv', 'b.csv'", id="two"),
+        pytest.param("a.zip", SAVED_AS["mac.zip"][:-30], "not a whole zip", id="cut"),
+        ("a.csv", "body,kind\none,image\ntwo,text\nthree,text\n", "are 'body', 'kind'"),
         ("a.docx", "text", "not in a format"),
     ],
 )
@@ -115,7 +140,9 @@ def test_what_cannot_be_read_names_its_cause(name, content, message):
         read(name, content).texts("text", "--text-column")
 
 
-@pytest.mark.parametrize(("encoding", "message"), [("utf-8", "not all utf-8"), ("x", "Unknown")])
+@pytest.mark.parametrize(
+    ("encoding", "message"), [("utf-8", "not all utf-8 text: see line 2"), ("x", "Unknown")]
+)
 def test_a_wrong_encoding_is_refused(encoding, message):
     with pytest.raises(InputError, match=message):
         read("a.csv", SAVED_AS["windows.csv"], encoding=encoding)
@@ -158,3 +185,57 @@ def test_a_failed_write_leaves_the_old_file():
     with pytest.raises(InputError, match="Row 2 does not fit"):
         write_table(Path("a.xlsx"), Table("", ["text"], [["x" * 40_000]]))
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("a.xlsx", "old")]
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_a_stray_quote_that_takes_in_rows_is_pointed_out(separator, cases, caplog):
+    read("a.csv", (cases / "files/stray_quote.tsv").read_text().replace("\t", separator))
+    assert "line 2: a quotation mark opens a cell" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_colour_codes_are_text(encoding):
+    rows = [[f"\x1b[31mERROR\x1b[0m {text}", label] for text, label in ROWS]
+    assert read("a.csv", delimited([NAMES, *rows]).encode(encoding)).rows == rows
+
+
+def test_one_bad_byte_garbles_nothing_else(cases, caplog, monkeypatch):
+    for sample in (1 << 20, 100):
+        monkeypatch.setattr("wordlab.research.data.io.textfiles.SAMPLE_BYTES", sample)
+        rows = read_table(cases / "files/one_bad_byte.csv", NAMES).rows
+        assert rows[0] == ["Rückerstattung für Bestellung 0 très cher"]
+        assert rows[100] == ["abgeschnitten \ufffd"]
+    assert caplog.text.count("line 102") == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("请尽快退款给我们，这个订单有问题", "gbk"), ("Верните деньги за заказ", "cp1251")],
+)
+def test_another_encoding_is_not_taken_for_damaged_utf8(text, encoding):
+    assert read("a.csv", f"text\n{text}\n{text}\n".encode(encoding)).rows == [[text]] * 2
+
+
+def test_a_stray_carriage_return_starts_no_row(caplog):
+    assert read("a.csv", "text,label\na\rb,x\r\nc,y\n").rows == [["a\rb", "x"], ["c", "y"]]
+    assert read("a.txt", "one\na\rb\r\r\nc").rows == [["one"], ["a b"], ["c"]]
+    assert all(f"{name}, line 2: a carriage return" in caplog.text for name in ("a.csv", "a.txt"))
+    assert read("a.txt", "a\rb\rc\n").rows == [["a"], ["b"], ["c"]]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.json"])
+def test_times_and_numbers_keep_their_types(name):
+    noon, day = datetime.datetime(2024, 3, 5, 13, 30), datetime.date(2024, 3, 4)
+    rows = [["a", day, 5, noon.time(), 1.5e20], ["", noon, "", "", 1]]
+    write_table(Path(name), Table("", ["text", "when", "n", "time", "x"], rows))
+    first, second = read_table(Path(name), NAMES).rows
+    assert (first[2], first[4], second[0]) == (5, 1.5e20, "")
+    assert second[2] == ("" if name == "a.xlsx" else None)
+    times = (noon, noon.time())
+    assert (second[1], first[3]) == (tuple(map(str, times)) if name == "a.json" else times)
+
+
+def test_a_parquet_column_of_several_types_is_text():
+    rows = [[datetime.date(2024, 3, 4), {}, "\ud83d"], [7, {}, None]]
+    write_table(Path("a.parquet"), Table("", ["a", "b", "c"], rows))
+    assert read_table(Path("a.parquet")).rows == [["2024-03-04", "{}", "\ufffd"], ["7", "{}", None]]

@@ -109,3 +109,10 @@ def test_other_sources_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             read_vectors(source)
+
+
+def test_a_word_cut_inside_a_character_is_counted_and_garbles_no_other(cases, caplog):
+    assert read_vectors(cases / "files/cut_word.vec").words == ["café", "über"]
+    Path("v.bin").write_bytes(b"2 1\nab\xc3 " + bytes(4) + "é ".encode() + bytes(4))
+    assert read_vectors("v.bin").words == ["é"]
+    assert caplog.text.count("1 word(s) with a broken character") == 2

@@ -75,6 +75,11 @@ FILES = {
     "a.csv": 'class,keywords\nbilling,"refund, no"\nlogin,404;C#\nother,\nBilling,credit card',
     "titled.csv": "My words;\n\nKeyword;Label\nrefund;billing\nno;\ncredit card;\n404;login\n"
     "C#;login\n;other",
+    "bare.csv": "billing;refund\nlogin;404\nlogin;C#\nbilling;no, credit card\nother;",
+    "printed.csv": "class;keywords\nbilling;['refund', 'no' 'credit card']\n"
+    "login;[404, C#]\nother;[]",
+    "r.tsv": 'class\tterms\nbilling\tc("refund", "no", "credit card")\nlogin\t{404,C#}\nother\t',
+    "records.json": json.dumps([{"class": name, "keywords": CLEAN[name]} for name in CLEAN]),
     "bare.tsv": "billing\trefund\nbilling\tno, credit card\nlogin\t404\nlogin\tC#\nother\t",
 }
 
@@ -105,3 +110,23 @@ def test_a_bad_keyword_file_is_explained(name, content, message):
     Path(name).write_text(content)
     with pytest.raises(InputError, match=message):
         read_keywords(Path(name))
+
+
+@pytest.mark.parametrize("name", ["keywords_list_cells.csv", "keywords_lists.jsonl"])
+def test_a_list_in_a_cell_is_its_keywords(name, cases):
+    lists = read_keywords(cases / "files" / name).lists()
+    assert lists == {"billing": ["invoice", "refund"], "login": ["password"]}
+
+
+def test_a_keyword_that_could_name_a_column_makes_no_header(cases):
+    lists = read_keywords(cases / "files/keywords_no_header.csv").lists()
+    assert [(name, len(lists[name])) for name in lists] == [
+        ("billing", 2),
+        ("legal", 2),
+        ("login", 2),
+    ]
+    Path("k.csv").write_text("legal,terms\nlegal,contract\nparcel,label\n")
+    assert read_keywords(Path("k.csv")).lists() == {
+        "legal": ["contract", "terms"],
+        "parcel": ["label"],
+    }

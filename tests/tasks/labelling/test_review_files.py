@@ -8,7 +8,6 @@ from wordlab.research.data.io.tables import Table, read_table
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.review_files import read_reviewed, write_review
 
-CASES = Path(__file__).parents[2] / "fixtures/cases/files"
 TEXTS = [
     "it’s urgent, für mich 😀",
     "=1+1",
@@ -76,9 +75,9 @@ def test_lines_that_excel_put_in_one_column_with_the_labels_beside_them(extra):
 
 
 @pytest.mark.parametrize("name", ["review_excel_utf8.csv", "review_excel_ansi.csv"])
-def test_files_that_excel_saved(name):
-    texts = read_table(CASES / "accents.csv", ["text"]).texts("text", "")
-    rows = read_reviewed(CASES / name, texts)
+def test_files_that_excel_saved(name, cases):
+    texts = read_table(cases / "files" / "accents.csv", ["text"]).texts("text", "")
+    rows = read_reviewed(cases / "files" / name, texts)
     assert sorted(row.index for row in rows) == list(range(122))
 
 
@@ -87,3 +86,9 @@ def test_a_row_number_does_not_pass_another_text_off_as_the_datas():
     rows = [[number, text, "a"] for number, text in enumerate(others, 1)]
     found = read_reviewed(saved([["row", "text", "label"], *rows], "utf-8"), TEXTS)
     assert [(row.index, row.text) for row in found] == [(-1, text) for text in others]
+
+
+def test_labels_that_excel_added_to_a_utf8_file_in_its_own_code_page():
+    mixed = written(LABELS).replace("Rückgabe".encode(), "Rückgabe".encode("cp1252"))
+    Path("filled.csv").write_bytes(mixed)
+    assert_whole(Path("filled.csv"))

@@ -1,0 +1,91 @@
+"""Opening a file that may be gzipped, or the one file in a zip."""
+
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+from wordlab.research.errors import InputError
+
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_ABOUT = ("readme", "license", "licence")
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file manager or an office program left this file or folder behind."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        problem = "is a folder, not a file" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {problem}. Check the path.")
+
+
+def file_format(path: Path) -> str:
+    """The extension that tells a file's format: `.csv` for `a.CSV`, `a.csv.gz` and a zip of one."""
+    name = _member(path).filename if _is_zip(path) else path.name
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def file_size(path: Path) -> int:
+    return _member(path).file_size if _is_zip(path) else path.stat().st_size
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    require_file(path)
+    with _damage_explained(path), ExitStack() as stack:
+        stream: Any = stack.enter_context(path.open("rb"))
+        name = path.name
+        if _is_zip(path):
+            archive, name = stack.enter_context(zipfile.ZipFile(stream)), _member(path).filename
+            try:
+                stream = stack.enter_context(archive.open(name))
+            except RuntimeError as error:
+                raise InputError(
+                    f"{path} has a password, or an unusual compression. Unpack it first."
+                ) from error
+        if name.lower().endswith(".gz"):
+            stream = stack.enter_context(gzip.open(stream))
+        yield stream
+
+
+def _is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and path.is_file()
+
+
+def _member(path: Path) -> zipfile.ZipInfo:
+    with _damage_explained(path), zipfile.ZipFile(path) as archive:
+        files = [
+            member
+            for member in archive.infolist()
+            if not member.is_dir()
+            and not any(map(is_clutter, PurePosixPath(member.filename).parts))
+            and PurePosixPath(member.filename).stem.lower() not in _ABOUT
+        ]
+    if len(files) != 1:
+        names = ", ".join(repr(member.filename) for member in files[:5])
+        found = f"{len(files):,} files, such as {names}" if files else "no file of data"
+        raise InputError(f"{path} holds {found}. Unpack it, and give the file or folder you mean.")
+    return files[0]
+
+
+@contextmanager
+def _damage_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        gzip.BadGzipFile,
+        zipfile.BadZipFile,
+        EOFError,
+        NotImplementedError,
+        lzma.LZMAError,
+        zlib.error,
+    ) as error:
+        kind = "zip" if path.suffix.lower() == ".zip" else "gzip"
+        raise InputError(f"{path} is not a whole {kind} file ({error}). Save it again.") from error

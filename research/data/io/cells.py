@@ -1,0 +1,57 @@
+"""A table's cells as text."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Row = list[Any]
+"""Strings from a text format; numbers, dates and None as well from a typed one."""
+
+HeaderScore = Callable[[Sequence[Any]], int]
+"""How many of the expected column names a record holds."""
+
+HEADER_SEARCH = 50
+"""The header lies within this many records of the top."""
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as the text that a spreadsheet would show."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+
+
+def fold(name: Any) -> str:
+    """A name without its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", cell_text(name)).casefold().split())
+
+
+def header_score(names: Sequence[str]) -> HeaderScore:
+    expected = set(map(fold, names))
+    return lambda record: len(expected.intersection(map(fold, record)))
+
+
+def filled(record: Sequence[Any]) -> int:
+    """How many cells are not blank."""
+    return sum(1 for cell in record if cell_text(cell).strip())
+
+
+def is_blank(record: Sequence[Any]) -> bool:
+    return not any(cell_text(cell).strip() for cell in record)
+
+
+def encodable(text: str) -> str:
+    """With U+FFFD for each lone surrogate: half of an emoji, or a byte that was not decoded."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return re.sub("[\ud800-\udfff]", "\ufffd", text)
+    return text
