@@ -15,7 +15,7 @@ from benchmarks.launching import peer
 from benchmarks.stepping import seconds_a_step
 from wordlab.research.algorithms.gradient_descent import averaged, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.models.transformer import Sizes, Transformer
+from wordlab.research.models.transformer import Transformer
 from wordlab.research.tasks.translation.training import initial_weights, translation_loss
 from wordlab.research.train import devices
 from wordlab.research.train.state import Algorithm
@@ -25,7 +25,7 @@ HYPER = {"learning_rate": 1e-3, "weight_decay": 0.01, "dropout": 0.3, "label_smo
 
 
 def tiny_transformer() -> Algorithm:
-    model = Transformer(VOCABULARY, VOCABULARY, 128, Sizes(128, 4, 256, 4))
+    model = Transformer(VOCABULARY, 128, heads=4, layers=4, feed_forward=256)
     algorithm = gradient_descent(
         partial(initial_weights, model), translation_loss(model), scheduled(1000)
     )

@@ -23,7 +23,7 @@ from wordlab.research.data.datasets.splits import Labelled, training_texts
 from wordlab.research.data.io.hub import EXPORT
 from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
 from wordlab.research.errors import InputError
-from wordlab.research.models.encoders.bert import Shape, bert_sizes
+from wordlab.research.models.encoders.bert import BertConfig
 from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.runs.classifiers import LabelledConfig, classifier_outcome
 from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share, Whole
@@ -50,6 +50,7 @@ from wordlab.research.tasks.pretrained.pretraining import ClozeBatches, passages
 from wordlab.research.tasks.pretrained.report import pretraining_section
 from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
 from wordlab.research.train.job import BatchAt, Fitted, Settings
+from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping, best_accuracy
 
 __all__ = ["TINY", "Config", "Model", "load_checkpoint", "run"]
@@ -127,7 +128,7 @@ class Config(LabelledConfig):
         return _PRETRAINING_STEPS if self.corpus or not self.checkpoint else 0
 
     def longest(self, bert: Pretrained) -> int:
-        return self.max_length or bert.shape.positions
+        return self.max_length or bert.shape.max_length
 
 
 TINY = Config(
@@ -193,7 +194,7 @@ def _read(config: Config) -> _Data:
         corpus = (training_sides if by_side else training_texts)(documents, held_out)
     start = Pretrained.read(config.checkpoint) if config.checkpoint else None
     if start:
-        limit = start.shape.positions
+        limit = start.shape.max_length
         if max(config.longest(start), config.pretrain_length * bool(config.pretrains)) > limit:
             raise InputError(
                 f"{config.checkpoint} reads at most {limit} tokens. Lower --max-length or"
@@ -207,9 +208,9 @@ def _read(config: Config) -> _Data:
 def _from_scratch(config: Config, corpus: list[str], classes: list[str], run: Run) -> Pretrained:
     def describe() -> dict[str, Any]:
         pieces, width = learn_wordpieces(corpus, config.vocabulary_size), config.width
-        sizes = bert_sizes(width, max(width // _HEAD_WIDTH, 1), 4 * width, config.layers)
+        sizes = width, max(width // _HEAD_WIDTH, 1), config.layers, 4 * width
         positions = max(config.max_length or 0, config.pretrain_length)
-        shape = Shape(len(pieces.names), positions, 2, sizes)
+        shape = BertConfig(len(pieces.names), *sizes, positions)
         return Pretrained(shape, pieces, Pooling(), {}, classes).stored()
 
     return replace(Pretrained.restore(run.remember(DESCRIPTION, describe), {}), classes=())
@@ -231,7 +232,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         bert, outcome = _fine_tune(config, bert, data, encoded, run, outcome)
     elif not config.pretrains:
         run.keep_weights(bert.weights, PRETRAINING)
-        sizes = bert.shape.sizes
+        sizes = bert.shape
         row = config.checkpoint, sizes.layers, sizes.width, bert.shape.vocabulary
         grid = Grid(["Checkpoint", "Layers", "Width", "Word pieces"], [row], "Nothing was trained.")
         outcome = replace(outcome, sections=[Section("Result", [grid])])
@@ -288,10 +289,11 @@ def _pretrain(
         evaluate_every=min(max(steps // 6, 4), 1000),
         validation=[checks.at(config.data_seed, n) for n in range(_VALIDATION_BATCHES)],
     )
-    usual = usual_rate(bert.shape.sizes.width) * (1 if given.start else _SCRATCH_RATE)
+    usual = usual_rate(bert.shape.width) * (1 if given.start else _SCRATCH_RATE)
     seeds = [config.data_seed] if given.labelled else None
     fitted = _fit(
-        config, run, bert, pretraining_loss(bert.network), config.pretrain_rate or usual,
+        config, run, bert, pretraining_loss(bert.network, compute_dtype(config.precision)),
+        config.pretrain_rate or usual,
         batches.at, settings, stage=PRETRAINING, seeds=seeds,
     )  # fmt: skip
     bert = replace(bert, weights=fitted.weights[0])
@@ -332,8 +334,8 @@ def _fine_tune(
         stopping=Stopping(best_accuracy),
     )
     fitted = _fit(
-        config, run, bert, class_loss(bert.network),
-        config.learning_rate or usual_rate(bert.shape.sizes.width),
+        config, run, bert, class_loss(bert.network, compute_dtype(config.precision)),
+        config.learning_rate or usual_rate(bert.shape.width),
         lambda seed, step: labelled(batches.at(seed, step), data.train.labels),
         settings, stage=FINE_TUNING,
     )  # fmt: skip

@@ -40,6 +40,7 @@ from wordlab.research.tasks.rl.episodes import film, play, survey
 from wordlab.research.tasks.rl.observations import as_table, table_observations
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Settings
+from wordlab.research.train.precision import compute_dtype
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +127,8 @@ def _network(config: Config, actions: int, categories: int) -> QNetwork:
 def _agent(config: Config, env: Environment) -> DQN:
     names = "steps", "environments", "batch_size", "replay_size", "n_step", "double", "prioritized"
     network = _network(config, env.actions, env.categories)
-    return DQN(env, network, **{name: getattr(config, name) for name in names})
+    settings = {name: getattr(config, name) for name in names}
+    return DQN(env, network, **settings, dtype=compute_dtype(config.precision))
 
 
 def _require_memory(config: Config, agent: DQN) -> None:

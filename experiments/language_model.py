@@ -21,14 +21,14 @@ from wordlab.research.algorithms.decoding import Sampling
 from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.vocabulary import UNKNOWN
-from wordlab.research.errors import InputError
 from wordlab.research.files import write_text
-from wordlab.research.models.transformer import Sizes
+from wordlab.research.models.positions import PositionName
 from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.runs.config import Checked, Count, NonNegative, Positive, Seed
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.run import Outcome, Result, Run
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.runs.transformers import require_heads
 from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel
 from wordlab.research.tasks.language.stages import (
     WORDS,
@@ -67,6 +67,8 @@ class Config(LanguageConfig):
     """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
     model: Literal["lstm", "transformer"] = "lstm"
     """AWD-LSTM, or a causal Transformer with four heads."""
+    positions: PositionName = "sinusoidal"
+    """How the Transformer learns of word order: added waves, or rotated queries and keys."""
     preset: Literal["paper", "wikipedia", "ptb"] | None = None
     """The AWD-LSTM paper's sizes and dropout, for an accelerator; or the defaults that --data of
     that name brings."""
@@ -84,10 +86,8 @@ class Config(LanguageConfig):
     def network(self, words: int) -> LanguageModel:
         if self.model == "lstm":
             return self.lstm(words)
-        if self.width % HEADS:
-            raise InputError(f"The Transformer's {HEADS} heads must divide --width.")
-        sizes = Sizes(self.width, HEADS, 4 * self.width, self.layers)
-        return CausalTransformer(words, self.width, sizes, self.window)
+        require_heads(self.width, HEADS, self.positions)
+        return CausalTransformer(words, self.width, HEADS, self.layers, self.window, self.positions)
 
 
 TINY = Config(

@@ -58,8 +58,8 @@ class Config(TranslationConfig):
         if self.attention != "none":
             score = SCORES[self.attention](self.width, self.max_length + 1)
             attention = Attention(score, WINDOWS[self.window](self.window_size))
-        sizes = len(subwords), subwords.outputs, self.width
-        return Seq2Seq(*sizes, attention, self.model, self.layers, self.input_feeding)
+        parts = attention, self.model, self.layers, self.input_feeding
+        return Seq2Seq(len(subwords), self.width, *parts, outputs=subwords.outputs)
 
 
 TINY = Config(

@@ -27,14 +27,15 @@ from wordlab.research.data.text.tokens import normalize, tokenize
 from wordlab.research.data.text.vocabulary import UNKNOWN, Vocabulary, commonest
 from wordlab.research.errors import InputError
 from wordlab.research.models.convolution import TextCNN
+from wordlab.research.models.positions import PositionName
 from wordlab.research.models.recurrent import Recurrent
-from wordlab.research.models.transformer import Sizes, TextEncoder
 from wordlab.research.runs.classifiers import LabelledConfig, classifier_outcome
 from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Result, Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.classification.network import TextClassifier
+from wordlab.research.runs.transformers import require_heads
+from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
 from wordlab.research.tasks.classification.spelling import CUES, SPELLING_IDS, spelling_ids
 from wordlab.research.tasks.classification.training import (
     classifier_loss,
@@ -43,6 +44,7 @@ from wordlab.research.tasks.classification.training import (
 )
 from wordlab.research.tasks.embeddings.vector_files import WordVectors, read_vectors
 from wordlab.research.train.job import Settings
+from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
@@ -80,6 +82,8 @@ class Config(LabelledConfig):
     """How many layers the encoder stacks."""
     bidirectional: bool = True
     """Whether an LSTM or GRU also reads backwards."""
+    positions: PositionName = "sinusoidal"
+    """How the Transformer learns of word order: added waves, or rotated queries and keys."""
     filter_sizes: Annotated[tuple[Count, ...], Field(min_length=1)] = (1, 2, 3)
     """How many words the CNN's filters span."""
     lowercase: bool = True
@@ -163,10 +167,8 @@ def _network(config: Config, words: int, size: int, classes: Sequence[str]) -> T
     if config.model == "cnn":
         encoder = TextCNN(config.hidden_size, config.filter_sizes, config.layers)
     elif config.model == "transformer":
-        if config.hidden_size % HEADS:
-            raise InputError(f"The Transformer's {HEADS} heads must divide --hidden-size.")
-        width = config.hidden_size
-        encoder = TextEncoder(Sizes(width, HEADS, 2 * width, config.layers))
+        require_heads(config.hidden_size, HEADS, config.positions, "--hidden-size")
+        encoder = ProjectedTransformer(config.hidden_size, HEADS, config.layers, config.positions)
     else:
         encoder = Recurrent(config.model, config.hidden_size, config.layers, config.bidirectional)
     return TextClassifier(encoder, words, SPELLING_IDS, size, len(classes), config.pooling)
@@ -215,7 +217,7 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
     )
     algorithm = gradient_descent(
         partial(initial_weights, network),
-        classifier_loss(network),
+        classifier_loss(network, compute_dtype(config.precision)),
         scheduled(settings.steps, name=config.optimizer),
     )
     fitted = run.fit(

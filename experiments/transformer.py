@@ -11,10 +11,11 @@ from typing import Any, Literal
 
 from wordlab.experiments.harness.launch import launch
 from wordlab.research.data.text.subwords import Subwords
-from wordlab.research.errors import InputError
-from wordlab.research.models.transformer import Sizes, Transformer
+from wordlab.research.models.positions import PositionName
+from wordlab.research.models.transformer import Transformer
 from wordlab.research.runs.config import Count
 from wordlab.research.runs.run import Result
+from wordlab.research.runs.transformers import require_heads
 from wordlab.research.tasks.translation.model import TranslationModel
 from wordlab.research.tasks.translation.pipeline import (
     TranslationConfig,
@@ -57,16 +58,25 @@ class Config(TranslationConfig):
     """The hidden units of each feed-forward network."""
     norm: Literal["pre", "post"] = "pre"
     """LayerNorm before each sublayer, or after it as in the paper, which needs a longer warm-up."""
+    positions: PositionName = "sinusoidal"
+    """How the Transformer learns of word order: added waves, or rotated queries and keys."""
 
     def tuned(self) -> Mapping[str, Any]:
         name = self.preset if self.preset in TUNED else self.data
         return self.languages() | TUNED.get(name, {}) | PRESETS.get(self.preset or "", {})
 
     def network(self, subwords: Subwords) -> Transformer:
-        if self.width % self.heads:
-            raise InputError(f"--width {self.width} must be a multiple of --heads {self.heads}.")
-        sizes = Sizes(self.width, self.heads, self.feed_forward, self.layers, self.norm == "pre")
-        return Transformer(len(subwords), subwords.outputs, self.width, sizes)
+        require_heads(self.width, self.heads, self.positions)
+        return Transformer(
+            len(subwords),
+            self.width,
+            self.heads,
+            self.layers,
+            outputs=subwords.outputs,
+            feed_forward=self.feed_forward,
+            positions=self.positions,
+            pre_norm=self.norm == "pre",
+        )
 
 
 TINY = Config(

@@ -52,6 +52,7 @@ from wordlab.research.tasks.language.streams import END, Stream, Streams, Words
 from wordlab.research.tasks.language.training import unigram_start, with_new_words
 from wordlab.research.train.checkpoint import digest
 from wordlab.research.train.job import Fitted, Settings
+from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
@@ -268,7 +269,11 @@ def _classifier(
         settings.steps, depth, config.slanted or not pretrained, config.optimizer
     )
     fitted = run.fit(
-        gradient_descent(partial(initial_weights, network), pooling_loss(network), optimizer),
+        gradient_descent(
+            partial(initial_weights, network),
+            pooling_loss(network, compute_dtype(config.precision)),
+            optimizer,
+        ),
         lambda seed, step: with_labels(batches.at(seed, step), data.train.labels),
         start.weights if pretrained else None,
         settings,

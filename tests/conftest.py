@@ -74,15 +74,15 @@ def tiny_bert():
     """Random weights, and the words of the test reviews."""
     import numpy as np
 
-    from wordlab.research.models.encoders.bert import Bert, Shape, bert_sizes
+    from wordlab.research.models.encoders.bert import Bert, BertConfig
     from wordlab.research.tasks.pretrained.checkpoints import Pretrained
     from wordlab.research.tasks.pretrained.pooling import Pooling
     from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
 
     words = "the it was a thing very box came great lovely superb awful broken poor . ,"
     pieces = learn_wordpieces([words] * 2, 200)
-    shape, rng = Shape(len(pieces.names), 64, 2, bert_sizes(16, 2, 16, 1)), np.random.default_rng(0)
-    shapes = jax.eval_shape(lambda: Bert(shape).init(jax.random.key(0), method="touch"))["params"]
+    shape, rng = BertConfig(len(pieces.names), 16, 2, 1, 16, 64), np.random.default_rng(0)
+    shapes = jax.eval_shape(Bert(shape).init, jax.random.key(0), np.zeros((1, 1), int))["params"]
 
     def draw(path, leaf):
         size = 1 if path[0].key == "tokens" else 0.2

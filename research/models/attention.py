@@ -1,138 +1,177 @@
-"""Attention, as a score and a window that compose (Bahdanau 2015, Luong 2015).
+"""Attention from one query, as a score and a window that compose (Bahdanau 2015, Luong 2015).
 
-A score rates each source state h for a target state s. Its `keys` does the part of the work that
-needs no s, once for a sentence. A window turns the scores into weights.
+A score rates each source state h for a target state s. A window turns the scores into weights.
 """
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-Query = Float[Array, "batch width"]
-States = Float[Array, "batch source width"]
-Scores = Float[Array, "batch source"]
-Real = Bool[Array, "batch source"]
+from wordlab.research.models.dtypes import Dtype, cast, matmul, upcast
+from wordlab.research.models.masks import PaddingMask, masked_softmax, padding_mask
+
+Query = Float[Array, "*batch width"]
+States = Float[Array, "*batch source width"]
+Scores = Float[Array, "*batch source"]
+Time = Int[Array, ""] | int
+"""The target's position, from 0."""
+
+_linear = partial(nn.Dense, use_bias=False)
 
 
-def masked_softmax(
-    scores: Float[Array, "*batch keys"], visible: Bool[Array, "*#batch keys"]
-) -> Float[Array, "*batch keys"]:
-    """Weights over the visible keys; a query that sees none gets zeros."""
-    return jax.nn.softmax(jnp.where(visible, scores, jnp.finfo(scores.dtype).min)) * visible
+def _dots(query: Query, keys: States) -> Scores:
+    return (upcast(query)[..., None, :] * keys).sum(axis=-1)
 
 
 class Dot(nn.Module):
-    """s·h. The other scores change a part of it."""
+    """s·h"""
 
-    width: int
-    positions: int
-    """The longest source."""
+    dtype: Dtype = None
 
-    def keys(self, states: States) -> States:
-        return states
-
-    def __call__(self, query: Query, keys: States) -> Scores:
-        return (query[:, None] * keys).sum(axis=-1)
+    def __call__(self, query: Query, states: States) -> Scores:
+        return _dots(cast(query, self.dtype), cast(states, self.dtype))
 
 
 class ScaledDot(Dot):
     """s·h / √d"""
 
-    def keys(self, states: States) -> States:
-        return states / self.width**0.5
+    def __call__(self, query: Query, states: States) -> Scores:
+        return super().__call__(query, states) / query.shape[-1] ** 0.5
 
 
-class General(Dot):
-    """sᵀ W h"""
+class General(nn.Module):
+    """sᵀ W h, for a query of this `width`. W starts at zero."""
+
+    width: int
+    dtype: Dtype = None
 
     def setup(self) -> None:
-        self.source = nn.Dense(self.width, use_bias=False, kernel_init=nn.initializers.zeros)
+        self.source = _linear(self.width, kernel_init=nn.initializers.zeros, dtype=self.dtype)
 
     def keys(self, states: States) -> States:
         return self.source(states)
 
+    def __call__(self, query: Query, states: States, keys: States | None = None) -> Scores:
+        return _dots(query, self.keys(states) if keys is None else keys)
 
-class Concat(Dot):
-    """vᵀ tanh(W [s; h]), with W in two halves."""
+
+class Concat(nn.Module):
+    """vᵀ tanh(W [s; h]), with W in two halves, and a v of this `width`."""
+
+    width: int
+    dtype: Dtype = None
 
     def setup(self) -> None:
-        self.source, self.target = (nn.Dense(self.width, use_bias=False) for _ in range(2))
+        self.source, self.target = (_linear(self.width, dtype=self.dtype) for _ in range(2))
         self.v = self.param("v", nn.initializers.normal(self.width**-0.5), (self.width,))
 
     def keys(self, states: States) -> States:
         return self.source(states)
 
-    def __call__(self, query: Query, keys: States) -> Scores:
-        return jnp.tanh(self.target(query)[:, None] + keys) @ self.v
+    def __call__(self, query: Query, states: States, keys: States | None = None) -> Scores:
+        keys = self.keys(states) if keys is None else keys
+        return matmul(jnp.tanh(self.target(query)[..., None, :] + keys), self.v, self.dtype)
 
 
-class Location(Dot):
-    """(W s)_i: a logit for each source position, from the target state alone."""
+class Location(nn.Module):
+    """(W s)_i, from the target state alone. Positions past `max_length` score zero."""
+
+    max_length: int
+    dtype: Dtype = None
 
     @nn.compact
-    def __call__(self, query: Query, keys: States) -> Scores:
-        logits, length = nn.Dense(self.positions, use_bias=False)(query), keys.shape[1]
-        return jnp.pad(logits[:, :length], ((0, 0), (0, max(length - self.positions, 0))))
+    def __call__(self, query: Query, states: States) -> Scores:
+        length = states.shape[-2]
+        logits = upcast(_linear(self.max_length, dtype=self.dtype)(query))[..., :length]
+        return jnp.pad(logits, [(0, 0)] * (query.ndim - 1) + [(0, length - logits.shape[-1])])
 
 
 class Global(nn.Module):
     """Every source position."""
 
-    reach: int
-    """D: a local window spans this many positions to either side of its centre."""
+    _: KW_ONLY
+    dtype: Dtype = None
 
-    def __call__(self, scores: Scores, real: Real, query: Query, time: Int[Array, ""]) -> Scores:
-        return masked_softmax(scores, real)
+    def __call__(self, scores: Scores, mask: PaddingMask, query: Query, time: Time) -> Scores:
+        return masked_softmax(scores, mask)
 
 
 class Monotonic(Global):
-    """A window around p = t, which stays on the last position once the target is longer."""
+    """`reach` positions to either side of p = t, which stays on the last once it gets there."""
 
-    def __call__(self, scores: Scores, real: Real, query: Query, time: Int[Array, ""]) -> Scores:
-        centre = jnp.minimum(time, real.sum(axis=1, keepdims=True) - 1)
-        offset = jnp.arange(real.shape[1]) - centre
-        return masked_softmax(scores, real & (abs(offset) <= self.reach))
+    reach: int
+
+    def __call__(self, scores: Scores, mask: PaddingMask, query: Query, time: Time) -> Scores:
+        centre = jnp.minimum(time, mask.sum(axis=-1, keepdims=True) - 1)
+        offset = jnp.arange(mask.shape[-1]) - centre
+        return masked_softmax(scores, mask & (abs(offset) <= self.reach))
 
 
 class Predictive(Global):
-    """A window around p = S·sigmoid(vᵀ tanh(W s)), weighted by a Gaussian with σ = D/2."""
+    """`reach` positions to either side of p = S·sigmoid(vᵀ tanh(W s)), where S is the source's
+    length, weighted by a Gaussian with σ = reach / 2."""
+
+    reach: int
 
     @nn.compact
-    def __call__(self, scores: Scores, real: Real, query: Query, time: Int[Array, ""]) -> Scores:
-        hidden = jnp.tanh(nn.Dense(query.shape[-1], use_bias=False, name="w")(query))
-        share = jax.nn.sigmoid(nn.Dense(1, use_bias=False, name="v")(hidden))
-        offset = jnp.arange(real.shape[1]) - share * real.sum(axis=1, keepdims=True)
-        weights = masked_softmax(scores, real & (abs(offset) <= self.reach))
+    def __call__(self, scores: Scores, mask: PaddingMask, query: Query, time: Time) -> Scores:
+        hidden = jnp.tanh(_linear(query.shape[-1], dtype=self.dtype, name="w")(query))
+        share = jax.nn.sigmoid(upcast(_linear(1, dtype=self.dtype, name="v")(hidden)))
+        offset = jnp.arange(mask.shape[-1]) - share * mask.sum(axis=-1, keepdims=True)
+        weights = masked_softmax(scores, mask & (abs(offset) <= self.reach))
         return weights * jnp.exp(-(offset**2) / (2 * (self.reach / 2) ** 2))
 
 
-SCORES: dict[str, type[Dot]] = {
-    "dot": Dot,
-    "scaled_dot": ScaledDot,
-    "general": General,
-    "concat": Concat,
-    "location": Location,
+SCORES: dict[str, Callable[[int, int], nn.Module]] = {
+    "dot": lambda width, max_length: Dot(),
+    "scaled_dot": lambda width, max_length: ScaledDot(),
+    "general": lambda width, max_length: General(width),
+    "concat": lambda width, max_length: Concat(width),
+    "location": lambda width, max_length: Location(max_length),
 }
-WINDOWS: dict[str, type[Global]] = {
-    "global": Global,
+WINDOWS: dict[str, Callable[[int], nn.Module]] = {
+    "global": lambda reach: Global(),
     "monotonic": Monotonic,
     "predictive": Predictive,
 }
 
 
 class Attention(nn.Module):
-    """Any score in any window."""
+    """Any score in any window. Each may be a module or a plain function."""
 
-    score: Dot
-    window: Global
+    score: Callable[..., Scores] = Dot()
+    """(query, states) -> scores. If it has a method `keys`, its result is a third argument."""
+    window: Callable[[Scores, PaddingMask, Query, Time], Scores] = Global()
+    """(scores, mask, query, time) -> weights."""
+    dtype: Dtype = None
 
-    def keys(self, states: States) -> States:
-        return self.score.keys(states)
+    def keys(self, states: States) -> States | None:
+        """The part of the score's work that needs no query, so that a decoder does it once."""
+        return self.score.keys(states) if hasattr(self.score, "keys") else None
 
     def __call__(
-        self, query: Query, keys: States, states: States, real: Real, time: Int[Array, ""]
+        self,
+        query: Query,
+        states: States,
+        mask: PaddingMask | None = None,
+        time: Time = 0,
+        keys: States | None = None,
     ) -> tuple[Query, Scores]:
         """The context, and the weights that it was summed with."""
-        weights = self.window(self.score(query, keys), real, query, time)
-        return (weights[..., None] * states).sum(axis=1), weights
+        mask = padding_mask(mask, states)
+        if query.shape[:-1] != states.shape[:-2]:
+            raise ValueError(
+                f"The query has the shape {query.shape}, and the states {states.shape}. Give one"
+                " query for each sequence: [*batch, width] and [*batch, source, width]."
+            )
+        keys = self.keys(states) if keys is None else keys
+        scores = self.score(query, states) if keys is None else self.score(query, states, keys)
+        if scores.shape != mask.shape:
+            raise ValueError(f"The score gave the shape {scores.shape} in place of {mask.shape}.")
+        weights = self.window(scores, mask, query, time)
+        return cast((weights[..., None] * states).sum(axis=-2), self.dtype), weights

@@ -2,19 +2,23 @@
 
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from wordlab.research.models.dropout import Dropout, Rate
+from wordlab.research.models.dtypes import Dtype
+from wordlab.research.models.masks import PaddingMask, padding_mask
 
 
-def windows(inputs: Float[Array, "batch time width"], size: int) -> Float[Array, "batch time wide"]:
+def windows(
+    inputs: Float[Array, "*batch time width"], size: int
+) -> Float[Array, "*batch time wide"]:
     """Each position's `size` neighbours side by side, with zeros beyond the ends."""
-    padded = jnp.pad(inputs, ((0, 0), ((size - 1) // 2, size // 2), (0, 0)))
-    return jnp.concatenate([padded[:, i : i + inputs.shape[1]] for i in range(size)], axis=-1)
+    padded = jnp.pad(inputs, [(0, 0)] * (inputs.ndim - 2) + [((size - 1) // 2, size // 2), (0, 0)])
+    return jnp.concatenate([padded[..., i : i + inputs.shape[-2], :] for i in range(size)], axis=-1)
 
 
 class TextCNN(nn.Module):
-    """Filters over windows of several sizes.
+    """`filters` filters for each of several window `sizes`, at every position.
 
     A convolution is written as one product with the windows: on the CPU, XLA differentiates that
     much faster than its own convolution.
@@ -23,18 +27,24 @@ class TextCNN(nn.Module):
     filters: int
     sizes: tuple[int, ...] = (3, 4, 5)
     layers: int = 1
+    dtype: Dtype = None
 
     @nn.compact
     def __call__(
         self,
-        inputs: Float[Array, "batch time width"],
-        real: Bool[Array, "batch time"],
+        inputs: Float[Array, "*batch time width"],
+        mask: PaddingMask | None = None,
         dropout: Rate = None,
-    ) -> Float[Array, "batch time features"]:
+    ) -> Float[Array, "*batch time outputs"]:
+        """`dropout` falls between layers."""
+        mask = padding_mask(mask, inputs)
         for layer in range(self.layers):
             if layer:
-                inputs = Dropout(shared_axes=(1,))(inputs, dropout)
-            inputs = jnp.where(real[..., None], inputs, 0)
-            maps = [nn.Dense(self.filters)(windows(inputs, size)) for size in self.sizes]
+                inputs = Dropout(shared_axes=(-2,))(inputs, dropout)
+            inputs = jnp.where(mask[..., None], inputs, 0)
+            maps = [
+                nn.Dense(self.filters, dtype=self.dtype)(windows(inputs, size))
+                for size in self.sizes
+            ]
             inputs = nn.relu(jnp.concatenate(maps, axis=-1))
         return inputs

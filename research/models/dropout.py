@@ -37,14 +37,16 @@ class Dropout(nn.Module):
     """Zero a share of the inputs, and scale the rest to keep the mean (Srivastava 2014)."""
 
     shared_axes: tuple[int, ...] = ()
-    """Axes along which one mask is used, such as time."""
+    """Axes along which one mask is used, such as -2 for time."""
     batched: bool = True
     """Whether the first axis is the batch, whose rows keep their masks on any number of devices."""
 
     def __call__(self, inputs: Float[Array, "*shape"], rate: Rate) -> Float[Array, "*shape"]:
         if rate is None:
             return inputs
-        shape = [1 if axis in self.shared_axes else n for axis, n in enumerate(inputs.shape)]
+        shape = list(inputs.shape)
+        for axis in self.shared_axes:
+            shape[axis] = 1
         part = shards.index() if self.batched else 0
         kept = quick_uniform(self.make_rng("dropout"), shape, part) >= rate
-        return inputs * jnp.where(kept, 1 / (1 - rate), 0).astype(inputs.dtype)
+        return (inputs * jnp.where(kept, 1 / (1 - rate), 0)).astype(inputs.dtype)

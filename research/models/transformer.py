@@ -1,240 +1,190 @@
-"""The Transformer (Vaswani 2017), with LayerNorm before or after each sublayer."""
+"""The Transformer (Vaswani 2017): its encoder alone, its decoder, and the two as a translator."""
 
-from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
+from wordlab.research.models.blocks import BlockSettings, DecoderBlock, EncoderBlock
 from wordlab.research.models.dropout import Dropout, Rate
-from wordlab.research.models.translator import Translator
-
-Sequences = Float[Array, "batch time width"]
-Visible = Bool[Array, "#batch #queries keys"]
-
-_UNSEEN = -1e30
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": nn.relu,
-    "gelu": lambda x: x / 2 * (1 + jax.lax.erf(x / 2**0.5)),
-    "gelu_new": nn.gelu,
-    "gelu_pytorch_tanh": nn.gelu,
-}
-"""By their names in a BERT's settings. The last two approximate the second with tanh."""
+from wordlab.research.models.dtypes import cast
+from wordlab.research.models.masks import (
+    AttentionMask,
+    PaddingMask,
+    padding_mask,
+    require_attention_shape,
+    require_shape,
+)
+from wordlab.research.models.multi_head import AttentionFunction, Bias, KeysValues
+from wordlab.research.models.positions import PositionIds, Positions, Sequences, position_scheme
+from wordlab.research.models.translator import Logits, Tokens, Translator
 
 
-class Sizes(NamedTuple):
-    width: int
-    heads: int
-    feed_forward: int
-    layers: int
-    pre_norm: bool = True
-    activation: str = "relu"
-    epsilon: float = 1e-6
-    drop_attention: bool = False
-    """Whether dropout also falls on the weights of attention."""
+class TransformerEncoder(BlockSettings):
+    """A stack of blocks over vectors of its own width, such as those of `nn.Embed`."""
 
-
-class KeysValues(NamedTuple):
-    keys: Float[Array, "batch heads time size"]
-    values: Float[Array, "batch heads time size"]
-
-
-class Memory(NamedTuple):
-    layers: list[KeysValues]
-    visible: Visible
-
-
-def sinusoids(positions: Int[Array, "time"], width: int) -> Float[Array, "time width"]:
-    """sin(p / 10000^(2i/d)) at index 2i, and its cosine at 2i + 1."""
-    index = jnp.arange(width)
-    angles = positions[:, None] / 10_000 ** (index // 2 * 2 / width)
-    return jnp.where(index % 2, jnp.cos(angles), jnp.sin(angles))
-
-
-def _dense(features: int) -> nn.Dense:
-    return nn.Dense(
-        features, kernel_init=nn.initializers.variance_scaling(0.5, "fan_avg", "uniform")
-    )
-
-
-class MultiHeadAttention(nn.Module):
-    """softmax(QKᵀ/√d)V in each head. Keys and values are made apart, so that they can be kept."""
-
-    width: int
-    heads: int
+    layers: int = 1
+    _: KW_ONLY
+    causal: bool = False
+    """Whether a token sees only itself and the tokens before it."""
 
     def setup(self) -> None:
-        self.query, self.key, self.value, self.output = (_dense(self.width) for _ in range(4))
-        self.drop = Dropout()
-
-    def _split(self, x: Sequences) -> Float[Array, "batch heads time size"]:
-        return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
-
-    def project(self, x: Sequences) -> KeysValues:
-        return KeysValues(self._split(self.key(x)), self._split(self.value(x)))
-
-    def __call__(
-        self, x: Sequences, seen: KeysValues, visible: Visible, dropout: Rate = None
-    ) -> Sequences:
-        """Adding the mask, and dividing after the product with V, spare passes over the scores."""
-        queries = self._split(self.query(x)) / (self.width // self.heads) ** 0.5
-        scores = queries @ seen.keys.mT + jnp.where(visible[:, None], 0, _UNSEEN)
-        odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
-        total = odds.sum(axis=-1, keepdims=True)
-        self.sow("attention", "weights", odds / total)
-        mixed = self.drop(odds, dropout) @ seen.values / total
-        return self.output(mixed.swapaxes(1, 2).reshape(x.shape))
-
-
-class Residual(nn.Module):
-    """x + Dropout(f(LayerNorm(x))), or the paper's LayerNorm(x + Dropout(f(x)))."""
-
-    sizes: Sizes
-
-    @nn.compact
-    def __call__(self, f: Callable[[Array], Array], x: Sequences, dropout: Rate) -> Sequences:
-        norm = nn.LayerNorm(self.sizes.epsilon, name="norm")
-        if self.sizes.pre_norm:
-            return x + Dropout()(f(norm(x)), dropout)
-        return norm(x + Dropout()(f(x), dropout))
-
-
-class Layer(nn.Module):
-    """Self-attention, attention to the source if it is given one, and a feed-forward network."""
-
-    sizes: Sizes
-
-    def setup(self) -> None:
-        width, heads, feed_forward = self.sizes[:3]
-        self.own, self.source = (MultiHeadAttention(width, heads) for _ in range(2))
-        self.widen, self.narrow = _dense(feed_forward), _dense(width)
-        self.around_own, self.around_source, self.around_feed = (
-            Residual(self.sizes) for _ in range(3)
-        )
+        settings = self.block_settings()
+        self.blocks = [EncoderBlock(**settings, name=f"layers_{i}") for i in range(self.layers)]
+        self.norm = nn.LayerNorm(self.epsilon)
 
     def __call__(
         self,
-        x: Sequences,
-        visible: Visible,
+        inputs: Sequences,
+        mask: PaddingMask | AttentionMask | None = None,
         dropout: Rate = None,
-        source: tuple[KeysValues, Visible] | None = None,
-        cache: KeysValues | None = None,
-        time: Int[Array, ""] | int = 0,
-    ) -> tuple[Sequences, KeysValues | None]:
-        """With a cache, `x` begins at `time`, and its keys and values join those before it."""
+        *,
+        segment_ids: Int[Array, "*batch time"] | None = None,
+        position_ids: PositionIds | None = None,
+        bias: Bias | None = None,
+    ) -> Sequences:
+        """Where a row holds several texts, a token sees those of the same `segment_ids`, and
+        `position_ids` can start again for each. `bias` is added to the scores of every block."""
+        if inputs.ndim < 2 or inputs.shape[-1] != self.width:
+            raise ValueError(
+                f"The inputs have the shape {inputs.shape}, but the encoder takes vectors:"
+                f" [*batch, time, {self.width}]. Embed token ids first, with nn.Embed."
+            )
+        if position_ids is None:
+            position_ids = jnp.arange(inputs.shape[-2])
+        elif jnp.shape(position_ids) != inputs.shape[-2:-1]:
+            require_shape(position_ids, inputs.shape[:-1], "position_ids")
+        x = position_scheme(self.positions)(inputs, position_ids)
+        return self.run_blocks(x, mask, dropout, segment_ids, position_ids, bias)
 
-        def attend_to_own(x: Sequences) -> Sequences:
-            nonlocal cache
-            seen = self.own.project(x)
-            if cache:
-                seen = cache = jax.tree.map(
-                    lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, time, axis=2),
-                    cache,
-                    seen,
-                )
-            return self.own(x, seen, visible, dropout if self.sizes.drop_attention else None)
+    def run_blocks(
+        self,
+        x: Sequences,
+        mask: PaddingMask | AttentionMask | None = None,
+        dropout: Rate = None,
+        segment_ids: Int[Array, "*batch time"] | None = None,
+        position_ids: PositionIds | None = None,
+        bias: Bias | None = None,
+    ) -> Sequences:
+        """A call, for inputs that the position scheme has already changed."""
+        mask = self._attention_mask(x, mask, segment_ids)
+        for block in self.blocks:
+            x = block(x, mask, dropout, bias, position_ids)
+        return cast(self.norm(x) if self.pre_norm else x, self.dtype)
 
-        x = self.around_own(attend_to_own, x, dropout)
-        if source:
-            x = self.around_source(lambda x: self.source(x, *source), x, dropout)
-        activation = ACTIVATIONS[self.sizes.activation]
-        x = self.around_feed(lambda x: self.narrow(activation(self.widen(x))), x, dropout)
-        return x, cache
+    def _attention_mask(
+        self, x: Sequences, mask: Array | None, segment_ids: Array | None
+    ) -> AttentionMask | None:
+        *batch, length, _ = x.shape
+        if mask is not None and jnp.ndim(mask) < x.ndim:
+            mask = padding_mask(mask, x)[..., None, None, :]
+        elif mask is not None:
+            mask = require_attention_shape(mask, (*batch, self.heads, length, length), "mask")
+        masks = [mask]
+        if segment_ids is not None:
+            ids = require_shape(segment_ids, (*batch, length), "segment_ids")
+            masks.append(nn.make_attention_mask(ids, ids, jnp.equal, dtype=bool))
+        if self.causal:
+            masks.append(jnp.expand_dims(jnp.tri(length, dtype=bool), range(x.ndim - 1)))
+        return nn.combine_masks(*masks, dtype=bool)
 
 
-class Encoder(nn.Module):
-    sizes: Sizes
+class Memory(NamedTuple):
+    """The source, as each block of the decoder reads it."""
 
-    @nn.compact
-    def __call__(self, x: Sequences, visible: Visible, dropout: Rate = None) -> Sequences:
-        for index in range(self.sizes.layers):
-            x, _ = Layer(self.sizes, name=f"layers_{index}")(x, visible, dropout)
-        return nn.LayerNorm(name="norm")(x) if self.sizes.pre_norm else x
+    layers: list[KeysValues]
+    mask: AttentionMask
 
 
-class Decoder(nn.Module):
-    sizes: Sizes
+class TransformerDecoder(BlockSettings):
+    """A stack of blocks over inputs that the position scheme has already changed."""
+
+    layers: int = 1
 
     def setup(self) -> None:
-        self.layers = [Layer(self.sizes) for _ in range(self.sizes.layers)]
-        self.norm = nn.LayerNorm()
-
-    def read(self, states: Sequences, real: Bool[Array, "batch time"]) -> Memory:
-        return Memory([layer.source.project(states) for layer in self.layers], real[:, None])
-
-    def empty_caches(self, batch: int, steps: int) -> list[KeysValues]:
-        blank = jnp.zeros((batch, self.sizes.heads, steps, self.sizes.width // self.sizes.heads))
-        return [KeysValues(blank, blank)] * self.sizes.layers
+        settings = self.block_settings()
+        self.blocks = [DecoderBlock(**settings, name=f"layers_{i}") for i in range(self.layers)]
+        self.norm = nn.LayerNorm(self.epsilon)
 
     def __call__(
+        self, x: Sequences, states: Sequences, mask: PaddingMask | None, dropout: Rate = None
+    ) -> Sequences:
+        """`states` and `mask` are the source's."""
+        return self.run_blocks(x, self.memory(states, mask), dropout)[0]
+
+    def memory(self, states: Sequences, mask: PaddingMask | None) -> Memory:
+        layers = [block.cross_attention.keys_values(states) for block in self.blocks]
+        return Memory(layers, padding_mask(mask, states)[..., None, None, :])
+
+    def empty_caches(self, batch: tuple[int, ...], steps: int) -> list[KeysValues]:
+        blank = jnp.zeros((*batch, self.heads, steps, self.width // self.heads), self.dtype)
+        return [KeysValues(blank, blank)] * self.layers
+
+    def run_blocks(
         self,
         x: Sequences,
         memory: Memory,
         dropout: Rate = None,
         caches: list[KeysValues] | None = None,
         time: Int[Array, ""] | int = 0,
-    ) -> tuple[Sequences, list[KeysValues | None]]:
-        keys = caches[0].keys.shape[2] if caches else x.shape[1]
-        past = jnp.arange(keys) <= time + jnp.arange(x.shape[1])[None, :, None]
+    ) -> tuple[Sequences, list[KeysValues]]:
+        """With caches, `x` begins at `time`."""
         filled = []
-        for index, layer in enumerate(self.layers):
-            source = memory.layers[index], memory.visible
-            x, cache = layer(x, past, dropout, source, caches[index] if caches else None, time)
+        for index, block in enumerate(self.blocks):
+            cache = caches[index] if caches else None
+            x, cache = block(x, memory.layers[index], memory.mask, dropout, cache, time)
             filled.append(cache)
-        return self.norm(x) if self.sizes.pre_norm else x, filled
+        return cast(self.norm(x) if self.pre_norm else x, self.dtype), filled
 
 
 class Transformer(Translator):
-    sizes: Sizes
+    """An encoder and a decoder of `layers` blocks each. The keywords are `TransformerEncoder`'s."""
+
+    heads: int
+    layers: int = 1
+    _: KW_ONLY
+    feed_forward: int | None = None
+    positions: Positions = "sinusoidal"
+    attention_fn: AttentionFunction | None = None
+    pre_norm: bool = True
 
     def setup(self) -> None:
         super().setup()
-        self.encoder, self.decoder, self.drop = Encoder(self.sizes), Decoder(self.sizes), Dropout()
-
-    def _placed(
-        self, tokens: Int[Array, "batch time"], dropout: Rate, time: Int[Array, ""] | int = 0
-    ) -> Sequences:
-        positions = sinusoids(time + jnp.arange(tokens.shape[1]), self.width)
-        return self.drop(self.embed(tokens) + positions, dropout)
-
-    def _encode(self, source: Int[Array, "batch source"], dropout: Rate) -> Memory:
-        real = source != 0
-        states = self.encoder(self._placed(source, dropout), real[:, None], dropout)
-        return self.decoder.read(states, real)
-
-    def __call__(
-        self,
-        source: Int[Array, "batch source"],
-        previous: Int[Array, "batch target"],
-        dropout: Rate = None,
-    ) -> Sequences:
-        memory = self._encode(source, dropout)
-        return self.decoder(self._placed(previous, dropout), memory, dropout)[0]
-
-    def begin(self, source: Int[Array, "batch source"], steps: int) -> tuple[Memory, list]:
-        return self._encode(source, None), self.decoder.empty_caches(len(source), steps)
-
-    def advance(
-        self, memory: Memory, state: list, previous: Int[Array, "batch"], time: Int[Array, ""]
-    ) -> tuple[Float[Array, "batch width"], list]:
-        x, state = self.decoder(
-            self._placed(previous[:, None], None, time), memory, None, state, time
+        self.encoder, self.decoder = (
+            stack(
+                self.width,
+                self.heads,
+                self.layers,
+                feed_forward=self.feed_forward,
+                positions=self.positions,
+                attention_fn=self.attention_fn,
+                pre_norm=self.pre_norm,
+                dtype=self.dtype,
+            )
+            for stack in (TransformerEncoder, TransformerDecoder)
         )
-        return x[:, 0], state
+        self.drop = Dropout()
 
+    def _inputs(self, tokens: Tokens, dropout: Rate, time: Int[Array, ""] | int = 0) -> Sequences:
+        ids = time + jnp.arange(tokens.shape[-1])
+        return self.drop(position_scheme(self.positions)(self.embed(tokens), ids), dropout)
 
-class TextEncoder(nn.Module):
-    """An encoder for word vectors of any width, as a classifier has them."""
+    def _encode(self, source: Tokens, dropout: Rate) -> Sequences:
+        return self.encoder.run_blocks(self._inputs(source, dropout), source != 0, dropout)
 
-    sizes: Sizes
+    def features(self, source: Tokens, previous: Tokens, dropout: Rate = None) -> Sequences:
+        states = self._encode(source, dropout)
+        return self.decoder(self._inputs(previous, dropout), states, source != 0, dropout)
 
-    @nn.compact
-    def __call__(
-        self, vectors: Sequences, real: Bool[Array, "batch time"], dropout: Rate = None
-    ) -> Sequences:
-        x = nn.LayerNorm()(nn.Dense(self.sizes.width)(vectors))
-        positions = sinusoids(jnp.arange(x.shape[1]), self.sizes.width)
-        return Encoder(self.sizes)(x + positions, real[:, None], dropout)
+    def start_decoding(self, source: Tokens, steps: int) -> tuple[Memory, list[KeysValues]]:
+        memory = self.decoder.memory(self._encode(source, None), source != 0)
+        return memory, self.decoder.empty_caches(source.shape[:-1], steps)
+
+    def decode_step(
+        self, memory: Memory, state: list, previous: Int[Array, "*batch"], time: Int[Array, ""]
+    ) -> tuple[Logits, list[KeysValues]]:
+        x: Float[Array, "*batch 1 width"] = self._inputs(previous[..., None], None, time)
+        x, state = self.decoder.run_blocks(x, memory, None, state, time)
+        return self.logits(x[..., 0, :]), state

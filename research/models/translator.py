@@ -1,50 +1,63 @@
 """What training and decoding ask of a translation model."""
 
+from dataclasses import KW_ONLY
+
 from flax import linen as nn
 from jaxtyping import Array, Float, Int, PyTree
 
 from wordlab.research.models.dropout import Rate
+from wordlab.research.models.dtypes import Dtype, matmul
+
+Tokens = Int[Array, "*batch time"]
+Logits = Float[Array, "*batch outputs"]
 
 
 class Translator(nn.Module):
     """One table embeds the source and the target, and scores the output (Press and Wolf 2017).
 
-    Token 0 is padding. Only the first `outputs` tokens can be written, so the softmax is spared
-    the tokens that occur only in the source language.
-
-    With the collection `attention` mutable, a call also gives its weights of attention.
+    Token 0 is padding. A call sows its weights of attention among the `intermediates`.
     """
 
     vocabulary: int
-    outputs: int
     width: int
+    _: KW_ONLY
+    outputs: int | None = None
+    """Only the first so many tokens can be written; by default all. This spares the softmax the
+    tokens that occur only in the source language."""
+    dtype: Dtype = None
 
     def setup(self) -> None:
         start = nn.initializers.normal(self.width**-0.5)
         self.embedding = self.param("embedding", start, (self.vocabulary, self.width))
 
+    def __call__(self, source: Tokens, previous: Tokens, dropout: Rate = None) -> Logits:
+        """The logits of each target token. `previous` is the target, shifted one to the right."""
+        return self.logits(self.features(source, previous, dropout))
+
     def embed(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:
         return self.embedding.at[tokens].get(mode="clip") * self.width**0.5
 
     def output_table(self) -> Float[Array, "outputs width"]:
-        """Logits are the product of features and this."""
         return self.embedding[: self.outputs]
 
-    def __call__(
-        self,
-        source: Int[Array, "batch source"],
-        previous: Int[Array, "batch target"],
-        dropout: Rate = None,
-    ) -> Float[Array, "batch target width"]:
-        """The features that predict each target token, from the tokens before it."""
+    def logits(self, features: Float[Array, "*batch width"]) -> Logits:
+        return matmul(features, self.output_table().T, self.dtype)
+
+    def features(
+        self, source: Tokens, previous: Tokens, dropout: Rate = None
+    ) -> Float[Array, "*batch target width"]:
+        """A call without its last product, for a loss that takes that product itself."""
         raise NotImplementedError
 
-    def begin(self, source: Int[Array, "batch source"], steps: int) -> tuple[PyTree, PyTree]:
-        """What decoding only reads, and the state that it changes. Each array has a row a text."""
+    def start_decoding(self, source: Tokens, steps: int) -> tuple[PyTree, PyTree]:
+        """The memory that up to `steps` steps read, and the state that they change.
+
+        Each of their arrays begins with the batch axes.
+        """
         raise NotImplementedError
 
-    def advance(
-        self, memory: PyTree, state: PyTree, previous: Int[Array, "batch"], time: Int[Array, ""]
-    ) -> tuple[Float[Array, "batch width"], PyTree]:
-        """One position of a call, and the state for the next."""
+    def decode_step(
+        self, memory: PyTree, state: PyTree, previous: Int[Array, "*batch"], time: Int[Array, ""]
+    ) -> tuple[Logits, PyTree]:
+        """The logits of position `time` of a call, and the state for the next."""
         raise NotImplementedError

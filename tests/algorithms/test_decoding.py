@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from wordlab.research.algorithms.decoding import beam_search
-from wordlab.research.models.transformer import Sizes, Transformer
+from wordlab.research.models.transformer import Transformer
 from wordlab.research.tasks.translation.training import Search, initial_weights, translate
 
 END, TOKENS, STEPS, TEXTS = 0, 3, 5, 12
@@ -65,7 +65,7 @@ def test_one_beam_is_greedy(chances):
 
 
 def test_a_translation_does_not_depend_on_its_batch():
-    model, rng = Transformer(20, 20, 8, Sizes(8, 2, 8, 1)), np.random.default_rng(0)
+    model, rng = Transformer(20, 8, 2, feed_forward=8), np.random.default_rng(0)
     params = jax.jit(initial_weights, static_argnums=0)(model, jax.random.key(0))
     params = jax.tree.map(lambda x: 4 * x if x.shape == (8, 8) else x, params)  # heed the source
     params["embedding"] = params["embedding"].at[1].set(0)  # and do not end at once

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from wordlab.research.models.attention import SCORES, WINDOWS, Attention, masked_softmax
+from wordlab.research.models.attention import SCORES, WINDOWS, Attention
+from wordlab.research.models.masks import masked_softmax
 
 WIDTH, REACH, LENGTHS = 4, 2, (9, 3)
 
@@ -30,10 +31,6 @@ def weights_by_formula(name, w, s, scores, time):
     return odds / odds.sum() * (bell if name == "predictive" else 1)
 
 
-def attend(attention, query, states, real, time):
-    return attention(query, attention.keys(states), states, real, time)
-
-
 @pytest.mark.parametrize("window", WINDOWS)
 @pytest.mark.parametrize("score", SCORES)
 def test_attention_follows_its_formula_and_ignores_padding(score, window):
@@ -41,10 +38,10 @@ def test_attention_follows_its_formula_and_ignores_padding(score, window):
     queries, states = (rng.standard_normal(shape, "f") for shape in [(2, WIDTH), (2, 12, WIDTH)])
     inputs = queries, states, np.arange(12) < np.array(LENGTHS)[:, None], time
     attention = Attention(SCORES[score](WIDTH, 10), WINDOWS[window](REACH))
-    shapes = jax.eval_shape(lambda: attention.init(jax.random.key(0), *inputs, method=attend))
+    shapes = jax.eval_shape(lambda: attention.init(jax.random.key(0), *inputs))
     params = jax.tree.map(lambda x: rng.normal(size=x.shape), shapes.get("params", {}))
 
-    contexts, weights = attention.apply({"params": params}, *inputs, method=attend)
+    contexts, weights = attention.apply({"params": params}, *inputs)
     for row, length in enumerate(LENGTHS):
         s, own = queries[row], states[row, :length]
         scores = scores_by_formula(score, params.get("score"), s, own)

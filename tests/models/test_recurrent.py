@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from wordlab.research.models.recurrent import CELLS, Recurrent, unroll
+from wordlab.research.models.cells import CELLS, unroll
+from wordlab.research.models.recurrent import Recurrent
 
 HIDDEN = 5
 INPUTS = jax.random.normal(jax.random.key(0), (3, 6, 4))
@@ -37,7 +38,7 @@ def test_outputs_and_gradients_match_flax(kind, reverse):
     params = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype("f"), shapes["params"])
 
     def ours(params, inputs):
-        return cell.apply({"params": params}, inputs, REAL, reverse=reverse, method=unroll)[0]
+        return cell.apply({"params": params}, inputs, REAL, reverse=reverse, method=unroll)[1]
 
     def theirs(params, inputs):
         return oracle.apply(as_flax(kind, params), inputs, seq_lengths=LENGTHS, reverse=reverse)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,17 +7,19 @@ import pytest
 from flax import linen as nn
 
 from wordlab.research.models.attention import Attention, Concat, General, Monotonic, Predictive
+from wordlab.research.models.positions import sinusoids
 from wordlab.research.models.seq2seq import Seq2Seq
-from wordlab.research.models.transformer import Sizes, Transformer, sinusoids
+from wordlab.research.models.transformer import Transformer
 from wordlab.research.tasks.translation.training import initial_weights, translation_loss
 
 WIDTH, HEADS, LAYERS = 8, 2, 2
 MODELS = {
-    "pre-norm": Transformer(9, 7, WIDTH, Sizes(WIDTH, HEADS, 6, LAYERS, pre_norm=True)),
-    "post-norm": Transformer(9, 7, WIDTH, Sizes(WIDTH, HEADS, 6, LAYERS, pre_norm=False)),
-    "lstm": Seq2Seq(9, 7, WIDTH, Attention(General(WIDTH, 9), Predictive(2)), "lstm", LAYERS),
-    "gru": Seq2Seq(9, 7, WIDTH, Attention(Concat(WIDTH, 9), Monotonic(1)), "gru", 1, False),
-    "no attention": Seq2Seq(9, 7, WIDTH),
+    "pre-norm": Transformer(9, WIDTH, HEADS, LAYERS, outputs=7, feed_forward=6),
+    "post-norm": Transformer(9, WIDTH, HEADS, LAYERS, feed_forward=6, pre_norm=False),
+    "rotary": Transformer(9, WIDTH, HEADS, positions="rotary"),
+    "lstm": Seq2Seq(9, WIDTH, Attention(General(WIDTH), Predictive(2)), "lstm", LAYERS),
+    "gru": Seq2Seq(9, WIDTH, Attention(Concat(WIDTH), Monotonic(1)), "gru", 1, False),
+    "another cell, no attention": Seq2Seq(9, WIDTH, cell=nn.SimpleCell, outputs=7),
 }
 SOURCE = jnp.array([[8, 3, 4, 1], [5, 1, 0, 0]])
 PREVIOUS = jnp.array([[1, 2, 6, 3], [1, 4, 4, 5]])
@@ -36,18 +40,19 @@ def translator(request):
 
 
 def test_padding_and_the_future_are_invisible(translator):
-    *_, features = translator
-    plain = features(SOURCE, PREVIOUS)
-    changed = features(jnp.pad(SOURCE, ((0, 0), (0, 3))), PREVIOUS.at[:, 2].set(5))
+    *_, logits = translator
+    plain = logits(SOURCE, PREVIOUS)
+    changed = logits(jnp.pad(SOURCE, ((0, 0), (0, 3))), PREVIOUS.at[:, 2].set(5))
     np.testing.assert_allclose(changed[:, :2], plain[:, :2], atol=1e-5)
     assert abs(changed[:, 2] - plain[:, 2]).max() > 1e-3
 
 
 def test_cached_decoding_equals_full_decoding(translator):
-    model, params, features = translator
-    memory, state = jax.jit(lambda: model.apply({"params": params}, SOURCE, 6, method="begin"))()
-    advance = jax.jit(lambda *now: model.apply({"params": params}, memory, *now, method="advance"))
-    for time, wanted in enumerate(features(SOURCE, PREVIOUS).swapaxes(0, 1)):
+    model, params, logits = translator
+    apply = partial(model.apply, {"params": params})
+    memory, state = jax.jit(lambda: apply(SOURCE, 6, method="start_decoding"))()
+    advance = jax.jit(lambda *now: apply(memory, *now, method="decode_step"))
+    for time, wanted in enumerate(logits(SOURCE, PREVIOUS).swapaxes(0, 1)):
         found, state = advance(state, PREVIOUS[:, time], time)
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 
@@ -121,7 +126,9 @@ def test_outputs_and_gradients_match_an_independent_transformer(name):
 
         return jax.tree.leaves(jax.jit(both)(random_weights(model)))
 
-    ours = with_gradients(lambda params: model.apply({"params": params}, SOURCE, PREVIOUS))
-    theirs = with_gradients(lambda params: reference_transformer(params, model.sizes.pre_norm))
+    ours = with_gradients(
+        lambda params: model.apply({"params": params}, SOURCE, PREVIOUS, method="features")
+    )
+    theirs = with_gradients(lambda params: reference_transformer(params, model.pre_norm))
     for found, wanted in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(found, wanted, atol=2e-5, rtol=1e-4)

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,22 +48,14 @@ def test_each_device_gets_its_rows_or_its_members(job, four_devices):
     assert [s.data.shape for s in members._states[0].params["w"].addressable_shards] == [(2, 3)] * 4
 
 
-def test_bfloat16_rounds_the_inputs_of_products_and_nothing_else():
+def test_bfloat16_asks_for_the_devices_fast_products_unless_one_names_its_own():
     def products(x):
-        looped = jax.lax.scan(lambda total, row: (total + row @ row, None), 0.0, x[None])[0]
-        return (
-            looped,
-            jax.grad(lambda w: (w @ x) ** 2)(x)[0],
-            jnp.dot(x, x, precision="highest"),
-            x.sum(),
-        )
+        return jax.grad(lambda w: jnp.sum((w @ x) ** 2))(x), jnp.dot(x, x, precision="highest")
 
-    found = jax.jit(in_bfloat16(products))(np.full(301, 1.001, "f"))
-    # 1.001 rounds to 1, and 301 is exact only in a float32 sum. The gradient rounds 602 to 600.
-    np.testing.assert_allclose(found, [301, 600, 301 * 1.001**2, 301 * 1.001], rtol=1e-5)
+    def precisions(function):
+        with jax.default_matmul_precision("highest"):
+            program = jax.jit(function).lower(np.ones((3, 3), "f")).as_text()
+        return re.findall(r"dot_general.*precision = \[(\w+)", program)
 
-
-def test_training_in_bfloat16_keeps_float32_weights_near_the_exact_ones(job, four_devices):
-    exact = fit(*job()).weights[0]["w"]
-    rough = placed(job(), four_devices, "pmap", precision="bfloat16").weights[0]["w"]
-    assert rough.dtype == np.float32 and 1e-5 < abs(rough - exact).max() < 1e-2
+    assert precisions(products) == ["HIGHEST"] * 3
+    assert precisions(in_bfloat16(products)) == ["DEFAULT", "DEFAULT", "HIGHEST"]

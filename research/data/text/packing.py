@@ -26,6 +26,14 @@ class Packed(NamedTuple):
     texts: Int[Any, "rows slots"]
     """Which text each slot holds; -1 in an empty one."""
 
+    def ids(self) -> dict[str, Any]:
+        """The keywords that tell a `Bert` how the tokens are packed."""
+        return {
+            "token_type_ids": self.segments,
+            "position_ids": self.positions,
+            "segment_ids": self.owners,
+        }
+
     def blanks(self) -> dict[str, int]:
         return {"texts": -1}
 

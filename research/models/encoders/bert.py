@@ -1,86 +1,136 @@
 """BERT (Devlin 2019): a post-norm Transformer encoder with learned positions, and its heads."""
 
+from dataclasses import KW_ONLY
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
+from wordlab.research.models.blocks import ACTIVATIONS
 from wordlab.research.models.dropout import Dropout, Rate
-from wordlab.research.models.transformer import ACTIVATIONS, Encoder, Sequences, Sizes
+from wordlab.research.models.dtypes import Dtype, matmul, upcast
+from wordlab.research.models.masks import AttentionMask, PaddingMask, require_shape
+from wordlab.research.models.multi_head import AttentionFunction
+from wordlab.research.models.positions import Sequences
+from wordlab.research.models.transformer import TransformerEncoder
 
 HEADS = ("pooler", "words", "follows", "classifier")
 """The weights that a checkpoint may lack."""
 
-Ids = Int[Array, "batch time"]
+Ids = Int[Array, "*batch time"]
 
 _START = nn.initializers.normal(0.02)
 
 
-class Shape(NamedTuple):
+class BertConfig(NamedTuple):
+    """The sizes of a `Bert`. The defaults are BERT-base's."""
+
     vocabulary: int
-    positions: int
-    segments: int
-    sizes: Sizes
-
-
-def bert_sizes(width: int, heads: int, feed_forward: int, layers: int) -> Sizes:
-    return Sizes(width, heads, feed_forward, layers, False, "gelu", 1e-12, drop_attention=True)
+    width: int = 768
+    heads: int = 12
+    layers: int = 12
+    feed_forward: int | None = None
+    """By default four times the width."""
+    max_length: int = 512
+    token_types: int = 2
+    activation: str = "gelu"
+    epsilon: float = 1e-12
 
 
 class WordHead(nn.Module):
     """Scores every word, with the table that embeds them."""
 
-    sizes: Sizes
+    config: BertConfig
+    dtype: Dtype = None
 
     @nn.compact
     def __call__(
         self, states: Float[Array, "*batch width"], table: Float[Array, "words width"]
     ) -> Float[Array, "*batch words"]:
-        states = nn.Dense(self.sizes.width, kernel_init=_START, name="dense")(states)
-        states = ACTIVATIONS[self.sizes.activation](states)
-        states = nn.LayerNorm(self.sizes.epsilon, name="norm")(states)
-        return states @ table.T + self.param("bias", nn.initializers.zeros, (len(table),))
+        dense = nn.Dense(self.config.width, kernel_init=_START, dtype=self.dtype, name="dense")
+        states = ACTIVATIONS[self.config.activation](dense(states))
+        states = nn.LayerNorm(self.config.epsilon, name="norm")(states)
+        bias = self.param("bias", nn.initializers.zeros, (len(table),))
+        return matmul(states, table.T, self.dtype) + bias
 
 
 class Bert(nn.Module):
-    """A row may hold several texts. Each sees only the tokens that have the same owner."""
+    """The encoder, with a classifier if there are `classes`, or else the heads of pretraining."""
 
-    shape: Shape
+    config: BertConfig
     classes: int = 0
+    _: KW_ONLY
+    attention_fn: AttentionFunction | None = None
+    dtype: Dtype = None
 
     def setup(self) -> None:
-        *tables, sizes = self.shape
-        self.tokens, self.positions, self.segments = (
-            nn.Embed(rows, sizes.width, embedding_init=_START) for rows in tables
+        config = self.config
+        embed = partial(nn.Embed, features=config.width, embedding_init=_START)
+        dense = partial(nn.Dense, kernel_init=_START, dtype=self.dtype)
+        self.tokens, self.positions = embed(config.vocabulary), embed(config.max_length)
+        self.token_types = embed(config.token_types, name="segments")
+        self.norm, self.drop = nn.LayerNorm(config.epsilon), Dropout()
+        self.encoder = TransformerEncoder(
+            config.width,
+            config.heads,
+            config.layers,
+            feed_forward=config.feed_forward,
+            positions=None,
+            attention_fn=self.attention_fn,
+            pre_norm=False,
+            activation=config.activation,
+            epsilon=config.epsilon,
+            attention_dropout=True,
+            dtype=self.dtype,
         )
-        self.norm, self.drop, self.encoder = nn.LayerNorm(sizes.epsilon), Dropout(), Encoder(sizes)
-        self.pooler, self.follows, self.classifier = (
-            nn.Dense(size, kernel_init=_START) for size in (sizes.width, 2, self.classes)
-        )
-        self.words = WordHead(sizes)
+        self.pooler, self.classifier = dense(config.width), dense(self.classes)
+        self.next_sentence = dense(2, name="follows")
+        self.words = WordHead(config, self.dtype)
 
     def __call__(
-        self, tokens: Ids, segments: Ids, positions: Ids, owners: Ids, dropout: Rate = None
+        self,
+        tokens: Ids,
+        mask: PaddingMask | AttentionMask | None = None,
+        dropout: Rate = None,
+        *,
+        token_type_ids: Ids | None = None,
+        position_ids: Ids | None = None,
+        segment_ids: Ids | None = None,
     ) -> Sequences:
-        x = self.tokens(tokens) + self.segments(segments) + self.positions(positions)
-        visible = owners[:, :, None] == owners[:, None]
-        return self.encoder(self.drop(self.norm(x), dropout), visible, dropout)
+        """The last hidden states. `token_type_ids` are 1 in the second text of a pair.
+
+        Where a row holds several examples, each has its own `segment_ids` and `position_ids`.
+        """
+        if token_type_ids is None:
+            token_type_ids = jnp.zeros_like(tokens)
+        if position_ids is None:
+            if (length := tokens.shape[-1]) > self.config.max_length:
+                raise ValueError(f"{length} tokens exceed max_length, {self.config.max_length}.")
+            position_ids = jnp.broadcast_to(jnp.arange(length), tokens.shape)
+        x = (
+            self.tokens(tokens)
+            + self.token_types(require_shape(token_type_ids, tokens.shape, "token_type_ids"))
+            + self.positions(require_shape(position_ids, tokens.shape, "position_ids"))
+        )
+        x = self.drop(self.norm(x), dropout)
+        states = self.encoder(x, mask, dropout, segment_ids=segment_ids)
+        if self.is_initializing():  # Flax makes a head's weights only when it is called
+            heads = [self.class_logits] if self.classes else [self.word_logits, self.next_logits]
+            for head in heads:
+                head(states[..., 0, :])
+        return states
 
     def word_logits(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch words"]:
         return self.words(states, self.tokens.embedding)
 
     def next_logits(self, first: Float[Array, "*batch width"]) -> Float[Array, "*batch 2"]:
-        """From a text's first state: 0 if its second segment follows the first, 1 if not."""
-        return self.follows(jnp.tanh(self.pooler(first)))
+        """From a pair's first state: 0 if its second text follows the first, 1 if not."""
+        return upcast(self.next_sentence(jnp.tanh(self.pooler(first))))
 
     def class_logits(
         self, first: Float[Array, "*batch width"], dropout: Rate = None
     ) -> Float[Array, "*batch classes"]:
-        return self.classifier(self.drop(jnp.tanh(self.pooler(first)), dropout))
-
-    def touch(self) -> None:
-        """For `init`: make the encoder, with the classifier or else the heads of pretraining."""
-        states = self(*[jnp.zeros((1, 1), jnp.int32)] * 4)
-        for head in [self.class_logits] if self.classes else [self.word_logits, self.next_logits]:
-            head(states)
+        """From a text's first state."""
+        return upcast(self.classifier(self.drop(jnp.tanh(self.pooler(first)), dropout)))

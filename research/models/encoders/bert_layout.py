@@ -8,24 +8,31 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
 from wordlab.research.errors import InputError
-from wordlab.research.models.encoders.bert import HEADS, Shape, bert_sizes
-from wordlab.research.models.transformer import ACTIVATIONS
+from wordlab.research.models.blocks import ACTIVATIONS
+from wordlab.research.models.encoders.bert import HEADS, BertConfig
 
-_SIZES = ("hidden_size", "num_attention_heads", "intermediate_size", "num_hidden_layers")
-_TABLES = ("vocab_size", "max_position_embeddings", "type_vocab_size")
+_SIZES = {
+    "hidden_size": "width",
+    "num_attention_heads": "heads",
+    "intermediate_size": "feed_forward",
+    "num_hidden_layers": "layers",
+    "vocab_size": "vocabulary",
+    "max_position_embeddings": "max_length",
+    "type_vocab_size": "token_types",
+}
 _RENAMED = {"gamma": "weight", "beta": "bias"}
 
 Layout = dict[str, tuple[str, tuple[int, ...]]]
 """For each of our weights, the name and the shape of its tensor."""
 
 
-def read_shape(settings: Mapping[str, Any], source: str) -> Shape:
+def read_shape(settings: Mapping[str, Any], source: str) -> BertConfig:
     if (kind := settings.get("model_type", "bert")) != "bert":
         raise InputError(
             f"{source} is a {kind} model, not a BERT. Choose one whose config.json has"
             ' "model_type": "bert", such as google-bert/bert-base-uncased.'
         )
-    for name in (*_SIZES, *_TABLES):
+    for name in _SIZES:
         if type(settings.get(name)) is not int or settings[name] < 1:
             raise InputError(f"{source} is not a BERT: its config.json gives no {name}.")
     known: dict[str, tuple[Any, ...]] = {
@@ -39,25 +46,25 @@ def read_shape(settings: Mapping[str, Any], source: str) -> Shape:
                 f"{source} is a variant of BERT that wordlab does not run: its {name} is"
                 f" {settings[name]!r}. Choose another checkpoint."
             )
-    sizes = bert_sizes(*(settings[name] for name in _SIZES))._replace(
-        activation=settings.get("hidden_act", "gelu"), epsilon=settings.get("layer_norm_eps", 1e-12)
+    return BertConfig(
+        **{ours: settings[theirs] for theirs, ours in _SIZES.items()},
+        activation=settings.get("hidden_act", "gelu"),
+        epsilon=settings.get("layer_norm_eps", 1e-12),
     )
-    vocabulary, positions, segments = (settings[name] for name in _TABLES)
-    return Shape(vocabulary, positions, segments, sizes)
 
 
-def shape_settings(shape: Shape) -> dict[str, Any]:
+def shape_settings(shape: BertConfig) -> dict[str, Any]:
     return {
         "model_type": "bert",
-        **dict(zip(_SIZES, shape.sizes, strict=False)),
-        **dict(zip(_TABLES, shape, strict=False)),
-        "hidden_act": shape.sizes.activation,
-        "layer_norm_eps": shape.sizes.epsilon,
+        **{theirs: getattr(shape, ours) for theirs, ours in _SIZES.items()},
+        "intermediate_size": shape.feed_forward or 4 * shape.width,
+        "hidden_act": shape.activation,
+        "layer_norm_eps": shape.epsilon,
     }
 
 
-def _layout(shape: Shape, classes: int) -> Layout:
-    width, _, inner, layers = shape.sizes[:4]
+def _layout(shape: BertConfig, classes: int) -> Layout:
+    width, inner, layers = shape.width, shape.feed_forward or 4 * shape.width, shape.layers
     layout: Layout = {"words/bias": ("cls.predictions.bias", (shape.vocabulary,))}
 
     def dense(ours: str, theirs: str, inputs: int = width, outputs: int = width) -> None:
@@ -69,7 +76,8 @@ def _layout(shape: Shape, classes: int) -> Layout:
         layout[f"{ours}/bias"] = f"{theirs}.LayerNorm.bias", (width,)
 
     tables = {"tokens": "word", "positions": "position", "segments": "token_type"}
-    for (ours, theirs), rows in zip(tables.items(), shape[:3], strict=True):
+    sizes = shape.vocabulary, shape.max_length, shape.token_types
+    for (ours, theirs), rows in zip(tables.items(), sizes, strict=True):
         layout[f"{ours}/embedding"] = f"bert.embeddings.{theirs}_embeddings.weight", (rows, width)
     norm("norm", "bert.embeddings")
     for index in range(layers):
@@ -96,7 +104,7 @@ def _modern(name: str) -> str:
     return f"{prefix}{stem}.{_RENAMED.get(last, last)}"
 
 
-def from_tensors(tensors: Mapping[str, np.ndarray], shape: Shape, source: str) -> PyTree:
+def from_tensors(tensors: Mapping[str, np.ndarray], shape: BertConfig, source: str) -> PyTree:
     """The encoder, and the heads of pretraining that are there. A classifier is left behind."""
     found = {_modern(name): tensor for name, tensor in tensors.items()}
     layout = _layout(shape, 0)
@@ -122,7 +130,7 @@ def from_tensors(tensors: Mapping[str, np.ndarray], shape: Shape, source: str) -
     return unflatten_dict(weights, sep="/")
 
 
-def to_tensors(weights: PyTree, shape: Shape, classes: int) -> dict[str, np.ndarray]:
+def to_tensors(weights: PyTree, shape: BertConfig, classes: int) -> dict[str, np.ndarray]:
     layout = _layout(shape, classes)
     return {
         layout[ours][0]: np.ascontiguousarray(array.T if "kernel" in ours else array)

@@ -14,6 +14,7 @@ from wordlab.research.algorithms.class_loss import cross_entropy
 from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.batching import Buckets, LabelledBatch, Tokens
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
+from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.tasks.classification.network import TextClassifier
 from wordlab.research.train.state import Hyper, Metrics
 
@@ -29,18 +30,20 @@ def _hide(
     return jnp.concatenate([word, shape, jnp.where(draw < rate / 2, 0, letters)], axis=-1)
 
 
-def classifier_loss(model: TextClassifier) -> Loss:
-    """Cross-entropy. Training hides words at random, which also teaches the unknown word."""
+def classifier_loss(model: TextClassifier, dtype: Dtype = None) -> Loss:
+    """Cross-entropy. Training computes in `dtype`, and hides words at random, which also teaches
+    the unknown word."""
 
     def loss(
         params: PyTree, batch: LabelledBatch, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        tokens, noise = batch.tokens, {}
+        network, tokens, noise = model, batch.tokens, {}
         if key is not None:
+            network = with_dtype(model, dtype)
             word_key, dropout_key = jax.random.split(key)
             tokens = _hide(word_key, tokens, hyper["word_dropout"])
             noise = {"dropout": hyper["dropout"], "rngs": {"dropout": dropout_key}}
-        logits: Any = model.apply({"params": params}, tokens, **noise)  # type: ignore[arg-type]
+        logits: Any = network.apply({"params": params}, tokens, **noise)  # type: ignore[arg-type]
         return cross_entropy(logits, batch.labels, batch.weights)
 
     return loss

@@ -14,6 +14,7 @@ from wordlab.research.algorithms.class_loss import cross_entropy
 from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.algorithms.transfer import Depth
 from wordlab.research.data.text.batching import LabelledBatch
+from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.tasks.language.classifier import PoolingClassifier, Summary
 from wordlab.research.tasks.language.networks import Rates, Tokens
 from wordlab.research.tasks.language.streams import END, Stream, Words
@@ -41,10 +42,7 @@ def layer_depth(layers: int, under_head: bool) -> Depth:
 
 
 def initial_weights(model: PoolingClassifier, key: PRNGKeyArray, encoder: PyTree | None) -> PyTree:
-    def touch(bound: PoolingClassifier) -> None:
-        bound(bound.absorb(bound.blank(1), jnp.ones((1, 1), jnp.int32), {}), {})
-
-    fresh: Any = model.init(key, method=touch)["params"]
+    fresh: Any = model.init(key, jnp.ones((1, 1), jnp.int32))["params"]
     return {**fresh, "encoder": encoder or fresh["encoder"]}
 
 
@@ -64,16 +62,18 @@ def logits_of(
 
     tokens = jnp.pad(tokens, ((0, 0), (0, -tokens.shape[1] % CHUNK)))
     chunks = tokens.reshape(len(tokens), -1, CHUNK).swapaxes(0, 1)
-    return apply(jax.lax.scan(read, apply(len(tokens), method="blank"), chunks)[0], rates)
+    summary, _ = jax.lax.scan(read, apply(len(tokens), method="blank"), chunks)
+    return apply(summary, rates, method="logits")
 
 
-def pooling_loss(model: PoolingClassifier) -> Loss:
+def pooling_loss(model: PoolingClassifier, dtype: Dtype = None) -> Loss:
+    """Cross-entropy. Training computes in `dtype`."""
+
     def loss(
         params: PyTree, batch: LabelledBatch, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        logits = logits_of(
-            model, params, jnp.asarray(batch.tokens), {} if key is None else hyper, key
-        )
+        network, rates = (model, {}) if key is None else (with_dtype(model, dtype), hyper)
+        logits = logits_of(network, params, jnp.asarray(batch.tokens), rates, key)
         return cross_entropy(logits, batch.labels, batch.weights)
 
     return loss
@@ -99,5 +99,5 @@ def probabilities(
         summary = model.apply({"params": params}, rows, method="blank")
         for chunk in np.split(tokens, tokens.shape[1] // CHUNK, axis=1):
             summary = _apply(model, "absorb", params, summary, chunk)
-        result[chosen] = jax.nn.softmax(_apply(model, "__call__", params, summary))[: len(chosen)]
+        result[chosen] = jax.nn.softmax(_apply(model, "logits", params, summary))[: len(chosen)]
     return result

@@ -20,6 +20,7 @@ from wordlab.research.tasks.language.streams import Streams, Windows, read_strea
 from wordlab.research.tasks.language.training import language_modelling
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Settings
+from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping
 
 WORDS = "words.json"
@@ -113,7 +114,9 @@ def fit_language_model(
         stopping=Stopping(lambda record: -record["validation_loss"]),
     )
     sizes = config.batch_size, config.candidates, config.average_steps
-    algorithm = language_modelling(network, optimizer(steps), *sizes)
+    algorithm = language_modelling(
+        network, optimizer(steps), *sizes, compute_dtype(config.precision)
+    )
     return run.fit(algorithm, train.at, start, settings, **stage)
 
 

@@ -18,6 +18,7 @@ from wordlab.research.algorithms.optimizers import Optimizer
 from wordlab.research.algorithms.token_loss import sampled_loss
 from wordlab.research.data.text.batching import Buckets
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
+from wordlab.research.models.dtypes import Dtype, upcast, with_dtype
 from wordlab.research.tasks.language.networks import AwdLstm, LanguageModel
 from wordlab.research.tasks.language.streams import END, Stream, Windows
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
@@ -62,18 +63,20 @@ def perplexity(model: LanguageModel, params: PyTree, windows: Windows) -> float:
 
 
 def language_modelling(
-    model: LanguageModel, optimizer: Optimizer, rows: int, candidates: int, horizon: int
+    model: LanguageModel,
+    optimizer: Optimizer,
+    rows: int,
+    candidates: int,
+    horizon: int,
+    dtype: Dtype = None,
 ) -> Algorithm:
     """`fixed` holds the weights that do not start at random. `extra` holds each row's state, and
-    the moving average of the weights that is evaluated and kept."""
+    the moving average of the weights that is evaluated and kept. Training computes in `dtype`."""
 
     def init(state: TrainState, given: PyTree) -> TrainState:
-        def touch(bound: LanguageModel) -> PyTree:
-            bound(jnp.zeros((rows, 1), jnp.int32), carry := bound.start(rows), {})
-            return carry
-
-        carry, fresh = model.init_with_output(state.rng("init"), method=touch)
+        fresh = model.init(state.rng("init"), jnp.zeros((1, 1), jnp.int32))
         params = {**fresh["params"], **given}
+        carry = model.apply({"params": params}, rows, method="start")
         extra = {"carry": carry, "average": params}
         return state._replace(
             params=params, opt_state=optimizer(state.hyper).init(params), extra=extra
@@ -82,9 +85,11 @@ def language_modelling(
     def loss(
         params: PyTree, state: TrainState, batch: Array
     ) -> tuple[Array, tuple[Metrics, PyTree]]:
-        bound = model.bind({"params": params}, rngs={"dropout": state.rng("drop")})
+        rngs = {"dropout": state.rng("drop")}
+        bound = with_dtype(model, dtype).bind({"params": params}, rngs=rngs)
         hyper, real = state.hyper, batch[:, -1] != PADDING
         raw, carry = bound(batch[:, :-1], jax.tree.map(shards.local, state.extra["carry"]), hyper)
+        raw = upcast(raw)
         penalty, features = jnp.float32(0), raw
         if isinstance(model, AwdLstm):
             features = bound.drop_locked(raw, hyper["dropout"])

@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 from wordlab.research.data.io.hub import ModelFiles
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, write_json
-from wordlab.research.models.encoders.bert import Bert, Shape
+from wordlab.research.models.encoders.bert import Bert, BertConfig
 from wordlab.research.models.encoders.bert_layout import (
     from_tensors,
     read_shape,
@@ -26,7 +26,7 @@ from wordlab.research.train.checkpoint import digest
 
 @dataclass(frozen=True)
 class Pretrained:
-    shape: Shape
+    shape: BertConfig
     pieces: WordPieces
     pooling: Pooling
     weights: PyTree
@@ -83,8 +83,8 @@ class Pretrained:
             scratch.write_bytes(save(tensors, {"format": "pt"}))
         with replacing(folder / "tokenizer.json") as scratch:
             scratch.write_text(json.dumps(self.pieces.tokenizer))
-        limit = {"model_max_length": self.shape.positions}
+        limit = {"model_max_length": self.shape.max_length}
         write_json(folder / "tokenizer_config.json", self.pieces.settings() | limit)
         if self.pooling != Pooling() and not self.pooling.unsupported:
-            self.pooling.write(folder, self.shape.sizes.width)
+            self.pooling.write(folder, self.shape.width)
         write_json(folder / "config.json", settings)

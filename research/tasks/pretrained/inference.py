@@ -37,9 +37,9 @@ def warn_of_cuts(cut: int, texts: int, limit: int, kind: str = "", remedy: str =
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _apply(model: Bert, method: str, params: PyTree, *inputs: Array) -> Any:
+def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **ids: Array) -> Any:
     with jax.default_matmul_precision("highest"):  # or accelerators round to fewer bits
-        return model.apply({"params": params}, *inputs, method=method)
+        return model.apply({"params": params}, *inputs, **ids, method=method)
 
 
 class Reader:
@@ -61,7 +61,9 @@ class Reader:
 
         started = None
         for packed in in_order(texts):
-            states = _apply(self.bert.network, "__call__", self._params, *packed[:4])
+            states = _apply(
+                self.bert.network, "__call__", self._params, packed.tokens, **packed.ids()
+            )
             if started:
                 yield from unpack(*started)
             started = packed, states
@@ -83,7 +85,7 @@ class Reader:
 
     @property
     def longest_embedded(self) -> int:
-        positions = self.bert.shape.positions
+        positions = self.bert.shape.max_length
         return min(self.bert.pooling.max_length or positions, positions)
 
     def embed(self, texts: Sequence[str]) -> tuple[Float[np.ndarray, "texts size"], int]:
@@ -92,7 +94,7 @@ class Reader:
         pooling.require_supported()
         texts = [text.lower() for text in texts] if pooling.lowercase else texts
         encoded, cut = self.bert.pieces.encode([texts], self.longest_embedded)
-        size = len(pooling.modes) * self.bert.shape.sizes.width
+        size = len(pooling.modes) * self.bert.shape.width
         vectors = np.zeros((len(texts), size), np.float32)
         for text, states in self.states(encoded):
             vectors[text] = pooling(states)
@@ -100,7 +102,7 @@ class Reader:
 
     def fill(self, texts: Sequence[str], top: int) -> list[Filled]:
         """An entry for each mask, in order. `[MASK]` serves whatever the checkpoint calls it."""
-        pieces, limit = self.bert.pieces, self.bert.shape.positions
+        pieces, limit = self.bert.pieces, self.bert.shape.max_length
         if "words" not in self.bert.weights or pieces.mask is None:
             raise InputError(
                 "This model has no head for masked words: classifiers and sentence encoders lack"

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from wordlab.research.algorithms.class_loss import cross_entropy
 from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.packing import Packed
+from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.pretraining import Cloze
 from wordlab.research.train.state import Hyper, Metrics
@@ -31,7 +32,7 @@ def usual_rate(width: int) -> float:
 
 def initial_weights(model: Bert, key: PRNGKeyArray, given: PyTree) -> PyTree:
     """Those that are given, and random ones for the rest."""
-    fresh = model.init(key, method="touch")["params"]
+    fresh = model.init(key, jnp.zeros((1, 1), jnp.int32))["params"]
     return {name: given.get(name, part) for name, part in fresh.items()}
 
 
@@ -41,31 +42,37 @@ def at(
     return jnp.take_along_axis(states, places[..., None], axis=1)
 
 
-def _bound(model: Bert, params: PyTree, hyper: Hyper, key: PRNGKeyArray | None) -> tuple[Bert, Any]:
+def _bound(
+    model: Bert, dtype: Dtype, params: PyTree, hyper: Hyper, key: PRNGKeyArray | None
+) -> tuple[Bert, Any]:
+    """Training has a key, and computes in `dtype`."""
     if key is None:
         return model.bind({"params": params}), None
-    return model.bind({"params": params}, rngs={"dropout": key}), hyper["dropout"]
+    return with_dtype(model, dtype).bind({"params": params}, rngs={"dropout": key}), hyper[
+        "dropout"
+    ]
 
 
-def class_loss(model: Bert) -> Loss:
+def class_loss(model: Bert, dtype: Dtype = None) -> Loss:
     def loss(
         params: PyTree, batch: LabelledRows, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        (bert, dropout), packed = _bound(model, params, hyper, key), batch.packed
-        logits = bert.class_logits(at(bert(*packed[:4], dropout), packed.starts), dropout)
+        (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
+        states = bert(packed.tokens, dropout=dropout, **packed.ids())
+        logits = bert.class_logits(at(states, packed.starts), dropout)
         return cross_entropy(logits, batch.labels, packed.texts >= 0)
 
     return loss
 
 
-def pretraining_loss(model: Bert) -> Loss:
+def pretraining_loss(model: Bert, dtype: Dtype = None) -> Loss:
     """Each hidden word bears its example's loss on the next sentence, so both are one mean."""
 
     def loss(
         params: PyTree, batch: Cloze, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        (bert, dropout), packed = _bound(model, params, hyper, key), batch.packed
-        states, hidden = bert(*packed[:4], dropout), batch.words >= 0
+        (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
+        states, hidden = bert(packed.tokens, dropout=dropout, **packed.ids()), batch.words >= 0
         logits = bert.word_logits(at(states, batch.places))
         words, metrics = cross_entropy(logits, jnp.maximum(batch.words, 0), hidden)
 

@@ -18,7 +18,7 @@ _CURVES = {
 
 def _guesses(reader: Reader, held_out: Sequence[Pieces]) -> Grid:
     pieces, texts, truths = reader.bert.pieces, [], []
-    reach = min(_CONTEXT, reader.bert.shape.positions // 4)
+    reach = min(_CONTEXT, reader.bert.shape.max_length // 4)
     for passage in held_out[:_EXAMPLES]:
         ids = passage[: 2 * reach].tolist()
         truths.append(pieces.names[ids[len(ids) // 2]])

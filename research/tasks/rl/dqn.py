@@ -3,7 +3,7 @@
 In one step, each of several environments acts once, and the network learns from one batch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.models.q_network import QNetwork, Scales
 from wordlab.research.tasks.rl import replay
 from wordlab.research.tasks.rl.environments import Consequence, Environment, Situation
@@ -115,9 +116,12 @@ class DQN:
     prioritized: bool
     episodes: int = 8
     """How many greedy episodes an evaluation plays."""
+    dtype: Dtype = None
+    """Of the network in a step. Evaluation uses the network's own."""
 
     def algorithm(self) -> Algorithm:
-        return Algorithm(self.init, self.step, self.evaluate, splits="members")
+        training = replace(self, network=with_dtype(self.network, self.dtype))
+        return Algorithm(self.init, training.step, self.evaluate, splits="members")
 
     @property
     def replay_blocks(self) -> int:

@@ -41,6 +41,7 @@ from wordlab.research.tasks.translation.training import (
     translation_loss,
 )
 from wordlab.research.train.job import Fitted, Settings
+from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
@@ -182,7 +183,9 @@ def train_translator(config: TranslationConfig, data: Parallel, run: Run) -> Out
         steps, config.warmup_steps / steps, config.decay, b2=0.98, name=config.optimizer
     )
     algorithm = gradient_descent(
-        partial(initial_weights, network), translation_loss(network), optimizer
+        partial(initial_weights, network),
+        translation_loss(network, compute_dtype(config.precision)),
+        optimizer,
     )
     fitted = run.fit(
         averaged(algorithm, config.average_steps),

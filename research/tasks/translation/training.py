@@ -16,6 +16,7 @@ from wordlab.research.algorithms.token_loss import token_loss
 from wordlab.research.data.text.batching import Buckets, Tokens
 from wordlab.research.data.text.subwords import END
 from wordlab.research.data.text.vocabulary import PADDING
+from wordlab.research.models.dtypes import Dtype, upcast, with_dtype
 from wordlab.research.models.translator import Translator
 from wordlab.research.train.state import Hyper, Metrics
 
@@ -39,15 +40,19 @@ def initial_weights(model: Translator, key: PRNGKeyArray, fixed: None = None) ->
     return model.init(key, tokens, tokens)["params"]
 
 
-def translation_loss(model: Translator) -> Loss:
-    """Teacher forcing, on batches of pairs that are `side_by_side`."""
+def translation_loss(model: Translator, dtype: Dtype = None) -> Loss:
+    """Teacher forcing, on batches of pairs that are `side_by_side`. Training is in `dtype`."""
 
     def loss(
         params: PyTree, pairs: Int[Array, "batch time 2"], hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
         source, target = pairs[..., 0], pairs[..., 1]
-        bound = model.bind({"params": params}, rngs={} if key is None else {"dropout": key})
-        features = bound(source, _previous(target), None if key is None else hyper["dropout"])
+        if key is None:
+            bound, rate = model.bind({"params": params}), None
+        else:
+            bound = with_dtype(model, dtype).bind({"params": params}, rngs={"dropout": key})
+            rate = hyper["dropout"]
+        features = upcast(bound.features(source, _previous(target), rate))
         return token_loss(features, bound.output_table(), target, hyper["label_smoothing"])
 
     return loss
@@ -83,12 +88,12 @@ def _search(
     apply: Any = partial(model.apply, {"params": params})
     steps = int(search.limit(source.shape[1]))
     memory, state = jax.tree.map(
-        lambda leaf: leaf.repeat(search.beams, axis=0), apply(source, steps, method="begin")
+        lambda leaf: leaf.repeat(search.beams, axis=0),
+        apply(source, steps, method="start_decoding"),
     )
 
     def step(state: PyTree, previous: Array, time: Array) -> tuple[Array, PyTree]:
-        features, state = apply(memory, state, previous, time, method="advance")
-        logits = features @ apply(method="output_table").T
+        logits, state = apply(memory, state, previous, time, method="decode_step")
         return jax.nn.log_softmax(logits.at[:, PADDING].set(-jnp.inf)), state
 
     sizes = {"beams": search.beams, "steps": steps}
@@ -115,7 +120,8 @@ def translate(
 @partial(jax.jit, static_argnums=0)
 def _attention(model: Translator, params: PyTree, pairs: Int[Array, "batch time 2"]) -> Any:
     inputs = pairs[..., 0], _previous(pairs[..., 1])
-    return model.apply({"params": params}, *inputs, mutable="attention")[1].get("attention", {})
+    _, sown = model.apply({"params": params}, *inputs, mutable="intermediates")
+    return sown.get("intermediates", {})
 
 
 def source_attention(

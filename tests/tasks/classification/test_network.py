@@ -7,14 +7,13 @@ from wordlab.research.data.text.batching import LabelledBatch
 from wordlab.research.models.convolution import TextCNN, windows
 from wordlab.research.models.dropout import Dropout, quick_uniform
 from wordlab.research.models.recurrent import Recurrent
-from wordlab.research.models.transformer import Sizes, TextEncoder
-from wordlab.research.tasks.classification.network import TextClassifier
+from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
 from wordlab.research.tasks.classification.training import classifier_loss
 
 ENCODERS = {
     "cnn": (TextCNN(4, (2, 5), layers=2), "max_mean"),
     "lstm": (Recurrent("lstm", 4, layers=2), "attention"),
-    "transformer": (TextEncoder(Sizes(4, 2, 4, 1)), "max_mean"),
+    "transformer": (ProjectedTransformer(4, 2), "max_mean"),
 }
 TOKENS = jnp.array([[3, 4, 5], [6, 0, 0]])[..., None].repeat(3, axis=-1)
 QUIET = {"dropout": 0.0, "word_dropout": 0.0}

@@ -13,7 +13,6 @@ from wordlab.research.algorithms.transfer import (
     gradual_unfreezing,
     slanted_triangular,
 )
-from wordlab.research.models.transformer import Sizes
 from wordlab.research.tasks.language import classifier_training as ulmfit
 from wordlab.research.tasks.language.classifier import PoolingClassifier
 from wordlab.research.tasks.language.networks import AwdLstm, CausalTransformer
@@ -23,7 +22,7 @@ from wordlab.research.tasks.language.training import continuations, perplexity, 
 KEY = jax.random.PRNGKey(0)
 MODELS = {
     "lstm": AwdLstm(12, 4, 6, 2),
-    "transformer": CausalTransformer(12, 4, Sizes(4, 2, 4, 1), window=30),
+    "transformer": CausalTransformer(12, 4, heads=2, layers=1, window=30),
 }
 STREAM = np.random.default_rng(0).integers(END + 1, 12, 23).astype(np.int32)
 
@@ -38,7 +37,7 @@ def read_whole(bound, tokens):
 
 
 def weights_of(model):
-    return random_like(jax.eval_shape(lambda: model.init(KEY, STREAM, method=read_whole)["params"]))
+    return random_like(jax.eval_shape(lambda: model.init(KEY, STREAM)["params"]))
 
 
 def logits_of(model, params, tokens):
@@ -129,10 +128,7 @@ def test_a_long_text_in_chunks_is_pooled_as_a_whole_whatever_its_neighbours():
     params = random_like(jax.eval_shape(lambda: ulmfit.initial_weights(model, KEY, None)))
     long = np.tile(STREAM, 3)
 
-    def at_once(bound):
-        return jax.nn.softmax(bound(bound.absorb(bound.blank(1), long[None], {}), {}))
-
-    wanted = jax.jit(lambda: model.apply({"params": params}, method=at_once))()[0]
+    wanted = jax.jit(lambda: jax.nn.softmax(model.apply({"params": params}, long)))()
     found = ulmfit.probabilities(model, params, [STREAM[:2], long, np.tile(STREAM, 9)])
     np.testing.assert_allclose(found[1], wanted, atol=1e-5)
     padded = np.pad(long, (0, 70))[None]

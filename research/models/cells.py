@@ -1,0 +1,236 @@
+"""LSTM and GRU cells from their formulas, and `unroll`, which runs any cell along time.
+
+A cell's `project` multiplies the inputs of all steps at once, so that its `step`, inside the scan,
+is left with the one product that depends on the step before.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax.nn import sigmoid, tanh
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+
+from wordlab.research.models.dropout import Dropout, Rate
+from wordlab.research.models.dtypes import Dtype, cast, matmul, upcast
+from wordlab.research.models.masks import PaddingMask, padding_mask
+
+Hidden = Float[Array, "*batch features"]
+Gates = Float[Array, "*batch gates"]
+LSTMCarry = tuple[Hidden, Hidden]
+"""The memory c and the output h, in Flax's order."""
+
+
+def _uniform_gates(key: PRNGKeyArray, size: int, gates: int) -> Float[Array, "features gates"]:
+    """Not orthogonal: on two CPU cores, two batched QR factorisations can deadlock XLA's pool."""
+    return jax.random.uniform(key, (size, gates * size), minval=-1, maxval=1) / size**0.5
+
+
+def _lstm_update(gates: Gates, carry: LSTMCarry) -> LSTMCarry:
+    i, f, candidate, o = jnp.split(gates, 4, axis=-1)
+    c = sigmoid(f) * carry[0] + sigmoid(i) * tanh(candidate)
+    return c, sigmoid(o) * tanh(c)
+
+
+def _skip_padding(mask: Bool[Array, "*batch"], after: PyTree, before: PyTree) -> PyTree:
+    """At padding, the carry passes through unchanged."""
+
+    def choose(new: Array, old: Array) -> Array:
+        return jnp.where(jnp.expand_dims(mask, range(mask.ndim, new.ndim)), new, old)
+
+    return jax.tree.map(choose, after, before)
+
+
+class LSTMCell(nn.RNNCellBase):
+    """Hochreiter and Schmidhuber 1997, with a forget gate that starts open."""
+
+    features: int
+    dtype: Dtype = None
+
+    def setup(self) -> None:
+        forget_open = jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), self.features)
+        self.project = nn.Dense(
+            4 * self.features, bias_init=lambda *_: forget_open, dtype=self.dtype
+        )
+        self.recurrent = self.param("recurrent", _uniform_gates, self.features, 4)
+        self.drop = Dropout(batched=False)
+
+    def __call__(
+        self, carry: LSTMCarry, inputs: Float[Array, "*batch width"]
+    ) -> tuple[LSTMCarry, Hidden]:
+        gates = self.project(inputs) + matmul(carry[1], self.recurrent, self.dtype)
+        carry = _lstm_update(gates, carry)
+        return carry, cast(carry[1], self.dtype)
+
+    @nn.nowrap
+    def initialize_carry(self, rng: PRNGKeyArray | None, input_shape: tuple[int, ...]) -> LSTMCarry:
+        zeros = jnp.zeros((*input_shape[:-1], self.features))
+        return zeros, zeros
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+
+class GRUCell(nn.RNNCellBase):
+    """Cho 2014. The reset gate applies after the product with h, as in cuDNN, PyTorch and Flax."""
+
+    features: int
+    dtype: Dtype = None
+
+    def setup(self) -> None:
+        self.project = nn.Dense(3 * self.features, dtype=self.dtype)
+        self.recurrent = self.param("recurrent", _uniform_gates, self.features, 3)
+        self.candidate_bias = self.param("candidate_bias", nn.initializers.zeros, (self.features,))
+
+    def __call__(
+        self, carry: Hidden, inputs: Float[Array, "*batch width"]
+    ) -> tuple[Hidden, Hidden]:
+        h = self.step(carry, self.project(inputs))
+        return h, cast(h, self.dtype)
+
+    def step(self, h: Hidden, projected: Gates) -> Hidden:
+        x_reset, x_update, x_candidate = jnp.split(projected, 3, axis=-1)
+        h_reset, h_update, h_candidate = jnp.split(
+            matmul(h, self.recurrent, self.dtype), 3, axis=-1
+        )
+        reset, update = sigmoid(x_reset + h_reset), sigmoid(x_update + h_update)
+        candidate = tanh(x_candidate + reset * (h_candidate + self.candidate_bias))
+        return (1 - update) * candidate + update * h
+
+    @nn.nowrap
+    def initialize_carry(self, rng: PRNGKeyArray | None, input_shape: tuple[int, ...]) -> Hidden:
+        return jnp.zeros((*input_shape[:-1], self.features))
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+
+CELLS: dict[str, type[LSTMCell] | type[GRUCell]] = {"lstm": LSTMCell, "gru": GRUCell}
+
+CellType = str | Callable[..., nn.RNNCellBase]
+"""A name in `CELLS`, or a class that takes the number of features, such as `nn.SimpleCell`."""
+
+
+def make_cell(cell: CellType, features: int, dtype: Dtype, name: str) -> nn.RNNCellBase:
+    if isinstance(cell, nn.Module):
+        raise TypeError(f"Give the cell's class, {type(cell).__name__}, and not an instance of it.")
+    if isinstance(cell, str) and cell not in CELLS:
+        raise ValueError(f"There is no cell {cell!r}. Give one of {list(CELLS)}, or a class.")
+    make: Callable[..., nn.RNNCellBase] = CELLS[cell] if isinstance(cell, str) else cell
+    return make(features, name=name) if dtype is None else make(features, dtype=dtype, name=name)
+
+
+def initial_carry(cell: nn.RNNCellBase, input_shape: tuple[int, ...]) -> PyTree:
+    """With the fixed key that `nn.RNN` gives."""
+    return cell.initialize_carry(jax.random.key(0), input_shape)
+
+
+def unroll(
+    cell: nn.RNNCellBase,
+    inputs: Float[Array, "*batch time width"],
+    mask: PaddingMask | None = None,
+    carry: PyTree = None,
+    reverse: bool = False,
+    drop_connect: Rate = None,
+) -> tuple[PyTree, Float[Array, "*batch time features"]]:
+    """Run a bound cell along time, for its last carry and its outputs.
+
+    Padding changes no carry, and repeats the output before it. With `drop_connect`, an `LSTMCell`
+    drops that share of its recurrent weights, the same at every step (Merity 2018).
+    """
+    mask = jnp.moveaxis(padding_mask(mask, inputs), -1, 0)
+    inputs = jnp.moveaxis(inputs, -2, 0)
+    carry = initial_carry(cell, inputs.shape[1:]) if carry is None else carry
+    # Exact types, since a subclass may have changed `__call__`.
+    if type(cell) is LSTMCell:
+        recurrent = cast(cell.drop(cell.recurrent, drop_connect), cell.dtype)
+        carry, outputs = _lstm_scan(reverse, recurrent, carry, upcast(cell.project(inputs)), mask)
+        outputs = cast(outputs, cell.dtype)
+    elif type(cell) is GRUCell:
+        carry, outputs = _gru_scan(cell, carry, cell.project(inputs), mask, reverse)
+    else:
+        carry, outputs = _any_scan(cell, carry, inputs, mask, reverse)
+    return carry, jnp.moveaxis(outputs, 0, -2)
+
+
+def _gru_scan(
+    cell: GRUCell, carry: Hidden, projected: Array, mask: Array, reverse: bool
+) -> tuple[Hidden, Array]:
+    def step(before: Hidden, now: tuple[Array, Array]) -> tuple[Hidden, Hidden]:
+        after = _skip_padding(now[1], cell.step(before, now[0]), before)
+        return after, cast(after, cell.dtype)
+
+    return jax.lax.scan(step, carry, (projected, mask), reverse=reverse)
+
+
+def _any_scan(
+    cell: nn.RNNCellBase, carry: PyTree, inputs: Array, mask: Array, reverse: bool
+) -> tuple[PyTree, Array]:
+    def step(
+        cell: nn.RNNCellBase, before: PyTree, now: tuple[Array, Array]
+    ) -> tuple[PyTree, Array]:
+        after, output = cell(before, now[0])
+        return _skip_padding(now[1], after, before), output
+
+    def hold(before: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        output = _skip_padding(now[1], now[0], before)
+        return output, output
+
+    scan = nn.scan(step, variable_broadcast="params", split_rngs={"params": False}, reverse=reverse)
+    carry, outputs = scan(cell, carry, (inputs, mask))
+    return carry, jax.lax.scan(hold, jnp.zeros_like(outputs[0]), (outputs, mask), reverse=reverse)[
+        1
+    ]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _lstm_scan(
+    reverse: bool,
+    recurrent: Float[Array, "features gates"],
+    carry: LSTMCarry,
+    projected: Float[Array, "time *batch gates"],
+    mask: Bool[Array, "time *batch"],
+) -> tuple[LSTMCarry, Float[Array, "time *batch features"]]:
+    """Differentiating a scan would add a thin product to the weights' gradient at every step.
+    The rule below makes one product of them all."""
+    return _lstm_forward(reverse, recurrent, carry, projected, mask)[0]
+
+
+def _lstm_forward(
+    reverse: bool, recurrent: Array, carry: LSTMCarry, projected: Array, mask: Array
+) -> tuple[tuple[LSTMCarry, Array], list]:
+    """The scan's result, and each step's gates and incoming carry."""
+
+    def step(before: LSTMCarry, now: tuple[Array, Array]) -> tuple[LSTMCarry, tuple]:
+        gates = now[0] + matmul(before[1], recurrent, recurrent.dtype)
+        after = _skip_padding(now[1], _lstm_update(gates, before), before)
+        return after, (after[1], gates, before)
+
+    carry, (outputs, *kept) = jax.lax.scan(step, carry, (projected, mask), reverse=reverse)
+    return (carry, outputs), kept
+
+
+@_lstm_scan.defjvp
+def _lstm_tangents(reverse: bool, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """JAX transposes this for the gradient, so it serves both modes of differentiation."""
+    (recurrent, _, _, mask), (d_recurrent, d_carry, d_projected, _) = primals, tangents
+    result, (gates, before) = _lstm_forward(reverse, *primals)
+    transposed = recurrent.T  # once, so that the gradient's steps each take a plain product
+
+    @partial(jax.checkpoint, prevent_cse=False)  # computing the gates again beats storing them
+    def step(d_before: LSTMCarry, now: tuple) -> tuple[LSTMCarry, Array]:
+        d_gates, mask, *inputs = now
+        d_gates += upcast(jnp.inner(d_before[1].astype(recurrent.dtype), transposed))
+        _, d_after = jax.jvp(
+            lambda gates, old: _skip_padding(mask, _lstm_update(gates, old), old),
+            tuple(inputs),
+            (d_gates, d_before),
+        )
+        return d_after, d_after[1]
+
+    d_gates = d_projected + matmul(before[1], d_recurrent, recurrent.dtype)
+    return result, jax.lax.scan(step, d_carry, (d_gates, mask, gates, before), reverse=reverse)

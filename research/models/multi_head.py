@@ -1,0 +1,178 @@
+"""Multi-head attention (Vaswani 2017), with a cache for decoding."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, Int
+
+from wordlab.research.models.dropout import Dropout, Rate
+from wordlab.research.models.dtypes import Dtype, upcast
+from wordlab.research.models.masks import AttentionMask, require_attention_shape
+from wordlab.research.models.positions import (
+    Heads,
+    PositionIds,
+    Positions,
+    Sequences,
+    position_scheme,
+)
+
+Bias = Float[Array, "*#batch #heads #queries keys"]
+AttentionFunction = Callable[..., Float[Array, "batch queries heads size"]]
+"""Called as `nn.dot_product_attention` and `jax.nn.dot_product_attention` are: with a query, a key
+and a value of `[batch, time, heads, size]`, a boolean `mask` or None, and any `bias`."""
+
+_MASKED = -1e30
+
+dense = partial(nn.Dense, kernel_init=nn.initializers.variance_scaling(0.5, "fan_avg", "uniform"))
+
+
+class KeysValues(NamedTuple):
+    keys: Heads
+    values: Heads
+
+
+class MultiHeadAttention(nn.Module):
+    """softmax(QKᵀ/√d)V in each head. It sows `attention_weights` among the `intermediates`."""
+
+    width: int
+    heads: int
+    _: KW_ONLY
+    positions: Positions = None
+    """A scheme whose `rotate` and `bias` apply here."""
+    attention_fn: AttentionFunction | None = None
+    """Takes the place of the formula, and so of the dropout and the sowing of its weights."""
+    dtype: Dtype = None
+
+    def setup(self) -> None:
+        if self.width % self.heads:
+            raise ValueError(f"The width {self.width} must be a multiple of {self.heads} heads.")
+        self.query, self.key, self.value, self.output = (
+            dense(self.width, dtype=self.dtype) for _ in range(4)
+        )
+        self.drop = Dropout()
+
+    def __call__(
+        self,
+        inputs_q: Sequences,
+        inputs_kv: Sequences | None = None,
+        mask: AttentionMask | None = None,
+        dropout: Rate = None,
+        *,
+        bias: Bias | None = None,
+        position_ids: PositionIds | None = None,
+    ) -> Sequences:
+        """Without `inputs_kv` it is self-attention. `dropout` falls on the weights of attention.
+
+        `position_ids` serve the queries and the keys. By default each count from 0.
+        """
+        inputs_kv = inputs_q if inputs_kv is None else inputs_kv
+        memory = self.keys_values(inputs_kv, position_ids)
+        return self.attend(inputs_q, memory, mask, dropout, bias, position_ids, position_ids)
+
+    def causal(
+        self,
+        inputs: Sequences,
+        dropout: Rate = None,
+        cache: KeysValues | None = None,
+        time: Int[Array, ""] | int = 0,
+    ) -> tuple[Sequences, KeysValues]:
+        """Self-attention to the past. With a cache, the inputs begin at `time`, and join it."""
+        ids = time + jnp.arange(inputs.shape[-2])
+        memory = self.keys_values(inputs, ids)
+        if cache is not None:
+            write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=time, axis=-2)
+            memory = jax.tree.map(lambda old, new: write(old, new.astype(old.dtype)), cache, memory)
+        past = jnp.arange(memory.keys.shape[-2]) <= ids[:, None]
+        mask = jnp.expand_dims(past, range(inputs.ndim - 1))
+        return self.attend(inputs, memory, mask, dropout, query_ids=ids), memory
+
+    def keys_values(self, inputs: Sequences, position_ids: PositionIds | None = None) -> KeysValues:
+        """They are made apart from `attend`, so that a decoder can keep them."""
+        ids = jnp.arange(inputs.shape[-2]) if position_ids is None else position_ids
+        keys = position_scheme(self.positions).rotate(self._split(self.key(inputs)), ids)
+        return KeysValues(keys, self._split(self.value(inputs)))
+
+    def attend(
+        self,
+        inputs: Sequences,
+        memory: KeysValues,
+        mask: AttentionMask | None = None,
+        dropout: Rate = None,
+        bias: Bias | None = None,
+        query_ids: PositionIds | None = None,
+        key_ids: PositionIds | None = None,
+    ) -> Sequences:
+        shape = (*inputs.shape[:-2], self.heads, inputs.shape[-2], memory.keys.shape[-2])
+        if memory.keys.shape[:-3] != shape[:-3]:
+            raise ValueError(
+                f"The queries have the batch axes {shape[:-3]}, and the keys"
+                f" {memory.keys.shape[:-3]}. They must be the same."
+            )
+        if mask is not None:
+            mask = require_attention_shape(mask, shape, "mask").astype(bool)
+        if bias is not None:
+            bias = require_attention_shape(bias, shape, "bias")
+
+        scheme = position_scheme(self.positions)
+        query_ids = jnp.arange(shape[-2]) if query_ids is None else query_ids
+        key_ids = jnp.arange(shape[-1]) if key_ids is None else key_ids
+        queries = scheme.rotate(self._split(self.query(inputs)), query_ids)
+        if (relative := scheme.bias(query_ids, key_ids, self.heads)) is not None:
+            bias = relative if bias is None else bias + relative
+
+        if self.attention_fn is None:
+            mixed = self._dot_product(queries, memory, mask, bias, dropout).swapaxes(-2, -3)
+        else:
+            mixed = _call(self.attention_fn, queries, memory, mask, bias)
+        return self.output(mixed.reshape(*inputs.shape[:-1], self.width))
+
+    def _split(self, x: Sequences) -> Heads:
+        return x.reshape(*x.shape[:-1], self.heads, self.width // self.heads).swapaxes(-2, -3)
+
+    def _dot_product(
+        self,
+        queries: Heads,
+        memory: KeysValues,
+        mask: AttentionMask | None,
+        bias: Bias | None,
+        dropout: Rate,
+    ) -> Heads:
+        """Adding the mask, and dividing after the product with V, spare passes over the scores."""
+        scores = upcast(queries / queries.shape[-1] ** 0.5 @ memory.keys.mT)
+        if bias is not None:
+            scores += bias
+        if mask is not None:
+            scores += jnp.where(mask, 0, _MASKED)
+        odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        total = odds.sum(axis=-1, keepdims=True)
+        self.sow("intermediates", "attention_weights", odds / total)
+        return self.drop(odds, dropout).astype(queries.dtype) @ memory.values / total
+
+
+def _call(
+    function: AttentionFunction,
+    queries: Heads,
+    memory: KeysValues,
+    mask: AttentionMask | None,
+    bias: Bias | None,
+) -> Float[Array, "batch queries heads size"]:
+    """With exactly one batch axis, which is all that JAX's kernels take."""
+    batch = queries.shape[:-3]
+    scores = (*queries.shape[:-1], memory.keys.shape[-2])
+
+    def flat(x: Array, shape: tuple[int, ...]) -> Array:
+        return jnp.broadcast_to(x, shape).reshape(math.prod(batch), *shape[-3:])
+
+    query, key, value = (flat(x, x.shape).swapaxes(1, 2) for x in (queries, *memory))
+    options = {"mask": None if mask is None else flat(mask, (*batch, mask.shape[-3], *scores[-2:]))}
+    if bias is not None:
+        options["bias"] = flat(bias, scores)
+    if (mixed := function(query, key, value, **options)).shape != query.shape:
+        raise ValueError(f"attention_fn gave the shape {mixed.shape} in place of {query.shape}.")
+    return mixed

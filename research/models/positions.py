@@ -1,0 +1,84 @@
+"""The ways to tell a Transformer where its tokens are."""
+
+from dataclasses import KW_ONLY
+from typing import Literal
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, Int
+
+from wordlab.research.models.dtypes import Dtype, cast
+
+PositionIds = Int[Array, "*#batch time"]
+Sequences = Float[Array, "*batch time width"]
+Heads = Float[Array, "*batch heads time size"]
+
+
+def sinusoids(ids: PositionIds, width: int) -> Float[Array, "*#batch time width"]:
+    """sin(p / 10000^(2i/d)) at index 2i, and its cosine at 2i + 1."""
+    index = jnp.arange(width)
+    angles = ids[..., None] / 10_000 ** (index // 2 * 2 / width)
+    return jnp.where(index % 2, jnp.cos(angles), jnp.sin(angles))
+
+
+class PositionScheme(nn.Module):
+    """No positions at all. A scheme overrides one or more of the three methods."""
+
+    _: KW_ONLY
+    dtype: Dtype = None
+
+    def __call__(self, inputs: Sequences, position_ids: PositionIds) -> Sequences:
+        """Changes the inputs, once, before the first block."""
+        return cast(inputs, self.dtype)
+
+    def rotate(self, heads: Heads, position_ids: PositionIds) -> Heads:
+        """Changes the queries, and the keys, of every self-attention."""
+        return heads
+
+    def bias(
+        self, query_ids: PositionIds, key_ids: PositionIds, heads: int
+    ) -> Float[Array, "*#batch #heads queries keys"] | None:
+        """Is added to the scores of every self-attention."""
+        return None
+
+
+class Sinusoidal(PositionScheme):
+    """Adds waves of many lengths to the inputs (Vaswani 2017)."""
+
+    def __call__(self, inputs: Sequences, position_ids: PositionIds) -> Sequences:
+        return cast(inputs + sinusoids(position_ids, inputs.shape[-1]), self.dtype)
+
+
+class Rotary(PositionScheme):
+    """Turns queries and keys by their positions, so that a score depends on their distance (Su
+    2021). Feature i pairs with feature i + size/2, and turns by p / base^(2i/size)."""
+
+    base: float = 10_000.0
+
+    def rotate(self, heads: Heads, position_ids: PositionIds) -> Heads:
+        half, odd = divmod(heads.shape[-1], 2)
+        if odd:
+            raise ValueError(
+                f"Rotary positions turn pairs of features, and a head has {heads.shape[-1]}."
+                " Make the width a multiple of twice the number of heads."
+            )
+        angles = position_ids[..., None, :, None] / self.base ** (jnp.arange(half) / half)
+        cos, sin, x, y = jnp.cos(angles), jnp.sin(angles), heads[..., :half], heads[..., half:]
+        return jnp.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1).astype(heads.dtype)
+
+
+PositionName = Literal["sinusoidal", "rotary"]
+Positions = PositionScheme | PositionName | None
+
+_SCHEMES = {"sinusoidal": Sinusoidal(), "rotary": Rotary(), None: PositionScheme()}
+
+
+def position_scheme(positions: Positions) -> PositionScheme:
+    if isinstance(positions, PositionScheme):
+        return positions
+    if positions not in _SCHEMES:
+        raise ValueError(
+            f"positions cannot be {positions!r}. Give 'sinusoidal', 'rotary', None, or an instance"
+            " of a PositionScheme."
+        )
+    return _SCHEMES[positions]
