@@ -17,7 +17,7 @@ from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.train import devices, hosts
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
-from wordlab.research.train.loop import Control, fit_all
+from wordlab.research.train.loop import Control, train
 from wordlab.research.train.precision import Precision
 from wordlab.research.train.profiling import tracing
 from wordlab.research.train.sharding import Placement
@@ -29,8 +29,8 @@ _SIZES = (
 """The settings that memory grows with."""
 
 
-class Order(NamedTuple):
-    """A run's wish to train one stage."""
+class FitCall(NamedTuple):
+    """The arguments of one call to `Run.fit`."""
 
     job: Job
     title: str
@@ -41,6 +41,8 @@ class Order(NamedTuple):
 
 @dataclass
 class Invocation:
+    """What one command fixes for everything that it trains."""
+
     placement: Placement
     started: float
     deadline: float
@@ -51,9 +53,10 @@ class Invocation:
     def should_pause(self) -> bool:
         return bool(self.signals) or time.time() >= self.deadline
 
-    def fit(self, orders: Sequence[Order]) -> list[Fitted]:
-        first, title, *_ = orders[0]
-        stops = [order.stop_after for order in orders if order.stop_after is not None]
+    def train(self, calls: Sequence[FitCall], width: int | None = None) -> list[Fitted]:
+        """The loop, with a progress bar, the profiler, and pauses for signals and the deadline."""
+        first, title, *_ = calls[0]
+        stops = [call.stop_after for call in calls if call.stop_after is not None]
         expected = None if first.settings.stopping.converged else first.settings.steps
         traced = first.folder / "profile" if self.profile and first.folder else None
         with (
@@ -70,10 +73,10 @@ class Invocation:
                 stop_after=min(stops, default=None),
                 should_pause=hosts.polled(self.should_pause),
                 on_progress=on_progress,
-                on_save=lambda: [order.on_save() for order in orders],
-                placement=replace(self.placement, precision=orders[0].precision),
+                on_save=lambda: [call.on_save() for call in calls],
+                placement=replace(self.placement, precision=calls[0].precision),
             )
-            return fit_all([order.job for order in orders], control)
+            return train([call.job for call in calls], control, width)
 
 
 def _join(config: RunConfig) -> None:

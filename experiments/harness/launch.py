@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from wordlab.experiments.harness.folder import AnyConfig
 from wordlab.experiments.harness.invocation import invoked
-from wordlab.experiments.harness.lifecycle import Fingerprinted, Procedure, conduct
+from wordlab.experiments.harness.lifecycle import Experiment, Fingerprinted, execute
 from wordlab.experiments.harness.sweep import swept
 from wordlab.research.runs.run import Outcome, Result, Run
 
@@ -22,10 +22,10 @@ def launch(
     train: Callable[[AnyConfig, Data, Run], Outcome],
 ) -> Result:
     """Run an experiment. `read` loads and checks its inputs before anything is written."""
-    procedure = Procedure(read, train)
+    experiment = Experiment(read, train)
     with invoked(config) as invocation:
-        result, outcome = conduct(
-            config, swept(procedure) if config.sweep else procedure, invocation
+        result, outcome = execute(
+            config, swept(experiment) if config.sweep else experiment, invocation
         )
         if result["status"] == "paused":
             log.info("Paused at step %d. Go on with --resume %s", result["step"], result["out"])

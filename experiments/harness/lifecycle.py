@@ -27,21 +27,24 @@ class Fingerprinted(Protocol):
 
 
 @dataclass(frozen=True)
-class Procedure:
+class Experiment:
+    """The two functions that an experiment gives to `launch`, and the class of its run."""
+
     read: Callable[[Any], Fingerprinted]
     train: Callable[[Any, Any, Any], Outcome]
-    begin: Callable[[RunConfig, Invocation, Path, Path], FolderRun] = FolderRun
+    new_run: Callable[[RunConfig, Invocation, Path, Path], FolderRun] = FolderRun
 
 
-def conduct(
-    config: RunConfig, procedure: Procedure, invocation: Invocation, again: bool = False
+def execute(
+    config: RunConfig, experiment: Experiment, invocation: Invocation, again: bool = False
 ) -> tuple[Result, Outcome | None]:
-    """A run that was finished before has no outcome, unless it is scored `again`."""
+    """Start or resume a run. One that was finished before has no outcome,
+    unless it is scored `again`."""
     home = RunFolder(config.out or default_folder(config))
     home.require_free_or_run()
     if home.started:
         config = home.adopt(config)
-    data = procedure.read(config)
+    data = experiment.read(config)
     if home.finished and not again:
         home.require_same_data(config, data.fingerprint)
         return home.finished_result(), None
@@ -51,8 +54,8 @@ def conduct(
             folder.write_config(config, data.fingerprint, kinds)
         try:
             _require_one_run(config, data.fingerprint, home)
-            run = procedure.begin(config, invocation, home.path, folder.path)
-            outcome = procedure.train(config, data, run)
+            run = experiment.new_run(config, invocation, home.path, folder.path)
+            outcome = experiment.train(config, data, run)
         except Paused:
             outcome = None
         except Exception as error:

@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 
 from wordlab.experiments.harness import terminal
 from wordlab.experiments.harness.folder import read_json
-from wordlab.experiments.harness.invocation import Invocation, Order
+from wordlab.experiments.harness.invocation import FitCall, Invocation
 from wordlab.research.errors import DivergedError
 from wordlab.research.files import replacing, write_json
 from wordlab.research.runs.config import RunConfig
@@ -81,8 +81,9 @@ class FolderRun:
         with terminal.progress(title, total) as show:
             yield lambda done: show(done, [])
 
-    def fulfil(self, order: Order) -> Fitted:
-        return self.invocation.fit([order])[0]
+    def train(self, call: FitCall) -> Fitted:
+        """A sweep's settings replace this, to train together."""
+        return self.invocation.train([call])[0]
 
     def fit(
         self,
@@ -95,9 +96,9 @@ class FolderRun:
     ) -> Fitted:
         job = Job(algorithm, batch_at, fixed, settings, self.home / stage, seeds or self.seeds)
         stop_after = None if self.config.stop_after is None else self.config.stop_after - self.step
-        order = Order(job, stage or "training", stop_after, self.save_times, self.config.precision)
+        call = FitCall(job, stage or "training", stop_after, self.save_times, self.config.precision)
         with self.clock.training():
-            fitted = self.fulfil(order)
+            fitted = self.train(call)
         if stage:
             self._history += [
                 {**record, "step": self.step + record["step"], "stage": stage}
@@ -124,13 +125,13 @@ class FolderRun:
 
     def result(self, outcome: Outcome | None) -> Result:
         scored = dict(zip(self.seeds, outcome.members, strict=True)) if outcome else {}
-        own = list(scored.values()) or [{}]
-        shared = [name for name in own[0] if all(name in member for member in own)]
+        members = list(scored.values()) or [{}]
+        shared = [name for name in members[0] if all(name in member for member in members)]
         return {
             "experiment": self.config.experiment,
             "status": "finished" if outcome else "paused",
             "step": self.step,
-            "metrics": {name: fmean(member[name] for member in own) for name in shared},
+            "metrics": {name: fmean(member[name] for member in members) for name in shared},
             "members": [
                 member_entry(seed, scored.get(seed), self.failures.get(seed))
                 for seed in self.config.all_seeds()

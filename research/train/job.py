@@ -17,6 +17,8 @@ BatchAt = Callable[[int, int], PyTree]
 
 @dataclass(frozen=True)
 class Settings:
+    """How long the loop trains, and when it evaluates, logs, saves and stops."""
+
     steps: int
     evaluate_every: int
     log_every: int | None = None
@@ -52,7 +54,8 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitted:
-    """`seeds` are those that did not fail. `weights` and `kept_steps` have an entry for each."""
+    """The result of `fit`. `weights` and `kept_steps` have an entry for each of `seeds`, which
+    are those that did not fail."""
 
     finished: bool
     step: int

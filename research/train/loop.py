@@ -1,39 +1,123 @@
 """The one training loop. It never asks which algorithm it runs.
 
 A resume is exact because a batch depends only on the seed and the step, every random key is
-folded from the step, and everything between chunks happens at absolute step numbers.
+folded from the step, and logs, evaluations and checkpoints fall on absolute step numbers.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.errors import DivergedError
-from wordlab.research.train.cohorts import cohorts
-from wordlab.research.train.history import Record, history_files
+from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
-from wordlab.research.train.ledger import Ledger
-from wordlab.research.train.members import Member, Members, stack, unstack
-from wordlab.research.train.sharding import Placement, on_host
-from wordlab.research.train.state import Algorithm, Metrics
+from wordlab.research.train.members import Member, Members, shapes, stack
+from wordlab.research.train.sharding import Placement
+from wordlab.research.train.state import Algorithm
+from wordlab.research.train.tracing import vmap_width
+from wordlab.research.train.tracker import MetricQueue, Tracker, load_checkpoints
 
 
 @dataclass(frozen=True)
 class Control:
-    """How one invocation places, watches and pauses training."""
+    """Where training runs, who watches it, and when it pauses. None of it changes the result."""
 
     stop_after: int | None = None
     should_pause: Callable[[], bool] = lambda: False
     on_progress: Callable[[int, Sequence[Record]], None] = lambda step, history: None
     on_save: Callable[[], object] = lambda: None
     placement: Placement = Placement()
+
+
+def train(jobs: Sequence[Job], control: Control, width: int | None = None) -> list[Fitted]:
+    """Train a member for each seed of each job, `width` of them to a `vmap`.
+
+    Only a sweep gives several jobs. They differ in nothing but their arrays and stopping rules.
+    """
+    algorithm, settings = jobs[0].algorithm, jobs[0].settings
+    evaluate_every, log_every, save_every = settings.periods
+    end = settings.steps if control.stop_after is None else min(settings.steps, control.stop_after)
+    width = width or vmap_width(jobs[0], control.placement)
+    everyone = [Member(seed, job.settings.hyper, job.fixed) for job in jobs for seed in job.seeds]
+    members = Members(algorithm, everyone, settings.chunk, width, control.placement)
+    metrics = MetricQueue()
+
+    with ExitStack() as files:
+        # Restore each job's newest checkpoint, or else initialise its weights.
+        trackers: list[Tracker] = []
+        for job in jobs:
+            first = trackers[-1].indices.stop if trackers else 0
+            trackers.append(files.enter_context(Tracker(job, members, first)))
+        if any(tracker.restored is None for tracker in trackers):
+            members.start()
+        owners = [tracker for tracker in trackers for _ in tracker.indices]
+
+        while unfinished := [tracker for tracker in trackers if not tracker.finished]:
+            # After a kill between two jobs' checkpoints, one is ahead. It waits for the other.
+            step = min(tracker.step for tracker in unfinished)
+            running = [tracker for tracker in unfinished if tracker.step == step]
+            if step >= end or control.should_pause():
+                break
+            load_checkpoints(running, trackers, members)
+            control.on_progress(step, running[0].history)
+            live = {n: owners[n] for tracker in running for n in tracker.live}
+            groups = {g: group for g, group in enumerate(members.groups) if live.keys() & group}
+
+            # Step, as far as the next event. The device works on while the host builds a batch.
+            events = [(step // every + 1) * every for every in settings.periods]
+            ahead = [tracker.step for tracker in unfinished if tracker.step > step]
+            count = min(settings.chunk, min(end, *events, *ahead) - step)
+            for g, group in groups.items():
+                chunks = [_chunk(owners[n].job, everyone[n].seed, step, count) for n in group]
+                batches, count = stack([batches for batches, _ in chunks]), chunks[0][1]
+                metrics.put(members.advance(g, step, batches, count), count, group, live)
+            step += count
+            for tracker in running:
+                tracker.step = step
+
+            # Evaluate.
+            evaluating = step % evaluate_every == 0 or step == settings.steps
+            if evaluating and algorithm.evaluate:
+                for g, group in groups.items():
+                    for batch in settings.validation:
+                        metrics.put(members.evaluate(g, step, batch), 1, group, live)
+
+            # Log. An evaluation may also keep a member's weights as its best, or stop it early.
+            if evaluating or step % log_every == 0:
+                metrics.flush()
+                for tracker in running:
+                    tracker.log(evaluating)
+
+            # Save.
+            for tracker in running:
+                if step % save_every == 0 or tracker.finished:
+                    metrics.flush()
+                    tracker.save()
+            if step % save_every == 0:
+                control.on_save()
+
+        metrics.flush()
+        for tracker in trackers:
+            tracker.save()
+    control.on_progress(max(tracker.step for tracker in trackers), trackers[0].history)
+    return [tracker.result() for tracker in trackers]
+
+
+def _chunk(job: Job, seed: int, step: int, limit: int) -> tuple[PyTree, int]:
+    """Up to `limit` batches of one shape, stacked and padded to a whole chunk, and their count."""
+    if job.batch_at is None:
+        return None, limit
+    batches = [job.batch_at(seed, step)]
+    while len(batches) < limit:
+        batch = job.batch_at(seed, step + len(batches))
+        if shapes(batch) != shapes(batches[0]):
+            break
+        batches.append(batch)
+    return stack(batches + batches[-1:] * (job.settings.chunk - len(batches))), len(batches)
 
 
 def fit(
@@ -45,161 +129,8 @@ def fit(
     seeds: Sequence[int] = (0,),
     control: Control = Control(),  # noqa: B008 (it is frozen)
 ) -> Fitted:
-    """Train a member for each seed, from the newest whole checkpoint in `folder` if it has one."""
-    (fitted,) = fit_all([Job(algorithm, batch_at, fixed, settings, folder, seeds)], control)
+    """Train one job. It is an error if every seed diverges."""
+    (fitted,) = train([Job(algorithm, batch_at, fixed, settings, folder, seeds)], control)
     if not fitted.seeds:
         raise DivergedError(fitted.failures)
     return fitted
-
-
-def fit_all(jobs: Sequence[Job], control: Control) -> list[Fitted]:
-    """Train several jobs, together where they can. Each ends as it would alone, to rounding."""
-    fitted: dict[int, Fitted] = {}
-    for numbers, width in cohorts(jobs, control.placement):
-        results = _fit_cohort([jobs[number] for number in numbers], width, control)
-        fitted.update(zip(numbers, results, strict=True))
-    return [fitted[number] for number in range(len(jobs))]
-
-
-def _fit_cohort(jobs: Sequence[Job], width: int, control: Control) -> list[Fitted]:
-    run, settings = _Training(jobs, width, control.placement), jobs[0].settings
-    evaluate_every, log_every, save_every = settings.periods
-    end = settings.steps if control.stop_after is None else min(settings.steps, control.stop_after)
-
-    with ExitStack() as files:
-        mirrors = [files.enter_context(history_files(job.folder, len(job.seeds))) for job in jobs]
-
-        def write() -> None:
-            for mirror, ledger in zip(mirrors, run.ledgers, strict=True):
-                mirror(ledger.history)
-
-        write()
-        while run.active and run.step < end and not control.should_pause():
-            control.on_progress(run.step, run.active[0].history)
-            events = [(run.step // every + 1) * every for every in settings.periods]
-            run.advance(min(end, *events, *(ledger.step for ledger in run.waiting)))
-            evaluating = run.step % evaluate_every == 0 or run.step == settings.steps
-            if evaluating or run.step % log_every == 0:
-                run.record(evaluating)
-                write()
-            run.save(everyone=run.step % save_every == 0)
-            if run.step % save_every == 0:
-                control.on_save()
-            run.admit()
-        run.save()
-        control.on_progress(run.step, run.ledgers[0].history)
-    return run.conclude()
-
-
-def _shapes(batch: PyTree) -> list[tuple[int, ...]]:
-    return [np.shape(leaf) for leaf in jax.tree.leaves(batch)]
-
-
-class _Training:
-    """The moves of the loop, between the jobs' ledgers and their members on the devices."""
-
-    def __init__(self, jobs: Sequence[Job], width: int, placement: Placement) -> None:
-        self.algorithm, self.settings = jobs[0].algorithm, jobs[0].settings
-        self.ledgers = [Ledger(job) for job in jobs]
-        self.seats = [(own, row) for own in self.ledgers for row in range(len(own.standings))]
-        members = [Member(n, job.settings.hyper, job.fixed) for job in jobs for n in job.seeds]
-        self.members = Members(self.algorithm, members, self.settings.chunk, width, placement)
-        self.step, self.active = 0, list[Ledger]()
-        """The jobs that the next step counts for. The lanes of the others idle along."""
-        saved = {own: own.restore(self.members.template) for own in self.ledgers}
-        if any(state is None for state in saved.values()):
-            self.members.start()
-        self._load({ledger: state for ledger, state in saved.items() if state})
-        self.waiting = {ledger: state for ledger, state in saved.items() if not ledger.finished}
-        """Jobs that are ahead, as after a kill between two jobs' checkpoints, and their states."""
-        self._activate()
-        self.in_flight: list[tuple[range, int, Metrics]] = []
-        self.compiled: list[list[tuple[int, ...]]] = []
-
-    def _load(self, states: Mapping[Ledger, Any]) -> None:
-        if states:
-            self.members.restore([states.get(own) or self._snapshot(own) for own in self.ledgers])
-
-    def _activate(self) -> dict[Ledger, Any]:
-        if not self.active:
-            self.step = min((ledger.step for ledger in self.waiting), default=self.step)
-        due = {own: self.waiting.pop(own) for own in list(self.waiting) if own.step == self.step}
-        self.active += due
-        return due
-
-    def admit(self) -> None:
-        """Take in the jobs that were waiting for this step."""
-        self._load(self._activate())
-
-    def _live_groups(self) -> list[tuple[int, range]]:
-        live = [own in self.active and not own.standings[row].stopped for own, row in self.seats]
-        groups = enumerate(self.members.groups)
-        return [(index, group) for index, group in groups if any(live[member] for member in group)]
-
-    def _snapshot(self, ledger: Ledger, weights: bool = False) -> PyTree:
-        first = self.seats.index((ledger, 0))
-        members = range(first, first + len(ledger.standings))
-        return self.members.snapshot(members, self.algorithm.weights if weights else None)
-
-    def _chunk(self, member: int, limit: int) -> tuple[PyTree, int]:
-        """The next steps of one shape, stacked and padded to the chunk's size, and their count."""
-        ledger, row = self.seats[member]
-        if ledger.job.batch_at is None:
-            return None, limit
-        batch_at = partial(ledger.job.batch_at, ledger.job.seeds[row])
-        batches = [batch_at(self.step)]
-        while len(batches) < limit:
-            batch = batch_at(self.step + len(batches))
-            if _shapes(batch) != _shapes(batches[0]):
-                break
-            batches.append(batch)
-        return stack(batches + batches[-1:] * (self.settings.chunk - len(batches))), len(batches)
-
-    def advance(self, until: int) -> None:
-        """Start a chunk. The host builds its batches while the device ends the chunk before."""
-        count = min(self.settings.chunk, until - self.step)
-        for index, group in self._live_groups():
-            chunks = [self._chunk(member, count) for member in group]
-            batches, count = stack([chunk for chunk, _ in chunks]), chunks[0][1]
-            if _shapes(batches) not in self.compiled:
-                self._collect()  # so that compiling overlaps no work, and each is timed truly
-                self.compiled.append(_shapes(batches))
-            log = self.members.advance(index, self.step, batches, count)
-            self._collect()
-            self.in_flight.append((group, count, log))
-        self.step += count
-        for ledger in self.active:
-            ledger.step = self.step
-
-    def _collect(self) -> None:
-        """Wait for the chunk in flight, and add up its metrics."""
-        while self.in_flight:
-            self._add(*self.in_flight.pop(0))
-
-    def _add(self, group: range, count: int, metrics: Metrics) -> None:
-        steps = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1)[:, :count], on_host(metrics))
-        for lane, member in enumerate(group):
-            ledger, row = self.seats[member]
-            if ledger in self.active:
-                ledger.add(row, unstack(steps, lane))
-
-    def record(self, evaluating: bool) -> None:
-        self._collect()
-        if evaluating and self.algorithm.evaluate:
-            for index, group in self._live_groups():
-                batches = self.settings.validation
-                for metrics in [self.members.evaluate(index, self.step, b) for b in batches]:
-                    self._add(group, 1, metrics)
-        for ledger in self.active:
-            ledger.record(evaluating, partial(self._snapshot, ledger, weights=True))
-
-    def save(self, everyone: bool = True) -> None:
-        """A job that has finished is always saved, and then leaves."""
-        if leaving := [ledger for ledger in self.active if everyone or ledger.finished]:
-            self._collect()
-            for ledger in leaving:
-                ledger.save(partial(self._snapshot, ledger))
-            self.active = [ledger for ledger in self.active if not ledger.finished]
-
-    def conclude(self) -> list[Fitted]:
-        return [own.conclude(partial(self._snapshot, own, weights=True)) for own in self.ledgers]

@@ -1,4 +1,6 @@
-"""Running an algorithm's compiled functions for several members, in turn or under `vmap`."""
+"""The compiled functions and device states of an ensemble's members: one model for each seed
+and setting. They run in turn or under `vmap`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
@@ -29,7 +31,11 @@ def stack(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def _joined(trees: Sequence[PyTree]) -> PyTree:
+def shapes(tree: PyTree) -> list[tuple[int, ...]]:
+    return [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
+
+
+def _concatenate(trees: Sequence[PyTree]) -> PyTree:
     return trees[0] if len(trees) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *trees)
 
 
@@ -37,13 +43,13 @@ def blank_state(seed: Int[Array, ""], hyper: Hyper) -> TrainState:
     return TrainState(jnp.int32(0), jax.random.PRNGKey(seed), hyper)
 
 
-def _parted(fixed: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
+def _split_fixed(fixed: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
     """The leaves in which members differ, stacked, and the others. Each has None for the rest."""
 
     def differs(first: Any, *others: Any) -> bool:
         return any(other is not first and not np.array_equal(other, first) for other in others)
 
-    distinct = list({id(own): own for own in fixed}.values())
+    distinct = list({id(tree): tree for tree in fixed}.values())
     marks = jax.tree.map(differs, *distinct)
     return (
         jax.tree.map(lambda mark, *leaves: np.stack(leaves) if mark else None, marks, *fixed),
@@ -51,9 +57,9 @@ def _parted(fixed: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
     )
 
 
-def _merged(own: PyTree, common: PyTree) -> PyTree:
+def _merge_fixed(varying: PyTree, common: PyTree) -> PyTree:
     return jax.tree.map(
-        lambda a, b: b if a is None else a, own, common, is_leaf=lambda x: x is None
+        lambda a, b: b if a is None else a, varying, common, is_leaf=lambda x: x is None
     )
 
 
@@ -62,10 +68,12 @@ def _for_each(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
 
     A lone member skips `vmap`, which would turn its branches into selects and slow its scatters.
     """
-    *own, shared = arguments
-    if len(jax.tree.leaves(own)[0]) > 1:
-        return jax.vmap(lambda *each: function(*each, shared))(*own)
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], function(*unstack(own, 0), shared))
+    *stacked, shared = arguments
+    if len(jax.tree.leaves(stacked)[0]) > 1:
+        return jax.vmap(lambda *each: function(*each, shared))(*stacked)
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf)[None], function(*unstack(stacked, 0), shared)
+    )
 
 
 def _run_chunk(
@@ -88,8 +96,8 @@ def _run_chunk(
         log = jax.tree.map(lambda row, value: row.at[index].set(jnp.float32(value)), log, metrics)
         return after._replace(step=before.step + 1), log
 
-    shapes = jax.eval_shape(step, state, unstack(batches, 0), fixed)[1]
-    log = jax.tree.map(lambda _: jnp.zeros(capacity, jnp.float32), shapes)
+    metrics = jax.eval_shape(step, state, unstack(batches, 0), fixed)[1]
+    log = jax.tree.map(lambda _: jnp.zeros(capacity, jnp.float32), metrics)
     return jax.lax.fori_loop(0, count, body, (state, log))
 
 
@@ -106,22 +114,22 @@ def _programs(
     """Fitting an algorithm again compiles nothing. Evaluation is always in float32."""
     one_step = jax.jit(in_bfloat16(algorithm.step) if precision == "bfloat16" else algorithm.step)
 
-    def init(seed: Array, hyper: Hyper, own: PyTree, common: PyTree) -> TrainState:
-        state = algorithm.init(blank_state(seed, hyper), _merged(own, common))
+    def init(seed: Array, hyper: Hyper, varying: PyTree, common: PyTree) -> TrainState:
+        state = algorithm.init(blank_state(seed, hyper), _merge_fixed(varying, common))
         # Weakly typed leaves would make the first step differ from a restored one.
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
         return state._replace(step=None)
 
-    def advance(state: TrainState, own: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
+    def advance(state: TrainState, varying: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
         step, count, common = shared
-        state, fixed = state._replace(step=step), _merged(own, common)
+        state, fixed = state._replace(step=step), _merge_fixed(varying, common)
         state, log = _run_chunk(one_step, capacity, state, batches, count, fixed)
         return state._replace(step=None), log  # type: ignore[arg-type]
 
-    def evaluate(state: TrainState, own: PyTree, shared: PyTree) -> Metrics:
+    def evaluate(state: TrainState, varying: PyTree, shared: PyTree) -> Metrics:
         step, batch, common = shared
         assert algorithm.evaluate
-        return algorithm.evaluate(state._replace(step=step), batch, _merged(own, common))
+        return algorithm.evaluate(state._replace(step=step), batch, _merge_fixed(varying, common))
 
     return _Programs(
         layout.jit(partial(_for_each, init)),
@@ -149,12 +157,14 @@ class Members:
         self.groups = [everyone[start : start + width] for start in everyone[::width]]
         self._layout = placement.layout(algorithm, len(self.groups[0]))
         self._programs = _programs(algorithm, capacity, self._layout, placement.precision)
-        own, common = _parted([member.fixed for member in members])
-        self._common = self._layout.shared(common)
-        self._own = [self._placed(own, group) for group in self.groups]
+        varying, common = _split_fixed([member.fixed for member in members])
+        self._common = self._layout.replicated(common)
+        self._varying = [self._placed(varying, group) for group in self.groups]
         self._seeds = np.array([member.seed for member in members], np.uint32)
-        self._hyper = stack([{k: np.float32(v) for k, v in own.hyper.items()} for own in members])
+        self._hyper = stack([{k: np.float32(v) for k, v in m.hyper.items()} for m in members])
         self._states: list[TrainState] = []
+        self._compiled: list[list[tuple[int, ...]]] = []
+        self._running: Metrics = {}
 
     def _filled(self, tree: PyTree, members: int) -> PyTree:
         lanes = self._layout.lanes(members)
@@ -162,24 +172,24 @@ class Members:
 
     def _placed(self, tree: PyTree, group: range) -> PyTree:
         part = unstack(tree, slice(group.start, group.stop))
-        return self._layout.own(self._filled(part, len(group)))
+        return self._layout.per_member(self._filled(part, len(group)))
 
-    def _start_of(self, index: int) -> tuple[PyTree, ...]:
+    def _init_arguments(self, index: int) -> tuple[PyTree, ...]:
         given = self._placed((self._seeds, self._hyper), self.groups[index])
-        return *given, self._own[index], self._common
+        return *given, self._varying[index], self._common
 
     def start(self) -> None:
-        self._states = [self._programs.init(*self._start_of(n)) for n in range(len(self.groups))]
+        self._states = [
+            self._programs.init(*self._init_arguments(n)) for n in range(len(self.groups))
+        ]
 
     def template(self, members: int) -> TrainState:
         """The shapes of some members' `snapshot`, without computing anything."""
-        shapes = jax.eval_shape(self._programs.init, *self._start_of(0))
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((members, *x.shape[1:]), x.dtype), shapes
-        )
+        state = jax.eval_shape(self._programs.init, *self._init_arguments(0))
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((members, *x.shape[1:]), x.dtype), state)
 
     def restore(self, snapshots: Sequence[TrainState]) -> None:
-        whole = _joined(snapshots)
+        whole = _concatenate(snapshots)
         self._states = [self._placed(whole, group) for group in self.groups]
 
     def snapshot(
@@ -195,19 +205,27 @@ class Members:
             if start < stop:
                 lanes = slice(start - group.start, stop - group.start)
                 pieces.append(unstack(on_host(part(state) if part else state), lanes))
-        return _joined(pieces)
+        return _concatenate(pieces)
 
     def advance(self, group: int, step: int, batches: PyTree, count: int) -> Metrics:
-        """Start `count` steps of one group, given batches stacked as [member, capacity, ...]."""
+        """Start `count` steps of one group, given batches stacked as [member, capacity, ...].
+
+        It returns when the chunk before has ended, so the host is never more than one ahead.
+        """
+        if shapes(batches) not in self._compiled:
+            jax.block_until_ready(self._running)  # so that compiling is timed apart from training
+            self._compiled.append(shapes(batches))
         shared = (np.int32(step), np.int32(count), self._common)
         given = (
             self._states[group],
-            self._own[group],
+            self._varying[group],
             self._filled(batches, len(self.groups[group])),
         )
         self._states[group], log = self._programs.advance(*given, shared)
+        jax.block_until_ready(self._running)
+        self._running = log
         return log
 
     def evaluate(self, group: int, step: int, batch: PyTree) -> Metrics:
         shared = (np.int32(step), batch, self._common)
-        return self._programs.evaluate(self._states[group], self._own[group], shared)
+        return self._programs.evaluate(self._states[group], self._varying[group], shared)

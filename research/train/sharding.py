@@ -34,10 +34,10 @@ class Layout:
         """How many members a group computes, with copies to fill the devices."""
         return members
 
-    def shared(self, tree: PyTree) -> PyTree:
+    def replicated(self, tree: PyTree) -> PyTree:
         return jax.device_put(tree)
 
-    def own(self, tree: PyTree) -> PyTree:
+    def per_member(self, tree: PyTree) -> PyTree:
         """A copy, fit to be donated, of arrays that have a member axis."""
         return jax.tree.map(jnp.array, tree)
 
@@ -70,10 +70,10 @@ class _OnMesh(Layout):
 
         return jax.tree.map(lambda leaf: one(np.asarray(leaf, jnp.result_type(leaf))), tree)
 
-    def shared(self, tree: PyTree) -> PyTree:
+    def replicated(self, tree: PyTree) -> PyTree:
         return self.put(tree, PartitionSpec())
 
-    def own(self, tree: PyTree) -> PyTree:
+    def per_member(self, tree: PyTree) -> PyTree:
         return self.put(tree, self.member_axis)
 
     def jit(self, function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:

@@ -50,3 +50,6 @@ class Algorithm(NamedTuple):
 
     parts: int = 1
     """A device's rows of a batch must be a multiple of this."""
+
+    make_fixed: Callable[[Any], Any] | None = None
+    """(first batch) -> `fixed`, where the caller gives none. Flax's `init` needs an example."""

@@ -12,8 +12,8 @@ def best_accuracy(record: Record) -> float:
 
 
 @dataclass
-class Standing:
-    """What the host knows of one member. It is saved with every checkpoint."""
+class MemberStatus:
+    """One member's open metric sums and early-stopping state. Every checkpoint stores it."""
 
     totals: Totals = field(default_factory=dict)
     best_score: float | None = None
@@ -36,17 +36,17 @@ class Stopping:
     converged: Callable[[Record], bool] | None = None
     """Stop as soon as this holds."""
 
-    def judge(self, standing: Standing, record: Record, last: bool) -> bool:
-        """Update a member's standing, and tell whether to keep its present weights."""
-        standing.stopped = last or bool(self.converged and self.converged(record))
-        keep = standing.stopped
+    def update(self, status: MemberStatus, record: Record, last: bool) -> bool:
+        """Update a member's status, and tell whether to keep its present weights."""
+        status.stopped = last or bool(self.converged and self.converged(record))
+        keep = status.stopped
         if self.score:
             score = float(self.score(record))
-            keep = standing.best_score is None or score > standing.best_score
-            standing.waited = 0 if keep else standing.waited + 1
-            standing.stopped |= self.patience is not None and standing.waited >= self.patience
+            keep = status.best_score is None or score > status.best_score
+            status.waited = 0 if keep else status.waited + 1
+            status.stopped |= self.patience is not None and status.waited >= self.patience
             if keep:
-                standing.best_score = score
+                status.best_score = score
         if keep:
-            standing.kept_step = record["step"]
+            status.kept_step = record["step"]
         return keep

@@ -47,16 +47,16 @@ class Caught(Exception):
 def job(request, tmp_path_factory):
     """What the experiment would train. An earlier stage of a kind that another covers is run."""
     name, changes = request.param
-    fulfil = FolderRun.fulfil
+    train = FolderRun.train
 
-    def catch(run, order):
-        if order.title != LAST_STAGE.get(name, order.title):
-            return fulfil(run, order)
-        raise Caught(order.job)
+    def catch(run, call):
+        if call.title != LAST_STAGE.get(name, call.title):
+            return train(run, call)
+        raise Caught(call.job)
 
     module = experiment_module(name)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Caught) as caught:
-        patch.setattr(FolderRun, "fulfil", catch)
+        patch.setattr(FolderRun, "train", catch)
         module.run(dataclasses.replace(module.TINY, **changes, out=tmp_path_factory.mktemp(name)))
     return caught.value.args[0]
 
@@ -106,7 +106,7 @@ def test_members_under_vmap_on_four_devices_match_one_alone(job, alone, parallel
 def test_the_step_lowers_for_tpu_and_cuda_in_few_shapes(job):
     members = group(job, [0], Placement(precision="bfloat16"))
     shared = np.int32(0), np.int32(1), job.fixed
-    given = members.template(1), members._own[0], first_batches(job, [0]), shared
+    given = members.template(1), members._varying[0], first_batches(job, [0]), shared
     traced = members._programs.advance.trace(*given)
     flat = jax.jit(jax.extend.core.jaxpr_as_fun(traced.jaxpr))
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in traced.jaxpr.in_avals]

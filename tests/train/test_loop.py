@@ -10,6 +10,7 @@ import pytest
 
 from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.errors import InputError, TrainingError
+from wordlab.research.train import tracker
 from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.history import read_history
 from wordlab.research.train.job import Settings
@@ -121,6 +122,21 @@ def test_a_checkpoint_of_other_shapes_is_refused():
     regress("run", stop_after=5)
     with pytest.raises(InputError, match="other settings"):
         regress("run", seeds=(0, 1))
+
+
+@pytest.mark.parametrize("changes", [{"steps": 30}, {"seeds": (1,)}])
+def test_a_finished_folder_is_no_result_for_other_steps_or_seeds(changes):
+    regress("run")
+    with pytest.raises(InputError, match=r"holds 20 steps with the seeds \[0\]"):
+        regress("run", **changes)
+
+
+def test_metrics_are_fetched_for_many_steps_at_once(monkeypatch):
+    fetches, fetch = [], tracker.on_host
+    monkeypatch.setattr(tracker, "on_host", lambda tree: fetches.append(len(tree)) or fetch(tree))
+    (record,) = fit(counting(lambda state: state.step), None, None, Settings(100, 100)).history
+    assert (record["loss"], record["held_out"]) == (49.5, 100)
+    assert sum(fetches) == 101 and np.count_nonzero(fetches) <= 4
 
 
 def test_members_match_their_solo_runs(unbroken):

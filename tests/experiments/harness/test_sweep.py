@@ -6,8 +6,8 @@ import pytest
 
 from wordlab import load
 from wordlab.experiments import label_spreading, text_classifier
+from wordlab.experiments.harness import invocation
 from wordlab.experiments.harness.grid import grid
-from wordlab.research.train import loop
 
 
 def result(run):
@@ -15,21 +15,21 @@ def result(run):
 
 
 @pytest.fixture
-def cohort_sizes(monkeypatch):
-    sizes, train = [], loop._fit_cohort
+def group_sizes(monkeypatch):
+    sizes, train = [], invocation.train
     monkeypatch.setattr(
-        loop, "_fit_cohort", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
+        invocation, "train", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
     )
     return sizes
 
 
-def test_a_sweep_pauses_ranks_and_predicts_with_its_best(cli, small, cohort_sizes):
+def test_a_sweep_pauses_ranks_and_predicts_with_its_best(cli, small, group_sizes):
     rates = "--sweep", "learning-rate=1e-6,0.02,1e30", "--members", "vmap"
     assert cli(*small[:-2], *rates, "--seeds", 2, "--out", "run", "--stop-after", 7).code == 0
     assert (result("run")["status"], result("run")["step"]) == ("paused", 7)
     Path("run").rename("moved")
     ended = cli("--resume", "moved", "--members", "vmap")
-    assert ended.code == 0 and cohort_sizes == [3, 3], ended.err
+    assert ended.code == 0 and group_sizes == [3, 3], ended.err
 
     swept = result("moved")
     assert [(*m["settings"].values(), m["seed"], m["status"]) for m in swept["members"]] == [
@@ -48,11 +48,11 @@ def test_a_sweep_pauses_ranks_and_predicts_with_its_best(cli, small, cohort_size
     assert cli("--compare", "moved", "alone").code == 0
 
 
-def test_settings_of_other_shapes_take_turns_and_the_best_gives_the_outputs(cohort_sizes):
+def test_settings_of_other_shapes_take_turns_and_the_best_gives_the_outputs(group_sizes):
     sweep = ("neighbors=1,10", "alpha=0.5,0.99")
     config = label_spreading.Config(data="moons", sweep=sweep, members="vmap", out="run")
     swept = label_spreading.run(config)
-    assert [size for size in cohort_sizes if size > 1] == [2, 2]
+    assert [size for size in group_sizes if size > 1] == [2, 2]
     assert swept["best"]["settings"]["neighbors"] == 10
     alone = label_spreading.run(label_spreading.Config(data="moons", **swept["best"]["settings"]))
     tables = [pd.read_csv(Path(own["out"], "predictions.csv")) for own in (swept, alone)]
@@ -93,7 +93,7 @@ def test_a_swept_value_brings_its_defaults_but_never_over_a_given_flag():
         ("min_count=1,9999", "With min_count=9999: No word occurs"),
     ],
 )
-def test_a_wrong_sweep_is_refused_before_training(cli, small, cohort_sizes, words, message):
+def test_a_wrong_sweep_is_refused_before_training(cli, small, group_sizes, words, message):
     ended = cli(*small, "--out", "run", "--sweep", *words.split())
     assert ended.code == 2 and message in ended.err
-    assert not cohort_sizes and not list(Path("run").glob("[!.]*"))
+    assert not group_sizes and not list(Path("run").glob("[!.]*"))

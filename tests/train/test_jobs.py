@@ -4,12 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from wordlab.experiments.harness.sweep import vmap_groups
 from wordlab.research.train import devices
 from wordlab.research.train.checkpoint import Checkpoints
-from wordlab.research.train.cohorts import cohorts
-from wordlab.research.train.loop import Control, fit, fit_all
+from wordlab.research.train.loop import Control, fit, train
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.stopping import Stopping
+from wordlab.research.train.tracing import vmap_width
 
 VMAP = Placement(members="vmap")
 
@@ -20,24 +21,24 @@ def doubled(loss):
 
 def test_jobs_share_a_program_only_if_they_differ_in_arrays_alone(job):
     jobs = [job(), job(loss=doubled), job(rate=0.3, fixed=2), job(steps=8), job(loss=lambda f: f)]
-    assert [cohort.jobs for cohort in cohorts(jobs, VMAP)] == [[0, 2, 4], [1], [3]]
-    assert [cohort.width for cohort in cohorts(jobs, Placement())] == [1] * 5
+    assert [numbers for numbers, _ in vmap_groups(jobs, VMAP)] == [[0, 2, 4], [1], [3]]
+    assert vmap_width(job(seeds=(0, 1)), Placement()) == 1 < vmap_width(job(seeds=(0, 1)), VMAP)
 
 
 def test_members_that_do_not_fit_together_take_turns(job, monkeypatch):
     jobs = [job(rate=rate, seeds=(0, 1, 2)) for rate in (0.1, 0.2)]
-    ((_, plenty),) = cohorts(jobs, VMAP)
+    ((_, plenty),) = vmap_groups(jobs, VMAP)
     memory = devices.memory(())
     monkeypatch.setattr(devices, "memory", lambda _: 2.5 * memory / plenty)
-    assert cohorts(jobs, VMAP) == [([0], 2), ([1], 2)]
-    found = fit_all(jobs, Control(placement=VMAP))[1].weights[2]["w"]
+    assert vmap_groups(jobs, VMAP) == [([0], 2), ([1], 2)]
+    found = train(jobs[1:], Control(placement=VMAP))[0].weights[2]["w"]
     np.testing.assert_allclose(found, fit(*job(rate=0.2, seeds=(2,))).weights[0]["w"], 1e-5)
 
 
 def test_each_job_ends_as_it_would_alone_and_a_nan_spares_the_others(job):
     at_once = Stopping(converged=lambda record: True)
     jobs = [job(), job(rate=np.inf), job(rate=0.3, fixed=2), job(stopping=at_once)]
-    first, failed, *others = fit_all(jobs, Control(placement=VMAP))
+    first, failed, *others = train(jobs, Control(placement=VMAP), 4)
     assert not failed.seeds and "NaN" in failed.failures[0]
     for found, own in zip([first, *others], [jobs[0], *jobs[2:]], strict=True):
         alone = fit(*own)
@@ -66,7 +67,7 @@ def test_a_failed_seed_leaves_the_result_and_the_final_weights(job, vectorize):
 def test_a_kill_between_two_jobs_checkpoints_changes_no_bit(job):
     def run(prefix, stop_after=None):
         jobs = [job(f"{prefix}{rate}", rate) for rate in (0.1, 0.2, 0.3)]
-        return [(f.sha256, f.history) for f in fit_all(jobs, Control(stop_after, placement=VMAP))]
+        return [(f.sha256, f.history) for f in train(jobs, Control(stop_after), 3)]
 
     run("broken", 8)
     shutil.rmtree("broken0.2/checkpoints/8")

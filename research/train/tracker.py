@@ -1,0 +1,211 @@
+"""The host's part of a job: its history, early stopping, best weights and checkpoints."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from wordlab.research.errors import InputError
+from wordlab.research.train.checkpoint import Checkpoints, digest
+from wordlab.research.train.history import Record, add, history_files, means
+from wordlab.research.train.job import Fitted, Job
+from wordlab.research.train.members import Members, unstack
+from wordlab.research.train.sharding import on_host
+from wordlab.research.train.state import Metrics, TrainState
+from wordlab.research.train.stopping import MemberStatus
+
+_STATUSES = "standings"
+"""The name under which a checkpoint's note stores them."""
+_MOST_UNREAD = 32
+
+
+class Tracker:
+    """Follows the members of one job, which have the `indices` from `first` on in `members`.
+
+    Entering it restores the job's newest whole checkpoint, and opens its history files.
+    """
+
+    def __init__(self, job: Job, members: Members, first: int) -> None:
+        self.job, self.indices = job, range(first, first + len(job.seeds))
+        self.step = self._saved_step = 0
+        self.history: list[Record] = []
+        self.restored: TrainState | None = None
+        """A checkpoint's state, until it is put on the devices."""
+        self._members, self._files = members, ExitStack()
+        self._statuses = [MemberStatus() for _ in job.seeds]
+        self._kept: PyTree = None
+        self._checkpoints = Checkpoints(job.folder) if job.folder else None
+
+    def __enter__(self) -> Self:
+        if self._checkpoints and (saved := self._checkpoints.latest()):
+            self.restored = saved.shaped_like("state", self._members.template(len(self.indices)))
+            self._kept, self.history = saved.branch("weights"), saved.note["history"]
+            self.step = self._saved_step = saved.note["step"]
+            self._statuses = [MemberStatus(**status) for status in saved.note[_STATUSES]]
+            self._require_same_plan(saved.note.get("plan", self._plan))
+        self._write = self._files.enter_context(history_files(self.job.folder, len(self.indices)))
+        self._write(self.history)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._files.close()
+
+    @property
+    def _plan(self) -> dict[str, Any]:
+        return {"steps": int(self.job.settings.steps), "seeds": list(map(int, self.job.seeds))}
+
+    def _require_same_plan(self, saved: Mapping[str, Any]) -> None:
+        if saved != self._plan:
+            raise InputError(
+                f"{self.job.folder} holds {saved['steps']} steps with the seeds {saved['seeds']},"
+                f" not {self._plan['steps']} with {self._plan['seeds']}. Use another folder."
+            )
+
+    @property
+    def live(self) -> list[int]:
+        """The indices of the members that have not stopped."""
+        pairs = zip(self.indices, self._statuses, strict=True)
+        return [index for index, status in pairs if not status.stopped]
+
+    @property
+    def finished(self) -> bool:
+        return not self.live
+
+    @property
+    def _survivors(self) -> list[int]:
+        return [row for row, status in enumerate(self._statuses) if not status.failure]
+
+    def state(self) -> TrainState:
+        """The members' states, stacked on the host."""
+        return self._members.snapshot(self.indices) if self.restored is None else self.restored
+
+    def _weights(self) -> PyTree:
+        weights = self.job.algorithm.weights
+        if self.restored is not None:
+            return weights(self.restored)
+        return self._members.snapshot(self.indices, weights)
+
+    def add(self, index: int, metrics: Metrics) -> None:
+        """Take a member's sums and counts, with an entry for each step or batch."""
+        row = self.indices.index(index)
+        status = self._statuses[row]
+        for name, (sums, counts) in metrics.items():
+            if not status.stopped and self._check_finite(row, name.replace("_", " "), sums):
+                add(status.totals, name, np.ravel(sums), np.ravel(counts))
+
+    def _check_finite(self, row: int, what: str, values: PyTree) -> bool:
+        """Whether the values are finite. If they are not, the member has failed."""
+        if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
+            return True
+        status = self._statuses[row]
+        status.totals, status.stopped = {}, True
+        status.failure = (
+            f"The {what} of seed {self.job.seeds[row]} became NaN or infinite by step {self.step}."
+        )
+        if self._saved_step and not self._survivors:
+            status.failure += f" The last good checkpoint, of step {self._saved_step}, is kept."
+        return False
+
+    def log(self, evaluating: bool) -> None:
+        """Turn each live member's sums into a record. At an evaluation, apply `Stopping` to it."""
+        improved, settings = [], self.job.settings
+        for row, status in enumerate(self._statuses):
+            if status.stopped:
+                continue
+            record = {"step": self.step, "seed": self.job.seeds[row], **means(status.totals)}
+            self.history.append(record)
+            status.totals = {}
+            if evaluating and settings.stopping.update(status, record, self.step == settings.steps):
+                improved.append(row)
+        if improved:
+            self._keep_weights(improved)
+        self._write(self.history)
+
+    def _keep_weights(self, rows: list[int]) -> None:
+        present = jax.tree.map(np.array, self._weights())
+        for row in rows:
+            self._check_finite(row, "weights", unstack(present, row))
+        if self._kept is not None:
+            others = np.setdiff1d(np.arange(len(self.indices)), rows)
+            for new, old in zip(jax.tree.leaves(present), jax.tree.leaves(self._kept), strict=True):
+                new[others] = old[others]
+        self._kept = present
+
+    def save(self) -> None:
+        """Write a checkpoint of this step, unless there is one, or all members have failed."""
+        if self.step == self._saved_step or not self._checkpoints:
+            return
+        state = self.state()
+        for row, status in enumerate(self._statuses):
+            if not status.stopped:
+                self._check_finite(row, "weights", unstack(state.params, row))
+        if not self._survivors:
+            return
+        note = {
+            "step": self.step,
+            "plan": self._plan,
+            "finished": self.finished,
+            _STATUSES: [asdict(status) for status in self._statuses],
+            "survivors": self._survivors,
+            "history": self.history,
+        }
+        self._checkpoints.save(self.step, {"state": state, "weights": self._kept}, note)
+        self._saved_step = self.step
+
+    def result(self) -> Fitted:
+        """A finished job also saves the weights that it keeps."""
+        survivors, seeds = self._survivors, self.job.seeds
+        weights = self._kept if self.finished else self._weights()
+        if len(survivors) < len(seeds):
+            weights = unstack(weights, np.array(survivors, int))
+        if self.finished and survivors and self._checkpoints:
+            self._checkpoints.save_best(weights)
+        return Fitted(
+            finished=self.finished,
+            step=self.step,
+            history=self.history,
+            seeds=[seeds[row] for row in survivors],
+            weights=[unstack(weights, row) for row in range(len(survivors))],
+            kept_steps=[self._statuses[row].kept_step for row in survivors],
+            sha256=digest(weights),
+            failures={
+                n: s.failure for n, s in zip(seeds, self._statuses, strict=True) if s.failure
+            },
+        )
+
+
+def load_checkpoints(due: Sequence[Tracker], trackers: Sequence[Tracker], members: Members) -> None:
+    """Put the restored states of the jobs that are `due` on the devices, beside the others'."""
+    if any(tracker.restored is not None for tracker in due):
+        members.restore([tracker.state() for tracker in trackers])
+        for tracker in due:
+            tracker.restored = None
+
+
+class MetricQueue:
+    """Metrics that are still on the device. Many are fetched at once, as each fetch takes time."""
+
+    def __init__(self) -> None:
+        self._metrics: list[Metrics] = []
+        self._receivers: list[tuple[int, range, Mapping[int, Tracker]]] = []
+
+    def put(self, metrics: Metrics, count: int, group: range, live: Mapping[int, Tracker]) -> None:
+        """The first `count` entries of each `live` member of the group will go to its tracker."""
+        if len(self._metrics) >= _MOST_UNREAD:
+            self.flush(leave=1)
+        self._metrics.append(metrics)
+        self._receivers.append((count, group, live))
+
+    def flush(self, leave: int = 0) -> None:
+        """Wait for all but the newest `leave`, and add them up in order."""
+        for metrics in on_host(self._metrics[: len(self._metrics) - leave]):
+            count, group, live = self._receivers.pop(0)
+            del self._metrics[0]
+            for lane, index in enumerate(group):
+                if index in live:
+                    rows = unstack(metrics, lane)
+                    live[index].add(index, jax.tree.map(lambda x, n=count: np.ravel(x)[:n], rows))
