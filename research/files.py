@@ -1,4 +1,4 @@
-"""Writing files so that nobody ever finds half of one."""
+"""Writing to a run folder: whole files only, one process at a time, and never through a link."""
 
 import json
 import os
@@ -7,7 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
+from wordlab.research.errors import InputError
+
 PARTIAL = ".partial-"
+LOCK = ".lock"
 
 
 def user_path(typed: str | os.PathLike[str]) -> Path:
@@ -39,3 +44,31 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def refuse_links(folder: Path) -> None:
+    """Writing or deleting through a link would reach outside. The folder itself may be one."""
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.is_symlink() or path.resolve().parent != Path(parent).resolve():  # a junction
+                raise InputError(
+                    f"{path} is a link, and wordlab never writes or deletes through one. Remove"
+                    " it, or put a copy of what it points to in its place."
+                )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take a folder for writing. The system frees it when the process dies, however it dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    refuse_links(folder)
+    try:
+        held = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(
+            f"{folder} is in use by another process. Wait for it, or use another folder."
+        ) from error
+    with held:
+        for leftover in folder.rglob(f"{PARTIAL}*"):
+            leftover.unlink()
+        yield

@@ -14,18 +14,23 @@ if not Path(__file__).with_name("research").is_dir():
     __path__.append(str(Path(__file__).parents[1]))
 
 from wordlab.research.errors import InputError, TrainingError
+from wordlab.research.version import __version__
 
 __all__ = ["InputError", "TrainingError", "__version__", "load", "load_checkpoint"]
-__version__ = "0.2.0"
 
 _MODULES = ("algorithms", "estimators", "experiments", "harness", "models", "train")
 
 
-def load(run: str | PathLike[str]) -> Any:
-    """The model of a finished run. Its `predict` takes the experiment's kind of input."""
+def load(
+    run: str | PathLike[str], experiment: str | PathLike[str] | ModuleType | None = None
+) -> Any:
+    """The model of a finished run. Its `predict` takes the experiment's kind of input.
+
+    For a run of your own experiment, give its file or its module as `experiment`.
+    """
     from wordlab.experiments.harness.predict import load_model
 
-    return load_model(run)
+    return load_model(run, experiment)
 
 
 def load_checkpoint(name: str | PathLike[str]) -> Any:

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from wordlab.experiments.harness.registry import experiment_module, summaries
+from wordlab.experiments.harness.printing import printable
+from wordlab.experiments.harness.registry import experiment_module, stored_module, summaries
 from wordlab.research.errors import InputError, TrainingError
 from wordlab.research.files import user_path
 
@@ -20,10 +21,11 @@ wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordl
   python launch.py --list                                    every experiment
   python launch.py --experiment NAME [flags]                 train, evaluate and report
   python launch.py --experiment NAME --help                  its flags
+  python launch.py --experiment FILE.py [flags]              your own; name it to resume and predict
   python launch.py --config RUN/config.json [flags]          start from saved settings
   python launch.py --resume RUN                              go on with a paused or broken run
   python launch.py --predict RUN --input FILE --output FILE  use a finished run on new data
-  python launch.py --compare RUN RUN ... [--output PAGE]     one table, overlaid curves
+  python launch.py --compare RUN RUN ... [--output FILE]     one table, overlaid curves
   python launch.py --doctor                                  versions and devices"""
 
 
@@ -48,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr, flush=True)
+    print(f"error: {printable(message)}", file=sys.stderr, flush=True)
     if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         os._exit(code)  # an orderly exit would wait for the other hosts
     sys.exit(code)
@@ -60,21 +62,24 @@ def _dispatch(argv: Sequence[str]) -> None:
     commands.add_argument("--list", action="store_true")
     commands.add_argument("--doctor", action="store_true")
     commands.add_argument("--compare", nargs="+")
-    for name in ("--experiment", "--resume", "--predict"):
+    for name in ("--resume", "--predict"):
         commands.add_argument(name)
+    parser.add_argument("--experiment")
     parser.add_argument("--config")
     parser.add_argument("--sweep", nargs="+", action="extend")
     args, rest = parser.parse_known_args(argv)
     rest += ["--sweep", *args.sweep] if args.sweep else []
     if args.config and (args.resume or args.predict or args.compare or args.list or args.doctor):
         parser.error("--config starts a new run, so it goes only with --experiment")
+    if args.experiment and (args.compare or args.list or args.doctor):
+        parser.error("--experiment starts a run, or goes with --resume or --predict")
 
-    if args.experiment or args.config:
-        _train(args.experiment, args.config, rest)
-    elif args.resume:
-        _resume(args.resume, rest)
+    if args.resume:
+        _resume(args.resume, args.experiment, rest)
     elif args.predict:
-        _predict(args.predict, rest)
+        _predict(args.predict, args.experiment, rest)
+    elif args.experiment or args.config:
+        _train(args.experiment, args.config, rest)
     elif args.compare:
         _compare(args.compare, rest)
     elif args.doctor and not rest:
@@ -114,74 +119,76 @@ def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> No
         from wordlab.experiments.harness.folder import read_config
 
         content = read_config(user_path(config_file))
-        if name not in (None, content["experiment"]):
-            raise InputError(
-                f"{config_file} holds settings for {content['experiment']}, not {name}."
-            )
-        name, saved = content["experiment"], content["settings"]
-    module = experiment_module(str(name))
+        module, saved = stored_module(content["experiment"], name, config_file), content["settings"]
+        name = name or content["experiment"]
+    else:
+        module = experiment_module(str(name))
     given = _given(module.Config, argv, f"--experiment {name}", module.__doc__)
     _show(module.run(module.Config.restored(saved, **given) if saved else module.Config(**given)))
 
 
-def _resume(run: str, argv: Sequence[str]) -> None:
+def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.folder import RunFolder
+    from wordlab.experiments.harness.terminal import notes
 
     folder = RunFolder(run)
     saved = folder.config()
-    module = experiment_module(saved["experiment"])
+    module = stored_module(saved["experiment"], name, run)
     given = _given(module.Config, argv, f"--resume {run}")
     if "out" in given:
         raise InputError("--resume names the run folder itself. Leave out --out.")
     config = module.Config.restored(saved["settings"], **given, out=run)
     if folder.finished:
-        folder.adopt(config)
+        with notes():
+            folder.adopt(config)
         print(f"{run} is already finished.", file=sys.stderr)
         _show(folder.finished_result())
     else:
         _show(module.run(config))
 
 
-def _predict(run: str, argv: Sequence[str]) -> None:
+def _predict(run: str, name: str | None, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.folder import RunFolder
     from wordlab.experiments.harness.predict import load_model, stored_run
     from wordlab.experiments.harness.terminal import notes
     from wordlab.research.train import devices
 
-    cls = experiment_module(RunFolder(run).config()["experiment"]).Model.Request
+    module = stored_module(RunFolder(run).config()["experiment"], name, run)
+    if not hasattr(getattr(module, "Model", None), "Request"):
+        raise InputError(f"{name} cannot predict. It needs a class `Model` with a `Request`.")
+    cls = module.Model.Request
     request = cls(**_given(cls, argv, f"--predict {run}"))
     with notes(), devices.using(request.device):
-        request.protect(stored_run(run).config, RunFolder(run).path)
-        load_model(run).answer(request)
+        request.protect(stored_run(run, module).config, RunFolder(run).path)
+        load_model(run, module).answer(request)
     print(f"Wrote {request.output}")
 
 
 def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
+    from wordlab.experiments.harness.ablation import SUFFIXES
     from wordlab.experiments.harness.compare import compare
     from wordlab.research.reporting.page import shown
 
     parser = _Parser(prog="launch.py --compare RUN RUN ...", allow_abbrev=False)
-    parser.add_argument(
-        "--output", type=user_path, default="comparison.html", help="the page to write"
-    )
-    page = parser.parse_args(argv).output
-    if page.suffix.lower() not in (".html", ".htm"):
-        parser.error(f"--output is a web page, so {page} should end in .html")
-    grid = compare(runs, page)
-    cells = [list(map(shown, row)) for row in (grid.columns, *grid.rows)]
+    parser.add_argument("--output", type=user_path, default="comparison.html", help="a page or table")
+    output = parser.parse_args(argv).output
+    if output.suffix.lower() not in (".html", ".htm", *SUFFIXES):
+        parser.error(f"--output {output} should end in .html, or for a table in .csv, .md or .tex")
+    grid = compare(runs, output)
+    cells = [[printable(shown(cell)) for cell in row] for row in (grid.columns, *grid.rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-    print(f"Curves: {page}")
+    print(f"Wrote {output}")
 
 
 def _show(result: Mapping[str, Any]) -> None:
     from wordlab.research.reporting.page import shown
 
     if "text" in result:
-        print(result["text"])
+        print(printable(result["text"]))
         return
     for name, value in result["metrics"].items():
-        print(f"{name:28}{shown(value)}")
+        print(printable(f"{name:27} {shown(value)}"))
     if result["status"] == "finished":
         print(f"Report: {Path(result['out'], 'report.html')}")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from wordlab.experiments.harness.ablation import SUFFIXES, Ablation, Variant
 from wordlab.experiments.harness.folder import RunFolder
 from wordlab.research.reporting.page import Grid, Section, write_page
 from wordlab.research.reporting.plots import curves, series
@@ -10,8 +11,8 @@ from wordlab.research.runs.config import flag
 from wordlab.research.train.history import read_history
 
 
-def compare(runs: Sequence[str], page: Path) -> Grid:
-    """Write the page, and return its table: the settings that differ, the metrics and the time."""
+def compare(runs: Sequence[str], output: Path) -> Grid:
+    """Write a page or an ablation table. Return the settings that differ, the metrics and times."""
     folders = [RunFolder(run) for run in runs]
     configs = [folder.config() for folder in folders]
     results = [folder.result() or {"status": "unfinished"} for folder in folders]
@@ -19,17 +20,22 @@ def compare(runs: Sequence[str], page: Path) -> Grid:
     differing = [
         name
         for name, first in settings[0].items()
-        if all(name in own for own in settings) and any(own[name] != first for own in settings)
+        if all(name in run for run in settings) and any(run[name] != first for run in settings)
     ]
     metrics = dict.fromkeys(name for result in results for name in result.get("metrics", {}))
     rows = [
         ["experiment", *(config["experiment"] for config in configs)],
         ["status", *(result["status"] for result in results)],
-        *([flag(name), *(str(own[name]) for own in settings)] for name in differing),
+        *([flag(name), *(str(run[name]) for run in settings)] for name in differing),
         *([name, *(r.get("metrics", {}).get(name) for r in results)] for name in metrics),
         ["training seconds", *(result.get("seconds", {}).get("train") for result in results)],
     ]
     grid = Grid(["", *runs], rows)
+    members = [(folder.best().result() or {}).get("members", []) for folder in folders]
+    ablation = Ablation(list(map(Variant, [{"Run": run} for run in runs], members)))
+    if output.suffix.lower() in SUFFIXES:
+        ablation.write(output)
+        return grid
 
     histories = [read_history(folder.best().path) for folder in folders]
     recorded = {name for history in histories for record in history for name in record}
@@ -39,5 +45,7 @@ def compare(runs: Sequence[str], page: Path) -> Grid:
         drawn = {run: line for run, line in lines.items() if line}
         pictures.append(curves(drawn, name, name.replace("_", " ").capitalize()))
     sections = [Section("Results", [grid]), Section("Curves", pictures)]
-    write_page(page, "Comparison", f"wordlab · {len(runs)} runs", sections)
+    if all(len(seeds) > 1 for seeds in members):
+        sections.insert(1, ablation.section())
+    write_page(output, "Comparison", f"wordlab · {len(runs)} runs", sections)
     return grid

@@ -3,23 +3,21 @@
 import dataclasses
 import hashlib
 import json
+import logging
 import platform
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
-
 from wordlab.research.data.io.textfiles import read_text
 from wordlab.research.errors import InputError
-from wordlab.research.files import PARTIAL, user_path, write_json
+from wordlab.research.files import LOCK, PARTIAL, user_path, write_json
 from wordlab.research.runs.config import RunConfig, flag
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
-LOCK = ".lock"
 OWN_FILES = (LOCK, "config.json", "result.json", "report.html", "metrics.jsonl", "seconds.json")
 SETTINGS = "settings"
 """Where a sweep keeps the run of each setting."""
@@ -52,11 +50,17 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def default_folder(config: RunConfig) -> Path:
     """Other settings get another folder, and the same settings the same one."""
+    name = config.experiment.replace(".", "_")
     if not (chosen := config.chosen()):
-        return Path("runs", config.experiment)
+        return Path("runs", name)
     data = re.findall(r"\w+", Path(str(chosen.get("data", ""))).stem)
     mark = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:6]
-    return Path("runs", "-".join([config.experiment, *data, mark]))
+    return Path("runs", "-".join([name, *data, mark]))
+
+
+def _code_hash(config: RunConfig) -> str | None:
+    path = config.user_file()
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path and path.is_file() else None
 
 
 class RunFolder:
@@ -102,6 +106,11 @@ class RunFolder:
         saved = self.config()
         if saved["experiment"] != config.experiment:
             raise InputError(f"{self.path} holds a {saved['experiment']} run. Use another --out.")
+        if (code := _code_hash(config)) != saved.get("code_sha256", code):
+            log.warning(
+                "%s has changed since %s began. What is trained already stays as it is; for the new"
+                " code's result, use another --out.", config.experiment, self.path,
+            )  # fmt: skip
         before, now = config.restored(saved["settings"]).settings(), config.settings()
         explicit = {*saved["chosen"], *config.chosen()}
         differing = [name for name in now if name in explicit and now[name] != before[name]]
@@ -134,19 +143,6 @@ class RunFolder:
             "versions": {"python": platform.python_version(), **versions},
             "devices": devices,
         }
+        if code := _code_hash(config):
+            content["code_sha256"] = code
         write_json(self.path / "config.json", content)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process dies, however it dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / LOCK).acquire(timeout=0)
-        except Timeout as error:
-            raise InputError(
-                f"{self.path} is in use by another process. Wait for it, or use another --out."
-            ) from error
-        with held:
-            for leftover in self.path.rglob(f"{PARTIAL}*"):
-                leftover.unlink()
-            yield

@@ -1,5 +1,6 @@
 """The life of a run folder: check, read, lock, train or pause, then the report and the result."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator
@@ -7,30 +8,28 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Protocol
+from typing import Any
 
-from wordlab.experiments.harness.folder import LOCK, SUGGESTED, RunFolder, default_folder
+import jax
+import numpy as np
+
+from wordlab.experiments.harness.folder import SUGGESTED, RunFolder, default_folder
 from wordlab.experiments.harness.invocation import Invocation
 from wordlab.experiments.harness.report import write_report
 from wordlab.experiments.harness.run import FolderRun, Paused
 from wordlab.research.errors import InputError
-from wordlab.research.files import write_json
+from wordlab.research.files import LOCK, locked, write_json
 from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.run import Outcome, Result
 from wordlab.research.train import devices, hosts
-
-
-class Fingerprinted(Protocol):
-    @property
-    def fingerprint(self) -> str:
-        """A hash of the inputs, by which a resume knows them again."""
+from wordlab.research.train.checkpoint import digest
 
 
 @dataclass(frozen=True)
 class Experiment:
     """The two functions that an experiment gives to `launch`, and the class of its run."""
 
-    read: Callable[[Any], Fingerprinted]
+    read: Callable[[Any], Any]
     train: Callable[[Any, Any, Any], Outcome]
     new_run: Callable[[RunConfig, Invocation, Path, Path], FolderRun] = FolderRun
 
@@ -45,15 +44,16 @@ def execute(
     if home.started:
         config = home.adopt(config)
     data = experiment.read(config)
+    fingerprint = _fingerprint(data)
     if home.finished and not again:
-        home.require_same_data(config, data.fingerprint)
+        home.require_same_data(config, fingerprint)
         return home.finished_result(), None
     with _writable(home) as folder:
         if new := not folder.started:
             kinds = [device.device_kind for device in invocation.placement.devices]
-            folder.write_config(config, data.fingerprint, kinds)
+            folder.write_config(config, fingerprint, kinds)
         try:
-            _require_one_run(config, data.fingerprint, home)
+            _require_one_run(config, fingerprint, home)
             run = experiment.new_run(config, invocation, home.path, folder.path)
             outcome = experiment.train(config, data, run)
         except Paused:
@@ -68,10 +68,30 @@ def execute(
     return {**result, "out": str(home.path)}, outcome
 
 
+def _fingerprint(data: Any) -> str:
+    """A hash of an experiment's inputs, by which a resume knows them again."""
+    if hasattr(data, "fingerprint"):
+        return data.fingerprint
+    sha = hashlib.sha256()
+    for leaf in jax.tree.leaves(data):
+        array = np.asarray(leaf)
+        if array.dtype != object:
+            sha.update(digest(array).encode())
+        elif array.ndim:
+            sha.update(repr(array.tolist()).encode())
+        else:
+            raise InputError(
+                f"`read` gave a {type(leaf).__name__}, which a resume could not know again. Give"
+                " arrays and texts in tuples, lists or dictionaries, or an object with a"
+                " `fingerprint` string."
+            )
+    return sha.hexdigest()
+
+
 @contextmanager
 def _writable(home: RunFolder) -> Iterator[RunFolder]:
     if hosts.leading():
-        with home.locked():
+        with locked(home.path):
             yield home
     else:
         with TemporaryDirectory() as scratch:

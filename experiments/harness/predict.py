@@ -2,25 +2,31 @@
 
 import os
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from wordlab.experiments.harness.folder import RunFolder
-from wordlab.experiments.harness.registry import experiment_module
+from wordlab.experiments.harness.registry import UserExperiment, stored_module
 from wordlab.research.errors import InputError
 from wordlab.research.runs.stored import StoredRun
 
 
-def stored_run(run: str | os.PathLike[str]) -> StoredRun:
+def stored_run(run: str | os.PathLike[str], experiment: UserExperiment | None = None) -> StoredRun:
+    return _open(run, experiment)[1]
+
+
+def load_model(run: str | os.PathLike[str], experiment: UserExperiment | None = None) -> Any:
+    module, stored = _open(run, experiment)
+    return module.Model(stored) if hasattr(module, "Model") else stored
+
+
+def _open(
+    run: str | os.PathLike[str], experiment: UserExperiment | None
+) -> tuple[ModuleType, StoredRun]:
     folder = RunFolder(Path(run))
     folder.config()
     if not folder.finished:
         raise InputError(f"{run} has not finished training. Finish it with --resume {run}")
     saved = (best := folder.best()).config()
-    return StoredRun(
-        best.path, experiment_module(saved["experiment"]).Config.restored(saved["settings"])
-    )
-
-
-def load_model(run: str | os.PathLike[str]) -> Any:
-    stored = stored_run(run)
-    return experiment_module(stored.config.experiment).Model(stored)
+    module = stored_module(saved["experiment"], experiment, run)
+    return module, StoredRun(best.path, module.Config.restored(saved["settings"]))

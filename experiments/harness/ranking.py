@@ -22,10 +22,14 @@ def _criterion(results: Mapping[int, Result]) -> str | None:
     return next((name for name in names if name.startswith("validation_")), None)
 
 
+def _lower_is_better(name: str) -> bool:
+    return name.rpartition("_")[2] in ("loss", "perplexity", "error", "mse", "rmse", "mae", "nll")
+
+
 def ranked(results: Mapping[int, Result]) -> list[int]:
     """The settings' numbers, best first. Ties keep their order, and those that failed come last."""
     name = _criterion(results) or ""
-    sign = 1 if name.endswith(("loss", "perplexity")) else -1
+    sign = 1 if _lower_is_better(name) else -1
 
     def badness(number: int) -> tuple[bool, float, int]:
         score = results[number]["metrics"].get(name, sign * float("inf"))
@@ -62,8 +66,9 @@ def ranking_section(
     )
     if name:
         score = shown(results[order[0]]["metrics"].get(name))
-        log.info("The best setting is %s, with %s %s.", best, name, score)
-        about = f"The best on validation data is {best}."
+        end = "lowest" if _lower_is_better(name) else "highest"
+        log.info("The best setting is %s, with the %s %s: %s.", best, end, name, score)
+        about = f"The best on validation data is {best}, with the {end} {name}."
     else:
         log.warning(
             "This run has no validation data, so the sweep is not ranked. See docs/sweeps.md."
@@ -74,7 +79,7 @@ def ranking_section(
     pictures, shown_ones = [], order[:_MOST_CURVES]
     for metric in [m for m in _CURVES if series(histories[order[0]], m)][:1]:
         labels = {n: ", ".join(map(str, points[n].values.values())) for n in shown_ones}
-        lines = {labels[n]: own for n in shown_ones if (own := series(histories[n], metric))}
+        lines = {labels[n]: line for n in shown_ones if (line := series(histories[n], metric))}
         text = f"By {', '.join(best.values)}, for the first {len(lines)} rows."
         pictures.append(curves(lines, metric.replace("_", " "), text, log=metric == "residual"))
     return Section("Sweep", [Grid([*columns, "Folder"], rows, caption), about, *pictures])

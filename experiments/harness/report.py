@@ -3,11 +3,15 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from wordlab.experiments.harness.ablation import Variant, estimate
 from wordlab.experiments.harness.folder import RunFolder
 from wordlab.research.reporting.page import Code, Grid, Section, write_page
+from wordlab.research.reporting.plots import curves, series
 from wordlab.research.runs.config import RunConfig, flag
+from wordlab.research.train.history import read_history
 
 
 def command(config: RunConfig) -> str:
@@ -20,6 +24,21 @@ def command(config: RunConfig) -> str:
     return shlex.join(words)
 
 
+def default_sections(folder: Path, metrics: Mapping[str, float]) -> list[Section]:
+    """The metrics, and a picture for each that the history has."""
+    history = read_history(folder)
+    recorded = {name for record in history for name in record} - {"step", "seed", "stage"}
+    pictures = []
+    for name in sorted({name.removeprefix("validation_") for name in recorded}):
+        lines = {"training": name, "validation": f"validation_{name}"}
+        drawn = {k: series(history, metric) for k, metric in lines.items() if metric in recorded}
+        pictures.append(curves(drawn, name, name.replace("_", " ").capitalize()))
+    return [
+        Section("Result", [Grid(["Metric", "Value"], list(metrics.items()))]),
+        Section("Training", pictures),
+    ]
+
+
 def write_report(
     folder: RunFolder,
     config: RunConfig,
@@ -28,6 +47,7 @@ def write_report(
     notes: Sequence[str],
 ) -> None:
     """The experiment's first section, any warnings, its other sections, and how to repeat it."""
+    sections = sections or default_sections(folder.path, result["metrics"])
     page = [*sections[:1], *([Section("Notes", notes)] if notes else []), *sections[1:]]
     if len(members := result["members"]) > 1:
         swept, names = list(members[0]["settings"]), list(result["metrics"])
@@ -39,7 +59,12 @@ def write_report(
             ]
             for member in members
         ]
-        page.append(Section("By seed", [Grid([*swept, "Seed", *names], rows)]))
+        grids = [Grid([*swept, "Seed", *names], rows)]
+        if not swept:
+            means = [(n, estimate(list(Variant({}, members).scores(n).values()))) for n in names]
+            columns = ["Metric", "Mean, ± half its 95% t interval"]
+            grids.append(Grid(columns, [(name, mean.text()) for name, mean in means]))
+        page.append(Section("By seed", grids))
 
     saved, seconds = folder.config(), result["seconds"]
     versions = ", ".join(f"{name} {number}" for name, number in saved["versions"].items())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from jaxtyping import PyTree
@@ -22,8 +22,9 @@ from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.clock import Clock
 from wordlab.research.train.history import Record, write_history
-from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.job import BatchAt, Fitted, Settings
 from wordlab.research.train.members import stack
+from wordlab.research.train.options import Options, make_job
 from wordlab.research.train.state import Algorithm
 
 log = logging.getLogger(__name__)
@@ -88,13 +89,15 @@ class FolderRun:
     def fit(
         self,
         algorithm: Algorithm,
-        batch_at: BatchAt | None,
-        fixed: Any,
-        settings: Settings,
+        data: BatchAt | PyTree = None,
+        fixed: Any = None,
+        settings: Settings | None = None,
         stage: str = "",
         seeds: Sequence[int] | None = None,
+        **options: Unpack[Options],
     ) -> Fitted:
-        job = Job(algorithm, batch_at, fixed, settings, self.home / stage, seeds or self.seeds)
+        job = make_job(algorithm, data, fixed, settings, options)
+        job = job._replace(folder=self.home / stage, seeds=seeds or self.seeds)
         stop_after = None if self.config.stop_after is None else self.config.stop_after - self.step
         call = FitCall(job, stage or "training", stop_after, self.save_times, self.config.precision)
         with self.clock.training():
@@ -124,6 +127,11 @@ class FolderRun:
         return seconds
 
     def result(self, outcome: Outcome | None) -> Result:
+        if outcome and len(outcome.members) != len(self.seeds):
+            raise InputError(
+                f"The Outcome has metrics for {len(outcome.members)} seed(s), and the run has"
+                f" {len(self.seeds)}. Give it a list with a dictionary for each of `run.seeds`."
+            )
         scored = dict(zip(self.seeds, outcome.members, strict=True)) if outcome else {}
         members = list(scored.values()) or [{}]
         shared = [name for name in members[0] if all(name in member for member in members)]

@@ -17,11 +17,13 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
+from wordlab.experiments.harness.ablation import SUFFIXES, Ablation, Variant
 from wordlab.experiments.harness.folder import OWN_FILES, read_json
 from wordlab.experiments.harness.grid import grid
 from wordlab.experiments.harness.invocation import FitCall, Invocation
 from wordlab.experiments.harness.lifecycle import Experiment, execute
 from wordlab.experiments.harness.ranking import ranked, ranking_section
+from wordlab.experiments.harness.report import default_sections
 from wordlab.experiments.harness.run import FolderRun, Paused, member_entry
 from wordlab.research.errors import DivergedError, InputError, TrainingError
 from wordlab.research.files import replacing
@@ -210,8 +212,17 @@ class _Sweep(FolderRun):
             self._execute(best, _wait_for_the_others, again=True)
         if hosts.leading():
             _copy_outputs(self.home / self._points[best].folder, self.folder)
-        section = ranking_section(self._points, self._results, histories)
-        return Outcome([], [section, *self._outcomes[best].sections])
+        sections = [ranking_section(self._points, self._results, histories)]
+        if self.config.seeds > 1:
+            members = [self._results[number]["members"] for number in range(len(self._points))]
+            ablation = Ablation(list(map(Variant, [p.values for p in self._points], members)))
+            sections.append(ablation.section())
+            for suffix in SUFFIXES:
+                ablation.write(self.folder / f"ablation{suffix}")
+        sections += self._outcomes[best].sections or default_sections(
+            self.home / self._points[best].folder, self._results[best]["metrics"]
+        )
+        return Outcome([], sections)
 
     def result(self, outcome: Outcome | None) -> Result:
         results = [self._results.get(number, {}) for number in range(len(self._points))]

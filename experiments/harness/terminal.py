@@ -13,6 +13,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from wordlab.experiments.harness.printing import printable
 from wordlab.research.reporting.page import shown
 
 _SECONDS_BETWEEN_LINES = 10
@@ -26,10 +27,10 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if record.levelno < logging.WARNING:
-            print(message, file=sys.stderr)
+            print(printable(message), file=sys.stderr)
         elif message not in self.warnings:
             self.warnings.append(message)
-            print(f"warning: {message}", file=sys.stderr)
+            print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 @contextmanager
@@ -57,7 +58,8 @@ def progress(
     """A bar with the time left, if the steps are known; in a log file, a line now and then."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
-    columns = (TextColumn(title), BarColumn(20), MofNCompleteColumn(), "{task.description}")
+    figures = TextColumn("{task.description}", markup=False)
+    columns = (TextColumn(title), BarColumn(20), MofNCompleteColumn(), figures)
     bar = Progress(*columns, console=console, disable=not live, refresh_per_second=4)
     task = bar.add_task("", total=steps)
     marks: list[tuple[int, float]] = []
@@ -74,10 +76,10 @@ def progress(
         if steps and step > first[0]:
             left = (steps - step) * (now - first[1]) / (step - first[0])
             parts.insert(0, f"{timedelta(seconds=round(left))} left")
-        bar.update(task, completed=step, description=", ".join(parts))
+        bar.update(task, completed=step, description=(line := printable(", ".join(parts))))
         if not live and now - printed > _SECONDS_BETWEEN_LINES:
             printed = now
-            print(f"{title} {step}/{steps or '?'}: {', '.join(parts)}", file=sys.stderr)
+            print(f"{title} {step}/{steps or '?'}: {line}", file=sys.stderr)
 
     if live:
         with bar:

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
-from wordlab.research.algorithms.optimizers import Optimizer
+from wordlab.research.algorithms.optimizers import Optimizer, as_factory
 from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 Loss = Callable[[PyTree, Any, Hyper, PRNGKeyArray | None], tuple[Float[Array, ""], Metrics]]
@@ -63,10 +63,19 @@ def moving_average(state: TrainState, average: PyTree, horizon: int) -> PyTree:
 def gradient_descent(
     init_params: Callable[[PRNGKeyArray, Any], PyTree],
     loss: Loss,
-    optimizer: Optimizer,
+    optimizer: optax.GradientTransformation | Optimizer,
     parts: int = 1,
 ) -> Algorithm:
-    """`init_params` takes a key and `fixed`. Evaluation adds `validation_` to metrics' names."""
+    """Gradient descent on any tree of weights. For a Flax module, `supervised` is simpler.
+
+    Args:
+        init_params: `(key, fixed) -> params`.
+        loss: `(params, batch, hyper, key) -> (loss, {name: (sum, count)})`. In evaluation the key
+            is None, and the names gain `validation_`. A row of zeros must count for nothing.
+        optimizer: Any optax optimiser, or a function that builds one from `state.hyper`.
+        parts: Accumulate each gradient over this many parts of the batch.
+    """
+    optimizer = as_factory(optimizer)
 
     def init(state: TrainState, fixed: Any) -> TrainState:
         params = init_params(state.rng("init"), fixed)

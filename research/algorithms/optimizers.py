@@ -18,6 +18,11 @@ Optimizer = Callable[[Hyper], optax.GradientTransformation]
 """Builds an optimiser from the numbers in `TrainState.hyper`, so that a sweep can vary them."""
 
 
+def as_factory(optimizer: optax.GradientTransformation | Optimizer) -> Optimizer:
+    """An optax optimiser is taken as it is, whatever `hyper` holds."""
+    return optimizer if callable(optimizer) else lambda hyper: optimizer
+
+
 @cache
 def _factories() -> dict[str, Callable[..., optax.GradientTransformation]]:
     found = {**vars(optax.contrib), **vars(optax)}

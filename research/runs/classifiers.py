@@ -34,6 +34,11 @@ class LabelledConfig(TextConfig):
     test_share: HeldOut = 0.15
     """The share of each class held out for the test, where the data has no such split."""
 
+    def read(self) -> Labelled:
+        """The texts of --data: `classes`, and `train`, `validation` and `test`, each of which has
+        `texts`, and `labels` as numbers."""
+        return self.split(self.source().documents(labelled=True))
+
     def split(self, documents: Iterable[Document], reads_unlabelled: bool = False) -> Labelled:
         shares = self.validation_share, self.test_share
         return split_labelled(documents, *shares, self.data_seed, reads_unlabelled)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -89,6 +90,8 @@ class _Tuned(type):
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Checked, metaclass=_Tuned):
+    """The flags of every experiment. A subclass's fields become further flags."""
+
     SOURCES: ClassVar[tuple[str, ...]] = ()
     """The settings that name input files. A resume compares their contents, not their paths."""
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {}
@@ -132,15 +135,29 @@ class RunConfig(Checked, metaclass=_Tuned):
     data_dir: str | None = None
     """Where benchmarks are kept; by default $WORDLAB_DATA, else your cache folder."""
 
+    @classmethod
+    def user_file(cls) -> Path | None:
+        """The file that defines this class, unless it is one of wordlab's own experiments."""
+        module = sys.modules.get(cls.__module__)
+        path = Path(getattr(module, "__file__", None) or "notebook.py").resolve()
+        return None if path.parent == Path(__file__).resolve().parents[2] / "experiments" else path
+
+    @classmethod
+    def experiment_name(cls) -> str:
+        """A user's experiment keeps its `.py`, so that it is never taken for a built-in one."""
+        path = cls.user_file()
+        return f"{path.stem}.py" if path else cls.__module__.rpartition(".")[2]
+
     @property
     def experiment(self) -> str:
-        return type(self).__module__.rpartition(".")[2]
+        return self.experiment_name()
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any], **changes: Any) -> Self:
-        """The settings of a stored `config.json`."""
+        """The settings of a stored `config.json`. It cannot say where to write or connect."""
         older = ChainMap(*(vars(base).get("WHEN_ABSENT", {}) for base in cls.__mro__))
-        return cls(**{**older, **saved, **changes})
+        stored = {name: value for name, value in saved.items() if name not in INVOCATION}
+        return cls(**{**older, **stored, **changes})
 
     def all_seeds(self) -> range:
         return range(self.seed, self.seed + self.seeds)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Unpack
 
 from jaxtyping import PyTree
 
 from wordlab.research.reporting.page import Section
 from wordlab.research.train.clock import Clock
 from wordlab.research.train.job import BatchAt, Fitted, Settings
+from wordlab.research.train.options import Options
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Algorithm
 
@@ -24,8 +25,9 @@ class Outcome:
 
     members: Sequence[Mapping[str, float]]
     """The metrics of each of `Run.seeds`. A sweep ranks by the first named `validation_…`."""
-    sections: Sequence[Section]
-    """The report's own part. Notes, seeds, times and the command are added to it."""
+    sections: Sequence[Section] = ()
+    """The report's own part; by default the metrics and their curves. Notes, seeds, times and the
+    command are added to it."""
 
 
 class Run(Protocol):
@@ -46,13 +48,14 @@ class Run(Protocol):
     def fit(
         self,
         algorithm: Algorithm,
-        batch_at: BatchAt | None,
-        fixed: Any,
-        settings: Settings,
+        data: BatchAt | PyTree = None,
+        fixed: Any = None,
+        settings: Settings | None = None,
         stage: str = "",
         seeds: Sequence[int] | None = None,
+        **options: Unpack[Options],
     ) -> Fitted:
-        """Train to the end, or else leave the experiment and pause the run.
+        """As `wordlab.train.fit`: train to the end, or else leave the experiment and pause the run.
 
         In a pipeline each call names its `stage`, which gets a subfolder; steps count on across
         stages, and a resume finds the finished ones done. `seeds` replaces the run's own.

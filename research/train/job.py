@@ -72,3 +72,11 @@ class Fitted:
         """Each seed's record of the step that gave its weights."""
         records = {(record["seed"], record["step"]): record for record in self.history}
         return [records[pair] for pair in zip(self.seeds, self.kept_steps, strict=True)]
+
+    @property
+    def metrics(self) -> list[dict[str, float]]:
+        """Each seed's metrics at the step that gave its weights."""
+        return [
+            {name: value for name, value in record.items() if name not in ("step", "seed")}
+            for record in self.kept_records()
+        ]

@@ -42,8 +42,14 @@ class Tracker:
 
     def __enter__(self) -> Self:
         if self._checkpoints and (saved := self._checkpoints.latest()):
-            self.restored = saved.shaped_like("state", self._members.template(len(self.indices)))
-            self._kept, self.history = saved.branch("weights"), saved.note["history"]
+            template = self._members.template(len(self.indices))
+            self.restored, self.history = (
+                saved.shaped_like("state", template),
+                saved.note["history"],
+            )
+            if saved.branch("weights") is not None:
+                weights = jax.eval_shape(self.job.algorithm.weights, template)
+                self._kept = saved.shaped_like("weights", weights)
             self.step = self._saved_step = saved.note["step"]
             self._statuses = [MemberStatus(**status) for status in saved.note[_STATUSES]]
             self._require_same_plan(saved.note.get("plan", self._plan))

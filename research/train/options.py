@@ -1,0 +1,154 @@
+"""From the arrays and keyword options that `fit` takes to the batches and settings of a job."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+import jax
+import numpy as np
+from jaxtyping import Int, PyTree
+
+from wordlab.research.errors import InputError
+from wordlab.research.train.history import Record
+from wordlab.research.train.job import BatchAt, Job, Settings
+from wordlab.research.train.state import Algorithm
+from wordlab.research.train.stopping import Stopping
+
+
+class Options(TypedDict, total=False):
+    """The keyword options of `fit` and `Run.fit`. Give either `steps` or `epochs`."""
+
+    steps: int
+    epochs: float
+    batch_size: int
+    """32 by default."""
+    validation: PyTree
+    """Arrays like those of the training data."""
+    evaluate_every: int
+    """In steps. By default an epoch, or without arrays a tenth of the steps."""
+    log_every: int
+    save_every: int
+    monitor: str
+    """Keep the weights that are best by this metric, and not the last."""
+    mode: Literal["min", "max"]
+    """Which end of `monitor` is good. A loss needs none."""
+    patience: int
+    """Stop after this many evaluations without a better `monitor`, or `validation_loss`."""
+    hyper: Mapping[str, float]
+    """Numbers that reach the step as `state.hyper`."""
+    vectorize: bool
+    """Train the seeds as one `vmap`, even on the CPU."""
+
+
+_COUNTS = ("steps", "batch_size", "evaluate_every", "log_every", "save_every", "patience")
+_CHUNK = 8
+
+
+def make_job(
+    algorithm: Algorithm,
+    data: BatchAt | PyTree,
+    fixed: Any,
+    settings: Settings | None,
+    options: Options,
+) -> Job:
+    """A job without a folder. `settings` takes the place of all options but `batch_size`."""
+    _check(options, settings)
+    batch_at, epoch, batch_size = data, None, options.get("batch_size", 32)
+    if data is not None and not callable(data):
+        arrays, rows = _as_arrays(data, "data")
+        batch_at = _shuffled_batches(arrays, rows, min(batch_size, rows))
+        epoch = math.ceil(rows / batch_size)
+    if fixed is None and algorithm.make_fixed:
+        if batch_at is None:
+            raise InputError("This algorithm learns from data. Give fit arrays, such as (x, y).")
+        fixed = algorithm.make_fixed(batch_at(0, 0))
+    if settings:
+        return Job(algorithm, batch_at, fixed, settings)
+
+    if ("steps" in options) == ("epochs" in options):
+        raise InputError("Say how long to train, with either steps= or epochs=.")
+    if "epochs" in options and epoch is None:
+        raise InputError("Only arrays have epochs. Give steps= instead.")
+    steps = options.get("steps") or math.ceil(options["epochs"] * (epoch or 1))
+    validation: list[PyTree] = [None] if data is None else []
+    if "validation" in options:
+        validation = _batches_in_order(*_as_arrays(options["validation"], "validation"), batch_size)
+    settings = Settings(
+        steps=steps,
+        evaluate_every=options.get("evaluate_every", epoch or math.ceil(steps / 10)),
+        log_every=options.get("log_every"),
+        save_every=options.get("save_every"),
+        chunk=_CHUNK,
+        hyper=options.get("hyper", {}),
+        stopping=_stopping(options),
+        validation=validation,
+        vectorize=options.get("vectorize", False),
+    )
+    return Job(algorithm, batch_at, fixed, settings)
+
+
+def _check(options: Options, settings: Settings | None) -> None:
+    given: dict[str, Any] = dict(options)
+    if unknown := sorted(given.keys() - Options.__annotations__.keys()):
+        raise TypeError(f"fit has no option {unknown[0]}. It has {list(Options.__annotations__)}.")
+    if settings and (twice := sorted(given.keys() - {"batch_size"})):
+        raise InputError(f"Give fit either settings or options such as {twice[0]}=, not both.")
+    for name in _COUNTS:
+        if not isinstance(value := given.get(name, 1), int | np.integer) or value < 1:
+            raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
+    if not given.get("epochs", 1) > 0:
+        raise InputError(f"epochs must be above 0, not {given['epochs']!r}.")
+
+
+def _as_arrays(tree: PyTree, name: str) -> tuple[PyTree, int]:
+    """NumPy arrays, and the number of rows that they share."""
+    arrays = jax.tree.map(np.asarray, tree)
+    leaves = jax.tree.leaves(arrays)
+    if not leaves or any(x.ndim == 0 or x.dtype.kind in "OSU" for x in leaves):
+        raise InputError(
+            f"{name} must be an array of numbers with a row for each example, or a tuple or"
+            " dictionary of them. Pass a list through np.array, and turn texts into token ids."
+        )
+    if len(rows := {len(x) for x in leaves}) > 1 or 0 in rows:
+        raise InputError(f"The arrays of {name} have {sorted(rows)} rows. They need one, above 0.")
+    return arrays, len(leaves[0])
+
+
+def _shuffled_batches(arrays: PyTree, rows: int, size: int) -> BatchAt:
+    """Each epoch has every row in a new order. Its last batch is filled up from its first rows."""
+    steps = math.ceil(rows / size)
+    latest: dict[int, tuple[int, Int[np.ndarray, "rows"]]] = {}
+
+    def batch_at(seed: int, step: int) -> PyTree:
+        epoch, number = divmod(step, steps)
+        if seed not in latest or latest[seed][0] != epoch:
+            latest[seed] = epoch, np.random.default_rng([seed, epoch]).permutation(rows)
+        order = latest[seed][1]
+        chosen = order.take(range(number * size, (number + 1) * size), mode="wrap")
+        return jax.tree.map(lambda array: array[chosen], arrays)
+
+    return batch_at
+
+
+def _batches_in_order(arrays: PyTree, rows: int, size: int) -> list[PyTree]:
+    return [jax.tree.map(lambda x, n=n: x[n : n + size], arrays) for n in range(0, rows, size)]
+
+
+def _stopping(options: Options) -> Stopping:
+    if not options.keys() & {"monitor", "patience"}:
+        return Stopping()
+    name = options.get("monitor", "validation_loss")
+    mode = options.get("mode", "min" if name.endswith("loss") else None)
+    if mode not in ("min", "max"):
+        raise InputError(f'Say whether {name} should be low or high, with mode="min" or "max".')
+
+    def score(record: Record) -> float:
+        if name not in record:
+            known = ", ".join(sorted(record.keys() - {"step", "seed"}))
+            raise InputError(
+                f"There is no metric {name} to monitor, only {known}. Those that begin with"
+                " validation_ need validation=."
+            )
+        return record[name] if mode == "max" else -record[name]
+
+    return Stopping(score, options.get("patience"))

@@ -1,0 +1,124 @@
+"""An experiment in a user's file, and run folders that come from someone else."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy.stats import ttest_rel
+
+import wordlab
+from wordlab.experiments.harness.ablation import Ablation, Variant
+
+SOURCE = """
+from dataclasses import dataclass
+from pathlib import Path
+
+import flax.linen as nn
+import numpy as np
+import optax
+
+from wordlab.algorithms import supervised
+from wordlab.harness import Outcome, RunConfig, launch
+
+Path("imported").touch()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    rate: float = 0.3
+
+
+def train(config, data, run):
+    def loss(model, x, train):
+        return {"loss": (model(x) - 1) ** 2}
+
+    algorithm = supervised(nn.Dense(1), loss, lambda hyper: optax.sgd(hyper["rate"]))
+    options = {"validation": data, "hyper": {"rate": config.rate}, "evaluate_every": 3}
+    return Outcome(run.fit(algorithm, data, steps=6, stage="line", **options).metrics)
+
+
+def run(config):
+    return launch(config, lambda config: np.eye(3), train)
+"""
+
+
+@pytest.fixture
+def paused(cli):
+    Path("word2vec.py").write_text(SOURCE)
+    ended = cli("--experiment", "word2vec.py", "--out", "run", "--stop-after", 3)
+    assert "--resume run --experiment word2vec.py" in ended.err
+    Path("imported").unlink()
+
+
+def test_a_run_never_runs_a_file_that_the_user_does_not_name(cli, paused):
+    shutil.copy("word2vec.py", "run")
+    for words in ["--resume", "run"], ["--predict", "run"], ["--config", "run/config.json"]:
+        ended = cli(*words)
+        assert ended.code == 2 and "--experiment PATH/word2vec.py" in ended.err
+    ended = cli("--resume", "run", "--experiment", "word2vec")
+    assert ended.code == 2 and "for word2vec.py, not word2vec" in ended.err
+    assert not Path("imported").exists()
+
+    Path("word2vec.py").write_text(SOURCE + "# changed")
+    ended = cli("--resume", "run", "--experiment", "word2vec.py")
+    assert ended.code == 0 and "word2vec.py has changed" in ended.err
+    with pytest.raises(wordlab.InputError, match="runs no code"):
+        wordlab.load("run")
+    assert wordlab.load("run", "word2vec.py").weights("line")["params"]["kernel"].shape == (3, 1)
+
+
+@pytest.mark.parametrize("link", ["line", "line/checkpoints", "line/tensorboard", ".lock"])
+def test_a_resume_writes_and_deletes_nothing_through_a_link(cli, paused, link):
+    Path("run", link).rename("outside")
+    Path("run", link).symlink_to(Path("outside").resolve())
+    before = {path: path.lstat().st_mtime_ns for path in Path().glob("outside/**/*")}
+    ended = cli("--resume", "run", "--experiment", "word2vec.py")
+    assert ended.code == 2 and f"{Path('run', link)} is a link" in ended.err
+    assert {path: path.lstat().st_mtime_ns for path in Path().glob("outside/**/*")} == before
+
+
+def test_a_stored_config_cannot_choose_the_folder_or_move_the_cursor(cli, paused):
+    saved = json.loads(Path("run/config.json").read_text())
+    saved["settings"]["out"] = "elsewhere"
+    Path("config.json").write_text(json.dumps(saved))
+    assert cli("--config", "config.json", "--experiment", "word2vec.py").code == 0
+    assert Path("runs/word2vec_py/report.html").exists() and not Path("elsewhere").exists()
+
+    Path("config.json").write_text(json.dumps(saved | {"experiment": "\x1b[2J\r\x9b.py"}))
+    assert r"\x1b[2J\r\x9b.py" in cli("--config", "config.json").err
+
+
+def test_a_sweep_over_seeds_gives_the_paired_t_test(cli):
+    Path("own.py").write_text(SOURCE)
+    sweep = "--sweep", "rate=0.01,0.3", "--seeds", 3, "--members", "vmap"
+    assert "lowest validation_loss" in cli("--experiment", "own.py", *sweep, "--out", "run").err
+    members = json.loads(Path("run/result.json").read_text())["members"]
+    losses = [member["metrics"]["validation_loss"] for member in members]
+    test = ttest_rel(losses[3:], losses[:3])
+    wanted = [sum(losses[3:]) / 3, *test.confidence_interval(), test.pvalue]
+    assert cli("--compare", "run/settings/1", "run/settings/2", "--output", "both.csv").code == 0
+    for name in "run/ablation.csv", "both.csv":
+        baseline, row = pd.read_csv(name).query("metric == 'validation_loss'").itertuples()
+        found = [row.mean, row.difference_low, row.difference_high, row.p_value]
+        assert found == pytest.approx(wanted) and pd.isna(baseline.difference)
+    assert all(Path(f"run/ablation.{kind}").stat().st_size for kind in ("md", "tex"))
+    assert "Ablation" in Path("run/report.html").read_text()
+
+
+def test_tables_pair_by_seed_and_keep_text_as_text():
+    def variant(name, scores):
+        members = [{"seed": seed, "metrics": {"f_1": x}} for seed, x in scores.items()]
+        return Variant({"cell": name}, members)
+
+    table = Ablation([variant("a|b", {0: 9.0, 1: 2.0, 2: 4.0}), variant("5%", {1: 1.0, 2: 2.0})])
+    table.write(Path("t.md"))
+    table.write(Path("t.tex"))
+    # The differences are -1 and -2, and t is 12.706 with one degree of freedom.
+    assert r"| a\|b | 3 | 5.000 ± 8.957 |  |  |" in Path("t.md").read_text()
+    assert (
+        r"5\% & 2 & 1.500 $\pm$ 6.353 & $-$1.500 $\pm$ 6.353 & 0.205 \\"
+        in Path("t.tex").read_text()
+    )
+    assert r"f\_1" in Path("t.tex").read_text()
