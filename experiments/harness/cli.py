@@ -170,7 +170,9 @@ def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
     from wordlab.research.reporting.page import shown
 
     parser = _Parser(prog="launch.py --compare RUN RUN ...", allow_abbrev=False)
-    parser.add_argument("--output", type=user_path, default="comparison.html", help="a page or table")
+    parser.add_argument(
+        "--output", type=user_path, default="comparison.html", help="a page or table"
+    )
     output = parser.parse_args(argv).output
     if output.suffix.lower() not in (".html", ".htm", *SUFFIXES):
         parser.error(f"--output {output} should end in .html, or for a table in .csv, .md or .tex")
