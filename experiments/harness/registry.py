@@ -11,6 +11,7 @@ from types import ModuleType
 
 from wordlab import experiments
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 
 UserExperiment = str | os.PathLike[str] | ModuleType
 """What a user names: a built-in experiment, a `.py` file, or a module that they have imported."""
@@ -34,7 +35,7 @@ def experiment_module(name: UserExperiment) -> ModuleType:
     if isinstance(name, ModuleType):
         return name
     if (name := os.fspath(name)).endswith(".py"):
-        return _import_file(Path(name).expanduser())
+        return _import_file(user_path(name))
     return _built_in(name)
 
 

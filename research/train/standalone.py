@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.errors import InputError
-from wordlab.research.files import LOCK, PARTIAL, locked, write_json
+from wordlab.research.files import LOCK, PARTIAL, locked, user_path, write_json
 from wordlab.research.train import loop
 from wordlab.research.train.checkpoint import BEST, Checkpoints, digest
 from wordlab.research.train.history import Record
@@ -67,7 +67,7 @@ def fit(
         **options: `steps` or `epochs`, `batch_size`, `validation`, `evaluate_every`, `log_every`,
             `save_every`, `monitor`, `mode`, `patience`, `hyper` and `vectorize`: see `Options`.
     """
-    path = None if folder is None else Path(folder).expanduser()
+    path = None if folder is None else user_path(folder)
     job = make_job(algorithm, data, fixed, settings, options)
     job = job._replace(folder=path, seeds=_checked_seeds(seeds))
     reported = 0
@@ -160,7 +160,7 @@ def load_weights(folder: str | PathLike[str], member: int = 0) -> PyTree:
 
     `member` counts the seeds that did not fail, from 0.
     """
-    path = Path(folder).expanduser()
+    path = user_path(folder)
     checkpoints = Checkpoints(path)
     if not (checkpoints.folder / BEST).exists():
         inner = sorted(str(best.parents[1]) for best in path.glob(f"*/**/checkpoints/{BEST}"))
