@@ -121,8 +121,9 @@ class DelimitedFile:
                 f"{self._path}, line {start}: a quotation mark does not close its cell ({error})."
                 " Put the cell in quotes, and double the quotation marks inside it."
             ) from error
-        # Among many cells with line breaks, a few look like two or three rows by chance.
-        if suspect and (sound <= 2 * len(suspect) or longest > 3):
+        # Among many cells with line breaks and commas, a few look like two or three rows by chance.
+        by_chance = self.separator == "," and sound > 10 * len(suspect) and longest <= 3
+        if suspect and not by_chance:
             log.warning(
                 "%s, %s: a quotation mark opens a cell that takes in the next lines, though they"
                 " look like rows. If they are, remove the mark.",
@@ -132,7 +133,7 @@ class DelimitedFile:
 
 
 def _lines_like_rows(lines: list[str], separator: str, width: int) -> int:
-    """How many of a record's lines would be whole rows without quoting, if nearly all would."""
+    """How many of a record's lines are whole rows without quoting; 0 if prose could explain it."""
     widths = [line.count(separator) + 1 for line in lines if line.strip()]
     rows = widths.count(width)
-    return rows if rows > 1 and 4 * rows >= 3 * len(widths) else 0
+    return rows if rows > 1 and (separator == "\t" or 4 * rows >= 3 * len(widths)) else 0

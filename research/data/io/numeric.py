@@ -31,12 +31,13 @@ _FORMS = {
     for mark, other in _GROUPING.items()
 }
 
+_PLAIN_MARKS = str.maketrans("\u2212－＋．，’", "--+.,'")
 _DOTTED_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
 
 
 def _readings(text: str) -> dict[str, float]:
     """The value of a text under each decimal mark that it can be read with."""
-    text = text.strip().replace("\u2212", "-")
+    text = text.strip().translate(_PLAIN_MARKS)
     return {
         mark: float(re.sub(rf"[{_GROUPING[mark]}\s']", "", text).replace(",", "."))
         for mark, form in _FORMS.items()

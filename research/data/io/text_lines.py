@@ -13,6 +13,7 @@ from wordlab.research.data.io.textfiles import read_lines
 log = logging.getLogger(__name__)
 
 _SAMPLE_LINES = 1000
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 
@@ -43,7 +44,8 @@ def line_records(path: Path, encoding: str | None, names: Sequence[str]) -> Iter
         yield [text, label]
         for line in lines:
             first, tab, second = line.rpartition("\t") if side else line.partition("\t")
-            yield [line, ""] if not tab else [first, second] if side else [second, first]
+            cells = [first, second] if side else [second, first]
+            yield list(map(_unquoted, cells)) if tab else [line, ""]
     else:
         if len(top) > 1 and all("\t" in line.strip() for line in top):
             log.warning(
@@ -53,6 +55,10 @@ def line_records(path: Path, encoding: str | None, names: Sequence[str]) -> Iter
             )
         yield [text]
         yield from ([line] for line in lines)
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
 
 
 def _fasttext_rows(path: Path, lines: Iterator[str]) -> Iterator[Row]:
@@ -68,7 +74,7 @@ def _fasttext_rows(path: Path, lines: Iterator[str]) -> Iterator[Row]:
 def _label_side(lines: list[str]) -> int | None:
     """Which side of a tab holds the labels: a few short values, beside texts that differ."""
     pairs = [cells for line in lines if len(cells := line.split("\t")) == 2]
-    if len(pairs) < max(4, 0.9 * len(lines)):
+    if len(pairs) < max(4, 0.75 * len(lines)):
         return None
     counts = [Counter(pair[side].strip() for pair in pairs) for side in (0, 1)]
     side = int(len(counts[1]) < len(counts[0]))

@@ -86,7 +86,8 @@ def detect_encoding(sample: bytes, path: Path, within: Path | None = None) -> st
         )
     if found.lower().startswith("utf-8"):
         return "utf-8"
-    message = "Text in %s was read as %s, not UTF-8. If it looks garbled, pass --encoding."
+    message = "Text in %s was read as %s, not UTF-8. If it looks garbled, save it as UTF-8, or"
+    message += " pass --encoding."
     log.warning(message, within or path, found)
     return found
 

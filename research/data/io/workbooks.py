@@ -37,6 +37,11 @@ def sheet_records(path: Path, sheet: str | None, score: HeaderScore, flag: str) 
         raise InputError(
             f"{path} is not a whole workbook, or has a password ({error}). Save it again."
         ) from error
+    except OverflowError as error:
+        raise InputError(
+            f"{path} has a cell that is formatted as a date or a time, but is too large for one."
+            " It shows as ####: format it as a number."
+        ) from error
     for record in records:  # a workbook has no integers
         yield [int(x) if isinstance(x, float) and x.is_integer() else x for x in record]
 

@@ -35,6 +35,7 @@ _KEYWORD_COLUMNS = ("keyword", "keywords", "word", "words", "term", "terms", "ph
 _BETWEEN = re.compile(r"[;|\n、，；]|(?<!\d),|,(?!\d)")
 _BRACKETED = re.compile(r"\[(.*)\]|c?[({](.*[,'\"].*)[)}]", re.DOTALL)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_FENCE = re.compile(r"(?m)^```\w*[ \t]*$")
 _FORM = 'Give each class a list of keywords, as in {"billing": ["refund", "credit card"]}.'
 
 Entry = tuple[str, Any, str]
@@ -68,6 +69,11 @@ def read_keywords(path: Path) -> Keywords:
     return Keywords(lists, str(path))
 
 
+def _unfenced(path: Path) -> str:
+    """The file's text, with blank lines for the fences that come with a list copied from a chat."""
+    return _FENCE.sub("", read_text(path))
+
+
 def _listed(cell: str) -> list[str]:
     """The keywords between a cell's commas, or in a list as Python, JSON, R or SQL prints it."""
     if inside := _BRACKETED.fullmatch(cell := cell.strip()):
@@ -86,7 +92,7 @@ def _place(path: Path, text: str, name: str) -> str:
 
 
 def _json(path: Path) -> Iterator[Entry]:
-    text = read_text(path)
+    text = _unfenced(path)
     try:
         content = json.loads(text, object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
@@ -100,7 +106,7 @@ def _json(path: Path) -> Iterator[Entry]:
 
 
 def _toml(path: Path) -> Iterator[Entry]:
-    text = read_text(path)
+    text = _unfenced(path)
     try:
         content = tomllib.loads(text, parse_float=str)
     except tomllib.TOMLDecodeError as error:
@@ -116,7 +122,7 @@ def _toml(path: Path) -> Iterator[Entry]:
 
 def _yaml(path: Path) -> Iterator[Entry]:
     """Every scalar stays as it was typed: `no` is a word, and `1.10` is not 1.1."""
-    text = read_text(path)
+    text = _unfenced(path)
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
@@ -183,7 +189,8 @@ def _shown(cells: Row) -> str:
 
 def _table(path: Path) -> Iterator[Entry]:
     """A blank class cell belongs to the class above it, as merged cells do."""
-    records = list(filter(filled, held(table_records(path, _is_header), path)))
+    found = held(table_records(path, _is_header), path)
+    records = [row for row in found if filled(row) and not _FENCE.match(cell_text(row[0]))]
     if len(records) < 2:
         raise InputError(
             f"{path} has no rows of keywords below a header `class,keyword`. Add some."

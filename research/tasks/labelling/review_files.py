@@ -87,6 +87,8 @@ def read_reviewed(path: Path, texts: Sequence[str], text_column: str = "text") -
         index = _find(cell, number, texts, indexes)
         text = texts[index] if index >= 0 else _repaired(cell)
         place = f"{path}, row {line} below the header"
+        if label.strip() and not plain(text):
+            raise InputError(f"{place}: the label has no text. Restore it, or remove the row.")
         rows.append(ReviewedRow(text, _repaired(label.strip()), fold(how), index, place))
     if not any(row.label for row in rows):
         twin = path.with_suffix(".csv" if path.suffix == ".xlsx" else ".xlsx")

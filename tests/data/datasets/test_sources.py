@@ -218,6 +218,11 @@ def test_lines_with_labels_and_no_header(line):
     assert list(TextSource("a.txt").documents(labelled=True)) == wanted
 
 
+def test_a_tabbed_line_may_quote_its_cells_or_hold_another_tab():
+    Path("a.txt").write_text('a\tone\nb\ttwo\na\tthree\n"b"\t"say ""no"""\na\tx\ty\nb\tz\na\tw\n')
+    assert TextSource("a.txt").table().rows[3:5] == [['say "no"', "b"], ["x\ty", "a"]]
+
+
 def test_prose_stays_prose(caplog):
     lines = ["Text, as we know it", "label; or not", "\tindented", "about __label__x"]
     Path("a.txt").write_text("\n".join(lines))

@@ -193,6 +193,12 @@ def test_a_stray_quote_that_takes_in_rows_is_pointed_out(separator, cases, caplo
     assert "line 2: a quotation mark opens a cell" in caplog.text
 
 
+def test_a_letter_in_a_cell_is_not_taken_for_rows(caplog):
+    letter = "Dear Ann,\n\nthe parcel came.\nIt was wet, torn, and late.\nBest wishes"
+    assert read("a.csv", delimited([NAMES, [letter, "x"]])).rows == [[letter, "x"]]
+    assert not caplog.text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_colour_codes_are_text(encoding):
     rows = [[f"\x1b[31mERROR\x1b[0m {text}", label] for text, label in ROWS]

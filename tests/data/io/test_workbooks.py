@@ -56,3 +56,10 @@ def test_only_a_workbook_has_sheets():
     for name in ("wikipedia", "."):
         with pytest.raises(InputError, match="Leave out --sheet"):
             TextSource(name, sheet="a").table()
+
+
+def test_a_number_too_large_for_its_time_format_is_explained():
+    with xlsxwriter.Workbook("a.xlsx") as workbook:
+        workbook.add_worksheet().write(0, 0, 1e9, workbook.add_format({"num_format": "[h]:mm"}))
+    with pytest.raises(InputError, match="format it as a number"):
+        read_table(Path("a.xlsx"))

@@ -75,6 +75,8 @@ FILES = {
     "a.csv": 'class,keywords\nbilling,"refund, no"\nlogin,404;C#\nother,\nBilling,credit card',
     "titled.csv": "My words;\n\nKeyword;Label\nrefund;billing\nno;\ncredit card;\n404;login\n"
     "C#;login\n;other",
+    "pasted.json": f"```json\n{json.dumps(CLEAN)}\n```\n",
+    "pasted.csv": "```csv\nclass,keyword\nbilling,refund;no;credit card\nlogin,404;C#\nother,\n```",
     "bare.csv": "billing;refund\nlogin;404\nlogin;C#\nbilling;no, credit card\nother;",
     "printed.csv": "class;keywords\nbilling;['refund', 'no' 'credit card']\n"
     "login;[404, C#]\nother;[]",

@@ -47,6 +47,7 @@ def test_two_labels_on_one_text_are_both_scored_and_neither_overrules(caplog):
         ("row,text,label\n4,twin,", "no label yet"),
         ("row,text,label\n4,twin,c", "row 1 below the header: 'c' is not a class"),
         ("row,text,label\n4,stranger,a", "'stranger' is not in --data"),
+        ("row,text,label\n4,,a", "has no text"),
         ("row,label\n4,a", "needs the columns"),
     ],
 )
