@@ -28,7 +28,7 @@ Lines = Callable[[], Iterator[str]]
 """Each call reads a file from its start. A line keeps its end: LF, CRLF or CR."""
 
 _UNDECODED = "wordlab.undecoded"
-codecs.register_error(_UNDECODED, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_UNDECODED, lambda error: ("\udcff", error.end))
 
 
 def require_holdable(path: Path) -> None:
