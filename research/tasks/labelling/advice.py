@@ -136,7 +136,10 @@ def suggestions(
         if label == keywords.other or not voted.any():
             continue
         inside = own @ holds
-        rate, elsewhere = inside / own.sum(), (bags.frequencies - inside) / (np.sum(~own) + 1)
+        rate, elsewhere = (
+            inside / max(own.sum(), 1),
+            (bags.frequencies - inside) / (np.sum(~own) + 1),
+        )
         typical = (rate >= _TYPICAL * elsewhere) & (inside >= _PUREST * bags.frequencies)
         good = np.flatnonzero(typical & usable & (voted @ holds > 0) & (gained > 0))
         ranks = inside[good] / bags.frequencies[good] ** 0.3
