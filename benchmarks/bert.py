@@ -1,12 +1,13 @@
-"""BERT beside transformers: equal tokens and outputs, exports that it loads, and speed.
+"""Encoders beside transformers: equal tokens and outputs, exports that it loads, memory and speed.
 
-`reference` writes what transformers gives for the smallest checkpoint, for the tests.
+`fixtures` has transformers make the tiny checkpoints of the tests, and its outputs for them.
 """
 
 import argparse
 import json
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -15,154 +16,188 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.launching import ROOT, peer, wordlab
-from wordlab import load
+from benchmarks.encoder_outputs import JOB, gaps
+from benchmarks.launching import ROOT, measure, peer, wordlab
+from wordlab import load, load_checkpoint
 from wordlab.research.data.datasets.sources import TextSource
-from wordlab.research.tasks.pretrained.checkpoints import Pretrained
-from wordlab.research.tasks.pretrained.inference import Reader
-from wordlab.research.tasks.pretrained.pooling import Pooling
 from wordlab.research.train import devices
 
-SMALLEST, MINI_LM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
+SMALLEST = "google/bert_uncased_L-2_H-128_A-2"
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CHECKPOINTS = [
-    SMALLEST,
-    *(f"google-bert/bert-base-{kind}" for kind in ("uncased", "cased", "multilingual-cased")),
     MINI_LM,
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "sentence-transformers/all-mpnet-base-v2",
+    MULTILINGUAL,
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "distilbert/distilbert-base-uncased",
+    SST2,
+    "dslim/bert-base-NER",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
 ]
-SCRIPTS = [
-    "The capital of France is [MASK].",
-    "Über die Straße läuft ein Hündchen; naïve café, İstanbul, ǅ, ﬁn.",
-    "Все люди рождаются свободными и равными в своем достоинстве и правах.",
-    "Όλοι οι άνθρωποι γεννιούνται ελεύθεροι. ΟΔΥΣΣΕΑΣ",
-    "人人生而自由，在尊严和权利上一律平等。",
-    "すべての人間は、生まれながらにして自由であり、ｶﾀｶﾅ。",
-    "모든 인간은 태어날 때부터 자유로우며 그 존엄과 권리에 있어 동등하다.",
-    "يولد جميع الناس أحرارًا متساوين في الكرامة والحقوق.",
-    "सभी मनुष्यों को गौरव और अधिकारों के मामले में जन्मजात स्वतन्त्रता प्राप्त है।",
-    "เราทั้งหลายเกิดมามีอิสระ כל בני אדם נולדו בני חורין",
-    "tabs\tand\nlines, a\u00a0space, zero\u200bwidth, \x07bell, 😀👍🏽 don't $3.50",
-    "x" * 120,
-]
-"""Mostly the first article of the Universal Declaration of Human Rights, and awkward typing."""
-LIMIT = 48
-REFERENCE = ROOT / "tests/fixtures/bert/transformers.npz"
-REFERENCE_STRIDE = 509
-"""The reference keeps the logits of every so many words."""
+FIXTURES = ROOT / "tests/fixtures/encoders"
+
+_CLASSES = {"id2label": dict(enumerate(["no", "maybe", "yes"]))}
+_TAGS = {"id2label": dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))}
+_TINY = {
+    "bert-tagger": ("bert", "ForTokenClassification", _TAGS),
+    "bert-scorer": ("bert", "ForSequenceClassification", {"num_labels": 1}),
+    "distilbert-masked": ("distilbert", "ForMaskedLM", {}),
+    "distilbert-classifier": ("distilbert", "ForSequenceClassification", _CLASSES),
+    "roberta-masked": ("roberta", "ForMaskedLM", {"type_vocab_size": 1, "hidden_act": "relu"}),
+    "roberta-tagger": ("roberta", "ForTokenClassification", _TAGS | {"layer_norm_eps": 1e-2}),
+    "xlm-roberta-classifier": ("xlm-roberta", "ForSequenceClassification", _CLASSES),
+    "mpnet-sentences": ("mpnet", "", {}),
+    "mpnet-masked": ("mpnet", "ForMaskedLM", {}),
+}
+_MEMORY = """
+import resource, sys
+from wordlab.research.tasks.pretrained.encoder import load_checkpoint
+import huggingface_hub._snapshot_download, jax
+def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+before = peak()
+checkpoint = load_checkpoint(sys.argv[1])
+print((peak() - before) / sum(x.nbytes for x in jax.tree.leaves(checkpoint.variables)))
+"""
 
 
-def _real_texts() -> list[str]:
-    """The Wikipedia sample quotes names in dozens of scripts."""
-    paragraphs = [document.text for document in TextSource("wikipedia").documents()]
-    return paragraphs[: len(paragraphs) // 2 * 2] + SCRIPTS
-
-
-def _theirs(name: str, bert: Pretrained, texts: list[str], python: str) -> tuple[Any, Any]:
-    job = {"texts": texts, "firsts": SCRIPTS[::2], "seconds": SCRIPTS[1::2], "limit": LIMIT}
-    job |= {"words": "words" in bert.weights, "classes": bool(bert.classes)}
-    job["vectors"] = bert.pooling != Pooling()
+def _ask(part: str, job: dict[str, Any], python: str) -> dict[str, Any]:
     with TemporaryDirectory() as scratch:
-        given, out = Path(scratch, "job.json"), Path(scratch, "out.npz")
-        given.write_text(json.dumps(job))
-        ids = peer("transformers_bert", "outputs", name, given, out, python=python).result
-        return ids, dict(np.load(out))
+        (path := Path(scratch, "job.json")).write_text(json.dumps(job))
+        return peer("transformers_bert", part, path, python=python).result
 
 
-def _compare(name: str, bert: Pretrained, texts: list[str], python: str) -> bool:
-    ids, theirs = _theirs(name, bert, texts, python)
-    singles = bert.pieces.encode([texts], 10**6)[0]
-    pairs = bert.pieces.encode([texts[::2], texts[1::2]], LIMIT)[0]
-    rows = zip(singles + pairs, ids["ids"] + ids["pair_ids"], strict=True)
-    unequal = sum(ours[:, 0].tolist() != other for ours, other in rows)
-
-    reader, inputs = Reader(bert), bert.pieces.encode([SCRIPTS[::2], SCRIPTS[1::2]], LIMIT)[0]
-    states = np.concatenate([own for _, own in sorted(reader.states(inputs))])
-    ours = {
-        "states": lambda: states,
-        "logits": lambda: np.stack(list(reader.head("word_logits", list(states)))),
-        "probabilities": lambda: reader.probabilities(inputs),
-        "vectors": lambda: reader.embed(texts[-64:])[0],
-    }
-    gaps = {k: np.max(abs(ours[k]() - value) / (1 + abs(value))) for k, value in theirs.items()}
-    listed = ", ".join(f"{kind} {gap:.1e}" for kind, gap in gaps.items())
-    print(f"{name}: {unequal} of {len(singles + pairs):,} texts and pairs differ; {listed}")
-    return not unequal and max(gaps.values()) <= 1e-4
-
-
-def parity(names: list[str], python: str) -> None:
-    """A gap is the largest |ours - theirs| / (1 + |theirs|)."""
-    texts = _real_texts()
-    if not all([_compare(name, Pretrained.read(name), texts, python) for name in names]):  # noqa: C419
+def _compare(names: Mapping[str, Any], python: str, folder: Path) -> None:
+    """Each name goes to transformers. Its value is our model, or None to load it by that name."""
+    corpus = [document.text for document in TextSource("wikipedia").documents()][::5]
+    files = {name: folder / f"{name.replace('/', '--')}.npz" for name in names}
+    if missing := {name: str(path) for name, path in files.items() if not path.exists()}:
+        _ask("outputs", JOB | {"corpus": corpus, "checkpoints": missing}, python)
+    worst = 0.0
+    for name, path in files.items():
+        found = gaps(names[name] or load_checkpoint(name), dict(np.load(path)), corpus)
+        print(f"{name}:", ", ".join(f"{kind} {gap:.2g}" for kind, gap in found.items()), flush=True)
+        worst = max(worst, *found.values())
+    print(f"Tokens were compared on {len(corpus):,} paragraphs too.")
+    if worst > 1e-4:
         sys.exit("wordlab and transformers disagree.")
+
+
+def parity(names: list[str], python: str, keep: Path | None) -> None:
+    with TemporaryDirectory() as scratch:
+        (folder := keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        _compare(dict.fromkeys(names), python, folder)
 
 
 def export(python: str) -> None:
     """What transformers computes from an exported folder, beside what the run itself does."""
-    texts, agreed = _real_texts()[-200:], []
     with TemporaryDirectory() as scratch:
-        table = Path(scratch, "few.csv")
-        pd.DataFrame(TextSource("wikipedia_topics").documents())[::4].to_csv(table)
-        runs = {
-            "scratch": ("--pretrain-steps", 10, "--epochs", 0),
-            "continued": ("--checkpoint", SMALLEST, "--pretrain-steps", 10, "--epochs", 0),
-            "classifier": ("--checkpoint", MINI_LM, "--epochs", 1, "--max-length", 48),
+        table = pd.DataFrame(TextSource("wikipedia_topics").documents())[::4]
+        table.assign(score=np.log(table["text"].str.len())).to_csv(data := Path(scratch, "few.csv"))
+        stages = {
+            "masked": ("--pretrain-steps", 4, "--epochs", 0),
+            "classes": ("--epochs", 1),
+            "score": ("--epochs", 1, "--label-column", "score"),
         }
-        for name, flags in runs.items():
-            wordlab("bert", "--data", table, *flags, out=(out := Path(scratch, name)))
-            agreed.append(_compare(str(out / "export"), load(out)._reader.bert, texts, python))
-    if not all(agreed):
-        sys.exit("An export differs from its run.")
+        runs = {
+            None: "masked",
+            "bert-tagger": "score",
+            "distilbert-masked": "masked",
+            "roberta-tagger": "classes",
+            "xlm-roberta-classifier": "masked",
+            "mpnet-sentences": "score",
+        }
+        models = {}
+        for start, stage in runs.items():
+            flags = ("--checkpoint", FIXTURES / start) if start else ()
+            wordlab("bert", "--data", data, *flags, *stages[stage], out=Path(scratch, str(start)))
+            models[f"{scratch}/{start}/export"] = load(Path(scratch, str(start)))
+        _compare(models, python, Path(scratch))
 
 
-def reference(python: str) -> None:
-    ids, theirs = _theirs(SMALLEST, Pretrained.read(SMALLEST), SCRIPTS, python)
-    about = {"checkpoint": SMALLEST, "texts": SCRIPTS, "limit": LIMIT, "stride": REFERENCE_STRIDE}
-    logits = theirs["logits"][:, ::REFERENCE_STRIDE]
-    np.savez_compressed(
-        REFERENCE, about=json.dumps(about | ids), states=theirs["states"], logits=logits
-    )
+def fixtures(python: str) -> None:
+    checkpoints = {str(FIXTURES / name): recipe for name, recipe in _TINY.items()}
+    texts = [*JOB["texts"], *JOB["words"], "query: "]
+    _ask("tiny", {"texts": texts, "limit": 126, "checkpoints": checkpoints}, python)
+    files = {folder: f"{folder}/transformers.npz" for folder in checkpoints}
+    files[SMALLEST] = str(FIXTURES / "smallest_bert.npz")
+    _ask("outputs", JOB | {"corpus": [], "checkpoints": files}, python)
+
+
+def memory(names: list[str]) -> None:
+    """On Linux: how far loading raises the peak, after the imports."""
+    for name in names:
+        print(f"{name}: {float(measure('-c', _MEMORY, name)[0]):.2f} times its weights", flush=True)
+
+
+def heads() -> None:
+    rows = [d for d in TextSource("sst2").documents() if d.split == "validation"]
+    found = load_checkpoint(SST2).predict([d.text for d in rows])["predicted_label"].str.lower()
+    print(f"{SST2}: accuracy {np.mean(found == [d.label for d in rows]):.3f} on {len(rows)} texts")
+
+
+def multilingual(names: list[str], pairs: int = 300) -> None:
+    """How often a German sentence's nearest English vector is that of its translation."""
+    from wordlab.research.data.datasets.benchmarks import multi30k_file
+    from wordlab.research.data.io.downloads import data_folder
+    from wordlab.research.data.io.textfiles import read_lines
+
+    files = (multi30k_file(data_folder(None), "val", language) for language in ("de", "en"))
+    sides = [list(read_lines(path, "utf-8"))[:pairs] for path in files]
+    for name in names:
+        vectors = map(load_checkpoint(name).embed, sides)
+        german, english = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in vectors)
+        share = np.mean((german @ english.T).argmax(axis=1) == np.arange(pairs))
+        print(f"{name}: {share:.3f} of {pairs}", flush=True)
 
 
 def speed(python: str, documents: int) -> None:
     """From texts to vectors, in alternating rounds. wordlab's first round includes compiling."""
     texts = [document.text for document in TextSource("ag_news").documents()][:documents]
-    reader, ratios = Reader(Pretrained.read(MINI_LM)), []
-    with TemporaryDirectory() as scratch:
-        (job := Path(scratch, "job.json")).write_text(json.dumps({"texts": texts}))
-        for _ in range(3):
-            started = time.perf_counter()
-            reader.embed(texts)
-            ours = time.perf_counter() - started
-            theirs = peer("transformers_bert", "speed", MINI_LM, job, python=python).result
-            ratios.append(theirs["seconds"] / ours)
-            print(
-                f"Documents a second: wordlab {len(texts) / ours:.1f},"
-                f" PyTorch {theirs['version']} {len(texts) / theirs['seconds']:.1f}"
-            )
+    checkpoint, ratios = load_checkpoint(MINI_LM), []
+    for _ in range(3):
+        started = time.perf_counter()
+        checkpoint.embed(texts)
+        ours = time.perf_counter() - started
+        theirs = _ask("speed", {"checkpoint": MINI_LM, "texts": texts}, python)
+        ratios.append(theirs["seconds"] / ours)
+        print(
+            f"Documents a second: wordlab {len(texts) / ours:.1f},"
+            f" PyTorch {theirs['version']} {len(texts) / theirs['seconds']:.1f}"
+        )
     print(f"wordlab is {median(ratios):.2f} times as fast")
 
 
-def sst2() -> None:
-    run = wordlab("bert", "--checkpoint", CHECKPOINTS[1], "--data", "sst2")
+def fine_tune(checkpoint: str, data: str, *flags: object) -> None:
+    run = wordlab("bert", "--checkpoint", checkpoint, "--data", data, *flags)
     print(run.result["metrics"], f"{run.seconds / 60:.1f} minutes, {run.gigabytes:.2f} GB")
 
 
 def main() -> None:
+    parts = {
+        "parity": lambda: parity(args.checkpoints or CHECKPOINTS, args.peer_python, args.keep),
+        "export": lambda: export(args.peer_python),
+        "fixtures": lambda: fixtures(args.peer_python),
+        "memory": lambda: memory(args.checkpoints or CHECKPOINTS),
+        "heads": heads,
+        "multilingual": lambda: multilingual(
+            args.checkpoints or [MULTILINGUAL, "FacebookAI/xlm-roberta-base", MINI_LM]
+        ),
+        "speed": lambda: speed(args.peer_python, args.documents),
+        "sst2": lambda: fine_tune("google-bert/bert-base-uncased", "sst2"),
+        "stsb": lambda: fine_tune(MINI_LM, "stsb", "--epochs", 2),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ("parity", "export", "reference", "speed", "sst2")
     parser.add_argument("part", nargs="?", choices=parts, default="parity")
-    parser.add_argument("--checkpoints", nargs="+", default=CHECKPOINTS)
+    parser.add_argument("--checkpoints", nargs="+")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps transformers' outputs")
     parser.add_argument("--documents", type=int, default=7600, help="how many `speed` embeds")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with transformers")
     args = parser.parse_args()
     with devices.using("cpu"):
-        {
-            "parity": lambda: parity(args.checkpoints, args.peer_python),
-            "export": lambda: export(args.peer_python),
-            "reference": lambda: reference(args.peer_python),
-            "speed": lambda: speed(args.peer_python, args.documents),
-            "sst2": sst2,
-        }[args.part]()
+        parts[args.part]()
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def load(
 
 def load_checkpoint(name: str | PathLike[str]) -> Any:
     """A pretrained encoder from the Hugging Face hub or from a folder."""
-    from wordlab.experiments.bert import load_checkpoint
+    from wordlab.research.tasks.pretrained.encoder import load_checkpoint
 
     return load_checkpoint(name)
 

@@ -9,7 +9,10 @@ import pytest
 
 from wordlab import load
 from wordlab.experiments import InputError
-from wordlab.experiments.bert import Config, _read, load_checkpoint, run
+from wordlab.experiments.bert import Config, load_checkpoint, run
+from wordlab.research.tasks.pretrained.inputs import read_inputs
+
+ENCODERS = Path(__file__).parents[1] / "fixtures/encoders"
 
 
 def test_pairs_are_learned_and_predicted_without_the_checkpoint(bert_folder, reviews, cli):
@@ -47,7 +50,7 @@ def test_neither_text_of_a_held_out_pair_is_pretrained_on(corpus):
     pd.DataFrame(rows, columns=["text", "answer", "label"]).to_csv("pairs.csv", index=False)
     texts = {text for row in rows for text in row[:2]}
     Path("corpus.txt").write_text("\n".join(sorted(texts)))
-    data = _read(Config(data="pairs.csv", pair_column="answer", corpus=corpus))
+    data = read_inputs(Config(data="pairs.csv", pair_column="answer", corpus=corpus))
     held = set(" ".join(data.labelled.validation.texts + data.labelled.test.texts).split())
     assert set(" ".join(data.corpus).split()) == texts - held != texts
 
@@ -92,3 +95,80 @@ def test_mistakes_are_found_before_anything_is_written(bert_folder, reviews, cli
     given = "--checkpoint", bert_folder, "--data", reviews, "--out", "run"
     ended = cli("--experiment", "bert", *given, *flags.split())
     assert ended.code == 2 and message in ended.err and not Path("run").exists()
+
+
+def test_scores_are_learned_in_their_own_unit_after_pretraining_another_family(cli):
+    rng = np.random.default_rng(0)
+    days, noise = rng.integers(2, size=120), rng.normal(size=120)
+    table = pd.DataFrame(
+        {"text": np.where(days, "the river", "again"), "label": 500 + 100.0 * days}
+    )
+    table["label"] += noise
+    table["second"] = [" ".join(rng.choice(list("abcdefgh"), 4)) for _ in days]
+    table.to_csv("scores.csv", index=False, sep=";", decimal=",")
+    Path("corpus.txt").write_text("On day one the river rose again.\n" * 40)
+    flags = "--data scores.csv --pair-column second --corpus corpus.txt --pretrain-steps 2"
+    flags += " --pretrain-length 16 --learning-rate 0.02 --dropout 0 --out run"
+    ended = cli("--experiment", "bert", "--checkpoint", ENCODERS / "mpnet-masked", *flags.split())
+    assert ended.code == 0, ended.err
+    metrics = json.loads(Path("run/result.json").read_text())["metrics"]
+    assert metrics["test_rmse"] < 10 < 40 < metrics["mean_test_rmse"]
+    assert metrics["test_pearson"] > 0.98 and "cosine_test_spearman" in metrics
+    assert "masked_word_loss" in metrics and "next_sentence_accuracy" not in metrics
+
+    assert cli("--predict", "run", "--input", "scores.csv", "--output", "out.xlsx").code == 0
+    found = pd.read_excel("out.xlsx")["score"]
+    np.testing.assert_allclose(found, table["label"], atol=25)
+    exported = load_checkpoint("run").score(table["text"], table["second"])
+    np.testing.assert_allclose(exported, found, rtol=1e-5)
+    assert len(load("run").fill_mask(["the <mask>"])) == 5
+
+
+def scored(labels, **settings):
+    texts = ["".join(x) for x in itertools.permutations("abcde")][: len(labels)]
+    pd.DataFrame({"text": texts, "label": labels}).to_csv("scores.csv", index=False)
+    data = read_inputs(Config(data="scores.csv", **settings)).labelled
+    rows = [
+        row for part in (data.train, data.validation, data.test) for row in zip(*part, strict=True)
+    ]
+    return data, dict(rows), texts
+
+
+def test_only_numbers_that_cannot_be_classes_are_scores_unless_asked(caplog):
+    stars = [0.5, 1, 1.5, 2] * 10
+    assert len(scored(stars)[0].classes) == 4 and not caplog.text
+    data, labels, texts = scored(stars, objective="regression")
+    assert not data.classes and labels == dict(zip(texts, stars, strict=True))
+    assert [len(part.texts) for part in (data.train, data.validation, data.test)] == [30, 4, 6]
+
+    varied = [n / 8 for n in range(40)]
+    data, labels, texts = scored([None, *varied])
+    assert not data.classes and labels == dict(zip(texts[1:], varied, strict=True))
+    assert len(scored(varied * 3)[0].classes) == 40 and "--objective regression" in caplog.text
+    with pytest.raises(InputError, match=r"row 41 .*'high' is not a finite number"):
+        scored([*varied, "high"])
+    with pytest.raises(InputError, match="scores that differ"):
+        scored([2] * 20, objective="regression")
+
+
+def test_predict_takes_a_checkpoint_and_does_what_its_head_is_for(cli):
+    table = pd.DataFrame({"text": ["the [MASK] rose <mask>", "New York"], "b": ["day", "river"]})
+    table.to_csv("in.csv", index=False)
+
+    def predicted(name, *flags, output="out.csv"):
+        ended = cli("--predict", ENCODERS / name, "--input", "in.csv", "--output", output, *flags)
+        assert ended.code == 0, ended.err
+        found = np.load(output) if output.endswith("npy") else pd.read_csv(output)
+        return found, load_checkpoint(ENCODERS / name)
+
+    found, model = predicted("distilbert-classifier")
+    pd.testing.assert_frame_equal(found, table.join(model.predict(table["text"])))
+    found, model = predicted("bert-scorer", "--pair-column", "b")
+    np.testing.assert_allclose(found["score"], model.score(table["text"], table["b"]))
+    found, model = predicted("roberta-tagger")
+    assert list(map(json.loads, found["entities"])) == model.tag(table["text"])
+    found, model = predicted("roberta-masked")
+    words = model.fill_mask(table["text"], top=1)["word"]
+    assert found["filled"].tolist() == ["the {} rose {}".format(*words), "New York"]
+    found, model = predicted("mpnet-sentences", "--prompt-name", "query", output="out.npy")
+    np.testing.assert_array_equal(found, model.embed(table["text"], prompt_name="query"))

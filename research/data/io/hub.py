@@ -5,11 +5,13 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
@@ -17,9 +19,28 @@ from wordlab.research.files import user_path
 EXPORT = "export"
 """Where a run keeps its model in this form."""
 
-_SMALL_FILES = ["*.json", "vocab.txt"]
+_SMALL_FILES = ["*.json", "vocab.txt", "merges.txt"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 _WEIGHTS = "model*.safetensors"
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A tensor on disk. Its file is opened for each read, since mapped pages count as memory."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        with safe_open(self.path, "numpy") as file:
+            return file.get_slice(self.name)[rows]
+
+
+def _listed(path: Path) -> Iterator[StoredTensor]:
+    with safe_open(path, "numpy") as file:
+        for name in file.keys():  # noqa: SIM118 (it is no mapping)
+            yield StoredTensor(path, name, tuple(file.get_slice(name).get_shape()))
 
 
 class ModelFiles:
@@ -49,10 +70,7 @@ class ModelFiles:
             raise InputError(f"{path} is damaged. Download or save the checkpoint again.")
         return content
 
-    def tensors(self) -> dict[str, np.ndarray]:
-        from safetensors import SafetensorError
-        from safetensors.numpy import load_file
-
+    def tensors(self) -> dict[str, StoredTensor]:
         if not self._local:
             self.folder = self._download([_WEIGHTS])
         if not (paths := sorted(self.folder.glob(_WEIGHTS))):
@@ -64,7 +82,7 @@ class ModelFiles:
                 " in transformers and write it to a folder with save_pretrained."
             )
         try:
-            return {name: array for path in paths for name, array in load_file(path).items()}
+            return {tensor.name: tensor for path in paths for tensor in _listed(path)}
         except SafetensorError as error:
             raise InputError(
                 f"The weights of {self.name} are damaged ({error}). Download or save them again."

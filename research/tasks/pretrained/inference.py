@@ -1,8 +1,9 @@
-"""Asking a BERT for hidden states, sentence vectors, masked words and classes."""
+"""Asking an encoder for hidden states, sentence vectors, masked words, and its head's outputs."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +12,15 @@ from jaxtyping import Array, Float, PyTree
 from scipy import special
 
 from wordlab.research.data.text.packing import Marked, Packed, in_order
+from wordlab.research.data.text.windows import windows
 from wordlab.research.errors import InputError
 from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
 log = logging.getLogger(__name__)
+
+MASK = "[MASK]"
+"""It serves in every family, beside the checkpoint's own mask token."""
 
 _STATES_AT_ONCE = 32
 
@@ -27,7 +32,7 @@ class Filled(NamedTuple):
     number: int
     """Which of the text's masks it is, from 0."""
     words: list[str]
-    chances: list[float]
+    probabilities: list[float]
 
 
 def warn_of_cuts(cut: int, texts: int, limit: int, kind: str = "", remedy: str = "") -> None:
@@ -37,12 +42,14 @@ def warn_of_cuts(cut: int, texts: int, limit: int, kind: str = "", remedy: str =
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **ids: Array) -> Any:
+def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **named: Array) -> Any:
     with jax.default_matmul_precision("highest"):  # or accelerators round to fewer bits
-        return model.apply({"params": params}, *inputs, **ids, method=method)
+        return model.apply({"params": params}, *inputs, **named, method=method)
 
 
 class Reader:
+    """Runs an encoder on any number of texts, in batches of a few shapes."""
+
     def __init__(self, bert: Pretrained) -> None:
         self.bert = bert
 
@@ -70,64 +77,87 @@ class Reader:
         if started:
             yield from unpack(*started)
 
-    def head(self, method: str, states: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        """A head's logits for each state."""
-        for start in range(0, len(states), _STATES_AT_ONCE):
-            part = np.stack(states[start : start + _STATES_AT_ONCE])
-            padded = np.pad(part, ((0, _STATES_AT_ONCE - len(part)), (0, 0)))
+    def logits(self, method: str, states: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """What one of `Bert`'s heads gives for each state."""
+        states = iter(states)
+        while part := list(islice(states, _STATES_AT_ONCE)):
+            padded = np.pad(np.stack(part), ((0, _STATES_AT_ONCE - len(part)), (0, 0)))
             logits = _apply(self.bert.network, method, self._params, padded)
             yield from np.asarray(logits)[: len(part)]
 
-    def probabilities(self, texts: Sequence[Marked]) -> Float[np.ndarray, "texts classes"]:
+    def outputs(self, texts: Sequence[Marked]) -> Float[np.ndarray, "texts outputs"]:
+        """The head's probabilities, or its score."""
+        assert (head := self.bert.head)
         first = {text: states[0].copy() for text, states in self.states(texts)}
-        logits = list(self.head("class_logits", [first[text] for text in range(len(texts))]))
-        return _softmax(np.reshape(logits, (len(texts), len(self.bert.classes))))
+        logits = list(self.logits("class_logits", (first[text] for text in range(len(texts)))))
+        return head.outputs(np.reshape(logits, (len(texts), len(head.labels))))
+
+    def tags(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+        """The head's tag for each word's first piece. A long sentence is read in windows."""
+        assert (head := self.bert.head)
+        pieces = self.bert.pieces
+        room = self.bert.longest - pieces.marks(1)
+        texts, wanted = [], []
+        for sentence, words in enumerate(sentences):
+            cut = [ids[:room] for ids in pieces.word_pieces(words)]
+            for read, kept in windows(list(map(len, cut)), room):
+                texts.append(pieces.marked(np.concatenate(cut[read])))
+                wanted.append((sentence, np.cumsum([1, *map(len, cut[read])])[kept]))
+        found = {
+            text: [
+                head.labels[x.argmax()] for x in self.logits("tag_logits", all_[wanted[text][1]])
+            ]
+            for text, all_ in self.states(texts)
+        }
+        tags: list[list[str]] = [[] for _ in sentences]
+        for text, (sentence, _) in enumerate(wanted):
+            tags[sentence] += found[text]
+        return tags
 
     @property
     def longest_embedded(self) -> int:
-        positions = self.bert.shape.max_length
-        return min(self.bert.pooling.max_length or positions, positions)
+        limit = self.bert.pooling.max_length or self.bert.longest
+        return min(limit, self.bert.config.max_length)
 
-    def embed(self, texts: Sequence[str]) -> tuple[Float[np.ndarray, "texts size"], int]:
+    def embed(
+        self, texts: Sequence[str], prompt: str = ""
+    ) -> tuple[Float[np.ndarray, "texts size"], int]:
         """Vectors by the checkpoint's own pooling, and how many texts were cut."""
         pooling = self.bert.pooling
         pooling.require_supported()
+        texts = [prompt, *(prompt + text for text in texts)]
         texts = [text.lower() for text in texts] if pooling.lowercase else texts
-        encoded, cut = self.bert.pieces.encode([texts], self.longest_embedded)
-        size = len(pooling.modes) * self.bert.shape.width
-        vectors = np.zeros((len(texts), size), np.float32)
+        (prompt_ids, *encoded), cut = self.bert.pieces.encode([texts], self.longest_embedded)
+        skipped = len(prompt_ids) - 1 if prompt and not pooling.include_prompt else 0
+        vectors = np.zeros((len(encoded), len(pooling.modes) * self.bert.config.width), np.float32)
         for text, states in self.states(encoded):
-            vectors[text] = pooling(states)
+            vectors[text] = pooling(states[min(skipped, len(states) - 1) :])
         return vectors, cut
 
     def fill(self, texts: Sequence[str], top: int) -> list[Filled]:
-        """An entry for each mask, in order. `[MASK]` serves whatever the checkpoint calls it."""
-        pieces, limit = self.bert.pieces, self.bert.shape.max_length
+        """An entry for each mask, in order."""
+        pieces, limit = self.bert.pieces, self.bert.longest
         if "words" not in self.bert.weights or pieces.mask is None:
             raise InputError(
                 "This model has no head for masked words: classifiers and sentence encoders lack"
-                " it. Use a pretrained one, such as google-bert/bert-base-uncased with --epochs 0."
+                " it. Use a pretrained one, such as google-bert/bert-base-uncased, or ask for"
+                " vectors, with embed or an --output that ends in .npy."
             )
         mask = pieces.special["mask_token"]
-        texts = [text.replace("[MASK]", mask) for text in texts]
+        texts = [text.replace(MASK, mask) for text in texts]
         encoded, cut = pieces.encode([texts], limit)
         warn_of_cuts(cut, len(texts), limit)
         places = [np.flatnonzero(text[:, 0] == pieces.mask) for text in encoded]
         for row, (typed, found) in enumerate(zip(texts, places, strict=True), 1):
             if typed.count(mask) > len(found):
-                raise InputError(f"Text {row} has a [MASK] past token {limit}. Shorten it.")
+                raise InputError(f"Text {row} has a {mask} past token {limit}. Shorten it.")
         at_masks = {text: states[places[text]] for text, states in self.states(encoded)}
         masks = [(text, n) for text, found in enumerate(places) for n in range(len(found))]
         states = [state for text in range(len(texts)) for state in at_masks[text]]
         filled = []
-        for (text, number), logits in zip(masks, self.head("word_logits", states), strict=True):
-            chances = _softmax(logits)[: len(pieces.names)]
-            best = np.argsort(-chances, kind="stable")[:top]
-            filled.append(
-                Filled(text, number, [pieces.names[i] for i in best], chances[best].tolist())
-            )
+        for (text, number), logits in zip(masks, self.logits("word_logits", states), strict=True):
+            probabilities = special.softmax(logits.astype(float))[: pieces.size]
+            best = np.argsort(-probabilities, kind="stable")[:top].tolist()
+            words = list(map(pieces.word, best))
+            filled.append(Filled(text, number, words, probabilities[best].tolist()))
         return filled
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    return special.softmax(logits.astype(float), axis=-1)

@@ -1,11 +1,11 @@
-"""BERT's two losses: masked words with the next sentence, and classes."""
+"""An encoder's losses: masked words with the next sentence, classes, and a score."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from wordlab.research.algorithms.class_loss import cross_entropy
 from wordlab.research.algorithms.gradient_descent import Loss
@@ -18,11 +18,12 @@ from wordlab.research.train.state import Hyper, Metrics
 
 class LabelledRows(NamedTuple):
     packed: Packed
-    labels: Int[Any, "rows slots"]
+    labels: Shaped[Any, "rows slots"]
+    """Classes, or scores."""
 
 
-def labelled(packed: Packed, labels: Int[np.ndarray, "texts"]) -> LabelledRows:
-    return LabelledRows(packed, labels[packed.texts].astype(np.int32))
+def labelled(packed: Packed, labels: Shaped[np.ndarray, "texts"]) -> LabelledRows:
+    return LabelledRows(packed, labels[packed.texts].astype(f"{labels.dtype.kind}4"))
 
 
 def usual_rate(width: int) -> float:
@@ -65,6 +66,21 @@ def class_loss(model: Bert, dtype: Dtype = None) -> Loss:
     return loss
 
 
+def score_loss(model: Bert, dtype: Dtype = None) -> Loss:
+    """The mean squared error."""
+
+    def loss(
+        params: PyTree, batch: LabelledRows, hyper: Hyper, key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Metrics]:
+        (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
+        states, real = bert(packed.tokens, dropout=dropout, **packed.ids()), packed.texts >= 0
+        scores = bert.class_logits(at(states, packed.starts), dropout)[..., 0]
+        total, count = ((scores - batch.labels) ** 2 * real).sum(), real.sum()
+        return total / jnp.maximum(count, 1), {"loss": (total, count)}
+
+    return loss
+
+
 def pretraining_loss(model: Bert, dtype: Dtype = None) -> Loss:
     """Each hidden word bears its example's loss on the next sentence, so both are one mean."""
 
@@ -75,6 +91,8 @@ def pretraining_loss(model: Bert, dtype: Dtype = None) -> Loss:
         states, hidden = bert(packed.tokens, dropout=dropout, **packed.ids()), batch.words >= 0
         logits = bert.word_logits(at(states, batch.places))
         words, metrics = cross_entropy(logits, jnp.maximum(batch.words, 0), hidden)
+        if not model.config.next_sentence:
+            return words, metrics
 
         logits = bert.next_logits(at(states, packed.starts))
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.apart)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from wordlab.research.data.datasets.benchmarks import PAIRED
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.datasets.splits import training_texts
@@ -11,11 +12,14 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 
 _CONTROL = "\x1e"
-"""A tokeniser would drop this character from a text anyway."""
+"""The record separator, which no text needs."""
 _BETWEEN = f" {_CONTROL}"
 
 
-def pair_documents(source: TextSource, column: str) -> Iterator[Document]:
+def pair_documents(source: TextSource, column: str | None) -> Iterator[Document]:
+    if source.name in PAIRED or not column:
+        yield from (d._replace(text=d.text.replace("\n", _BETWEEN)) for d in source.documents())
+        return
     if fold(column) in map(fold, (source.text_column, source.label_column)):
         raise InputError("--pair-column must differ from --text-column and --label-column.")
     if not source.name.startswith("tfds:"):

@@ -30,6 +30,18 @@ class Pooling(NamedTuple):
     lowercase: bool = False
     unsupported: str = ""
     """A declared step that wordlab cannot take. The model still trains, but gives no vectors."""
+    prompts: dict[str, str] = {}
+    include_prompt: bool = True
+    """Whether a prompt's tokens are pooled too."""
+
+    def prompt(self, name: str | None) -> str:
+        if name is not None and name not in self.prompts:
+            known = f"It has: {', '.join(self.prompts)}." if self.prompts else ""
+            raise InputError(
+                f"This model has no prompt named {name!r}."
+                f" {known or 'It declares none, so put any that it needs before the texts.'}"
+            )
+        return "" if name is None else self.prompts[name]
 
     def require_supported(self) -> None:
         if self.unsupported:
@@ -50,7 +62,10 @@ class Pooling(NamedTuple):
         ]
         modes = {f"pooling_mode_{old}": mode in self.modes for mode, (old, _) in _MODES.items()}
         write_json(folder / "modules.json", modules)
+        modes |= {} if self.include_prompt else {"include_prompt": False}
         write_json(folder / "1_Pooling/config.json", {"word_embedding_dimension": width, **modes})
+        if self.prompts:
+            write_json(folder / "config_sentence_transformers.json", {"prompts": self.prompts})
         limits = {"max_seq_length": self.max_length, "do_lower_case": self.lowercase}
         write_json(folder / "sentence_bert_config.json", limits)
 
@@ -75,4 +90,6 @@ def read_pooling(files: ModelFiles) -> Pooling:
         limits.get("max_seq_length") or longest,
         limits.get("do_lower_case", False),
         ", ".join(strange),
+        files.json("config_sentence_transformers.json").get("prompts") or {},
+        declared.get("include_prompt", True),
     )

@@ -1,4 +1,4 @@
-"""BERT's pretraining examples: two segments that may follow each other, with words hidden."""
+"""Pretraining examples: text with words hidden, for BERT in two segments that may not follow."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -50,7 +50,15 @@ def passages(texts: Sequence[Pieces], data_seed: int) -> tuple[list[Pieces], lis
 class ClozeBatches:
     """Rows of `width` tokens. Where an example leaves room, another follows it."""
 
-    def __init__(self, texts: Sequence[Pieces], pieces: WordPieces, rows: int, width: int) -> None:
+    def __init__(
+        self,
+        texts: Sequence[Pieces],
+        pieces: WordPieces,
+        rows: int,
+        width: int,
+        next_sentence: bool = True,
+    ) -> None:
+        self._segments = 2 if next_sentence else 1
         self._pieces, self._rows, self._width = pieces, rows, width
         self._tokens = np.concatenate(texts)
         self._bounds = np.cumsum([0, *map(len, texts)])
@@ -75,6 +83,8 @@ class ClozeBatches:
 
     def _example(self, rng: np.random.Generator, room: int) -> tuple[Marked, bool]:
         passage, stretch = self._stretch(rng, room, -1)
+        if self._segments == 1:
+            return self._pieces.marked(stretch), False
         cut, apart = self._cut(rng, stretch), rng.random() < 0.5
         first, second = stretch[:cut], stretch[cut:]
         if apart:  # it should begin as the true one does, and be as long
@@ -93,7 +103,7 @@ class ClozeBatches:
         examples: list[Marked] = []
         truths, rows = [], [list[int]() for _ in range(self._rows)]
         for row in rows:
-            room = self._width - self._pieces.marks(2)
+            room = self._width - self._pieces.marks(self._segments)
             while not row or (room >= _LEAST_ROOM and len(row) < slots(self._width)):
                 example, apart = self._example(rng, room)
                 row.append(len(examples))

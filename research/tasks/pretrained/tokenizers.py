@@ -1,9 +1,9 @@
-"""A BERT's tokeniser: read from a checkpoint or learned from a corpus, for texts and pairs."""
+"""An encoder's tokeniser, for texts, pairs and words. Its pieces may be of any subword model."""
 
 import json
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,10 @@ from jaxtyping import Int
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from tokenizers.trainers import WordPieceTrainer
 
-from wordlab.research.data.io.hub import ModelFiles
 from wordlab.research.data.text.packing import Marked
-from wordlab.research.errors import InputError
-
-log = logging.getLogger(__name__)
+from wordlab.research.models.encoders.bert import BERT
 
 Pieces = Int[np.ndarray, "length"]
-_SPECIAL = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
-_NORMALIZER = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
 _AT_ONCE = 1024
 
 
@@ -34,31 +25,34 @@ def _encodable(text: str) -> str:
 class WordPieces:
     """Made from what `tokenizer.json` holds, and the spelling of each special token."""
 
-    def __init__(self, tokenizer: dict[str, Any], special: dict[str, str]) -> None:
-        self.tokenizer, self.special = {**tokenizer, "padding": None, "truncation": None}, special
-        self._tokenizer = Tokenizer.from_str(json.dumps(self.tokenizer))
+    def __init__(self, tokenizer: Mapping[str, Any], special: Mapping[str, str]) -> None:
+        self.special = dict(special)
+        self.json = json.dumps({**tokenizer, "padding": None, "truncation": None})
+        self._tokenizer = Tokenizer.from_str(self.json)
         self.mask: int | None = self._tokenizer.token_to_id(special["mask_token"])
-        unknown = special["unk_token"]
-        self._templates = [self._tokenizer.encode(unknown, pair) for pair in (None, unknown)]
+        self.size: int = max(self._tokenizer.get_vocab().values()) + 1
+        self._templates = [self._template(parts) for parts in (1, 2)]
+
+    def _template(self, parts: int) -> list[tuple[int | None, int]]:
+        """The id and the token type of each mark. The id is None where a text stands."""
+        sample = self._tokenizer.encode(*[f"{self.special['unk_token']} a"] * parts)
+        template: list[tuple[int | None, int]] = []
+        tokens = zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True)
+        for text, run in groupby(tokens, lambda token: token[0]):
+            slots = [token[1:] for token in run]
+            template += slots if text is None else [(None, slots[0][1])]
+        return template
 
     def stored(self) -> dict[str, Any]:
-        return {"tokenizer": self.tokenizer, "special": self.special}
-
-    def settings(self) -> dict[str, Any]:
-        """What transformers needs beside `tokenizer.json`."""
-        normalizer = self.tokenizer["normalizer"] or {}
-        if normalizer.get("type") != "BertNormalizer":
-            return {"tokenizer_class": "PreTrainedTokenizerFast", **self.special}
-        options = {theirs: normalizer[ours] for theirs, ours in _NORMALIZER.items()}
-        return {"tokenizer_class": "BertTokenizer", **self.special, **options}
+        return {"tokenizer": json.loads(self.json), "special": self.special}
 
     @cached_property
     def names(self) -> list[str]:
-        ids = self._tokenizer.get_vocab()
-        names = [""] * (max(ids.values()) + 1)
-        for name, index in ids.items():
-            names[index] = name
-        return names
+        return [self._tokenizer.id_to_token(index) or "" for index in range(self.size)]
+
+    def word(self, index: int) -> str:
+        """A piece as people spell it: without `Ġ` or `▁`, though with WordPiece's `##`."""
+        return self.joined([index]).strip()
 
     def ordinary(self) -> Int[np.ndarray, "ids"]:
         """The ids of all but the special tokens."""
@@ -70,6 +64,11 @@ class WordPieces:
             for encoding in self._tokenizer.encode_batch_fast(part, add_special_tokens=False):
                 yield np.array(encoding.ids, np.int32)
 
+    def word_pieces(self, words: Sequence[str]) -> list[Pieces]:
+        """Each word as it is cut after a space, or the unknown token if that leaves nothing."""
+        unknown = np.array([self._tokenizer.token_to_id(self.special["unk_token"]) or 0], np.int32)
+        return [ids if len(ids) else unknown for ids in self.cut([f" {word}" for word in words])]
+
     def joined(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)
 
@@ -78,12 +77,11 @@ class WordPieces:
         return len(self._templates[parts - 1]) - parts
 
     def marked(self, *parts: Pieces) -> Marked:
-        """[CLS] first [SEP], or [CLS] first [SEP] second [SEP]."""
+        """[CLS] first [SEP], or [CLS] first [SEP] second [SEP], or as the family has it."""
         template, left = self._templates[len(parts) - 1], iter(parts)
-        slots = zip(template.ids, template.special_tokens_mask, strict=True)
-        ids = [[index] if is_mark else next(left) for index, is_mark in slots]
-        segments = np.repeat(template.type_ids, list(map(len, ids)))
-        return np.column_stack([np.concatenate(ids), segments]).astype(np.int32)
+        ids = [next(left) if index is None else [index] for index, _ in template]
+        token_types = np.repeat([token_type for _, token_type in template], list(map(len, ids)))
+        return np.column_stack([np.concatenate(ids), token_types]).astype(np.int32)
 
     def encode(self, columns: Sequence[Sequence[str]], limit: int) -> tuple[list[Marked], int]:
         """One column of texts, or two. Also gives how many rows were cut, at the longer's end."""
@@ -101,7 +99,7 @@ class WordPieces:
         return rows, shortened
 
 
-def _assembled(ids: Mapping[str, int], special: Mapping[str, str]) -> Tokenizer:
+def bert_tokenizer(ids: Mapping[str, int], special: Mapping[str, str]) -> Tokenizer:
     tokenizer = Tokenizer(models.WordPiece(dict(ids), unk_token=special["unk_token"]))
     tokenizer.normalizer = normalizers.BertNormalizer()
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -116,50 +114,6 @@ def _assembled(ids: Mapping[str, int], special: Mapping[str, str]) -> Tokenizer:
     return tokenizer
 
 
-def read_wordpieces(files: ModelFiles) -> WordPieces:
-    """As in transformers, `tokenizer_config.json` has the last word on letter case."""
-    settings = {**files.json("special_tokens_map.json"), **files.json("tokenizer_config.json")}
-    spelled = {role: settings.get(role) or usual for role, usual in _SPECIAL.items()}
-    special = {role: x["content"] if isinstance(x, dict) else x for role, x in spelled.items()}
-    content = files.json("tokenizer.json") or _from_vocabulary(files, settings, special)
-    if (normalizer := content.get("normalizer") or {}).get("type") == "BertNormalizer":
-        normalizer.update({ours: settings[k] for k, ours in _NORMALIZER.items() if k in settings})
-        if normalizer["lowercase"] and "do_lower_case" not in settings:
-            _warn_if_cased(files.name, content["model"]["vocab"])
-    try:
-        return WordPieces(content, special)
-    except Exception as error:  # the library raises nothing narrower
-        raise InputError(f"The tokeniser of {files.name} cannot be read: {error}.") from error
-
-
-def _warn_if_cased(source: str, vocabulary: Iterable[str]) -> None:
-    words = [name.removeprefix("##") for name in vocabulary]
-    if sum(word.isalpha() and word != word.lower() for word in words) > len(words) / 200:
-        log.warning(
-            "%s has capitals in its vocabulary, but does not say that it is cased, so texts are"
-            " lower-cased, as in transformers. If it is cased, put a tokenizer_config.json with"
-            ' {"do_lower_case": false} in its folder.',
-            source,
-        )
-
-
-def _from_vocabulary(
-    files: ModelFiles, settings: Mapping[str, Any], special: Mapping[str, str]
-) -> dict[str, Any]:
-    kind = settings.get("tokenizer_class") or files.json("config.json").get("tokenizer_class")
-    if kind not in (None, "BertTokenizer", "BertTokenizerFast"):
-        raise InputError(f"{files.name} needs a {kind}, which wordlab lacks. Choose another model.")
-    if not (path := files.folder / "vocab.txt").exists():
-        raise InputError(f"{files.name} has no tokeniser: it needs tokenizer.json or vocab.txt.")
-    ids = models.WordPiece.read_file(str(path))
-    for name in (special[f"{role}_token"] for role in ("unk", "cls", "sep")):
-        if name not in ids:
-            raise InputError(f"{path} lacks the token {name}. Download or save it again.")
-    tokenizer, added = _assembled(ids, special), files.json("added_tokens.json")
-    tokenizer.add_tokens(sorted(added, key=added.get))
-    return json.loads(tokenizer.to_str())
-
-
 def learn_wordpieces(texts: Iterable[str], size: int) -> WordPieces:
     """Lower-cased, with accents kept. Every character is kept, even beyond `size`."""
     learner = Tokenizer(models.WordPiece())
@@ -171,11 +125,11 @@ def learn_wordpieces(texts: Iterable[str], size: int) -> WordPieces:
         letters.update(text)
     # The trainer numbers these in the order of a hash table, and breaks ties by their numbers.
     inner = sorted({f"##{x}" for x in normalizer.normalize_str("".join(letters)) if x != " "})
-    given = [*_SPECIAL.values(), *inner]
+    given = [*BERT.special_tokens.values(), *inner]
     trainer = WordPieceTrainer(
         vocab_size=size, min_frequency=2, special_tokens=given, show_progress=False
     )
     learner.train_from_iterator(texts, trainer)
-    tokenizer = _assembled(learner.get_vocab(), _SPECIAL)
+    tokenizer = bert_tokenizer(learner.get_vocab(), BERT.special_tokens)
     tokenizer.normalizer = normalizer
-    return WordPieces(json.loads(tokenizer.to_str()), _SPECIAL)
+    return WordPieces(json.loads(tokenizer.to_str()), BERT.special_tokens)

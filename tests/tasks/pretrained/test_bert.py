@@ -1,7 +1,5 @@
 import json
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,6 +10,7 @@ from wordlab.research.algorithms.gradient_descent import gradients
 from wordlab.research.data.text.packing import PackedBatches
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.heads import Head
 from wordlab.research.tasks.pretrained.inference import Reader
 from wordlab.research.tasks.pretrained.losses import (
     class_loss,
@@ -22,29 +21,7 @@ from wordlab.research.tasks.pretrained.losses import (
 from wordlab.research.tasks.pretrained.pooling import Pooling
 from wordlab.research.tasks.pretrained.pretraining import ClozeBatches
 
-REFERENCE = Path(__file__).parents[2] / "fixtures/bert/transformers.npz"
 TEXTS = ["the box was great", "it came broken , a very poor thing", "a", "lovely"] * 4
-
-
-def test_the_smallest_checkpoint_gives_what_transformers_gave():
-    """`python -m benchmarks.bert reference` made the values."""
-    theirs = dict(np.load(REFERENCE))
-    about = json.loads(theirs["about"].item())
-    try:
-        bert = Pretrained.read(about["checkpoint"])
-    except InputError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
-    texts = about["texts"]
-    assert [x[:, 0].tolist() for x in bert.pieces.encode([texts], 512)[0]] == about["ids"]
-    pairs, cut = bert.pieces.encode([texts[::2], texts[1::2]], about["limit"])
-    assert cut and [x[:, 0].tolist() for x in pairs] == about["pair_ids"]
-
-    reader = Reader(bert)
-    states = np.concatenate([own for _, own in sorted(reader.states(pairs))])
-    logits = np.stack(list(reader.head("word_logits", list(states))))[:, :: about["stride"]]
-    np.testing.assert_allclose(states, theirs["states"], atol=1e-4, rtol=1e-4)
-    np.testing.assert_allclose(logits, theirs["logits"], atol=1e-4, rtol=1e-4)
-    assert "france" in reader.fill(texts[:1], 10)[0].words
 
 
 def edit_tensors(folder, change):
@@ -98,7 +75,14 @@ def test_half_precision_is_read_as_single(bert_folder, tiny_bert):
 
 LOST = "bert.encoder.layer.0.output.dense.bias"
 FAULTS = {
-    "roberta model, not a BERT": lambda x: edit_settings(x, model_type="roberta"),
+    "t5 model, an architecture": lambda x: edit_settings(x, model_type="t5"),
+    "gives no dim": lambda x: edit_settings(x, model_type="distilbert"),
+    "lacks the tensor classifier": lambda x: edit_settings(
+        x, architectures=["BertForTokenClassification"]
+    ),
+    "does not tie": lambda x: edit_tensors(
+        x, lambda t: t | {"cls.predictions.decoder.weight": t[LOST]}
+    ),
     "relative_key": lambda x: edit_settings(x, position_embedding_type="relative_key"),
     "config.json calls for": lambda x: edit_settings(x, intermediate_size=3),
     f"lacks the tensor {LOST}": lambda x: edit_tensors(x, lambda t: t.pop(LOST).size and t),
@@ -113,7 +97,7 @@ FAULTS = {
 def test_each_fault_of_a_checkpoint_is_named(bert_folder, message):
     FAULTS[message](bert_folder)
     with pytest.raises(InputError, match=message):
-        Pretrained.read(str(bert_folder))
+        Pretrained.read(str(bert_folder), with_head=True)
 
 
 @pytest.mark.parametrize("mode", ["cls", "mean", "max"])
@@ -131,7 +115,7 @@ def test_the_declared_pooling_is_used_whatever_the_neighbours(tiny_bert, tmp_pat
 def test_a_batch_in_parts_has_the_gradient_of_the_whole(tiny_bert, task):
     pieces = tiny_bert.pieces
     if task == "classes":
-        network = replace(tiny_bert, classes="ab").network
+        network = replace(tiny_bert, head=Head("classes", "ab")).network
         rows = PackedBatches(pieces.encode([TEXTS], 16)[0], 16, 0, parts=4).at(0, 0)
         loss, batch = class_loss(network), labelled(rows, np.arange(16) % 2)
     else:

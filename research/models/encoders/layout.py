@@ -1,0 +1,184 @@
+"""A `Bert`'s config and weights, to and from the `config.json` and tensors of transformers."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import PyTree
+
+from wordlab.research.errors import InputError
+from wordlab.research.models.blocks import ACTIVATIONS
+from wordlab.research.models.encoders.bert import BERT, HEADS, Bert, BertConfig
+from wordlab.research.models.encoders.distilbert import DISTILBERT
+from wordlab.research.models.encoders.mpnet import MPNET
+from wordlab.research.models.encoders.roberta import ROBERTA
+from wordlab.research.models.encoders.xlm_roberta import XLM_ROBERTA
+
+FAMILIES = {x.model_type: x for x in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MPNET)}
+
+_OPTIONAL = ("activation", "epsilon", "padding_id")
+_OLDER_NAMES = {"gamma": "weight", "beta": "bias"}
+_BLOCK = 2**19
+"""The most numbers that are read from a tensor at once."""
+_ALIGNMENT = 64
+"""On the CPU, JAX shares the memory of an array that is aligned to this, and copies any other."""
+
+
+class Tensor(Protocol):
+    """An array, or one on disk that gives a range of its rows."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+def read_config(settings: Mapping[str, Any], source: str) -> BertConfig:
+    if not (family := FAMILIES.get(str(kind := settings.get("model_type", "bert")))):
+        raise InputError(
+            f"{source} is a {kind} model, an architecture that wordlab does not run. Choose one"
+            f" whose config.json has one of these as its model_type: {', '.join(FAMILIES)}."
+        )
+    given = {field: settings.get(key) for field, key in family.settings.items()}
+    for field, value in given.items():
+        if field not in _OPTIONAL and (type(value) is not int or value < 1):
+            raise InputError(
+                f"{source} is not a whole {family.model_type} model: its config.json gives no"
+                f" {family.settings[field]}. Download or save the checkpoint again."
+            )
+    supported: dict[str, tuple[Any, ...]] = {
+        family.settings["activation"]: tuple(ACTIVATIONS),
+        "position_embedding_type": ("absolute",),
+        "is_decoder": (False,),
+    }
+    for key, values in supported.items():
+        if settings.get(key, values[0]) not in values:
+            raise InputError(
+                f"{source} is a variant of {family.model_type} that wordlab does not run: its {key}"
+                f" is {settings[key]!r}. Choose another checkpoint."
+            )
+    fields = {**family.defaults, **{k: value for k, value in given.items() if value is not None}}
+    config = BertConfig(**fields, family=family.model_type)
+    return config._replace(max_length=config.max_length - config.first_position)
+
+
+def config_settings(config: BertConfig) -> dict[str, Any]:
+    """What `read_config` reads."""
+    fields = config._asdict() | {
+        "feed_forward": config.feed_forward or 4 * config.width,
+        "max_length": config.first_position + config.max_length,
+    }
+    keys = FAMILIES[config.family].settings
+    return {"model_type": config.family, **{key: fields[field] for field, key in keys.items()}}
+
+
+def _modules(model: Bert) -> dict[str, str]:
+    """The name in transformers of each module of the encoder, and of its possible heads."""
+    family = FAMILIES[model.config.family]
+    names = dict(family.encoder)
+    for index in range(model.config.layers):
+        for ours, theirs in family.layer.items():
+            names[f"encoder/layers_{index}/{ours}"] = f"{family.layers}.{index}.{theirs}"
+    names = {ours: f"{family.prefix}.{theirs}" for ours, theirs in names.items()}
+    if model.tags:
+        return names | {"tagger": "classifier"}
+    return {**names, **(family.classifier if model.classes else family.pretraining_heads)}
+
+
+def _shapes(model: Bert, module: str) -> dict[str, tuple[int, ...]]:
+    """Of a module's weights, as transformers has them."""
+    config, name = model.config, module.rpartition("/")[2]
+    width, inner = config.width, config.feed_forward or 4 * config.width
+    tables = {
+        "tokens": (config.vocabulary, width),
+        "positions": (config.first_position + config.max_length, width),
+        "segments": (config.token_types, width),
+        "distances": (config.distance_buckets, config.heads),
+    }
+    if name in tables:
+        return {"embedding": tables[name]}
+    if name == "words":
+        return {"bias": (config.vocabulary,)}
+    if name == "norm":
+        return {"scale": (width,), "bias": (width,)}
+    sizes = {"widen": inner, "follows": 2, "classifier": model.classes, "tagger": model.tags}
+    outputs = sizes.get(name, width)
+    return {"kernel": (outputs, inner if name == "narrow" else width), "bias": (outputs,)}
+
+
+def _layout(model: Bert) -> dict[str, tuple[str, tuple[int, ...]]]:
+    """For each weight's path, the name and the shape of its tensor."""
+    return {
+        f"{ours}/{leaf}": (f"{theirs}.{'bias' if leaf == 'bias' else 'weight'}", shape)
+        for ours, theirs in _modules(model).items()
+        for leaf, shape in _shapes(model, ours).items()
+    }
+
+
+def _full_name(name: str, prefix: str) -> str:
+    """A bare encoder's tensors have no prefix, and old checkpoints call a norm's otherwise."""
+    stem, _, last = name.rpartition(".")
+    bare = stem.startswith(("embeddings", "encoder", "transformer", "pooler"))
+    return f"{prefix + '.' if bare else ''}{stem}.{_OLDER_NAMES.get(last, last)}"
+
+
+def _blocks(shape: tuple[int, ...]) -> Iterator[slice]:
+    rows = max(_BLOCK // math.prod(shape[1:]), 1)
+    return (slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows))
+
+
+def _read(tensor: Tensor, transposed: bool) -> np.ndarray:
+    """As float32, a block at a time, so that it is never in memory twice."""
+    size = 4 * math.prod(tensor.shape)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(np.float32)
+    weight = aligned.reshape(tensor.shape[::-1] if transposed else tensor.shape)
+    for rows in _blocks(tensor.shape):
+        (weight.T if transposed else weight)[rows] = tensor[rows]
+    return weight
+
+
+def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyTree:
+    """The encoder, with the model's head for classes or tags, or else any heads of pretraining."""
+    family, layout = FAMILIES[model.config.family], _layout(model)
+    found = {_full_name(name, family.prefix): tensor for name, tensor in tensors.items()}
+    words = family.pretraining_heads["words"]
+    if f"{words}.decoder.bias" in found:  # tied tensors are saved under either of their names
+        found.setdefault(f"{words}.bias", found[f"{words}.decoder.bias"])
+    parts = {path.partition("/")[0] for path, (name, _) in layout.items() if name in found}
+    parts |= {"pooler", "classifier"} if model.classes else {"tagger"}
+    weights = {}
+    for path, (name, shape) in layout.items():
+        if (part := path.partition("/")[0]) in HEADS and part not in parts:
+            continue
+        if name not in found:
+            raise InputError(
+                f"{source} lacks the tensor {name}. Download or save the checkpoint again."
+            )
+        if found[name].shape != shape:
+            raise InputError(
+                f"In {source}, the tensor {name} has the shape {found[name].shape}, but"
+                f" config.json calls for {shape}. Take both files from the same model."
+            )
+        weights[path] = _read(found[name], transposed=path.endswith("kernel"))
+    table = weights["tokens/embedding"]
+    output = found.get(f"{words}.decoder.weight", found.get(f"{words}.weight"))
+    if output is not None and not (
+        output.shape == table.shape
+        and all(np.array_equal(output[rows], table[rows]) for rows in _blocks(table.shape))
+    ):
+        raise InputError(
+            f"{source} does not tie its output to its embeddings, as wordlab's encoders do. Choose"
+            " another checkpoint."
+        )
+    return unflatten_dict(weights, sep="/")
+
+
+def to_tensors(weights: PyTree, model: Bert) -> dict[str, np.ndarray]:
+    layout = _layout(model)
+    return {
+        layout[path][0]: np.ascontiguousarray(array.T if path.endswith("kernel") else array)
+        for path, array in flatten_dict(weights, sep="/").items()
+    }

@@ -1,0 +1,177 @@
+"""A pretrained encoder in use: vectors, masked words, and whatever its head was trained for."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, PyTree
+
+from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
+from wordlab.research.data.text.spans import entities, is_prefixed, single_words, tag_sentences
+from wordlab.research.errors import InputError
+from wordlab.research.models.encoders.bert import Bert
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.heads import Head
+from wordlab.research.tasks.pretrained.inference import Filled, Reader, warn_of_cuts
+
+log = logging.getLogger(__name__)
+
+_CANDIDATES = 5
+_USES = {
+    "classes": "predicts classes, with predict",
+    "labels": "predicts labels, with predict",
+    "score": "gives a score, with score or predict",
+    "tags": "tags words, with tag",
+}
+
+
+def load_checkpoint(name: str | os.PathLike[str]) -> "Checkpoint":
+    """An encoder from the Hugging Face hub or from a folder, with its trained head."""
+    return Checkpoint(Pretrained.read(os.fspath(name), with_head=True))
+
+
+class Checkpoint:
+    """A pretrained encoder, with its tokeniser and any head."""
+
+    def __init__(self, pretrained: Pretrained) -> None:
+        self.pretrained, self._reader = pretrained, Reader(pretrained)
+        head = pretrained.head
+        self.classes: list[str] = list(head.labels) if head and head.kind != "score" else []
+        """The names of the head's classes or tags."""
+
+    def embed(
+        self, texts: Iterable[str], prompt_name: str | None = None
+    ) -> Float[np.ndarray, "texts size"]:
+        """A vector for each text, pooled as the checkpoint declares, or else its tokens' mean.
+
+        `prompt_name` puts one of the checkpoint's prompts, such as `query`, before each text.
+        """
+        prompt = self.pretrained.pooling.prompt(prompt_name)
+        vectors, cut = self._reader.embed(as_texts(texts), prompt)
+        warn_of_cuts(cut, len(vectors), self._reader.longest_embedded)
+        return vectors
+
+    def _fill(self, texts: list[str], top: int) -> list[Filled]:
+        return self._reader.fill(texts, top)
+
+    def fill_mask(self, texts: Iterable[str], top: int = _CANDIDATES) -> pd.DataFrame:
+        """The likeliest words for each [MASK], or for each of the checkpoint's own mask token.
+
+        The columns are the `text`'s and the `mask`'s numbers from 0, `word` and `probability`.
+        """
+        if top < 1:
+            raise InputError(f"top cannot be {top}. It should be at least 1.")
+        rows = [
+            (mask.text, mask.number, *pair)
+            for mask in self._fill(as_texts(texts), top)
+            for pair in zip(mask.words, mask.probabilities, strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["text", "mask", "word", "probability"])
+
+    def _head(self, *kinds: str) -> Head:
+        if not (head := self.pretrained.head):
+            raise InputError(
+                "This model has no trained head for classes, a score or tags, so it can only embed"
+                " and fill masks. Fine-tune it with --experiment bert or --experiment tagger."
+            )
+        if head.kind not in kinds:
+            raise InputError(f"This model's head {_USES[head.kind]}.")
+        return head
+
+    @property
+    def _longest_input(self) -> int:
+        return self.max_length
+
+    def _outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> pd.DataFrame:
+        """A column for each of the head's outputs. An empty text's row is NaN."""
+        assert (head := self.pretrained.head)
+        columns = [as_texts(column) for column in (texts, pairs) if column is not None]
+        if len(columns[0]) != len(columns[-1]):
+            raise InputError(f"There are {len(columns[0])} texts, and {len(columns[1])} pairs.")
+        pieces, limit = self.pretrained.pieces, self._longest_input
+        encoded, cut = pieces.encode(columns, limit)
+        warn_of_cuts(cut, len(encoded), limit, "input")
+        empty = [
+            len(ids) == pieces.marks(len(columns)) or not "".join(row).strip()
+            for ids, *row in zip(encoded, *columns, strict=True)
+        ]
+        return score_frame(self._reader.outputs(encoded), head.labels, empty, texts)
+
+    def predict_proba(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None
+    ) -> pd.DataFrame:
+        """A row for each text or pair, a column for each class. An empty text's row is NaN."""
+        self._head("classes", "labels")
+        return self._outputs(texts, pairs)
+
+    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> pd.DataFrame:
+        """`predicted_label` and `confidence` for each text or pair, or else its `score`."""
+        kind = self._head("classes", "labels", "score").kind
+        outputs = self._outputs(texts, pairs)
+        if kind == "score":
+            return outputs.set_axis(["score"], axis=1)
+        return label_frame(outputs) if kind == "classes" else _several_labels(outputs)
+
+    def score(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None
+    ) -> Float[np.ndarray, "texts"]:
+        """The number that a cross-encoder gives each pair, or a regression each text or pair."""
+        self._head("score")
+        return self._outputs(texts, pairs).to_numpy(copy=True)[:, 0]
+
+    def tag(self, sentences: Iterable[str | Sequence[str]]) -> list[Any]:
+        """Tags for each list of words. For each string, spans: `start`, `end`, `label`, `text`."""
+        find = entities if is_prefixed(self._head("tags").labels) else single_words
+        return tag_sentences(sentences, self._reader.tags, find)
+
+    @property
+    def module(self) -> Bert:
+        """The network, for `module.apply(variables, tokens, mask)`."""
+        return self.pretrained.network
+
+    @property
+    def variables(self) -> dict[str, PyTree]:
+        return {"params": self.pretrained.weights}
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that it reads at once, with the two marks."""
+        return self.pretrained.longest
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the weights, the tokeniser and the settings."""
+        return self.pretrained.fingerprint
+
+    def without_heads(self) -> "Checkpoint":
+        """The encoder alone, to build a model on."""
+        return Checkpoint(self.pretrained.without_heads())
+
+    def word_pieces(self, words: Iterable[str]) -> list[Int[np.ndarray, "pieces"]]:
+        """The token ids of each word, as it is cut in running text. Each word has at least one."""
+        return self.pretrained.pieces.word_pieces(as_texts(words))
+
+    def with_marks(self, ids: Int[np.ndarray, "pieces"]) -> Int[np.ndarray, "pieces+2"]:
+        """Token ids between the marks of a text's start and end, such as [CLS] and [SEP]."""
+        return self.pretrained.pieces.marked(ids)[:, 0]
+
+    def save(
+        self, folder: str | os.PathLike[str], variables: dict[str, PyTree] | None = None
+    ) -> None:
+        """Write a folder for `load_checkpoint` and transformers, with any other `variables`."""
+        weights = jax.device_get((variables or self.variables)["params"])
+        replace(self.pretrained, weights=weights).export(Path(folder).expanduser())
+
+
+def _several_labels(probabilities: pd.DataFrame) -> pd.DataFrame:
+    """The labels above one half. The confidence is that of the least certain yes or no."""
+    chosen = ["; ".join(probabilities.columns[row > 0.5]) for row in probabilities.to_numpy()]
+    confidence = ((probabilities - 0.5).abs().min(axis=1) + 0.5).round(6)
+    labels = pd.Series(chosen, probabilities.index, dtype=str).where(confidence.notna())
+    return pd.DataFrame({"predicted_label": labels, "confidence": confidence})

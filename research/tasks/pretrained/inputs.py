@@ -1,0 +1,66 @@
+"""What a `bert` run reads before it trains: labelled texts, a corpus and a checkpoint."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.splits import Labelled, training_texts
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.config import EncoderConfig
+from wordlab.research.tasks.pretrained.pairs import pair_documents, training_sides
+from wordlab.research.tasks.pretrained.scores import are_scores, split_scored
+
+
+@dataclass(frozen=True)
+class Inputs:
+    labelled: Labelled | None
+    """Without classes, its labels are scores."""
+    corpus: list[str]
+    checkpoint: Pretrained | None
+
+    @property
+    def fingerprint(self) -> str:
+        parts = [part and part.fingerprint for part in (self.labelled, self.checkpoint)]
+        sha = hashlib.sha256()
+        for text in (*parts, *self.corpus):
+            sha.update(ascii(text).encode())
+        return sha.hexdigest()
+
+
+def read_inputs(config: EncoderConfig) -> Inputs:
+    config.check()
+    source, data, documents = config.source(), None, []
+    if config.epochs != 0:
+        pairs = pair_documents(source, config.pair_column)
+        documents = list(pairs if config.paired else source.documents(labelled=True))
+        data = _split(config, documents)
+    corpus = []
+    if config.pretrains or not config.checkpoint:
+        if config.corpus or not data:
+            documents = list(replace(source, name=config.corpus or config.data).documents())
+        by_side = config.paired and config.corpus_version > 1
+        held_out = [*data.validation.texts, *data.test.texts] if data else []
+        corpus = (training_sides if by_side else training_texts)(documents, held_out)
+    return Inputs(data, corpus, _checkpoint(config))
+
+
+def _split(config: EncoderConfig, documents: list[Document]) -> Labelled:
+    reads_unlabelled = bool(config.pretrains and not config.corpus)
+    if config.objective == "regression" or (not config.objective and are_scores(documents)):
+        return split_scored(documents, config, reads_unlabelled)
+    return config.split(documents, reads_unlabelled)
+
+
+def _checkpoint(config: EncoderConfig) -> Pretrained | None:
+    if not config.checkpoint:
+        return None
+    bert = Pretrained.read(config.checkpoint)
+    if max(config.max_length or 0, config.pretrain_length * bool(config.pretrains)) > bert.longest:
+        raise InputError(
+            f"{config.checkpoint} reads at most {bert.longest} tokens. Lower --max-length or"
+            " --pretrain-length."
+        )
+    if config.pretrains and bert.pieces.mask is None:
+        raise InputError(f"{config.checkpoint} has no mask token, so it cannot be pretrained.")
+    return bert

@@ -1,0 +1,88 @@
+"""--predict, for a checkpoint or a `bert` run."""
+
+import json
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import starmap
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from wordlab.research.data.io.outputs import check_output, with_columns, write_table
+from wordlab.research.errors import InputError
+from wordlab.research.files import replacing
+from wordlab.research.runs.config import TextConfig
+from wordlab.research.runs.requests import TextRequest
+from wordlab.research.tasks.pretrained.encoder import Checkpoint
+from wordlab.research.tasks.pretrained.inference import MASK
+
+log = logging.getLogger(__name__)
+
+_TASKS = {"classes": "classify", "labels": "classify", "score": "score", "tags": "tag"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderRequest(TextRequest):
+    task: Literal["classify", "score", "tag", "embed", "fill_mask"] | None = None
+    """By default, an --output of .npy embeds, a trained head does its job, and any other fills."""
+    pair_column: str | None = None
+    """The column of the second texts; by default the one that a run was trained on."""
+    prompt_name: str | None = None
+    """For vectors, one of the checkpoint's prompts, such as query, to put before each text."""
+
+    def answer(self, model: Checkpoint, config: TextConfig, pair_column: str | None = None) -> None:
+        """Write the output. `config` and `pair_column` name the columns that no flag does."""
+        output, head = Path(self.output), model.pretrained.head
+        as_array = output.suffix.lower() == ".npy"
+        task = self.task or ("embed" if as_array else _TASKS[head.kind] if head else "fill_mask")
+        if task != "embed":
+            check_output(output)
+            if self.prompt_name:
+                raise InputError("--prompt-name is for vectors, so --output should end in .npy.")
+        elif not as_array:
+            raise InputError(f"Vectors are written as an array, so {output} should end in .npy.")
+        table, texts = self.read(config)
+        if task == "embed":
+            with replacing(output) as scratch, scratch.open("wb") as file:
+                np.save(file, model.embed(texts, self.prompt_name))
+            return
+        if task == "fill_mask":
+            added = _filled(model, texts)
+        elif task == "tag":
+            added = _tagged(model, texts)
+        else:
+            column = self.pair_column or pair_column
+            pairs = table.texts(column, "--pair-column") if column else None
+            if task == "score":
+                added = pd.DataFrame({"score": model.score(texts, pairs)})
+            else:
+                added = model.predict(texts, pairs)
+        write_table(output, with_columns(table, dict(added.items())))
+
+
+def _tagged(model: Checkpoint, texts: Sequence[str]) -> pd.DataFrame:
+    return pd.DataFrame({"entities": [json.dumps(x, ensure_ascii=False) for x in model.tag(texts)]})
+
+
+def _filled(model: Checkpoint, texts: Sequence[str]) -> pd.DataFrame:
+    masks: defaultdict[int, dict[int, list[tuple[str, float]]]] = defaultdict(dict)
+    for text, number, word, probability in model.fill_mask(texts).itertuples(index=False):
+        masks[text].setdefault(number, []).append((word, probability))
+    if not masks:
+        raise InputError("No text has a [MASK] to fill. For vectors, end --output in .npy.")
+    if len(masks) < len(texts):
+        log.warning("%d text(s) have no [MASK].", len(texts) - len(masks))
+    spellings = "|".join(map(re.escape, (MASK, model.pretrained.pieces.special["mask_token"])))
+    rows = []
+    for row, text in enumerate(texts):
+        filled, *rest = re.split(spellings, text)
+        for candidates, after in zip(masks[row].values(), rest, strict=False):
+            filled += candidates[0][0].removeprefix("##") + after
+        listed = (starmap("{} {:.3f}".format, candidates) for candidates in masks[row].values())
+        rows.append((filled, " | ".join(map(", ".join, listed))))
+    return pd.DataFrame(rows, columns=["filled", "candidates"])

@@ -1,0 +1,109 @@
+"""Labels that are numbers: telling them from classes, splitting them, and scaling them."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, PyTree
+from scipy import stats
+
+from wordlab.research.data.datasets.documents import Document, Split, fingerprint
+from wordlab.research.data.datasets.labels import label_key
+from wordlab.research.data.datasets.splits import Examples, Labelled
+from wordlab.research.data.io.numeric import numbers
+from wordlab.research.data.io.tables import Table
+from wordlab.research.errors import InputError
+from wordlab.research.runs.classifiers import LabelledConfig
+
+log = logging.getLogger(__name__)
+
+Scores = Float[np.ndarray, "texts"]
+
+_NUMBER = re.compile(r"[-+−]?(\d+|\d*[.,](?P<fraction>\d+))(e[-+]?\d+)?")
+_MOST_GRADES = 10
+_FEWEST_TEXTS = 10
+
+
+def are_scores(documents: Sequence[Document]) -> bool:
+    """Whether the labels are fractions that could not be classes, as some stand only once."""
+    counts = Counter(label_key(d.label) for d in documents if d.label and d.text.strip())
+    found = [match for label in counts if (match := _NUMBER.fullmatch(label))]
+    if 2 * len(found) <= len(counts):
+        return False
+    if 1 in counts.values() and any((match["fraction"] or "").strip("0") for match in found):
+        return True
+    if len(counts) > _MOST_GRADES:
+        log.warning(
+            "The labels are %d numbers, and are learnt as so many classes. If they are scores, give"
+            " --objective regression; --objective classification silences this.",
+            len(counts),
+        )
+    return False
+
+
+def split_scored(
+    documents: Sequence[Document], config: LabelledConfig, reads_unlabelled: bool
+) -> Labelled:
+    """With no classes, and scores as labels. The low and the high half are split as classes are."""
+    cells = [[document.label or "0"] for document in documents]
+    scores = numbers(Table(config.data, [config.label_column], cells), [0])[:, 0]
+    rows = [row for row, d in enumerate(documents) if d.label and d.text.strip()]
+    if len({documents[row].text for row in rows}) < _FEWEST_TEXTS or np.ptp(scores[rows]) == 0:
+        raise InputError(
+            f"Regression needs at least {_FEWEST_TEXTS} different texts with a score, and scores"
+            " that differ. Add rows, or check --label-column."
+        )
+    high = set(sorted(rows, key=scores.__getitem__)[len(rows) // 2 :])
+    halves = [d._replace(label=d.label and str(row in high)) for row, d in enumerate(documents)]
+    drawn, given = config.split(halves, reads_unlabelled), {documents[row].split for row in rows}
+    held_out: dict[Split, Examples] = {"validation": drawn.validation, "test": drawn.test}
+    moved = {text: k for k, part in held_out.items() if k not in given for text in part.texts}
+
+    def examples(split: Split) -> Examples:
+        chosen = [
+            row
+            for row in rows
+            if (d := documents[row])
+            and (moved.get(d.text, "train") if d.split == "train" else d.split) == split
+        ]
+        return Examples([documents[row].text for row in chosen], scores[chosen])
+
+    used = fingerprint(documents[row] for row in rows)
+    return Labelled([], examples("train"), examples("validation"), examples("test"), used)
+
+
+class Scale(NamedTuple):
+    """Scores are learnt with mean 0 and deviation 1, so that one rate suits any unit."""
+
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        return cls(float(scores.mean()), float(scores.std()) or 1.0)
+
+    def standardised(self, scores: Scores) -> Scores:
+        return ((scores - self.mean) / self.deviation).astype(np.float32)
+
+    def undone(self, weights: PyTree) -> PyTree:
+        """Weights whose head gives scores in their own unit."""
+        kernel, bias = (weights["classifier"][name] * self.deviation for name in ("kernel", "bias"))
+        return {**weights, "classifier": {"kernel": kernel, "bias": bias + self.mean}}
+
+
+def spearman(truth: Scores, predicted: Scores) -> float:
+    return pearson(stats.rankdata(truth), stats.rankdata(predicted))
+
+
+def pearson(truth: Scores, predicted: Scores) -> float:
+    """Zero where either is constant."""
+    if np.ptp(truth) == 0 or np.ptp(predicted) == 0:
+        return 0.0
+    return float(np.corrcoef(truth, predicted)[0, 1])
+
+
+def rmse(truth: Scores, predicted: Scores | float) -> float:
+    return float(np.sqrt(np.mean((truth - predicted) ** 2)))

@@ -1,0 +1,187 @@
+"""The stages of a `bert` run: pretraining, then fine-tuning, either of which may be left out."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from wordlab.research.algorithms.gradient_descent import Loss, gradient_descent
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.data.datasets.splits import Labelled
+from wordlab.research.data.io.hub import EXPORT
+from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
+from wordlab.research.models.encoders.bert import BertConfig
+from wordlab.research.runs.classifiers import classifier_outcome
+from wordlab.research.runs.run import Outcome, Run
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.config import EncoderConfig
+from wordlab.research.tasks.pretrained.heads import Head
+from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
+from wordlab.research.tasks.pretrained.inputs import Inputs
+from wordlab.research.tasks.pretrained.losses import (
+    class_loss,
+    initial_weights,
+    labelled,
+    pretraining_loss,
+    score_loss,
+    usual_rate,
+)
+from wordlab.research.tasks.pretrained.model import DESCRIPTION, FINE_TUNING, PRETRAINING, SCALE
+from wordlab.research.tasks.pretrained.pairs import columns, legible
+from wordlab.research.tasks.pretrained.pooling import Pooling
+from wordlab.research.tasks.pretrained.pretraining import ClozeBatches, passages
+from wordlab.research.tasks.pretrained.report import (
+    pretraining_outcome,
+    regression_outcome,
+    untrained_section,
+)
+from wordlab.research.tasks.pretrained.scores import Scale
+from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
+from wordlab.research.train.job import BatchAt, Fitted, Settings
+from wordlab.research.train.precision import compute_dtype
+from wordlab.research.train.stopping import Stopping, best_accuracy
+
+log = logging.getLogger(__name__)
+
+_FEWEST_STEPS = 100
+_SCRATCH_RATE = 3.3
+"""Random weights bear this many times the rate of trained ones."""
+_VALIDATION_BATCHES = 8
+
+
+def train(config: EncoderConfig, inputs: Inputs, run: Run) -> Outcome:
+    data, head = inputs.labelled, None
+    if data:
+        head = Head("classes", data.classes) if data.classes else Head("score", ["score"])
+
+    def describe() -> dict[str, Any]:
+        return replace(
+            inputs.checkpoint or _from_scratch(config, inputs.corpus), head=head
+        ).stored()
+
+    described = run.remember(DESCRIPTION, describe)
+    bert = inputs.checkpoint or replace(Pretrained.restore(described, {}), head=None)
+    encoded = _encode(config, bert, data) if data else []
+
+    outcome = Outcome([{} for _ in run.seeds], [])
+    if config.pretrains:
+        bert, outcome = _pretrain(config, bert, inputs, run)
+    if data:
+        if config.pretrains:
+            bert.export(run.folder / PRETRAINING / EXPORT)
+        bert, outcome = _fine_tune(config, replace(bert, head=head), inputs, encoded, run, outcome)
+    elif not config.pretrains:
+        run.keep_weights(bert.weights, PRETRAINING)
+        outcome = replace(outcome, sections=[untrained_section(config, bert)])
+    bert.export(run.folder / EXPORT)
+    return outcome
+
+
+def _from_scratch(config: EncoderConfig, corpus: list[str]) -> Pretrained:
+    pieces = learn_wordpieces(corpus, config.vocabulary_size)
+    longest = max(config.max_length or 0, config.pretrain_length)
+    sizes = BertConfig(pieces.size, config.width, config.heads, config.layers, max_length=longest)
+    return Pretrained(sizes, pieces, Pooling(), {})
+
+
+def _encode(config: EncoderConfig, bert: Pretrained, data: Labelled) -> list[list[Marked]]:
+    splits, limit = [], config.max_length or bert.longest
+    remedy = " (--max-length)" if config.max_length else ", the model's limit"
+    parts = {"training": data.train, "validation": data.validation, "test": data.test}
+    for kind, part in parts.items():
+        texts, cut = bert.pieces.encode(columns(part.texts, config.paired), limit)
+        warn_of_cuts(cut, len(texts), limit, kind, remedy)
+        splits.append(texts)
+    return splits
+
+
+def _fit(
+    config: EncoderConfig,
+    run: Run,
+    bert: Pretrained,
+    loss: Loss,
+    rate: float,
+    batch_at: BatchAt,
+    settings: Settings,
+    **stage: Any,
+) -> Fitted:
+    hyper = {"learning_rate": rate, "weight_decay": config.weight_decay, "dropout": config.dropout}
+    optimizer = scheduled(settings.steps, config.warmup, matrices_only=True, name=config.optimizer)
+    algorithm = gradient_descent(
+        partial(initial_weights, bert.network), loss, optimizer, config.accumulate
+    )
+    return run.fit(algorithm, batch_at, bert.weights, replace(settings, hyper=hyper), **stage)
+
+
+def _pretrain(
+    config: EncoderConfig, bert: Pretrained, inputs: Inputs, run: Run
+) -> tuple[Pretrained, Outcome]:
+    """Before fine-tuning, one model is pretrained for all the seeds, from the data seed."""
+    if inputs.checkpoint and "words" not in bert.weights:
+        log.warning("%s has no head for masked words, so that starts at random.", config.checkpoint)
+    train, held_out = passages(list(bert.pieces.cut(inputs.corpus)), config.data_seed)
+    size = config.batch_size, config.pretrain_length
+    batches, checks = (
+        ClozeBatches(part, bert.pieces, *size, bert.config.next_sentence)
+        for part in (train, held_out)
+    )
+    settings = Settings(
+        steps=config.pretrains,
+        evaluate_every=min(max(config.pretrains // 6, 4), 1000),
+        validation=[checks.at(config.data_seed, n) for n in range(_VALIDATION_BATCHES)],
+    )
+    usual = usual_rate(bert.config.width) * (1 if inputs.checkpoint else _SCRATCH_RATE)
+    fitted = _fit(
+        config, run, bert, pretraining_loss(bert.network, compute_dtype(config.precision)),
+        config.pretrain_rate or usual,
+        batches.at, settings, stage=PRETRAINING,
+        seeds=[config.data_seed] if inputs.labelled else None,
+    )  # fmt: skip
+    bert = replace(bert, weights=fitted.weights[0])
+    ranked = run.swept and not inputs.labelled
+    return bert, pretraining_outcome(config, bert, fitted, sum(map(len, train)), held_out, ranked)
+
+
+def _fine_tune(
+    config: EncoderConfig,
+    bert: Pretrained,
+    inputs: Inputs,
+    encoded: Sequence[list[Marked]],
+    run: Run,
+    before: Outcome,
+) -> tuple[Pretrained, Outcome]:
+    assert (data := inputs.labelled)
+    train, validation, test = encoded
+    targets = [data.train.labels, data.validation.labels]
+    scale = None if data.classes else Scale(*run.remember(SCALE, partial(Scale.of, targets[0])))
+    if scale:
+        targets = list(map(scale.standardised, targets))
+    batches = PackedBatches(train, config.batch_size, config.data_seed, config.accumulate)
+    epochs = config.epochs or max(3, -(-_FEWEST_STEPS // len(batches)))
+    settings = Settings(
+        steps=epochs * len(batches),
+        evaluate_every=len(batches) * -(-epochs // 10),
+        validation=[labelled(rows, targets[1]) for rows in in_order(validation)],
+        stopping=Stopping((lambda record: -record["validation_loss"]) if scale else best_accuracy),
+    )
+    loss = (score_loss if scale else class_loss)(bert.network, compute_dtype(config.precision))
+    fitted = _fit(
+        config, run, bert, loss,
+        config.learning_rate or usual_rate(bert.config.width),
+        lambda seed, step: labelled(batches.at(seed, step), targets[0]),
+        settings, stage=FINE_TUNING,
+    )  # fmt: skip
+    tuned = [replace(bert, weights=scale.undone(own) if scale else own) for own in fitted.weights]
+    tested = [Reader(member).outputs(test) for member in tuned]
+    name = config.checkpoint or f"BERT of {config.layers} × {config.width}"
+    if scale:
+        validated = [Reader(member).outputs(validation) for member in tuned]
+        outcome = regression_outcome(
+            name, config, inputs, fitted, validated, tested, before.sections
+        )
+    else:
+        shown = replace(data, test=data.test._replace(texts=legible(data.test.texts)))
+        outcome = classifier_outcome(name, config, [shown], [fitted], tested, before.sections)
+    members = [{**member, **before.members[0]} for member in outcome.members]
+    return tuned[0], replace(outcome, members=members)
