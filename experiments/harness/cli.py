@@ -5,6 +5,7 @@ import dataclasses
 import difflib
 import io
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,7 +25,7 @@ wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordl
   python launch.py --experiment FILE.py [flags]              your own; name it to resume and predict
   python launch.py --config RUN/config.json [flags]          start from saved settings
   python launch.py --resume RUN                              go on with a paused or broken run
-  python launch.py --predict RUN --input FILE --output FILE  use a finished run on new data
+  python launch.py --predict RUN --input FILE --output FILE  use a finished run, or a checkpoint
   python launch.py --compare RUN RUN ... [--output FILE]     one table, overlaid curves
   python launch.py --doctor                                  versions and devices"""
 
@@ -76,6 +77,8 @@ def _dispatch(argv: Sequence[str]) -> None:
 
     if args.resume:
         _resume(args.resume, args.experiment, rest)
+    elif args.predict and _is_checkpoint(args.predict):
+        _predict_with_checkpoint(args.predict, rest)
     elif args.predict:
         _predict(args.predict, args.experiment, rest)
     elif args.experiment or args.config:
@@ -161,6 +164,28 @@ def _predict(run: str, name: str | None, argv: Sequence[str]) -> None:
     with notes(), devices.using(request.device):
         request.protect(stored_run(run, module).config, RunFolder(run).path)
         load_model(run, module).answer(request)
+    print(f"Wrote {request.output}")
+
+
+def _is_checkpoint(name: str) -> bool:
+    """Whether it is a folder from transformers, or `owner/model` where no folder is `owner`."""
+    from wordlab.experiments.harness.folder import read_json
+    from wordlab.research.files import user_path
+
+    if (config := user_path(name) / "config.json").is_file():
+        keys = settings if isinstance(settings := read_json(config), dict) else ()
+        return "model_type" in keys or "hidden_size" in keys
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.exists()
+
+
+def _predict_with_checkpoint(name: str, argv: Sequence[str]) -> None:
+    from wordlab.experiments.harness.terminal import notes
+    from wordlab.research.train import devices
+
+    cls = experiment_module("bert").Model.Request
+    request = cls(**_given(cls, argv, f"--predict {name}"))
+    with notes(), devices.using(request.device):
+        request.answer_with_checkpoint(name)
     print(f"Wrote {request.output}")
 
 

@@ -116,8 +116,8 @@ def test_scores_are_learned_in_their_own_unit_after_pretraining_another_family(c
     assert metrics["test_pearson"] > 0.98 and "cosine_test_spearman" in metrics
     assert "masked_word_loss" in metrics and "next_sentence_accuracy" not in metrics
 
-    assert cli("--predict", "run", "--input", "scores.csv", "--output", "out.xlsx").code == 0
-    found = pd.read_excel("out.xlsx")["score"]
+    assert cli("--predict", "run", "--input", "scores.csv", "--output", "out.csv").code == 0
+    found = pd.read_csv("out.csv", sep=None, engine="python")["score"]
     np.testing.assert_allclose(found, table["label"], atol=25)
     exported = load_checkpoint("run").score(table["text"], table["second"])
     np.testing.assert_allclose(exported, found, rtol=1e-5)

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jaxtyping import Float, Int, PyTree
 from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
 from wordlab.research.data.text.spans import entities, is_prefixed, single_words, tag_sentences
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.heads import Head
@@ -166,7 +166,7 @@ class Checkpoint:
     ) -> None:
         """Write a folder for `load_checkpoint` and transformers, with any other `variables`."""
         weights = jax.device_get((variables or self.variables)["params"])
-        replace(self.pretrained, weights=weights).export(Path(folder).expanduser())
+        replace(self.pretrained, weights=weights).export(user_path(os.fspath(folder)))
 
 
 def _several_labels(probabilities: pd.DataFrame) -> pd.DataFrame:

@@ -15,10 +15,10 @@ import pandas as pd
 
 from wordlab.research.data.io.outputs import check_output, with_columns, write_table
 from wordlab.research.errors import InputError
-from wordlab.research.files import replacing
+from wordlab.research.files import replacing, same_file, user_path
 from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
-from wordlab.research.tasks.pretrained.encoder import Checkpoint
+from wordlab.research.tasks.pretrained.encoder import Checkpoint, load_checkpoint
 from wordlab.research.tasks.pretrained.inference import MASK
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,12 @@ class EncoderRequest(TextRequest):
     """The column of the second texts; by default the one that a run was trained on."""
     prompt_name: str | None = None
     """For vectors, one of the checkpoint's prompts, such as query, to put before each text."""
+
+    def answer_with_checkpoint(self, name: str) -> None:
+        files = [*user_path(name).glob("*.json"), *user_path(name).glob("*.txt")]
+        if any(same_file(Path(self.output), path) for path in files):
+            raise InputError(f"--output would overwrite a file of {name}. Give it another name.")
+        self.answer(load_checkpoint(name), TextConfig())
 
     def answer(self, model: Checkpoint, config: TextConfig, pair_column: str | None = None) -> None:
         """Write the output. `config` and `pair_column` name the columns that no flag does."""

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 READ = """
 import sys
-from research.data.hub import ModelFiles
-from research.errors import InputError
+from wordlab.research.data.io.hub import ModelFiles
+from wordlab.research.errors import InputError
 for name in sys.argv[1:]:
     try:
         ModelFiles(name)
