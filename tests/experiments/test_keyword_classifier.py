@@ -197,7 +197,7 @@ def test_a_class_whose_only_keyword_is_everywhere_takes_what_is_left(frame):
         ([], {**KEYWORDS, "shipping": ["parcell"]}, "'shipping' gets no text: no text matches"),
         (["--keywords", "absent.json"], KEYWORDS, "absent.json does not exist"),
         (["--label-column", "truth"], KEYWORDS, "no column 'truth'"),
-        (["--reviewed", "keywords.json"], KEYWORDS, "not in a format"),
+        (["--reviewed", "keywords.json"], KEYWORDS, "one array of records"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(cli, frame, flags, keywords, message):
