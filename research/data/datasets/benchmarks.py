@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from wordlab.research.data.datasets.documents import SPLIT_NAMES, Document
+from wordlab.research.data.datasets.documents import SPLIT_NAMES, Document, Split
 from wordlab.research.data.io.downloads import Remote, fetch
 from wordlab.research.data.io.textfiles import read_lines
 
@@ -18,9 +18,13 @@ _BBC = f"{_GITHUB}/HichamSad/News-Categorizer-NeuralFH/edcb13afe38e29a5924cf3184
 _D2L = f"{_GITHUB}/d2l-ai/d2l-zh/abb4113be45cb2d23adeeb7b0e5a350938d7a650"
 _MULTI30K = f"{_GITHUB}/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw"
 _STSB = f"{_GITHUB}/PhilipMay/stsb-multi-mt/30de0dec4ee199b7f42351d3f1a0b19592955385/data"
+_WNUT = f"{_GITHUB}/leondz/emerging_entities_17/e52a2d2a71ac1a051ca2d532eef28653c5c02603"
+_UNER = f"{_GITHUB}/UniversalNER/UNER_English-EWT/8ed072de2fd24022cc62458997fe96a8fe191ea4"
 
 PAIRED = ("stsb",)
 """The benchmarks whose documents are pairs of texts, with a line break between the two."""
+TAGGED = ("bookings", "wnut17", "uner")
+"""The names of tagged sentences, which `TaggedSource` reads."""
 PARALLEL = ("dates", "multi30k")
 """The names of parallel text, which `ParallelSource` reads."""
 
@@ -85,6 +89,26 @@ _FILES = {
         "https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz",
         "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe",
     ),
+    "wnut17/wnut17train.conll": (
+        f"{_WNUT}/wnut17train.conll",
+        "731820e13f71af324c6b55a1575ec2ce59fbaa2a0806f8f0400b98d56cd6a7a5",
+    ),
+    "wnut17/emerging.dev.conll": (
+        f"{_WNUT}/emerging.dev.conll",
+        "e053b752b8155113ca66e7db08af5f2f5f43ab993694e4774f1ec5bad42312d8",
+    ),
+    "wnut17/emerging.test.annotated": (
+        f"{_WNUT}/emerging.test.annotated",
+        "2aa79b764e56ec9264a1b30fdd9b70195bd00ff400b62edd8f399d5f13c178f0",
+    ),
+    "uner/en_ewt-ud-dev.iob2": (
+        f"{_UNER}/en_ewt-ud-dev.iob2",
+        "0cafd881cf31d39897b6d588420fab8fbbe4423d271725c59921ac9dd49c0713",
+    ),
+    "uner/en_ewt-ud-test.iob2": (
+        f"{_UNER}/en_ewt-ud-test.iob2",
+        "821ad826d5f503ac03b4edc3fbc2174f21fbb005ec25863caf2051c434616d6e",
+    ),
 }
 _MULTI30K_SUMS = {
     "test_2016_flickr.de": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
@@ -105,6 +129,18 @@ def multi30k_file(folder: Path, stem: str, language: str) -> Path:
     return fetch(
         Remote(f"multi30k/{name}.gz", f"{_MULTI30K}/{name}.gz", _MULTI30K_SUMS[name]), folder
     )
+
+
+def tagged_files(folder: Path, name: str) -> dict[Split, list[Path]]:
+    """Of UNER only the dev and test splits are used, and the first is trained on."""
+    names: dict[Split, str] = {"train": "en_ewt-ud-dev.iob2", "test": "en_ewt-ud-test.iob2"}
+    if name == "wnut17":
+        names = {
+            "train": "wnut17train.conll",
+            "validation": "emerging.dev.conll",
+            "test": "emerging.test.annotated",
+        }
+    return {split: [_file(folder, f"{name}/{file}")] for split, file in names.items()}
 
 
 def _members(folder: Path, repacked: str, original: str) -> Iterator[tuple[list[str], bytes]]:

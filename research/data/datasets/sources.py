@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from wordlab.research.data.datasets.benchmarks import BENCHMARKS, PARALLEL
+from wordlab.research.data.datasets.benchmarks import BENCHMARKS, PARALLEL, TAGGED
 from wordlab.research.data.datasets.builtin import BUILT_IN
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.folders import folder_documents
@@ -25,7 +25,7 @@ from wordlab.research.files import user_path
 
 def is_named(source: str) -> bool:
     """Whether a source is a name and not a path. A folder called `imdb` is `./imdb`."""
-    return source in (*BUILT_IN, *BENCHMARKS, *PARALLEL) or source.startswith("tfds:")
+    return source in (*BUILT_IN, *BENCHMARKS, *PARALLEL, *TAGGED) or source.startswith("tfds:")
 
 
 @dataclass(frozen=True)
