@@ -1,5 +1,6 @@
 """Report sections for any classifier whose truth is known."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +9,30 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from wordlab.research.reporting.page import Grid, Section, excerpt
 
+log = logging.getLogger(__name__)
+
+_MOST_NAMED = 10
 _MOST_IN_MATRIX = 30
 _MISTAKES = 15
+
+
+def warn_of_unpredicted(
+    classes: Sequence[str],
+    guess: Int[np.ndarray, "rows"],
+    remedy: str = "Label more examples of it, or merge it with another class.",
+    rows: str = "texts",
+    expected: Int[np.ndarray, "_"] | None = None,
+) -> None:
+    """Name the classes that no row is given, which accuracy hides if they are rare.
+
+    Only the classes in `expected` count, if it is given.
+    """
+    wanted = np.arange(len(classes)) if expected is None else expected
+    if len(guess) and len(missing := np.setdiff1d(wanted, guess)):
+        named = ", ".join(repr(excerpt(classes[index], 40)) for index in missing[:_MOST_NAMED])
+        named += f" and {len(missing) - _MOST_NAMED} more" * (len(missing) > _MOST_NAMED)
+        message = "Class %s: never predicted, for any of the %d %s. %s"
+        log.warning(message, named, len(guess), rows, remedy)
 
 
 def class_sections(

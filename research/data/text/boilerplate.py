@@ -92,6 +92,9 @@ class Boilerplate:
         return [found[index] for index in range(len(self.passages))]
 
 
+NO_BOILERPLATE = Boilerplate()
+
+
 class _Text:
     """A text's words, where its sentences and lines begin, and which words a passage took."""
 
@@ -138,6 +141,12 @@ class _Place(NamedTuple):
         return self.start > 0 and begins and (last or own_line)
 
 
+def _is_passage(places: list[_Place]) -> bool:
+    if (length := places[0].length()) < 2:
+        return False
+    return length >= _LONG or fmean(place.closes_text() for place in places[:50]) > 0.8
+
+
 def _grow(places: list[_Place], fewest: int) -> Iterator[list[_Place]]:
     """Extend the places to the left, and follow each branch until it looks like a passage."""
     pending = [places]
@@ -148,11 +157,10 @@ def _grow(places: list[_Place], fewest: int) -> Iterator[list[_Place]]:
                 branches[word].append(_Place(text, start - 1, stop))
         common = [branch for branch in branches.values() if len(branch) >= fewest]
         differing = len(places) - max(map(len, common), default=0)
-        if differing >= min(fewest, 0.2 * len(places)) and (length := places[0].length()) >= 2:
-            if length >= _LONG or fmean(place.closes_text() for place in places[:50]) > 0.8:
-                yield places
-                continue
-        pending += common
+        if differing >= min(fewest, 0.2 * len(places)) and _is_passage(places):
+            yield places
+        else:
+            pending += common
 
 
 def _passages(texts: Sequence[_Text], fewest: int) -> Iterator[list[_Place]]:
@@ -225,7 +233,7 @@ def find_boilerplate(texts: Iterable[str], classes_in: ClassesIn = _no_classes) 
     sample = _sample(texts)
     fewest = max(_FEWEST_TEXTS, round(_SMALLEST_SHARE * len(sample)))
     if not (repeated := list(_passages(list(map(_Text, sample)), fewest))):
-        return Boilerplate()
+        return NO_BOILERPLATE
     usual = classes_in(sample)
     found = [own for own in repeated[:_MOST_PASSAGES] if _is_boilerplate(own, classes_in, usual)]
     passages = dict.fromkeys(" ".join(places[0].parts()[1].split()) for places in found)

@@ -34,6 +34,7 @@ _OPTIONAL = regex.compile(
     regex.VERSION1,
 )
 _ACCENTED = regex.compile(r"[\p{Latin}\p{Greek}\p{Arabic}ёѐѝ]")
+_STRESS = regex.compile(r"(?<=\p{Cyrillic})\p{M}+")
 _DASH = regex.compile(r"\p{Dash}")
 _VARIANTS = dict(zip("ıøłđħٱىیکةۀە״", 'ioldhاييكههه"', strict=True)) | {"œ": "oe", "æ": "ae"}
 
@@ -91,7 +92,7 @@ def marked_offsets(text: str) -> Callable[[int], int]:
 def accents(text: str) -> set[tuple[int, str]]:
     """A `plain` text's Latin and Greek accents, each with the number of letters up to it."""
     found, letters = set(), 0
-    for character in unicodedata.normalize("NFD", text):
+    for character in _STRESS.sub("", unicodedata.normalize("NFD", text)):
         letters += character.isalpha()
         if "\u0300" <= character <= "\u036f":
             found.add((letters, character.replace("\u0326", "\u0327")))  # Romanian ș and ş

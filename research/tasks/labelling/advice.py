@@ -10,8 +10,10 @@ from jaxtyping import Int
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from wordlab.research.tasks.labelling.bags import Bags, plain
-from wordlab.research.tasks.labelling.matching import Keyword, Keywords, Matches, pattern_of
+from wordlab.research.data.text.spelling import plain, unmarked
+from wordlab.research.tasks.labelling.bags import Bags
+from wordlab.research.tasks.labelling.matching import Keyword, Keywords, Matches
+from wordlab.research.tasks.labelling.patterns import holds, occurrences
 
 _TYPICAL = 4.0
 """A suggestion is this many times commoner in its class than elsewhere,"""
@@ -82,7 +84,7 @@ def _near_spellings(bags: Bags, keyword: Keyword) -> list[str]:
     return [
         phrase
         for phrase in map(" ".join, itertools.product(*options))
-        if any(pattern_of(phrase).search(bags.texts[row]) for row in bags.holding(phrase))
+        if any(holds(bags.texts[row], phrase, bags.version) for row in bags.holding(phrase))
     ][:3]
 
 
@@ -98,10 +100,10 @@ def unmatched(bags: Bags, matches: Matches) -> Iterator[tuple[Keyword, str]]:
         yield keyword, repr(keyword.typed) + hint
 
 
-def _leanings(holds: sparse.csr_array, matches: Matches) -> Int[np.ndarray, "texts"]:
+def _leanings(present: sparse.csr_array, matches: Matches) -> Int[np.ndarray, "texts"]:
     """A rough label for every text: the class whose matched texts share its rarer words."""
-    rarity = np.log(holds.shape[0] / holds.sum(axis=0))
-    texts = normalize(holds @ sparse.diags_array(rarity))
+    rarity = np.log(present.shape[0] / present.sum(axis=0))
+    texts = normalize(present @ sparse.diags_array(rarity))
     votes = matches.votes[:, None] == np.arange(len(matches.keywords.classes))
     usual = texts.mean(axis=0)[:, None] + 1e-9
     if (other := matches.keywords.other) is not None:
@@ -121,27 +123,29 @@ def suggestions(
     That rank alone puts `the` first, so a word must also be typical of the class, and must not
     merely accompany a better one. Without a model's `labels`, a rough guess stands in for them.
     """
-    keywords, holds = matches.keywords, (bags.counts > 0).astype(np.float32)
+    keywords, present = matches.keywords, (bags.counts > 0).astype(np.float32)
     found: dict[str, list[Suggestion]] = {name: [] for name in keywords.classes}
     if not bags.words:
         return found
-    labels = _leanings(holds, matches) if labels is None else labels
+    labels = _leanings(present, matches) if labels is None else labels
     fresh = np.diff(matches.counts.indptr) == 0
-    gained = (bags.copies * fresh) @ holds
-    taken = {plain(keyword.typed) for keyword in keywords.all}
-    usable = np.array([len(w) > 1 and not w.isdigit() and w not in taken for w in bags.words])
+    gained = (bags.copies * fresh) @ present
+    taken = {unmarked(plain(keyword.typed)) for keyword in keywords.all}
+    usable = np.array(
+        [len(w) > 1 and not w.isdigit() and w not in taken for w in map(unmarked, bags.words)]
+    )
 
     for label, name in enumerate(keywords.classes):
-        own, voted = labels == label, matches.votes == label
+        members, voted = labels == label, matches.votes == label
         if label == keywords.other or not voted.any():
             continue
-        inside = own @ holds
+        inside = members @ present
         rate, elsewhere = (
-            inside / max(own.sum(), 1),
-            (bags.frequencies - inside) / (np.sum(~own) + 1),
+            inside / max(members.sum(), 1),
+            (bags.frequencies - inside) / (np.sum(~members) + 1),
         )
         typical = (rate >= _TYPICAL * elsewhere) & (inside >= _PUREST * bags.frequencies)
-        good = np.flatnonzero(typical & usable & (voted @ holds > 0) & (gained > 0))
+        good = np.flatnonzero(typical & usable & (voted @ present > 0) & (gained > 0))
         ranks = inside[good] / bags.frequencies[good] ** 0.3
         covered = np.zeros(len(labels), bool)
         for word in good[np.argsort(-ranks, kind="stable")][: 5 * count]:
@@ -149,7 +153,9 @@ def suggestions(
             if len(found[name]) < count and covered[texts].mean() < _COVERED:
                 covered[texts] = True
                 added = (
-                    texts[fresh[texts] & own[texts]] if any(fresh[texts] & own[texts]) else texts
+                    texts[fresh[texts] & members[texts]]
+                    if any(fresh[texts] & members[texts])
+                    else texts
                 )
                 example = _example(bags.texts[added[len(added) // 2]], bags.words[word])
                 found[name].append(Suggestion(bags.words[word], int(gained[word]), example))
@@ -157,6 +163,6 @@ def suggestions(
 
 
 def _example(text: str, spelt: str) -> str:
-    at = hit.start() if (hit := pattern_of(spelt).search(text)) else text.find(spelt)
+    at, _ = next(occurrences(spelt, text, version=1), (text.find(spelt), 0))
     start, stop = max(at - _AROUND, 0), at + len(spelt) + _AROUND
     return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))

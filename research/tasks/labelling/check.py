@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from wordlab.research.data.text.spelling import plain
 from wordlab.research.tasks.labelling.advice import (
     Suggestion,
     clashes,
@@ -18,12 +19,13 @@ from wordlab.research.tasks.labelling.matching import Matches
 Suggested = Mapping[str, Sequence[Suggestion]]
 
 _MOST_CLASHES = 10
+_MOST_SPELLINGS = 12
 _FEW_TEXTS = 100
 
 
 def _printable(text: str) -> str:
     """A text's control codes would act on a terminal, and are not allowed in YAML."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(c if c.isprintable() or c in "\u200c\u200d" else " " for c in text)
 
 
 def silent_classes(matches: Matches) -> list[str]:
@@ -53,6 +55,16 @@ def concerns(bags: Bags, matches: Matches, taught: Matches) -> Iterator[str]:
         yield f"The keyword {typed!r} matches most texts ({shares[index]:.0%}). {advice}."
 
 
+def spellings(matches: Matches, index: int) -> str:
+    """How the texts spell a keyword, each way with its rows; blank if only as it was typed."""
+    found = sorted(matches.spellings[index].items(), key=lambda pair: (-pair[1], pair[0]))
+    if all(spelling == plain(matches.keywords.all[index].typed) for spelling, _ in found):
+        return ""
+    listed = [f"{spelling} ({rows:,})" for spelling, rows in found[:_MOST_SPELLINGS]]
+    more = len(found) - _MOST_SPELLINGS
+    return ", ".join(listed) + f" and {more} more" * (more > 0)
+
+
 def check_text(bags: Bags, matches: Matches, suggested: Suggested) -> str:
     keywords, total = matches.keywords, bags.copies.sum()
     voted, tied = bags.copies @ (matches.votes >= 0), bags.copies @ matches.tied
@@ -66,8 +78,9 @@ def check_text(bags: Bags, matches: Matches, suggested: Suggested) -> str:
             lines += ["", f"{name}: takes the texts that fit no class"]
             continue
         lines += ["", f"{name}: {bags.copies @ (matches.votes == owner):,} texts"]
-        own = np.flatnonzero(keywords.owners == owner)
-        lines += [f"  {counts[index]:>7,}  {keywords.all[index].typed}" for index in own]
+        for index in np.flatnonzero(keywords.owners == owner):
+            lines.append(f"  {counts[index]:>7,}  {keywords.all[index].typed}")
+            lines += [f"{'':11}as {listed}" for listed in [spellings(matches, index)] if listed]
         lines += ["  Suggested, with the texts that each would add:"] * bool(suggested[name])
         lines += [f"  {s.gained:>+7,}  {s.word:16} {s.example}" for s in suggested[name]]
 

@@ -3,8 +3,9 @@
 import hashlib
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from jaxtyping import Int
@@ -12,7 +13,10 @@ from jaxtyping import Int
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.tables import Table
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, Boilerplate, find_boilerplate
+from wordlab.research.data.text.spelling import SpellingVersion
 from wordlab.research.errors import InputError
+from wordlab.research.reporting.page import excerpt
 from wordlab.research.tasks.labelling.bags import Bags
 from wordlab.research.tasks.labelling.builtin_keywords import TASKS, five_newsgroups
 from wordlab.research.tasks.labelling.matching import Keywords, Matches
@@ -22,6 +26,7 @@ log = logging.getLogger(__name__)
 
 MOST_SCORES = 10**8
 """Rows times classes."""
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,23 @@ class KeywordCorpus:
         return float(np.mean((self.bags.by_row(labels, -1) == self.truth)[self.truth >= 0]))
 
 
-def read_corpus(source: TextSource, keywords: Keywords, labelled: bool) -> KeywordCorpus:
+def warn_of_boilerplate(boilerplate: Boilerplate, texts: Sequence[str], outcome: str) -> None:
+    for passage, rows in list(zip(boilerplate.passages, boilerplate.counts(texts), strict=True))[
+        :_NAMED
+    ]:
+        message = "%d of %d texts repeat a footer or a quotation, %r. %s"
+        log.warning(message, rows, len(texts), excerpt(passage, 160), outcome)
+    if (more := len(boilerplate.passages) - _NAMED) > 0:
+        log.warning("The same holds for %d more repeated passage(s).", more)
+
+
+def read_corpus(
+    source: TextSource,
+    keywords: Keywords,
+    labelled: bool,
+    version: SpellingVersion = 2,
+    strip_boilerplate: bool = True,
+) -> KeywordCorpus:
     """With `labelled`, a missing label column is an error."""
     if source.name == "20newsgroups" and {*keywords.classes} == TASKS[source.name].keys():
         rows = [[post.text, post.label] for post in five_newsgroups(source.documents())]
@@ -64,7 +85,11 @@ def read_corpus(source: TextSource, keywords: Keywords, labelled: bool) -> Keywo
             f"{len(texts):,} rows of {len(keywords.classes)} classes need more than the limit of"
             f" {MOST_SCORES:,} scores. Train on a sample, and label the rest with --predict."
         )
-    if not (bags := Bags(texts)).texts:
+    boilerplate = NO_BOILERPLATE
+    if strip_boilerplate:
+        boilerplate = find_boilerplate(texts, partial(keywords.classes_in, version=version))
+        warn_of_boilerplate(boilerplate, texts, "It is ignored; --no-strip-boilerplate keeps it.")
+    if not (bags := Bags(texts, None, version, boilerplate)).texts:
         raise InputError(f"Every text in {source.name} is empty. Check --text-column.")
     truth = np.full(len(texts), -1)
     if labelled or table.has(source.label_column):

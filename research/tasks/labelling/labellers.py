@@ -11,7 +11,8 @@ from scipy import special
 
 from wordlab.research.algorithms.neighbors import nearest
 from wordlab.research.algorithms.propagation import Labels, one_hot
-from wordlab.research.tasks.labelling.bags import Bags, Terms, Vectors, plain, words_of
+from wordlab.research.data.text.spelling import plain
+from wordlab.research.tasks.labelling.bags import Bags, Terms, Vectors, words_of
 from wordlab.research.tasks.labelling.matching import Keyword, Matches
 from wordlab.research.tasks.labelling.recipes import Known, kernel_for, keyword_density
 
@@ -25,18 +26,18 @@ class Labelling(NamedTuple):
 
 
 def digests(texts: Iterable[str]) -> list[str]:
-    """By these a stored run knows a text again without holding it."""
+    """Short hashes, by which a run recognises a text without storing it."""
     encoded = (text.encode(errors="surrogatepass") for text in texts)
     return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in encoded]
 
 
 def overruled(labelling: Labelling, known: Known) -> Labelling:
-    """A person's label stands."""
+    """The labelling, with a person's label wherever there is one."""
     given = known >= 0
     return Labelling(
         np.where(given, known, labelling.labels),
         np.where(given, 1.0, labelling.confidence),
-        ["reviewed" if own else why for own, why in zip(given, labelling.reasons, strict=True)],
+        ["reviewed" if flag else why for flag, why in zip(given, labelling.reasons, strict=True)],
     )
 
 
@@ -123,9 +124,13 @@ class WordModel:
 
 
 def _word_reason(matches: Matches, row: int, label: int, telling: list[str], alike: bool) -> str:
-    own = [keyword.typed for keyword in matches.of(row, label)]
-    said = {word for typed in own for word in (plain(typed), *words_of(plain(typed), {}))}
-    parts = _listed("keyword", own) + _listed("words", (w for w in telling if w not in said))
+    typed_keywords = [keyword.typed for keyword in matches.of(row, label)]
+    said = {
+        word for typed in typed_keywords for word in (plain(typed), *words_of(plain(typed), {}))
+    }
+    parts = _listed("keyword", typed_keywords) + _listed(
+        "words", (w for w in telling if w not in said)
+    )
     parts += ["similar meaning"] * int(alike)
     if label == matches.keywords.other:
         parts.insert(0, "fits no class")
@@ -151,15 +156,15 @@ class NeighborModel(NamedTuple):
 
     def label_placed(self, matches: Matches, vectors: Vectors, shares: Labels) -> Labelling:
         voted, classes = matches.votes >= 0, shares.shape[1]
-        reached = shares.sum(axis=1) > 0
+        connected = shares.sum(axis=1) > 0
         shares[voted] = (shares[voted] + 1.001 * one_hot(matches.votes[voted], classes)) / 2.001
         labels, confidence = shares.argmax(axis=1), shares.max(axis=1).astype(float)
-        sources = self._nearest_seeds(vectors, np.where(reached & ~voted, labels, -1))
+        sources = self._nearest_seeds(vectors, np.where(connected & ~voted, labels, -1))
         reasons = []
         for row, label in enumerate(labels):
             if voted[row]:
                 parts = _listed("keyword", (k.typed for k in matches.of(row, label)))
-            elif not reached[row]:
+            elif not connected[row]:
                 labels[row], confidence[row], _ = _guess(matches, self.distributions.mean(axis=0))
                 parts = ["near no matched text: a guess"]
             elif label == matches.keywords.other:
@@ -172,7 +177,7 @@ class NeighborModel(NamedTuple):
     def _place(
         self, bags: Bags, embed: Callable[[list[str]], Vectors], neighbors: int
     ) -> tuple[Vectors, Labels]:
-        """A text of the training data keeps its own; a new one takes its neighbours' mean."""
+        """A text of the training data keeps its labels; a new one takes its neighbours' mean."""
         places = {digest: index for index, digest in enumerate(self.digests.tolist())}
         found = np.array([places.get(digest, -1) for digest in digests(bags.texts)], int)
         vectors, shares = self.vectors[found], self.distributions[found]

@@ -1,29 +1,36 @@
 """Each class's keywords, and where they occur in texts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-import regex
 from jaxtyping import Bool, Int
 from scipy import sparse
 
 from wordlab.research.data.datasets.labels import label_key
-from wordlab.research.data.text.tokens import UNSPACED
+from wordlab.research.data.text.spelling import SpellingVersion, plain
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.bags import Bags, plain
+from wordlab.research.tasks.labelling.bags import Bags
+from wordlab.research.tasks.labelling.patterns import forms_of, occurrences
 
 MOST_CLASSES = 500
-
-_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 
 
 class Keyword(NamedTuple):
     typed: str
     owner: int
     """The number of its class."""
+
+
+class _Occurrence(NamedTuple):
+    start: int
+    end: int
+    keyword: int
+    exact: bool
 
 
 class Keywords:
@@ -34,9 +41,9 @@ class Keywords:
         found: dict[str, Keyword] = {}
         for owner, name in enumerate(self.classes):
             for typed in sorted(" ".join(word.split()) for word in lists[name]):
-                if not plain(typed):
+                if not (key := plain(typed, version=1)):
                     raise InputError(f"{source}: {name!r} has a blank keyword. Remove it.")
-                first = found.setdefault(plain(typed), Keyword(typed, owner))
+                first = found.setdefault(key, Keyword(typed, owner))
                 if first.owner != owner:
                     raise InputError(
                         f"{source}: the keyword {typed!r} is under both"
@@ -58,22 +65,36 @@ class Keywords:
 
     def match(self, bags: Bags) -> "Matches":
         """Where one keyword lies inside another's match, only the longer one counts."""
-        spans: dict[int, list[tuple[int, int, int]]] = {}
+        found: defaultdict[int, list[_Occurrence]] = defaultdict(list)
         for index, keyword in enumerate(self.all):
-            pattern = pattern_of(keyword.typed)
-            for row in bags.holding(plain(keyword.typed)):
-                for found in pattern.finditer(bags.texts[row]):
-                    spans.setdefault(row, []).append((found.start(), -found.end(), index))
-        hits = []
-        for row, own in spans.items():
-            reached = 0
-            for _, minus_end, index in sorted(own):
-                if -minus_end > reached:
-                    reached = -minus_end
-                    hits.append((row, index))
+            for form in forms_of(typed := plain(keyword.typed, bags.version), bags.version):
+                for row in bags.holding(form):
+                    text = bags.texts[row]
+                    found[row] += (
+                        _Occurrence(start, end, index, text[start:end].startswith(typed))
+                        for start, end in occurrences(form, text, bags.version)
+                    )
+        hits, owners = [], self.owners.tolist()
+        spellings: list[Counter[str]] = [Counter() for _ in self.all]
+        for row, in_text in found.items():
+            kept = [
+                (m.keyword, bags.texts[row][m.start : m.end]) for m in _outermost(in_text, owners)
+            ]
+            hits += [(row, index) for index, _ in kept]
+            for index, spelling in set(kept):
+                spellings[index][spelling] += int(bags.copies[row])
         places = tuple(np.array(hits, int).reshape(-1, 2).T)
         shape = (len(bags.texts), len(self.all))
-        return Matches(self, sparse.csr_array((np.ones(len(hits), np.int32), places), shape))
+        counts = sparse.csr_array((np.ones(len(hits), np.int32), places), shape)
+        return Matches(self, counts, spellings)
+
+    def classes_in(
+        self, texts: Sequence[str], version: SpellingVersion = 2
+    ) -> Bool[np.ndarray, "texts classes"]:
+        """Which classes' keywords each of some raw texts holds."""
+        bags = Bags(texts, {}, version)
+        found = self.match(bags).by_class > 0
+        return np.vstack([found, np.zeros(len(self.classes), bool)])[bags.of_row]
 
 
 def _check_classes(classes: Sequence[str], empty: Sequence[str], source: str) -> None:
@@ -94,19 +115,19 @@ def _check_classes(classes: Sequence[str], empty: Sequence[str], source: str) ->
         )
 
 
-def pattern_of(keyword: str) -> regex.Pattern[str]:
-    """A keyword in `plain` text: as typed, and not as a part of a longer word.
+def _outermost(found: Iterable[_Occurrence], owners: Sequence[int]) -> Iterator[_Occurrence]:
+    """Leave out a match that lies inside another.
 
-    So `.NET` is not in `example.net`, and `C` is not in `C++`; but `C++` is in `C++17`, and a
-    word of a script without spaces is found anywhere.
+    Of keywords that match the same letters, one that is spelt like them wins. If none is, each
+    class keeps one, and so they tie.
     """
-    keyword = plain(keyword)
-    before = after = ""
-    if regex.match(rf"(?V1){_LETTER}|[.#@]", keyword):
-        before = rf"(?<!{_LETTER}\p{{M}}*)"
-    if regex.search(rf"(?V1){_LETTER}\p{{M}}*$", keyword):
-        after = rf"(?!{_LETTER}|\p{{M}}|\+\+|#(?!\w))"
-    return regex.compile(before + regex.escape(keyword) + after, regex.VERSION1)
+    covered = 0
+    ordered = sorted(found, key=lambda match: (match.start, -match.end, not match.exact))
+    for (_, end), group in groupby(ordered, key=lambda match: match[:2]):
+        if end > covered:
+            covered, same = end, list(group)
+            best = (match for match in reversed(same) if match.exact == same[0].exact)
+            yield from {owners[match.keyword]: match for match in best}.values()
 
 
 @dataclass(frozen=True)
@@ -114,6 +135,8 @@ class Matches:
     keywords: Keywords
     counts: sparse.csr_array
     """How often each text holds each keyword."""
+    spellings: Sequence[Counter[str]] = ()
+    """For each keyword, how many rows spell it in each way."""
 
     @cached_property
     def by_class(self) -> Int[np.ndarray, "texts classes"]:

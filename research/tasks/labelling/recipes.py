@@ -16,7 +16,7 @@ from wordlab.research.algorithms.graphs import Kernel
 from wordlab.research.algorithms.propagation import Labels, Propagation, one_hot
 from wordlab.research.tasks.labelling.bags import Bags, Vectors
 from wordlab.research.tasks.labelling.matching import Matches
-from wordlab.research.tasks.labelling.self_training import SELF_TRAINING, lesson, schedule
+from wordlab.research.tasks.labelling.self_training import SELF_TRAINING, make_problem, schedule
 from wordlab.research.train.job import Fitted
 
 Fit = Callable[..., Fitted]
@@ -78,7 +78,7 @@ def self_train(
 ) -> Fitted:
     classes = start.shape[1]
     start = start.astype(float) + 1e-12
-    fixed = lesson(
+    fixed = make_problem(
         tfidf,
         start / start.sum(axis=1, keepdims=True),
         one_hot(np.where(known >= 0, -1, matches.votes), classes),

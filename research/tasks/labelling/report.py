@@ -1,11 +1,12 @@
 """Report sections for texts that were labelled from keywords."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
 from matplotlib.axes import Axes
 
+from wordlab.research.data.text.boilerplate import Boilerplate
 from wordlab.research.reporting.classification import class_sections
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.reporting.plots import plot, scatter_map
@@ -54,13 +55,27 @@ def result_section(
     return Section("Result", blocks)
 
 
+def boilerplate_sections(boilerplate: Boilerplate, texts: Sequence[str]) -> list[Section]:
+    """One section that names the ignored passages, if there are any."""
+    if not boilerplate.passages:
+        return []
+    rows = zip(map(excerpt, boilerplate.passages), boilerplate.counts(texts), strict=True)
+    caption = (
+        "These stand under many different texts, so their keywords and other words were ignored."
+        " The texts in the output are whole."
+    )
+    return [
+        Section("Repeated footers and quotations", [Grid(["Passage", "Texts"], [*rows], caption)])
+    ]
+
+
 def _sizes(corpus: KeywordCorpus, labelling: Labelling) -> Section:
     copies, rows = corpus.bags.copies, []
     for label, name in enumerate(corpus.classes):
-        own = copies * (labelling.labels == label)
-        confidence = own @ labelling.confidence / own.sum() if own.any() else None
+        members = copies * (labelling.labels == label)
+        confidence = members @ labelling.confidence / members.sum() if members.any() else None
         voted = copies @ (corpus.matches.votes == label)
-        rows.append([name, voted, own.sum(), own.sum() / copies.sum(), confidence])
+        rows.append([name, voted, members.sum(), members.sum() / copies.sum(), confidence])
     columns = ["Class", "By keywords alone", "In the end", "Share", "Mean confidence"]
     return Section("Class sizes", [Grid(columns, rows)])
 
@@ -86,7 +101,7 @@ def _keywords(corpus: KeywordCorpus, labelling: Labelling) -> Section:
 
 def _suggestions(corpus: KeywordCorpus, labelling: Labelling) -> Section:
     found = suggestions(corpus.bags, corpus.matches, labelling.labels, _SUGGESTED)
-    rows = [[name, s.word, s.gained, s.example] for name, own in found.items() for s in own]
+    rows = [[name, s.word, s.gained, s.example] for name, words in found.items() for s in words]
     caption = "Words typical of each class's texts, and how many unmatched texts each would add."
     grid = Grid(["Class", "Word", "Adds", "Example"], rows, caption)
     return Section("Suggested keywords", [grid if rows else "No further word stands out."])
@@ -106,9 +121,9 @@ def _documents(corpus: KeywordCorpus, labelling: Labelling, texts: np.ndarray, a
 def _examples(corpus: KeywordCorpus, labelling: Labelling, vectors: Vectors) -> list[Section]:
     typical = []
     for label in np.unique(labelling.labels):
-        own = np.flatnonzero(labelling.labels == label)
-        closeness = vectors[own] @ vectors[own].mean(axis=0) * labelling.confidence[own]
-        typical += own[np.argsort(-closeness, kind="stable")[:_TYPICAL]].tolist()
+        members = np.flatnonzero(labelling.labels == label)
+        closeness = vectors[members] @ vectors[members].mean(axis=0) * labelling.confidence[members]
+        typical += members[np.argsort(-closeness, kind="stable")[:_TYPICAL]].tolist()
     doubtful = np.argsort(labelling.confidence, kind="stable")[:_DOUBTFUL]
     return [
         Section(title, [_documents(corpus, labelling, np.array(texts), about)])
@@ -133,9 +148,11 @@ def confidence_section(
     groups = by_confidence(confidence, right)
 
     def draw(axes: Axes) -> None:
-        places, (promised, reached) = np.arange(len(groups)), zip(*groups, strict=True)
-        axes.bar_label(axes.bar(places - 0.2, reached, 0.4, label="accuracy"), fmt="%.2f", size=8)
-        axes.bar(places + 0.2, promised, 0.4, color="#c5ccd3", label="mean confidence")
+        places, (stated, accuracies) = np.arange(len(groups)), zip(*groups, strict=True)
+        axes.bar_label(
+            axes.bar(places - 0.2, accuracies, 0.4, label="accuracy"), fmt="%.2f", size=8
+        )
+        axes.bar(places + 0.2, stated, 0.4, color="#c5ccd3", label="mean confidence")
         axes.set_xticks(places[[0, -1]], ["least sure", "surest"])
         axes.set_ylim(0, 1.08)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
@@ -151,6 +168,7 @@ def keyword_sections(
     groups = [corpus.classes[label] for label in labelling.labels[shown]]
     caption = f"{len(shown):,} texts by predicted label. Similar texts lie together."
     sections = [
+        *boilerplate_sections(corpus.bags.boilerplate, corpus.texts),
         Section("Map", [scatter_map(places, groups, caption)]),
         _sizes(corpus, labelling),
         _keywords(corpus, labelling),

@@ -18,8 +18,8 @@ import ftfy
 from wordlab.research.data.io.outputs import write_form, write_table
 from wordlab.research.data.io.tables import Table, cell_text, fold, read_table
 from wordlab.research.data.io.textfiles import detect_encoding, file_format, read_text
+from wordlab.research.data.text.spelling import plain
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.bags import plain
 
 _OPENING = 200
 """A spreadsheet may cut a long text short. With its row number, this much identifies it."""

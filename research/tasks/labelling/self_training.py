@@ -31,8 +31,8 @@ HYPER = {
     "spread": 4.0,  # the standard deviation that `scale` gives the terms' scores
     "prior": 1.5,
     "bonus": 60.0,
-    "sharpness": 3.0,  # a text teaches with its probabilities to this power
-    "anchor": 0.1,  # and with at least this much of its keywords' vote
+    "sharpness": 3.0,  # a text's target is its probabilities to this power
+    "anchor": 0.1,  # plus at least this much of its keywords' vote
 }
 WITH_FEATURES = HYPER | {"features_share": 0.5, "bonus": 10.0, "anchor": 0.03}
 """An encoder knows what a keyword means in its text, so the bare match counts less."""
@@ -55,7 +55,9 @@ class Entries(NamedTuple):
     weights: Float[ArrayLike, "*blocks entries"]
 
 
-class Lesson(NamedTuple):
+class Problem(NamedTuple):
+    """The arrays that stay the same in every round."""
+
     entries: Entries
     lengths: Float[Array, "texts 1"]
     background: Float[Array, "terms 1"]
@@ -71,7 +73,7 @@ class Lesson(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """Turns an encoder's vectors into a lesson's features."""
+    """Turns an encoder's vectors into a `Problem`'s features."""
 
     mean: Float[np.ndarray, "size"]
     projection: Float[np.ndarray, "size size"]
@@ -90,14 +92,14 @@ class Basis(NamedTuple):
         return self.centred(vectors) @ self.projection
 
 
-def lesson(
+def make_problem(
     tfidf: sparse.csr_array,
     start: np.ndarray,
     votes: np.ndarray,
     density: np.ndarray,
     known: np.ndarray,
     features: np.ndarray | None = None,
-) -> Lesson:
+) -> Problem:
     size = max(1, min(_BLOCK // start.shape[1], tfidf.nnz))
     padding = -tfidf.nnz % size if tfidf.nnz else 1
     texts = np.repeat(np.arange(len(start), dtype=np.int32), np.diff(tfidf.indptr))
@@ -105,42 +107,45 @@ def lesson(
     entries = Entries(*(np.pad(part, (0, padding)).reshape(-1, size) for part in parts))
     totals = tfidf.sum(axis=0, dtype=float)[:, None] + 1e-9
     arrays = (tfidf.sum(axis=1)[:, None], totals / totals.sum(), start, votes, density, known)
-    return Lesson(entries, *jax.tree.map(jnp.float32, (*arrays, features)))
+    return Problem(entries, *jax.tree.map(jnp.float32, (*arrays, features)))
 
 
-def _total(add: Callable[..., tuple[Array, None]], blank: Array, entries: Entries) -> Array:
-    """Add up the blocks, of each of which a device takes its share."""
-    own = tuple(shards.local(part, axis=1) for part in entries)
-    return shards.summed(jax.lax.scan(add, blank, own)[0])
+def _sum_blocks(add: Callable[..., tuple[Array, None]], blank: Array, entries: Entries) -> Array:
+    """Sum over the blocks of entries. Each device takes its share of every block."""
+    local = tuple(shards.local(part, axis=1) for part in entries)
+    return shards.summed(jax.lax.scan(add, blank, local)[0])
 
 
-def _count(lesson: Lesson, taught: Labels) -> Table:
-    """tfidfᵀ · taught."""
+def _count(problem: Problem, targets: Labels) -> Table:
+    """tfidfᵀ · targets."""
 
     def add(counts: Table, block: tuple[Array, ...]) -> tuple[Table, None]:
         texts, terms, weights = block
-        return counts.at[terms].add(weights[:, None] * taught[texts]), None
+        return counts.at[terms].add(weights[:, None] * targets[texts]), None
 
-    blank = jnp.zeros((len(lesson.background), taught.shape[1]))
-    return _total(add, blank, lesson.entries)
+    blank = jnp.zeros((len(problem.background), targets.shape[1]))
+    return _sum_blocks(add, blank, problem.entries)
 
 
-def _left_out(lesson: Lesson, lift: Table, own: Labels) -> Labels:
-    """Each text's scores, had an average text stood in its place. `own` is its part in a class."""
-    average = own * lesson.lengths
+def _left_out(problem: Problem, lift: Table, membership: Labels) -> Labels:
+    """Each text's scores, had an average text stood in its place.
+
+    `membership` is each text's target over its class's total, so `lift` is linear in it.
+    """
+    average = membership * problem.lengths
 
     def add(scores: Labels, block: tuple[Array, ...]) -> tuple[Labels, None]:
         texts, terms, weights = block
-        mine = weights[:, None] * own[texts] / lesson.background[terms]
-        others = jnp.maximum(lift[terms] - mine, 0) + average[texts]
+        contribution = weights[:, None] * membership[texts] / problem.background[terms]
+        others = jnp.maximum(lift[terms] - contribution, 0) + average[texts]
         return scores.at[texts].add(weights[:, None] * jnp.log1p(others)), None
 
-    return _total(add, jnp.zeros_like(own), lesson.entries)
+    return _sum_blocks(add, jnp.zeros_like(membership), problem.entries)
 
 
-def _regression(features: Float[Array, "texts size"], taught: Labels) -> tuple[Array, Labels]:
+def _regression(features: Float[Array, "texts size"], targets: Labels) -> tuple[Array, Labels]:
     """The weights, and each text's scores had it been left out."""
-    targets = taught - taught.mean(axis=0)
+    targets = targets - targets.mean(axis=0)
     weights, leverage = features.T @ targets, jnp.sum(features**2, axis=1, keepdims=True)
     scores = (features @ weights - leverage * targets) / (1 - leverage)
     return weights, scores - scores.mean(axis=1, keepdims=True)
@@ -153,47 +158,47 @@ def _agreement(labels: Labels, votes: Labels) -> Float[Array, ""]:
     return (jnp.sum(votes * labels) - chance) / jnp.maximum(1 - chance, 1e-6)
 
 
-def _init(state: TrainState, lesson: Lesson) -> TrainState:
-    classes = lesson.start.shape[1]
+def _init(state: TrainState, problem: Problem) -> TrainState:
+    classes = problem.start.shape[1]
     params = {
-        "terms": jnp.zeros((len(lesson.background), classes)),
+        "terms": jnp.zeros((len(problem.background), classes)),
         "shares": jnp.zeros(classes),
         "bias": jnp.zeros(classes),
         "bonus": jnp.float32(0),
     }
-    if lesson.features is not None:
-        params["features"] = jnp.zeros((lesson.features.shape[1], classes))
-    return state._replace(params=params, extra={"labels": lesson.start, "anchor": jnp.float32(0)})
+    if problem.features is not None:
+        params["features"] = jnp.zeros((problem.features.shape[1], classes))
+    return state._replace(params=params, extra={"labels": problem.start, "anchor": jnp.float32(0)})
 
 
-def _step(state: TrainState, batch: None, lesson: Lesson) -> tuple[TrainState, Metrics]:
+def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState, Metrics]:
     hyper, labels = state.hyper, state.extra["labels"]
-    anchored = (hyper["anchor"] + state.extra["anchor"]) * lesson.votes
-    reviewed = lesson.known.any(axis=1, keepdims=True)
-    taught = labels ** hyper["sharpness"] + anchored
-    taught = jnp.where(reviewed, _KNOWN_WEIGHT * lesson.known, taught)
-    own = taught / (jnp.sum(taught * lesson.lengths, axis=0) + 1e-9)
-    lift = _count(lesson, own) / lesson.background
+    anchored = (hyper["anchor"] + state.extra["anchor"]) * problem.votes
+    reviewed = problem.known.any(axis=1, keepdims=True)
+    targets = labels ** hyper["sharpness"] + anchored
+    targets = jnp.where(reviewed, _KNOWN_WEIGHT * problem.known, targets)
+    membership = targets / (jnp.sum(targets * problem.lengths, axis=0) + 1e-9)
+    lift = _count(problem, membership) / problem.background
 
-    scores = _left_out(lesson, lift, own)
+    scores = _left_out(problem, lift, membership)
     scores -= scores.mean(axis=1, keepdims=True)
     scale = jnp.minimum(hyper["spread"] / (scores.std() + 1e-9), _LARGEST_SCALE)
     shares = (labels.sum(axis=0) + 1) / sum(labels.shape)
     bias = hyper["prior"] * jnp.log(shares)
     params, fitted = {}, jnp.float32(0)
-    if lesson.features is not None:
-        weights, fitted = _regression(lesson.features, taught)
-        own_scale = hyper["features_share"] * hyper["spread"] / (fitted.std() + 1e-9)
-        params["features"], fitted = own_scale * weights, own_scale * fitted
+    if problem.features is not None:
+        weights, fitted = _regression(problem.features, targets)
+        feature_scale = hyper["features_share"] * hyper["spread"] / (fitted.std() + 1e-9)
+        params["features"], fitted = feature_scale * weights, feature_scale * fitted
         scale *= 1 - hyper["features_share"]
     scores = scale * scores + fitted + bias
 
     # Left alone, EM drifts to the corpus's strongest topics. The less its words follow the
     # keywords, the more the next round listens to the keywords.
-    agreement = _agreement(jax.nn.softmax(scores), lesson.votes)
+    agreement = _agreement(jax.nn.softmax(scores), problem.votes)
     anchor = (1 / jnp.clip(agreement, 0.1, 1) - 1) ** 2
     bonus = hyper["bonus"] * (1 + anchor)
-    after = jax.nn.softmax(scores + bonus * lesson.density)
+    after = jax.nn.softmax(scores + bonus * problem.density)
 
     params |= {"terms": scale * jnp.log1p(lift), "shares": shares, "bias": bias, "bonus": bonus}
     changed = jnp.sum(after.argmax(axis=1) != labels.argmax(axis=1))

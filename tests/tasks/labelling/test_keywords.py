@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.bags import Bags, plain
+from wordlab.research.tasks.labelling.bags import Bags
 from wordlab.research.tasks.labelling.keyword_files import read_keywords
-from wordlab.research.tasks.labelling.matching import Keywords, pattern_of
+from wordlab.research.tasks.labelling.matching import Keywords
+from wordlab.research.tasks.labelling.patterns import holds
 from wordlab.research.tasks.labelling.segmentation import learn_costs, pieces
 
 
@@ -28,7 +29,7 @@ def votes(lists, *texts):
         ("C", ["plain C, then"], ["C++", "C#", "cat"]),
         (".NET", ["on .net 8"], ["net", "example.net", ".network"]),
         ("Straße", ["STRASSE"], ["Straßenbahn"]),
-        ("café", ["cafe\u0301"], ["cafe"]),
+        ("café", ["cafe\u0301", "cafe"], ["cafè"]),
         ("退款", ["我要退款了"], ["退货款"]),
         ("wifi", ["连不上WiFi了", "ｗｉｆｉ"], ["wifis"]),
         ("คืนเงิน", ["ขอคืนเงินครับ"], ["ขอคืนของ"]),
@@ -50,7 +51,7 @@ def test_most_matches_win_a_tie_abstains_and_a_phrase_hides_its_words():
 @given(st.lists(st.text("ab +.'退款é", max_size=8), max_size=6), st.text("ab +.'退款é", max_size=3))
 def test_the_index_misses_no_text_that_the_pattern_finds(texts, keyword):
     keyword = keyword.strip() or "a"
-    wanted = ["yes" if pattern_of(keyword).search(plain(text)) else None for text in texts]
+    wanted = ["yes" if holds(text, keyword) else None for text in texts]
     assert votes({"yes": [keyword], "other": []}, *texts) == wanted
 
 
