@@ -1,7 +1,7 @@
 """LSTM and GRU cells from their formulas, and `unroll`, which runs any cell along time.
 
-A cell's `project` multiplies the inputs of all steps at once, so that its `step`, inside the scan,
-is left with the one product that depends on the step before.
+A cell's `project` multiplies the inputs of all steps at once, so that the scan is
+left with the one product that depends on the step before.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,8 @@ from jax.nn import sigmoid, tanh
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from wordlab.research.models.dropout import Dropout, Rate
-from wordlab.research.models.dtypes import Dtype, cast, matmul, upcast
+from wordlab.research.models.dtypes import Dtype, cast, matmul, upcast, with_dtype
+from wordlab.research.models.linear import Dense, flat_dot
 from wordlab.research.models.masks import PaddingMask, padding_mask
 
 Hidden = Float[Array, "*batch features"]
@@ -51,9 +52,7 @@ class LSTMCell(nn.RNNCellBase):
 
     def setup(self) -> None:
         forget_open = jnp.repeat(jnp.array([0.0, 1.0, 0.0, 0.0]), self.features)
-        self.project = nn.Dense(
-            4 * self.features, bias_init=lambda *_: forget_open, dtype=self.dtype
-        )
+        self.project = Dense(4 * self.features, bias_init=lambda *_: forget_open, dtype=self.dtype)
         self.recurrent = self.param("recurrent", _uniform_gates, self.features, 4)
         self.drop = Dropout(batched=False)
 
@@ -81,7 +80,7 @@ class GRUCell(nn.RNNCellBase):
     dtype: Dtype = None
 
     def setup(self) -> None:
-        self.project = nn.Dense(3 * self.features, dtype=self.dtype)
+        self.project = Dense(3 * self.features, dtype=self.dtype)
         self.recurrent = self.param("recurrent", _uniform_gates, self.features, 3)
         self.candidate_bias = self.param("candidate_bias", nn.initializers.zeros, (self.features,))
 
@@ -115,9 +114,16 @@ CellType = str | Callable[..., nn.RNNCellBase]
 """A name in `CELLS`, or a class that takes the number of features, such as `nn.SimpleCell`."""
 
 
-def make_cell(cell: CellType, features: int, dtype: Dtype, name: str) -> nn.RNNCellBase:
-    if isinstance(cell, nn.Module):
-        raise TypeError(f"Give the cell's class, {type(cell).__name__}, and not an instance of it.")
+def make_cell(
+    cell: CellType | nn.RNNCellBase, features: int | None, dtype: Dtype, name: str
+) -> nn.RNNCellBase:
+    """A new cell of this many `features`, or without them, a copy of an instance."""
+    if isinstance(cell, nn.RNNCellBase) != (features is None):
+        raise ValueError(
+            "A cell's name or class needs a number of features, and an instance takes none."
+        )
+    if isinstance(cell, nn.RNNCellBase):
+        return (cell if dtype is None else with_dtype(cell, dtype)).copy(name=name)
     if isinstance(cell, str) and cell not in CELLS:
         raise ValueError(f"There is no cell {cell!r}. Give one of {list(CELLS)}, or a class.")
     make: Callable[..., nn.RNNCellBase] = CELLS[cell] if isinstance(cell, str) else cell
@@ -143,18 +149,22 @@ def unroll(
     drops that share of its recurrent weights, the same at every step (Merity 2018).
     """
     mask = jnp.moveaxis(padding_mask(mask, inputs), -1, 0)
-    inputs = jnp.moveaxis(inputs, -2, 0)
-    carry = initial_carry(cell, inputs.shape[1:]) if carry is None else carry
+    if carry is None:
+        carry = initial_carry(cell, (*inputs.shape[:-2], inputs.shape[-1]))
     # Exact types, since a subclass may have changed `__call__`.
     if type(cell) is LSTMCell:
         recurrent = cast(cell.drop(cell.recurrent, drop_connect), cell.dtype)
         carry, outputs = _lstm_scan(reverse, recurrent, carry, upcast(cell.project(inputs)), mask)
         outputs = cast(outputs, cell.dtype)
     elif type(cell) is GRUCell:
-        carry, outputs = _gru_scan(cell, carry, cell.project(inputs), mask, reverse)
+        carry, outputs = _gru_scan(cell, carry, _time_first(cell.project(inputs)), mask, reverse)
     else:
-        carry, outputs = _any_scan(cell, carry, inputs, mask, reverse)
+        carry, outputs = _any_scan(cell, carry, _time_first(inputs), mask, reverse)
     return carry, jnp.moveaxis(outputs, 0, -2)
+
+
+def _time_first(x: Float[Array, "*batch time width"]) -> Float[Array, "time *batch width"]:
+    return jnp.moveaxis(x, -2, 0)
 
 
 def _gru_scan(
@@ -192,7 +202,7 @@ def _lstm_scan(
     reverse: bool,
     recurrent: Float[Array, "features gates"],
     carry: LSTMCarry,
-    projected: Float[Array, "time *batch gates"],
+    projected: Float[Array, "*batch time gates"],
     mask: Bool[Array, "time *batch"],
 ) -> tuple[LSTMCarry, Float[Array, "time *batch features"]]:
     """Differentiating a scan would add a thin product to the weights' gradient at every step.
@@ -210,7 +220,8 @@ def _lstm_forward(
         after = _skip_padding(now[1], _lstm_update(gates, before), before)
         return after, (after[1], gates, before)
 
-    carry, (outputs, *kept) = jax.lax.scan(step, carry, (projected, mask), reverse=reverse)
+    steps = _time_first(projected), mask
+    carry, (outputs, *kept) = jax.lax.scan(step, carry, steps, reverse=reverse)
     return (carry, outputs), kept
 
 
@@ -232,5 +243,6 @@ def _lstm_tangents(reverse: bool, primals: tuple, tangents: tuple) -> tuple[tupl
         )
         return d_after, d_after[1]
 
-    d_gates = d_projected + matmul(before[1], d_recurrent, recurrent.dtype)
+    h = jnp.moveaxis(before[1], 0, -2).astype(recurrent.dtype)
+    d_gates = _time_first(d_projected + flat_dot(h, d_recurrent))
     return result, jax.lax.scan(step, d_carry, (d_gates, mask, gates, before), reverse=reverse)

@@ -6,6 +6,7 @@ from jaxtyping import Array, Float
 
 from wordlab.research.models.dropout import Dropout, Rate
 from wordlab.research.models.dtypes import Dtype
+from wordlab.research.models.linear import Dense
 from wordlab.research.models.masks import PaddingMask, padding_mask
 
 
@@ -43,8 +44,7 @@ class TextCNN(nn.Module):
                 inputs = Dropout(shared_axes=(-2,))(inputs, dropout)
             inputs = jnp.where(mask[..., None], inputs, 0)
             maps = [
-                nn.Dense(self.filters, dtype=self.dtype)(windows(inputs, size))
-                for size in self.sizes
+                Dense(self.filters, dtype=self.dtype)(windows(inputs, size)) for size in self.sizes
             ]
             inputs = nn.relu(jnp.concatenate(maps, axis=-1))
         return inputs

@@ -13,12 +13,14 @@ from jaxtyping import Array, Float, Int
 
 from wordlab.research.models.dropout import Dropout, Rate
 from wordlab.research.models.dtypes import Dtype, upcast
+from wordlab.research.models.linear import Dense
 from wordlab.research.models.masks import AttentionMask, require_attention_shape
 from wordlab.research.models.positions import (
     Heads,
     PositionIds,
     Positions,
     Sequences,
+    ids_of,
     position_scheme,
 )
 
@@ -29,7 +31,7 @@ and a value of `[batch, time, heads, size]`, a boolean `mask` or None, and any `
 
 _MASKED = -1e30
 
-dense = partial(nn.Dense, kernel_init=nn.initializers.variance_scaling(0.5, "fan_avg", "uniform"))
+dense = partial(Dense, kernel_init=nn.initializers.variance_scaling(0.5, "fan_avg", "uniform"))
 
 
 class KeysValues(NamedTuple):
@@ -69,7 +71,7 @@ class MultiHeadAttention(nn.Module):
     ) -> Sequences:
         """Without `inputs_kv` it is self-attention. `dropout` falls on the weights of attention.
 
-        `position_ids` serve the queries and the keys. By default each count from 0.
+        `position_ids` serve the queries and the keys. By default both count from 0.
         """
         inputs_kv = inputs_q if inputs_kv is None else inputs_kv
         memory = self.keys_values(inputs_kv, position_ids)
@@ -94,7 +96,7 @@ class MultiHeadAttention(nn.Module):
 
     def keys_values(self, inputs: Sequences, position_ids: PositionIds | None = None) -> KeysValues:
         """They are made apart from `attend`, so that a decoder can keep them."""
-        ids = jnp.arange(inputs.shape[-2]) if position_ids is None else position_ids
+        ids = ids_of(inputs, position_ids)
         keys = position_scheme(self.positions).rotate(self._split(self.key(inputs)), ids)
         return KeysValues(keys, self._split(self.value(inputs)))
 
@@ -120,7 +122,7 @@ class MultiHeadAttention(nn.Module):
             bias = require_attention_shape(bias, shape, "bias")
 
         scheme = position_scheme(self.positions)
-        query_ids = jnp.arange(shape[-2]) if query_ids is None else query_ids
+        query_ids = ids_of(inputs, query_ids)
         key_ids = jnp.arange(shape[-1]) if key_ids is None else key_ids
         queries = scheme.rotate(self._split(self.query(inputs)), query_ids)
         if (relative := scheme.bias(query_ids, key_ids, self.heads)) is not None:

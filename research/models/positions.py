@@ -8,10 +8,19 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
 from wordlab.research.models.dtypes import Dtype, cast
+from wordlab.research.models.masks import require_shape
 
 PositionIds = Int[Array, "*#batch time"]
 Sequences = Float[Array, "*batch time width"]
 Heads = Float[Array, "*batch heads time size"]
+
+
+def ids_of(inputs: Sequences, position_ids: PositionIds | None) -> PositionIds:
+    """The given ids, for each row or for all rows alike. By default they count from 0."""
+    if position_ids is None:
+        return jnp.arange(inputs.shape[-2])
+    shape = inputs.shape[-2:-1] if jnp.ndim(position_ids) == 1 else inputs.shape[:-1]
+    return require_shape(position_ids, shape, "position_ids")
 
 
 def sinusoids(ids: PositionIds, width: int) -> Float[Array, "*#batch time width"]:

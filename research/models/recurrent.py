@@ -17,9 +17,10 @@ class Recurrent(nn.Module):
     output, and the first position the backward one's.
     """
 
-    cell: CellType
-    features: int
-    """In each direction."""
+    cell: CellType | nn.RNNCellBase
+    """Of an instance, each layer and direction gets a copy with weights of its own."""
+    features: int | None = None
+    """In each direction, unless `cell` is an instance."""
     layers: int = 1
     bidirectional: bool = True
     dtype: Dtype = None

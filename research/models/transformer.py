@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from wordlab.research.models.blocks import BlockSettings, DecoderBlock, EncoderBlock
 from wordlab.research.models.dropout import Dropout, Rate
@@ -18,7 +18,13 @@ from wordlab.research.models.masks import (
     require_shape,
 )
 from wordlab.research.models.multi_head import AttentionFunction, Bias, KeysValues
-from wordlab.research.models.positions import PositionIds, Positions, Sequences, position_scheme
+from wordlab.research.models.positions import (
+    PositionIds,
+    Positions,
+    Sequences,
+    ids_of,
+    position_scheme,
+)
 from wordlab.research.models.translator import Logits, Tokens, Translator
 
 
@@ -52,10 +58,7 @@ class TransformerEncoder(BlockSettings):
                 f"The inputs have the shape {inputs.shape}, but the encoder takes vectors:"
                 f" [*batch, time, {self.width}]. Embed token ids first, with nn.Embed."
             )
-        if position_ids is None:
-            position_ids = jnp.arange(inputs.shape[-2])
-        elif jnp.shape(position_ids) != inputs.shape[-2:-1]:
-            require_shape(position_ids, inputs.shape[:-1], "position_ids")
+        position_ids = ids_of(inputs, position_ids)
         x = position_scheme(self.positions)(inputs, position_ids)
         return self.run_blocks(x, mask, dropout, segment_ids, position_ids, bias)
 
@@ -185,6 +188,6 @@ class Transformer(Translator):
     def decode_step(
         self, memory: Memory, state: list, previous: Int[Array, "*batch"], time: Int[Array, ""]
     ) -> tuple[Logits, list[KeysValues]]:
-        x: Float[Array, "*batch 1 width"] = self._inputs(previous[..., None], None, time)
+        x = self._inputs(previous[..., None], None, time)
         x, state = self.decoder.run_blocks(x, memory, None, state, time)
         return self.logits(x[..., 0, :]), state
