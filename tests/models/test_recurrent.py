@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from wordlab.research.models.cells import CELLS, unroll
+from wordlab.research.models.cells import CELLS, LSTMCell, unroll
 from wordlab.research.models.recurrent import Recurrent
 
 HIDDEN = 5
@@ -59,3 +59,35 @@ def test_only_a_bidirectional_stack_sees_the_future(bidirectional):
         jax.jit(stack.apply)(params, x, REAL) for x in (INPUTS, INPUTS.at[0, 5].add(1))
     )
     assert np.array_equal(before[0, :5], after[0, :5]) != bidirectional
+
+
+class Subclass(LSTMCell):
+    """It takes the path of a user's cell, where JAX differentiates the scan itself."""
+
+
+def test_the_lstms_own_rule_serves_jvp_grad_and_vmap(random_variables):
+    variables = random_variables(Recurrent("lstm", HIDDEN), INPUTS)
+    inputs = jnp.stack([INPUTS, -INPUTS])
+
+    def derivatives(stack):
+        def loss(variables, inputs):
+            return jnp.sin(stack.apply(variables, inputs, REAL)).sum()
+
+        each = jax.vmap(jax.value_and_grad(loss, (0, 1)), (None, 0))(variables, inputs)
+        return each, jax.jvp(loss, (variables, INPUTS), (variables, INPUTS[::-1]))
+
+    stacks = Recurrent("lstm", HIDDEN), Recurrent(Subclass(HIDDEN))
+    found, wanted = (jax.jit(derivatives, static_argnums=0)(stack) for stack in stacks)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), found, wanted)
+
+
+@pytest.mark.parametrize("kind", CELLS)
+def test_in_flaxs_rnn_a_cell_has_the_carry_of_flaxs_cell(kind, random_variables):
+    ours, theirs = (
+        nn.RNN(cells[kind](HIDDEN), return_carry=True)
+        for cells in (CELLS, {"lstm": nn.LSTMCell, "gru": nn.GRUCell})
+    )
+    variables = random_variables(ours, INPUTS)
+    found = jax.jit(ours.apply)(variables, INPUTS)
+    wanted = jax.jit(theirs.apply)(as_flax(kind, variables["params"]["cell"]), INPUTS)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, wanted)

@@ -7,16 +7,32 @@ import pytest
 from flax import linen as nn
 
 from wordlab.research.models.attention import Attention, Concat, General, Monotonic, Predictive
-from wordlab.research.models.positions import sinusoids
+from wordlab.research.models.positions import Rotary, sinusoids
 from wordlab.research.models.seq2seq import Seq2Seq
 from wordlab.research.models.transformer import Transformer
 from wordlab.research.tasks.translation.training import initial_weights, translation_loss
 
 WIDTH, HEADS, LAYERS = 8, 2, 2
+
+
+class Everything(Rotary):
+    """It uses all three methods of a scheme."""
+
+    def setup(self):
+        self.places, self.distances = nn.Embed(9, WIDTH), nn.Embed(9, HEADS)
+
+    def __call__(self, inputs, position_ids):
+        return inputs + self.places(position_ids)
+
+    def bias(self, query_ids, key_ids, heads):
+        return self.distances(abs(query_ids[:, None] - key_ids)).transpose(2, 0, 1)
+
+
 MODELS = {
     "pre-norm": Transformer(9, WIDTH, HEADS, LAYERS, outputs=7, feed_forward=6),
     "post-norm": Transformer(9, WIDTH, HEADS, LAYERS, feed_forward=6, pre_norm=False),
     "rotary": Transformer(9, WIDTH, HEADS, positions="rotary"),
+    "a scheme with weights": Transformer(9, WIDTH, HEADS, positions=Everything()),
     "lstm": Seq2Seq(9, WIDTH, Attention(General(WIDTH), Predictive(2)), "lstm", LAYERS),
     "gru": Seq2Seq(9, WIDTH, Attention(Concat(WIDTH), Monotonic(1)), "gru", 1, False),
     "another cell, no attention": Seq2Seq(9, WIDTH, cell=nn.SimpleCell, outputs=7),
