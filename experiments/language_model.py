@@ -28,7 +28,7 @@ from wordlab.research.runs.config import Checked, Count, NonNegative, Positive, 
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.run import Outcome, Result, Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.runs.transformers import require_heads
+from wordlab.research.runs.transformers import require_heads, warn_of_unused_positions
 from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel
 from wordlab.research.tasks.language.stages import (
     WORDS,
@@ -97,6 +97,7 @@ TINY = Config(
 
 def run(config: Config) -> Result:
     """Train, or go on training, and write the run folder."""
+    warn_of_unused_positions(config.model, config.positions)
     return launch(config, _read, _train)
 
 

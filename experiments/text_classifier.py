@@ -34,7 +34,7 @@ from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Posi
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Result, Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.runs.transformers import require_heads
+from wordlab.research.runs.transformers import require_heads, warn_of_unused_positions
 from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
 from wordlab.research.tasks.classification.spelling import CUES, SPELLING_IDS, spelling_ids
 from wordlab.research.tasks.classification.training import (
@@ -120,6 +120,7 @@ TINY = Config(embedding_size=4, hidden_size=4, max_vocabulary=200, max_length=16
 
 def run(config: Config) -> Result:
     """Train, or go on training, and write the run folder."""
+    warn_of_unused_positions(config.model, config.positions)
     return launch(config, _read, _train)
 
 

@@ -66,7 +66,7 @@ class Config(TranslationConfig):
         return self.languages() | TUNED.get(name, {}) | PRESETS.get(self.preset or "", {})
 
     def network(self, subwords: Subwords) -> Transformer:
-        require_heads(self.width, self.heads, self.positions)
+        require_heads(self.width, self.heads, self.positions, heads_flag="--heads")
         return Transformer(
             len(subwords),
             self.width,

@@ -120,7 +120,7 @@ class RunConfig(Checked, metaclass=_Tuned):
     parallel: Literal["jit", "pmap"] = "jit"
     """How a step is shared among several devices."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the inputs to training's matrix products. All else stays in float32."""
+    """Of training's products and activations. Weights, losses and evaluation stay in float32."""
     members: Literal["vmap", "turns"] | None = None
     """Run seeds and settings as one vmap, or in turn; by default the faster way."""
     profile: bool = False

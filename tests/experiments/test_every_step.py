@@ -12,7 +12,7 @@ import pytest
 
 from wordlab.experiments.harness.registry import experiment_module, summaries
 from wordlab.experiments.harness.run import FolderRun
-from wordlab.research.train.members import Member, Members, stack, unstack
+from wordlab.research.train.members import Member, Members, blank_state, stack, unstack
 from wordlab.research.train.sharding import Placement, on_host
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -25,7 +25,7 @@ CHANGES = {
     "word2vec": [{}, {"model": "cbow", "output_layer": "softmax"}],
     "doc2vec": [{"model": "dm-mean", "output_layer": "hierarchical"}],
     "seq2seq": [{"dropout": 0.2, "batch_tokens": 100}],
-    "transformer": [{"dropout": 0.2, "batch_tokens": 100}],
+    "transformer": [{"dropout": 0.2, "batch_tokens": 100, "positions": "rotary"}],
     "language_model": [{"batch_size": 5}],
     "bert": [{"batch_size": 6, "accumulate": 2}],
     "ulmfit": [{"language_model": FIXTURES / "ulmfit/format-1", "tune_epochs": 0}],
@@ -36,6 +36,7 @@ CASES = [
     for name in summaries()
     for number, changes in enumerate(CHANGES.get(name, [{}]))
 ]
+WITH_MODULES = ["text_classifier", "seq2seq", "language_model", "bert", "ulmfit", "dqn_cartpole"]
 LAST_STAGE = {"keyword_classifier": "self_training"}
 
 
@@ -43,10 +44,8 @@ class Caught(Exception):
     pass
 
 
-@pytest.fixture(scope="module", params=CASES)
-def job(request, tmp_path_factory):
+def job_of(name, changes, out):
     """What the experiment would train. An earlier stage of a kind that another covers is run."""
-    name, changes = request.param
     train = FolderRun.train
 
     def catch(run, call):
@@ -57,8 +56,13 @@ def job(request, tmp_path_factory):
     module = experiment_module(name)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Caught) as caught:
         patch.setattr(FolderRun, "train", catch)
-        module.run(dataclasses.replace(module.TINY, **changes, out=tmp_path_factory.mktemp(name)))
+        module.run(dataclasses.replace(module.TINY, **changes, out=out))
     return caught.value.args[0]
+
+
+@pytest.fixture(scope="module", params=CASES)
+def job(request, tmp_path_factory):
+    return job_of(*request.param, tmp_path_factory.mktemp(request.param[0]))
 
 
 def group(job, seeds, placement=Placement()):  # noqa: B008
@@ -112,9 +116,19 @@ def test_the_step_lowers_for_tpu_and_cuda_in_few_shapes(job):
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in traced.jaxpr.in_avals]
     text = jax.export.export(flat, platforms=("tpu", "cuda"))(*shapes).mlir_module()
     assert "stablehlo.while" in text and not re.search(r"callback|[<x]f64>", text)
-    assert not re.search(
-        r"-> tensor<[\dx]*bf16>", "\n".join(re.findall(r".*(?:dot_|reduce).*", text))
-    )
     if job.batch_at:
         batches = (job.batch_at(0, step) for step in range(min(job.settings.steps, 200)))
         assert len({str(jax.tree.map(np.shape, batch)) for batch in batches}) <= 12
+
+
+@pytest.mark.parametrize("name", WITH_MODULES)
+def test_bfloat16_reaches_the_step_but_neither_the_state_nor_evaluation(name, tmp_path):
+    job = job_of(name, CHANGES.get(name, [{}])[0] | {"precision": "bfloat16"}, tmp_path / "run")
+    hyper = jax.tree.map(np.float32, dict(job.settings.hyper))
+    state = jax.eval_shape(job.algorithm.init, blank_state(0, hyper), job.fixed)
+    batch = job.batch_at and job.batch_at(0, 0)
+    step = jax.make_jaxpr(job.algorithm.step)(state, batch, job.fixed)
+    assert re.search(r":bf16\[[\d,]*\] = dot_general", str(step))
+    assert "bfloat16" not in {value.dtype.name for value in step.out_avals}
+    batch = job.settings.validation[0] if job.batch_at else None
+    assert "bf16" not in str(jax.make_jaxpr(job.algorithm.evaluate)(state, batch, job.fixed))

@@ -66,6 +66,7 @@ def test_a_table_gains_a_column(trained, cli):
     ("flags", "message"),
     [
         ("--heads 3", "multiple of --heads"),
+        ("--width 12 --positions rotary", "multiple of 8"),
         ("--max-length 2", "raise --max-length"),
         ("--data absent", "does not exist"),
         ("--data multi30k --source-lang fr", "has de and en"),
