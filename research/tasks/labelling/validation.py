@@ -1,0 +1,129 @@
+"""Cross-validation: what the model says of labelled texts that it has not learnt from."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from wordlab.research.tasks.labelling.blend import Blend, Stacked
+from wordlab.research.tasks.labelling.methods import Labels, Methods, Targets
+from wordlab.research.train.loop import fit
+
+MOST_HELD_OUT = 10_000
+"""With more labels than this, only as many folds are trained as it takes to hold this many out."""
+FEWEST_LABELS = 4
+
+_BLEND_FOLDS = 5
+_FEWEST_TO_CALIBRATE = 50
+_MOST_IN_BOTH_HALVES = 2000
+
+
+class Validation(NamedTuple):
+    """In plain arrays. No entry comes from a method or a blend that had seen its text's label."""
+
+    rows: Int[np.ndarray, "held"]
+    """The distinct texts that were held out."""
+    predicted: Bool[np.ndarray, "held classes"]
+    confidence: Float[np.ndarray, "held"]
+    doubt: Float[np.ndarray, "held"]
+    """How far the prediction's probability exceeds the given label's."""
+    right_with_half: Float[np.ndarray, "held"]
+    """1 or 0, for a model that learnt from half of the labels; NaN where it was not asked."""
+    share: Float[np.ndarray, ""]
+    """The share of the labels that each of the other predictions learnt from."""
+    alone: Float[np.ndarray, "methods"]
+    """Each method's own accuracy."""
+    influence: Float[np.ndarray, "methods"]
+    """Each method's share of the blend's scores."""
+
+    def right(self, labels: Labels) -> Bool[np.ndarray, "held"]:
+        return (self.predicted == labels.targets[self.rows]).all(axis=1)
+
+
+class Folds(NamedTuple):
+    """For each labelled text, the fold and the half that hold it out, or -1."""
+
+    fold: Int[np.ndarray, "labelled"]
+    half: Int[np.ndarray, "labelled"]
+
+
+def make_folds(groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int) -> Folds:
+    """A group stays together, and the random labels are the first to be held out."""
+    size, rng = len(groups), np.random.default_rng(seed)
+    _, group = np.unique(groups, return_inverse=True)
+    order = rng.permutation(group.max() + 1)
+    order = order[np.argsort(np.bincount(group, random)[order] == 0, kind="stable")]
+    rank = np.argsort(order)[group]
+    parts = 20 if size <= 150 else 10 if size <= 2000 else max(5, size // MOST_HELD_OUT)
+    trained = min(parts, max(1, round(MOST_HELD_OUT * parts / size)))
+    held = rank < np.ceil(len(order) * trained / parts)
+    half = rng.permutation(len(order))[rank] % 2
+    if size > _MOST_IN_BOTH_HALVES:
+        half = np.where(rank < len(order) / 2, 0, -1)
+    return Folds(np.where(held, rank % trained, -1), half)
+
+
+def _doubt(blend: Blend, probabilities: np.ndarray, given: Targets) -> Float[np.ndarray, "held"]:
+    if blend.multi_label:
+        return np.where(given, 1 - 2 * probabilities, 2 * probabilities - 1).max(axis=1)
+    return probabilities.max(axis=1) - probabilities[given]
+
+
+def cross_validate(
+    methods: Methods,
+    prior: Blend,
+    folds: Folds,
+    random: Bool[np.ndarray, "labelled"],
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> tuple[Blend, Validation]:
+    """The blend for the methods, and how well it does."""
+    held = np.flatnonzero(folds.fold >= 0)
+    fold, half, targets = folds.fold[held], folds.half[held], methods.targets[held]
+    scores, with_half = np.zeros((2, len(methods.names), *targets.shape), np.float32)
+    fits = [(scores, folds.fold, n) for n in np.unique(fold)]
+    fits += [(with_half, folds.half, n) for n in np.unique(half[half >= 0])]
+    for done, (into, parts, number) in enumerate(fits):
+        on_progress(done / len(fits))
+        asked = parts[held] == number
+        into[:, asked] = methods.held_out_scores(parts != number, held[asked], fit)
+
+    # A text whose class its fold never saw says nothing about the methods.
+    usable = np.ones(len(held), bool)
+    for number in () if prior.multi_label else np.unique(fold):
+        seen = methods.targets[folds.fold != number].any(axis=0)
+        usable[fold == number] = targets[fold == number][:, seen].any(axis=1)
+
+    def probabilities(blend: Blend, stacked: Stacked) -> np.ndarray:
+        keywords = stacked[-1] if "keywords" in methods.names else None
+        return blend.probabilities(np.tensordot(np.float32(blend.weights), stacked, 1), keywords)
+
+    def fitted(rows: Bool[np.ndarray, "held"]) -> Blend:
+        blend = prior.fitted(methods.names, scores[:, rows & usable], targets[rows & usable])
+        return blend.with_thresholds(probabilities(blend, scores[:, rows]))
+
+    predicted, (confidence, doubt, right_with_half) = targets.copy(), np.zeros((3, len(held)))
+    parts = fold if fold.any() else np.arange(len(held))
+    for number in np.unique(parts % _BLEND_FOLDS):
+        blend = fitted(~(rows := parts % _BLEND_FOLDS == number))
+        chances = probabilities(blend, scores[:, rows])
+        predicted[rows], confidence[rows] = blend.decide(chances)
+        doubt[rows] = _doubt(blend, chances, targets[rows])
+        halved = blend.decide(probabilities(blend, with_half[:, rows]))[0]
+        right_with_half[rows] = (halved == targets[rows]).all(axis=1)
+
+    fair = random[held] if random[held].sum() >= _FEWEST_TO_CALIBRATE else usable
+    right = (predicted == targets).all(axis=1)
+    blend = fitted(np.ones(len(held), bool)).calibrated(confidence[fair], right[fair])
+    alone = [own > 0 if blend.multi_label else blend.decide(own)[0] for own in scores]
+    spread = blend.weights * scores.std(axis=1).mean(axis=1)
+    return blend, Validation(
+        methods.rows[held],
+        predicted,
+        blend.recalibrate(confidence),
+        doubt,
+        np.where(half >= 0, right_with_half, np.nan),
+        np.asarray(1 - np.bincount(fold)[fold].mean() / len(folds.fold)),
+        np.array([(own == targets).all(axis=1).mean() for own in alone]),
+        spread / (spread.sum() or 1),
+    )
