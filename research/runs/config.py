@@ -180,11 +180,14 @@ class RunConfig(Checked, metaclass=_Tuned):
 
     def with_absolute_paths(self) -> Self:
         """So that the run resumes from any working directory."""
-        paths: dict[str, Any] = {
-            name: str(user_path(value).resolve())
-            for name in self.SOURCES
-            if (value := getattr(self, name)) and not is_named(value) and user_path(value).exists()
-        }
+
+        def absolute(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(absolute, value))
+            is_path = value and not is_named(value) and user_path(value).exists()
+            return str(user_path(value).resolve()) if is_path else value
+
+        paths = {name: absolute(getattr(self, name)) for name in self.SOURCES}
         return dataclasses.replace(self, **paths)
 
 

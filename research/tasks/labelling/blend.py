@@ -71,7 +71,9 @@ class Blend(NamedTuple):
         flat = scores.reshape(methods, -1).astype(np.float32)
         # The unknowns are the weights, a bias for all classes, and one for each.
         means = np.r_[self.weights, np.zeros(1 + taught.sum())]
-        spreads = np.r_[[_SPREAD * _USUAL[name] for name in names], 2, [_BIAS_SPREAD] * taught.sum()]
+        spreads = np.r_[
+            [_SPREAD * _USUAL[name] for name in names], 2, [_BIAS_SPREAD] * taught.sum()
+        ]
         sizes = np.r_[scores.std(axis=(1, 2)), 1, [taught.sum() ** -0.5] * taught.sum()]
         units = (spreads**-2 + 0.1 * len(wanted) * sizes**2) ** -0.5  # for a well-scaled search
 

@@ -35,6 +35,15 @@ def silent_classes(matches: Matches) -> list[str]:
     return [name for index, name in enumerate(keywords.classes) if index not in voted]
 
 
+def silent_cause(bags: Bags, matches: Matches, name: str) -> str:
+    """Why one of the `silent_classes` gets no text."""
+    owner = matches.keywords.classes.index(name)
+    if matches.by_class[:, owner].any():
+        return "wherever its keywords match, another class's match as often or more"
+    missing = [named for keyword, named in unmatched(bags, matches) if keyword.owner == owner]
+    return f"no text matches {', '.join(missing)}"
+
+
 def concerns(bags: Bags, matches: Matches, taught: Matches) -> Iterator[str]:
     """`taught` is the matches without the vague keywords."""
     if missing := [named for _, named in unmatched(bags, matches)]:

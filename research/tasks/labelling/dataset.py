@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +14,11 @@ from jaxtyping import Bool, Int
 from wordlab.research.data.datasets.labels import label_key, unify_labels
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.io.tables import Table, fold
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, Boilerplate, find_boilerplate
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.bags import Bags
-from wordlab.research.tasks.labelling.corpus import MOST_SCORES
+from wordlab.research.tasks.labelling.corpus import MOST_SCORES, warn_of_boilerplate
 from wordlab.research.tasks.labelling.estimates import FEWEST_RANDOM
 from wordlab.research.tasks.labelling.label_files import Answer, Cell, column_labels, read_labels
 from wordlab.research.tasks.labelling.matching import Keywords, Matches
@@ -57,6 +59,15 @@ class Dataset:
         """How many of the table's rows hold each text."""
         return np.bincount(self.of_row[self.of_row >= 0], minlength=len(self.texts))
 
+    def stripped_texts(self) -> list[str]:
+        """`texts` without the boilerplate, for an encoder."""
+        return list(map(self.bags.boilerplate.strip, self.texts))
+
+    @cached_property
+    def wholly_labelled(self) -> bool:
+        """Whether every text has a label, but for those of a test split."""
+        return bool(self.labels.known[self.of_row[(self.of_row >= 0) & ~self.tested]].all())
+
     @cached_property
     def fingerprint(self) -> str:
         classes, _, *arrays = self.labels
@@ -84,12 +95,15 @@ def read_dataset(
     reviewed: Sequence[Path] = (),
     keywords: Keywords | None = None,
     multi_label: bool = False,
+    strip_boilerplate: bool = True,
 ) -> Dataset:
     """A column of true labels is never learnt from, and neither is a source's own test split."""
     table, tested = _table(source, text_columns)
     rows = joined_texts(table, text_columns)
     truths = set(map(fold, truth_columns))
-    if both := [name for name in text_columns if fold(name) in {*truths, *map(fold, label_columns)}]:
+    if both := [
+        name for name in text_columns if fold(name) in {*truths, *map(fold, label_columns)}
+    ]:
         raise InputError(f"{both[0]!r} is named both as a text and as a label. Keep it as one.")
     given: list[Cell] = [None] * len(rows)
     named = tuple(label_columns) != ("label",)
@@ -102,11 +116,16 @@ def read_dataset(
         truth = column_labels(table, truth_columns, multi_label, "--truth-column")
     column = text_columns[0] if len(text_columns) == 1 else "text"
     answers = [a for path in reviewed for a in read_labels(path, rows, column, multi_label)]
-    return make_dataset(rows, given, multi_label, keywords, answers, table, truth, tested)
+    boilerplate = NO_BOILERPLATE
+    if strip_boilerplate and 2 * sum(cell is not None for cell in given) < np.sum(~tested):
+        boilerplate = find_boilerplate(rows, *[keywords.classes_in] if keywords else [])
+        warn_of_boilerplate(boilerplate, rows, "It is ignored; --no-strip-boilerplate keeps it.")
+    dataset = make_dataset(rows, given, multi_label, keywords, answers, boilerplate, tested)
+    return replace(dataset, table=table, truth=truth)
 
 
 def _table(source: TextSource, text_columns: Sequence[str]) -> tuple[Table, np.ndarray]:
-    if not (is_named(source.name) or Path(source.name).expanduser().is_dir()):
+    if not (is_named(source.name) or user_path(source.name).is_dir()):
         table = source.table(*text_columns[1:])
         return table, np.zeros(len(list(table.rows)), bool)
     tested = np.array([document.split == "test" for document in source.documents()], bool)
@@ -119,18 +138,16 @@ def make_dataset(
     multi_label: bool = False,
     keywords: Keywords | None = None,
     answers: Sequence[Answer] = (),
-    table: Table | None = None,
-    truth: list[Cell] | None = None,
+    boilerplate: Boilerplate = NO_BOILERPLATE,
     tested: Bool[np.ndarray, "rows"] | None = None,
 ) -> Dataset:
     """`given` has each row's labels. An answer overrules them, and any earlier answer."""
-    table = table or Table("the texts", ["text"], [[row] for row in rows])
     tested = np.zeros(len(rows), bool) if tested is None else tested
     inside = set(rows)
     every = [*rows, *dict.fromkeys(answer.text for answer in answers if answer.text not in inside)]
-    bags = Bags(every)
+    bags = Bags(every, boilerplate=boilerplate)
     if not np.any(bags.of_row[: len(rows)] >= 0):
-        raise InputError(f"Every text in {table.source} is empty. Check --text-column.")
+        raise InputError("Every text is empty. Check --text-column.")
     places = dict(zip(every, bags.of_row.tolist(), strict=True)) if answers else {}
     answered = [(places[answer.text], answer) for answer in answers if places[answer.text] >= 0]
     labelled = [(text, c) for text, c in zip(bags.of_row, given, strict=False) if c is not None]
@@ -138,7 +155,9 @@ def make_dataset(
         log.warning("%d labelled row(s) have no text, and teach nothing.", empty)
     labelled = [(text, cell) for text, cell in labelled if text >= 0]
 
-    spelling = _spellings([cell for _, cell in labelled] + [a.labels for _, a in answered], keywords)
+    spelling = _spellings(
+        [cell for _, cell in labelled] + [a.labels for _, a in answered], keywords
+    )
     cells = _by_majority(labelled, spelling, bags)
     sure, unsure = np.zeros((2, len(bags.texts)), bool)
     whole = len(labelled) == np.sum((bags.of_row[: len(rows)] >= 0) & ~tested)
@@ -157,13 +176,13 @@ def make_dataset(
     for text, cell in cells.items():
         known[text], targets[text, [ids[name] for name in cell]] = True, True
     return Dataset(
-        table,
+        Table("the texts", ["text"], [[row] for row in rows]),
         rows,
         bags,
         [every[row] for row in bags.first_row],
         Labels(classes, multi_label, targets, known, sure | (unsure & assumed)),
         assumed,
-        truth or [None] * len(rows),
+        [None] * len(rows),
         tested,
         keywords.match(bags) if keywords else None,
     )
@@ -216,4 +235,6 @@ def _check_classes(classes: Sequence[str], texts: int, multi_label: bool, labell
             " scores. Train on a sample, and label the rest with --predict."
         )
     if multi_label and (joined := [name for name in classes if ";" in name]):
-        raise InputError(f"The class {joined[0]!r} holds a semicolon, which parts labels. Rename it.")
+        raise InputError(
+            f"The class {joined[0]!r} holds a semicolon, which parts labels. Rename it."
+        )

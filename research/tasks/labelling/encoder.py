@@ -1,6 +1,6 @@
 """A keyword run's pretrained encoder: its vectors, and its copy in the run folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
 
 _STAGE, _DESCRIPTION, _BASIS = "encoder", "encoder.json", "basis.npz"
+_FEWEST_CACHED = 200
+"""Fewer new texts are encoded in about the time that it takes to look for them."""
 
 
 class Encoded(NamedTuple):
@@ -25,6 +27,20 @@ class Encoded(NamedTuple):
 
     def features(self) -> Vectors:
         return self.basis.features(self.vectors)
+
+
+class Encoder(NamedTuple):
+    """Encodes new texts as a corpus was encoded."""
+
+    reader: Reader
+    basis: Basis
+
+    def __call__(self, texts: Sequence[str]) -> Encoded:
+        if len(texts) >= _FEWEST_CACHED:
+            return Encoded(cached_vectors(self.reader, texts), self.basis)
+        vectors, cut = self.reader.embed(texts)
+        warn_of_cuts(cut, len(texts), self.reader.longest_embedded, remedy=" for the encoder")
+        return Encoded(vectors, self.basis)
 
 
 def read_encoder(name: str, length: int) -> Pretrained:
@@ -45,13 +61,6 @@ def encode_corpus(bert: Pretrained, texts: Sequence[str], run: Run) -> Encoded:
     return Encoded(vectors, basis)
 
 
-def stored_encoder(stored: StoredRun) -> Callable[[Sequence[str]], Encoded]:
+def stored_encoder(stored: StoredRun) -> Encoder:
     reader = Reader(Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE)))
-    basis = Basis(**stored.arrays(_BASIS))
-
-    def encode(texts: Sequence[str]) -> Encoded:
-        vectors, cut = reader.embed(texts)
-        warn_of_cuts(cut, len(texts), reader.longest_embedded, remedy=" for the encoder")
-        return Encoded(vectors, basis)
-
-    return encode
+    return Encoder(reader, Basis(**stored.arrays(_BASIS)))

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from scipy import special
 
 from wordlab.research.tasks.labelling.methods import Labels, Targets
-from wordlab.research.tasks.labelling.validation import Validation
+from wordlab.research.tasks.labelling.validation import Validation, same_for_each_class
 
 FEWEST_RANDOM = 10
 
@@ -36,13 +36,6 @@ def _wilson(accuracy: float, rows: int) -> tuple[float, float]:
     middle, scale = accuracy + _Z**2 / (2 * rows), 1 + _Z**2 / rows
     reach = _Z * math.sqrt(accuracy * (1 - accuracy) / rows + (_Z / (2 * rows)) ** 2)
     return (middle - reach) / scale, (middle + reach) / scale
-
-
-def same_for_each_class(labels: Labels) -> int:
-    """How many labels each class has, if they are so few and so equal that chance is no cause."""
-    sizes = labels.targets[labels.random].sum(axis=0)
-    equal = not labels.multi_label and len(sizes) >= 5 and np.ptp(sizes) == 0
-    return int(sizes[0]) if equal and sizes[0] <= 20 else 0
 
 
 def fair_sample(validation: Validation, labels: Labels) -> Bool[np.ndarray, "held"]:
@@ -86,7 +79,9 @@ def f1_scores(truth: Targets, predicted: Targets) -> dict[str, float]:
     return {"micro_f1": float(hits.sum() / sizes.sum()), "macro_f1": float(macro)}
 
 
-def calibration_error(confidence: Float[np.ndarray, "rows"], right: Bool[np.ndarray, "rows"]) -> float:
+def calibration_error(
+    confidence: Float[np.ndarray, "rows"], right: Bool[np.ndarray, "rows"]
+) -> float:
     """The mean gap between confidence and accuracy, over 15 bins of equal width (Guo 2017)."""
     bins = np.minimum(confidence * 15, 14).astype(int)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
@@ -95,6 +90,7 @@ def calibration_error(confidence: Float[np.ndarray, "rows"], right: Bool[np.ndar
 class Promise(NamedTuple):
     """The confidence from which labels are as precise as was asked."""
 
+    precision: float
     threshold: float
     """Above 1 where no confidence is enough."""
     needed: int
@@ -112,17 +108,17 @@ def promise(
     """The lowest threshold above which the held-out rows prove the precision."""
     fewest = math.ceil(math.log(_RISK) / math.log(precision))
     if not len(right):
-        return Promise(2.0, fewest)
+        return Promise(precision, 2.0, fewest)
     order = np.argsort(-confidence, kind="stable")
     cuts = np.flatnonzero(np.diff(confidence[order], append=-1))  # equal rows go together
     hits, rows = np.cumsum(right[order])[cuts], cuts + 1
     if (assured := _assured(hits, rows, precision)).any():
-        return Promise(float(confidence[order][cuts[assured][-1]]), 0)
+        return Promise(precision, float(confidence[order][cuts[assured][-1]]), 0)
     # Further rows are expected to do as these did, or as their confidence says while they are few.
     expected = np.cumsum(confidence[order])[cuts] / rows
     rates = (hits + fewest * expected) / (rows + fewest)
     for size in np.geomspace(max(fewest, 1.1 * len(right)), 100 * max(fewest, len(right)), 60):
         more = rows * size / len(right)
         if _assured(rates * more, more, precision).any():
-            return Promise(2.0, 10 * math.ceil(size / 10))
-    return Promise(2.0, 0 if len(right) >= fewest else fewest)
+            return Promise(precision, 2.0, 10 * math.ceil(size / 10))
+    return Promise(precision, 2.0, 0 if len(right) >= fewest else fewest)

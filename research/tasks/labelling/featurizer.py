@@ -1,6 +1,6 @@
 """From texts to all that the classifier sees of them: n-grams, vectors and the keywords' hints."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -8,16 +8,12 @@ import numpy as np
 from jaxtyping import Float
 
 from wordlab.research.tasks.labelling.bags import Bags, Terms, Vectors, unit
-from wordlab.research.tasks.labelling.encoder import Encoded
-from wordlab.research.tasks.labelling.keyword_model import Hints, KeywordModel
+from wordlab.research.tasks.labelling.encoder import Encoded, Encoder
+from wordlab.research.tasks.labelling.keyword_model import Hints, KeywordMethod
 from wordlab.research.tasks.labelling.labellers import digests
 from wordlab.research.tasks.labelling.methods import Inputs, Labels
 from wordlab.research.tasks.labelling.ngrams import NGrams, Vocabulary
 from wordlab.research.tasks.labelling.space import Anchors, Space
-
-Encode = Callable[[Sequence[str]], Encoded]
-
-MOST_TERMS = 50_000
 
 _LATENT_SIZE, _LATENT_SAMPLE = 100, 30_000
 _FEW_LABELS = 3000
@@ -32,10 +28,9 @@ class Latent(NamedTuple):
     mean: Float[np.ndarray, "size"]
 
     @classmethod
-    def of(cls, bags: Bags, seed: int) -> Self:
+    def of(cls, bags: Bags, terms: Terms, seed: int) -> Self:
         from sklearn.utils.extmath import randomized_svd
 
-        terms = Terms.of(bags, MOST_TERMS)
         sample = np.random.default_rng(seed).permutation(len(bags.texts))[:_LATENT_SAMPLE]
         tfidf = terms.tfidf(bags)[np.sort(sample)]
         if not tfidf.nnz:
@@ -66,22 +61,23 @@ class Featurizer:
     classes: list[str]
     multi_label: bool
     ngrams: NGrams
-    embedding: Latent | Encode
+    embedding: Latent | Encoder
     with_vectors: bool
     """Whether the document vectors get an SVM of their own."""
     anchors: Anchors | None
     anchor_digests: np.ndarray
-    keywords: KeywordModel | None
+    keywords: KeywordMethod | None
 
     @classmethod
     def fit(
         cls,
         bags: Bags,
         labels: Labels,
-        embedding: Latent | Encode,
+        ngrams: NGrams,
+        embedding: Latent | Encoder,
         space: Space,
         encoded: Encoded | None,
-        keywords: KeywordModel | None,
+        keywords: KeywordMethod | None,
     ) -> tuple[Self, Described]:
         """The featurizer, and the corpus as it describes it."""
         labelled = int(labels.known.sum())
@@ -91,7 +87,7 @@ class Featurizer:
         featurizer = cls(
             labels.classes,
             labels.multi_label,
-            NGrams.of(bags, len(labels.classes)),
+            ngrams,
             embedding,
             with_vectors,
             space.fitted if with_graph else None,
@@ -109,7 +105,9 @@ class Featurizer:
         else:
             vectors = (encoded := self.embedding(texts)).centred()
         if self.anchors:
-            places = {name: row for row, name in enumerate(self.anchor_digests.astype(str).tolist())}
+            places = {
+                name: row for row, name in enumerate(self.anchor_digests.astype(str).tolist())
+            }
             found = np.array([places.get(name, -1) for name in digests(bags.texts)])
             smoothed = self.anchors.place(vectors, found)
         return self._described(bags, vectors, smoothed, encoded)
@@ -142,8 +140,8 @@ class Featurizer:
         arrays: Mapping[str, Any],
         classes: list[str],
         multi_label: bool,
-        embedding: Terms | Encode,
-        keywords: KeywordModel | None,
+        embedding: Terms | Encoder,
+        keywords: KeywordMethod | None,
     ) -> Self:
         parts = Vocabulary._fields
         kinds = (Vocabulary(*(arrays[f"{kind}_{p}"] for p in parts)) for kind in NGrams._fields)

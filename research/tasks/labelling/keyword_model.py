@@ -1,5 +1,6 @@
 """The keywords as one of the classifier's methods: `keyword_classifier`'s default recipe."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -7,11 +8,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.advice import without_vague
 from wordlab.research.tasks.labelling.bags import Bags, Terms, Vectors
+from wordlab.research.tasks.labelling.check import concerns, silent_cause, silent_classes
 from wordlab.research.tasks.labelling.features import Scores
 from wordlab.research.tasks.labelling.labellers import Labelling, WordModel
 from wordlab.research.tasks.labelling.matching import Keywords, Matches
+from wordlab.research.tasks.labelling.methods import Labels
 from wordlab.research.tasks.labelling.recipes import Fit, neighbor_graph, self_train, spread
+
+log = logging.getLogger(__name__)
 
 STAGE = "self_training"
 
@@ -22,6 +29,31 @@ _MATCHED, _GUESSED = 0.85, 0.8
 """With several labels a text: the chance of a class whose keyword is there, and the trust in the
 model where no keyword is."""
 _OTHERWISE = 0.1
+
+
+def usable_matches(bags: Bags, matches: Matches) -> Matches | None:
+    """Without the keywords that are too common, and without the classes that then get no text."""
+    matches = without_vague(bags, matches)
+    if not (silent := silent_classes(matches)):
+        return matches
+    kept = {name: own for name, own in matches.keywords.lists().items() if name not in silent}
+    return Keywords(kept).match(bags) if len(kept) > 1 else None
+
+
+def vet_keywords(bags: Bags, matches: Matches, labels: Labels) -> None:
+    """Warn of weak keywords, and refuse a class that neither they nor a label give a text."""
+    taught = without_vague(bags, matches)
+    for name in silent_classes(taught):
+        cause = silent_cause(bags, matches, name)
+        problem = f"The class {name!r} gets no text from its keywords: {cause}."
+        if labels.targets.any(axis=0).sum() < 2:
+            raise InputError(
+                f"{problem} Give it words that its texts use; --check tries keywords without"
+                " training."
+            )
+        log.warning("%s", problem)
+    for concern in concerns(bags, matches, taught):
+        log.warning("%s", concern)
 
 
 class Hints(NamedTuple):
@@ -38,13 +70,15 @@ class Hints(NamedTuple):
             matched = self.matches.by_class > 0
             trust = np.where(matched.any(axis=1, keepdims=True), _OTHERWISE, _GUESSED)
             own = np.where(matched, _MATCHED + _OTHERWISE * own, trust * own)
-        chances = np.full((len(own), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32)
+        chances = np.full(
+            (len(own), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32
+        )
         chances[:, [classes.index(name) for name in keywords.classes]] = np.maximum(own, 1e-4)
         return special.logit(chances) if multi_label else np.log(chances)
 
 
 @dataclass(frozen=True)
-class KeywordModel:
+class KeywordMethod:
     keywords: Keywords
     words: WordModel
 

@@ -22,13 +22,14 @@ from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.labelling.advice import coverage, suggestions, unmatched, without_vague
+from wordlab.research.tasks.labelling.advice import coverage, suggestions, without_vague
 from wordlab.research.tasks.labelling.bags import Bags, Vectors
 from wordlab.research.tasks.labelling.builtin_keywords import TASKS
 from wordlab.research.tasks.labelling.check import (
     check_text,
     concerns,
     keyword_file,
+    silent_cause,
     silent_classes,
 )
 from wordlab.research.tasks.labelling.corpus import KeywordCorpus, read_corpus, warn_of_boilerplate
@@ -105,11 +106,7 @@ def read_inputs(config: Any) -> KeywordInputs:
     bags, matches = corpus.bags, corpus.matches
     taught = without_vague(bags, matches)
     for name in silent_classes(taught)[:1]:
-        owner = corpus.classes.index(name)
-        missing = [named for keyword, named in unmatched(bags, matches) if keyword.owner == owner]
-        cause = f"no text matches {', '.join(missing)}"
-        if matches.by_class[:, owner].any():
-            cause = "wherever its keywords match, another class's match as often or more"
+        cause = silent_cause(bags, matches, name)
         raise InputError(
             f"The class {name!r} gets no text: {cause}. Give it words that its texts use; --check"
             " tries keywords without training."

@@ -73,8 +73,8 @@ def _flags(table: Table, columns: Sequence[str], flag: str) -> list[Cell]:
     for name, own in zip(names, values, strict=True):
         if strange := set(own) - {*_YES, *_NO}:
             raise InputError(
-                f"The column {name!r} of {table.source} holds {min(strange)[:40]!r}. Several columns"
-                f" after {flag} must hold 0 or 1; or give one column, with the labels between"
+                f"The column {name!r} of {table.source} holds {min(strange)[:40]!r}. Several"
+                f" columns after {flag} must hold 0 or 1; or give one column, with the labels between"
                 " semicolons, and --multi-label."
             )
         if any(own) and not set(own) & set(_YES):
@@ -115,7 +115,8 @@ def read_labels(
             skipped.add(row.text)
     if skipped := skipped - {answer.text for answer in answers}:
         log.warning(
-            "%d random row(s) of %s have no label. If they are the hard ones, the estimate is high.",
+            "%d random row(s) of %s have no label. If they are the hard ones, the estimate is"
+            " high.",
             *(len(skipped), path.name),
         )
     return answers

@@ -87,12 +87,17 @@ class WordModel:
     terms: Terms
     weights: Mapping[str, Any]
 
+    def scores(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labels:
+        scores = self.terms.tfidf(bags) @ self.weights["terms"] + self.weights["bias"]
+        if features is not None:
+            scores += features @ self.weights["features"]
+        scores += self.weights["bonus"] * keyword_density(bags, matches)
+        return scores
+
     def label(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labelling:
         tfidf, weights = self.terms.tfidf(bags), self.weights
-        scores = tfidf @ weights["terms"] + weights["bias"]
+        scores = self.scores(bags, matches, features)
         meanings = np.zeros_like(scores) if features is None else features @ weights["features"]
-        scores += meanings
-        scores += weights["bonus"] * keyword_density(bags, matches)
         labels = scores.argmax(axis=1)
         chosen = one_hot(labels, scores.shape[1])
         rivals = np.where(chosen, -np.inf, scores)

@@ -13,8 +13,10 @@ from wordlab.research.tasks.labelling.svm import Fit
 from wordlab.research.tasks.labelling.validation import (
     FEWEST_LABELS,
     Validation,
+    balanced_folds,
     cross_validate,
     make_folds,
+    same_for_each_class,
 )
 from wordlab.research.train.loop import fit
 
@@ -55,6 +57,8 @@ class Learner:
             return self.prior, None
         random = self._labels.random[rows]
         folds = make_folds(groups, random, seed)
+        if random.all() and same_for_each_class(self._labels) > 1 and len(set(groups)) == len(rows):
+            folds = balanced_folds(self._methods.targets, seed)
         return cross_validate(self._methods, self.prior, folds, random, on_progress)
 
     def train(self, blend: Blend, fit_of: Callable[[str], Fit] = lambda stage: fit) -> Learned:

@@ -20,7 +20,7 @@ TITLES = {
     "graph": "an SVM on vectors smoothed over the unlabelled texts",
     "keywords": "the model that the keywords taught",
 }
-PENALTIES = {"svm": 1.0, "vectors": 0.5, "graph": 0.5}
+PENALTIES = {"svm": 1.0, "vectors": 0.5, "graph": 0.25}
 _SMOOTHING = 0.05
 
 
@@ -66,7 +66,9 @@ class Inputs(NamedTuple):
         return Inputs(features, None if self.keywords is None else self.keywords[rows])
 
 
-def naive_bayes(features: Features, targets: Targets, used: np.ndarray, multi_label: bool) -> Weights:
+def naive_bayes(
+    features: Features, targets: Targets, used: np.ndarray, multi_label: bool
+) -> Weights:
     """Each n-gram's log probability in a class: against the other texts, or the other classes."""
 
     def log_shares(counts: Weights) -> Weights:

@@ -22,7 +22,9 @@ from wordlab.research.tasks.labelling.segmentation import RUN
 
 Keys = UInt64[np.ndarray, "entries"]
 
-_CHARACTERS = (2, 3, 4, 5)
+MAX_TERMS = 400_000
+
+_LONGEST_NGRAM = 5
 _LONGEST_WORD = 40
 """The rest of a longer word, such as an address, gives no character n-grams."""
 _SHORT = 24
@@ -32,14 +34,16 @@ _BLOCK = 500_000
 """Characters that are handled together."""
 _SAMPLE = 20_000_000
 """Characters in which pairs are looked for."""
-_MOST_WEIGHTS, _MOST_TERMS = 8_000_000, 400_000
-"""For each kind of n-gram: terms times classes, and terms."""
+_MOST_WEIGHTS = 8_000_000
+"""For each kind of n-gram: terms times classes."""
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _hashes(strings: Iterable[str]) -> Keys:
     encoded = (string.encode(errors="surrogatepass") for string in strings)
-    return np.frombuffer(b"".join(hashlib.blake2b(s, digest_size=8).digest() for s in encoded), "<u8")
+    return np.frombuffer(
+        b"".join(hashlib.blake2b(s, digest_size=8).digest() for s in encoded), "<u8"
+    )
 
 
 def _joined(first: Keys, second: Keys) -> Keys:
@@ -66,7 +70,9 @@ class _Counts(NamedTuple):
         return np.bincount(self.matrix.indices, minlength=len(self.keys))
 
 
-def _runs(rows: np.ndarray, keys: Keys, longest: int) -> Iterator[tuple[Bool[np.ndarray, "_"], Keys]]:
+def _runs(
+    rows: np.ndarray, keys: Keys, longest: int
+) -> Iterator[tuple[Bool[np.ndarray, "_"], Keys]]:
     """For each length from 2: where a run that long starts and stays in its row, and its key."""
     joined = keys
     for more in range(1, longest):
@@ -109,7 +115,7 @@ def _spellings(words: Sequence[str]) -> _Counts:
     padded = [f" {word[:_LONGEST_WORD]} " for word in words]
     codes = np.frombuffer("".join(padded).encode("utf-32-le", "surrogatepass"), "<u4")
     rows = np.repeat(np.arange(len(words)), np.array(list(map(len, padded)), int))
-    runs = _runs(rows, codes.astype(np.uint64) * _MIX, max(_CHARACTERS))
+    runs = _runs(rows, codes.astype(np.uint64) * _MIX, _LONGEST_NGRAM)
     return _Counts.of([(rows[: len(ok)][ok], keys[ok]) for ok, keys in runs], len(words))
 
 
@@ -137,7 +143,9 @@ class Vocabulary(NamedTuple):
     """The rarity of any other key. It has no column, but adds to a text's length."""
 
     @classmethod
-    def of(cls, found: Sequence[tuple[Keys, np.ndarray]], texts: int, most: int, fewest: int) -> Self:
+    def of(
+        cls, found: Sequence[tuple[Keys, np.ndarray]], texts: int, most: int, fewest: int
+    ) -> Self:
         """The commonest keys, given how many texts hold each, in parts."""
         keys, counts = map(np.concatenate, zip(*found, strict=True))
         keys, places = np.unique(keys, return_inverse=True)
@@ -148,7 +156,7 @@ class Vocabulary(NamedTuple):
         return cls(keys[kept], rarity[:-1], rarity[-1])
 
     def columns(self, keys: Keys) -> tuple[sparse.csr_array, sparse.dia_array]:
-        """From a column for each key: to this vocabulary's weighted columns, and to all weighted."""
+        """Maps from a column for each key to weighted ones: this vocabulary's, and all."""
         places = np.searchsorted(self.keys, keys).astype(np.int32)
         known = np.append(self.keys, ~keys[:1])[places] == keys
         rarity = np.where(known, np.append(self.rarity, self.unseen)[places], self.unseen)
@@ -175,9 +183,9 @@ class NGrams(NamedTuple):
     characters: Vocabulary
 
     @classmethod
-    def of(cls, bags: Bags, classes: int) -> Self:
+    def of(cls, bags: Bags, classes: int, max_terms: int = MAX_TERMS) -> Self:
         """The n-grams of a corpus. With many classes, only the commoner ones are kept."""
-        most, size = min(_MOST_WEIGHTS // classes, _MOST_TERMS), len(bags.texts)
+        most, size = min(_MOST_WEIGHTS // classes, max_terms), len(bags.texts)
         words, spellings = _words(bags)
         sample = np.random.default_rng(0).permutation(size)
         sample = np.sort(sample[: 1 + _SAMPLE * size // sum(map(len, bags.texts))])
@@ -210,7 +218,9 @@ class NGrams(NamedTuple):
         for block in _blocks(bags.texts):
             one, other = _pairs(bags.texts[block], len(self.nearby.keys) > 0)
             adjacent, squares = self.adjacent.weighted(one)
-            plain = _divided(sparse.hstack([single[block], adjacent], "csr"), lengths[block] + squares)
+            plain = _divided(
+                sparse.hstack([single[block], adjacent], "csr"), lengths[block] + squares
+            )
             nearby = _divided(*self.nearby.weighted(other)) * np.float32(_NEARBY_WEIGHT)
             terms.append(sparse.hstack([plain, nearby], "csr"))
             spelt.append(_squares(words.matrix[block] @ whole))

@@ -151,7 +151,11 @@ class Machine:
         self._problem = Problem(terms, words, spelling, features.dense, self._signs)
 
     def train(
-        self, used: Bool[np.ndarray, "texts"], penalty: float, fit: Fit, tolerance: float = _TOLERANCE
+        self,
+        used: Bool[np.ndarray, "texts"],
+        penalty: float,
+        fit: Fit,
+        tolerance: float = _TOLERANCE,
     ) -> Scores:
         """How much of each text is in each class's weights: see `Features.totals`."""
         settings = Settings(

@@ -48,6 +48,21 @@ class Folds(NamedTuple):
     half: Int[np.ndarray, "labelled"]
 
 
+def same_for_each_class(labels: Labels) -> int:
+    """How many labels each class has, if they are so few and so equal that chance is no cause."""
+    sizes = labels.targets[labels.random].sum(axis=0)
+    equal = not labels.multi_label and len(sizes) >= 5 and np.ptp(sizes) == 0
+    return int(sizes[0]) if equal and sizes[0] <= 20 else 0
+
+
+def balanced_folds(targets: Targets, seed: int) -> Folds:
+    """For equal classes, which stay equal: a fold takes one label of each, or two."""
+    order = np.random.default_rng(seed).permutation(len(targets))
+    rank = np.empty(len(order), int)
+    rank[order] = (np.cumsum(targets[order], axis=0) - 1)[targets[order]]
+    return Folds(rank % 10, (rank + targets.argmax(axis=1)) % 2)
+
+
 def make_folds(groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int) -> Folds:
     """A group stays together, and the random labels are the first to be held out."""
     size, rng = len(groups), np.random.default_rng(seed)

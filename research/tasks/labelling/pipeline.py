@@ -1,0 +1,176 @@
+"""A `classifier` run from end to end: reading its inputs, training, and writing its outputs."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
+from wordlab.research.errors import InputError
+from wordlab.research.files import user_path, write_json
+from wordlab.research.runs.config import Texts
+from wordlab.research.runs.requests import Request
+from wordlab.research.runs.run import Outcome, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.blend import Blend
+from wordlab.research.tasks.labelling.classifier import ADDED, Classifier
+from wordlab.research.tasks.labelling.classifier_report import report_sections
+from wordlab.research.tasks.labelling.corpus import KeywordCorpus
+from wordlab.research.tasks.labelling.dataset import Dataset, joined_texts, read_dataset
+from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, encode_corpus, read_encoder
+from wordlab.research.tasks.labelling.estimates import fair_sample, promise
+from wordlab.research.tasks.labelling.findings import Findings
+from wordlab.research.tasks.labelling.keyword_files import read_keywords
+from wordlab.research.tasks.labelling.keyword_model import vet_keywords
+from wordlab.research.tasks.labelling.review_files import write_review
+from wordlab.research.tasks.labelling.selection import review_rows
+from wordlab.research.tasks.labelling.svm import Fit
+from wordlab.research.tasks.labelling.training import Choice, Embedded, Training
+from wordlab.research.tasks.labelling.validation import Validation
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.inference import Reader
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Task:
+    dataset: Dataset
+    encoder: Pretrained | None
+
+    @property
+    def fingerprint(self) -> str:
+        return self.dataset.fingerprint + (self.encoder.fingerprint if self.encoder else "")
+
+
+def read_data(config: Any) -> Dataset:
+    return read_dataset(
+        config.source(),
+        config.text_column,
+        config.label_column,
+        config.truth_column,
+        list(map(user_path, config.reviewed)),
+        read_keywords(user_path(config.keywords)) if config.keywords else None,
+        config.multi_label,
+        config.strip_boilerplate,
+    )
+
+
+def read_keyword_corpus(config: Any) -> KeywordCorpus:
+    """For --check."""
+    if not (matches := (dataset := read_data(config)).matches):
+        raise InputError("--check tries keywords. Name a file of them with --keywords.")
+    unknown = np.full(len(dataset.rows), -1)
+    return KeywordCorpus(dataset.table, dataset.rows, unknown, dataset.bags, matches)
+
+
+def read_task(config: Any) -> Task:
+    dataset = read_data(config)
+    check_addable(dataset.table, ADDED)
+    if dataset.matches:
+        vet_keywords(dataset.bags, dataset.matches, dataset.labels)
+    if not dataset.labels.classes:
+        raise InputError("There is nothing to learn from. Give --keywords, or some labels.")
+    encoder = read_encoder(config.encoder, config.encoder_length) if config.encoder else None
+    return Task(dataset, encoder)
+
+
+def _choose(training: Training, run: Run, seed: int) -> Choice:
+    """The result is kept, so that a resume does not cross-validate again."""
+    if (run.folder / (name := f"validation_{seed}.npz")).exists():
+        kept = StoredRun(run.folder, None).arrays(name)
+        return Blend(*map(kept.__getitem__, Blend._fields)), Validation(
+            *map(kept.__getitem__, Validation._fields)
+        )
+    with run.clock.training(), run.progress("cross-validation", 100) as show:
+        blend, validation = training.choose(seed, lambda share: show(int(100 * share)))
+    if validation:
+        run.keep_arrays(name, blend._asdict() | validation._asdict())
+    return blend, validation
+
+
+def _train_seed(
+    config: Any, dataset: Dataset, encoding: tuple[Encoder, Encoded] | None, run: Run, seed: int
+) -> Findings:
+    def fit_of(stage: str) -> Fit:
+        stage = stage if seed == config.seed else f"seed_{seed}/{stage}"
+        return partial(run.fit, stage=stage, seeds=[seed])
+
+    embedded = Embedded.of(dataset, encoding, seed, config.max_terms)
+    training = Training.start(dataset, dataset.labels, embedded, fit_of)
+    blend, validation = _choose(training, run, seed)
+    classifier, assured = training.finish(blend), None
+    if config.min_precision:
+        confidence, right = np.zeros(0), np.zeros(0, bool)
+        if validation:
+            fair = fair_sample(validation, dataset.labels)
+            confidence, right = validation.confidence[fair], validation.right(dataset.labels)[fair]
+        assured = promise(confidence, right, config.min_precision)
+        classifier = replace(classifier, threshold=assured.threshold)
+    predictions = classifier.predict(training.described, with_reasons=seed == config.seed)
+    return Findings(training, embedded.space, classifier, predictions, validation, assured)
+
+
+def train(config: Any, task: Task, run: Run) -> Outcome:
+    dataset, encoding = task.dataset, None
+    if dataset.matches:
+        run.remember("keywords.json", dataset.matches.keywords.lists)
+    if task.encoder:
+        encoded = encode_corpus(task.encoder, dataset.stripped_texts(), run)
+        encoding = Encoder(Reader(task.encoder), encoded.basis), encoded
+    first = _train_seed(config, dataset, encoding, run, config.seed)
+    others = (_train_seed(config, dataset, encoding, run, seed) for seed in run.seeds[1:])
+    members = [first.metrics(run.swept), *(other.metrics(run.swept) for other in others)]
+
+    first.classifier.store(run)
+    first.announce()
+    columns = dict(first.predictions.frame(dataset.of_row).items())
+    write_table(run.folder / "predictions.csv", with_columns(dataset.table, columns))
+    if suspects := first.suspects():
+        write_table(run.folder / "suspect_labels.csv", suspects)
+    write_json(run.folder / "summary.json", first.summary())
+    sizes = config.review_size, config.random_share, config.data_seed
+    rows = review_rows(dataset, first.space, first.predictions.probabilities, *sizes)
+    write_review(run.folder / "review.csv", rows, first.predictions.classes)
+    log.info("The labels are in %s", run.folder / "predictions.csv")
+    return Outcome(members, report_sections(first))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnsRequest(Request):
+    text_column: Texts = ()
+    """The columns that hold the texts; by default those that the run was trained on."""
+
+
+class StoredClassifier:
+    """A finished run, as `load` gives it."""
+
+    Request = ColumnsRequest
+
+    def __init__(self, stored: StoredRun) -> None:
+        self._config, self._classifier = stored.config, Classifier.restore(stored)
+        self.classes: list[str] = self._classifier.classes
+
+    def predict(self, texts: Iterable[str]) -> pd.DataFrame:
+        """`predicted_label`, `confidence` and `reason` for each text, in order."""
+        return self._classifier.frame(texts)
+
+    def answer(self, request: ColumnsRequest) -> None:
+        check_output(output := user_path(request.output))
+        columns, label = request.text_column or self._config.text_column, self._config.label_column
+        source = TextSource(
+            request.input, columns[0], label[0], request.encoding, sheet=request.sheet
+        )
+        table = source.table(*columns[1:], *["text"] * (not request.text_column))
+        if len(table.columns) == 1 or user_path(request.input).is_dir():
+            columns = columns[:1]
+        if not (request.text_column or any(map(table.has, columns))) and table.has("text"):
+            columns = ("text",)
+        check_addable(table, ADDED)
+        frame = self.predict(joined_texts(table, columns))
+        write_table(output, with_columns(table, dict(frame.items())))

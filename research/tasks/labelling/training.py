@@ -1,0 +1,105 @@
+"""Training a classifier on a dataset, in a run folder or without one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from wordlab.research.data.text.copies import copy_groups
+from wordlab.research.tasks.labelling.bags import Terms
+from wordlab.research.tasks.labelling.blend import Blend
+from wordlab.research.tasks.labelling.classifier import Classifier
+from wordlab.research.tasks.labelling.dataset import Dataset
+from wordlab.research.tasks.labelling.encoder import Encoded, Encoder
+from wordlab.research.tasks.labelling.featurizer import Described, Featurizer, Latent
+from wordlab.research.tasks.labelling.keyword_model import KeywordMethod, usable_matches
+from wordlab.research.tasks.labelling.labellers import digests
+from wordlab.research.tasks.labelling.learner import Learner
+from wordlab.research.tasks.labelling.methods import Labels
+from wordlab.research.tasks.labelling.ngrams import MAX_TERMS, NGrams
+from wordlab.research.tasks.labelling.reasons import Examples
+from wordlab.research.tasks.labelling.space import Space
+from wordlab.research.tasks.labelling.svm import Fit
+from wordlab.research.tasks.labelling.validation import Validation
+from wordlab.research.train.loop import fit
+
+_MOST_STEMS = 50_000
+"""The words and stems of the document vectors and of the keywords' model."""
+
+Choice = tuple[Blend, Validation | None]
+
+
+class Embedded(NamedTuple):
+    """A dataset's texts as vectors, and what gives new texts theirs."""
+
+    space: Space
+    embedding: Latent | Encoder
+    encoded: Encoded | None
+    max_terms: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, encoding: tuple[Encoder, Encoded] | None, seed: int, max_terms: int = MAX_TERMS) -> Self:
+        if encoding:
+            return cls(Space.of(encoding[1].centred(), seed), *encoding, max_terms)
+        latent = Latent.of(dataset.bags, Terms.of(dataset.bags, min(max_terms, _MOST_STEMS)), seed)
+        return cls(Space.of(latent.vectors(dataset.bags), seed), latent, None, max_terms)
+
+
+@dataclass(frozen=True)
+class Training:
+    """A dataset's features, from which `choose` picks the methods and `finish` trains them."""
+
+    dataset: Dataset
+    labels: Labels
+    featurizer: Featurizer
+    described: Described
+    learner: Learner
+    fit_of: Callable[[str], Fit]
+
+    @classmethod
+    def start(
+        cls,
+        dataset: Dataset,
+        labels: Labels,
+        embedded: Embedded,
+        fit_of: Callable[[str], Fit] = lambda stage: fit,
+    ) -> Self:
+        """`fit_of` gives the loop for a stage. The keywords' model is trained here."""
+        (space, embedding, encoded, max_terms), bags, keywords = embedded, dataset.bags, None
+        if dataset.matches and (matches := usable_matches(bags, dataset.matches)):
+            terms = embedding.terms if isinstance(embedding, Latent) else Terms.of(bags, min(max_terms, _MOST_STEMS))
+            features = encoded.features() if encoded else None
+            keywords = KeywordMethod.train(bags, matches, terms, space.vectors, features, fit_of)
+        ngrams = NGrams.of(bags, len(labels.classes), max_terms)
+        featurizer, described = Featurizer.fit(bags, labels, ngrams, embedding, space, encoded, keywords)
+        return cls(
+            dataset, labels, featurizer, described, Learner(described.inputs, labels), fit_of
+        )
+
+    def choose(
+        self, seed: int, on_progress: Callable[[float], None] = lambda share: None
+    ) -> Choice:
+        """Cross-validate. Where every row has a label, near copies are held out together.
+
+        The estimate is then one for new texts. Otherwise it is for the unlabelled rows, which have
+        near copies among the labelled ones as often as those have among each other.
+        """
+        rows, groups = np.flatnonzero(self.labels.known), None
+        if self.dataset.wholly_labelled:
+            groups = copy_groups(self.dataset.texts[row] for row in rows)
+        return self.learner.validate(seed, groups, on_progress)
+
+    def finish(self, blend: Blend, recall: bool = True) -> Classifier:
+        """With `recall`, a labelled text keeps its label whatever the model says."""
+        bags, labels = self.dataset.bags, self.labels
+        rows = np.flatnonzero(labels.known & recall)
+        return Classifier(
+            self.featurizer,
+            self.learner.train(blend, self.fit_of),
+            Examples.of(self.dataset.texts, self.described.vectors, labels),
+            bags.costs,
+            bags.boilerplate,
+            np.array(digests(bags.texts[row] for row in rows), bytes),
+            labels.targets[rows],
+        )
