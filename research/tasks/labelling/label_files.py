@@ -74,8 +74,8 @@ def _flags(table: Table, columns: Sequence[str], flag: str) -> list[Cell]:
         if strange := set(own) - {*_YES, *_NO}:
             raise InputError(
                 f"The column {name!r} of {table.source} holds {min(strange)[:40]!r}. Several"
-                f" columns after {flag} must hold 0 or 1; or give one column, with the labels between"
-                " semicolons, and --multi-label."
+                f" columns after {flag} must hold 0 or 1; or give one column, with the labels"
+                " between semicolons, and --multi-label."
             )
         if any(own) and not set(own) & set(_YES):
             log.warning("No row has a 1 in the column %r, so it is never predicted.", name)

@@ -39,7 +39,13 @@ class Embedded(NamedTuple):
     max_terms: int
 
     @classmethod
-    def of(cls, dataset: Dataset, encoding: tuple[Encoder, Encoded] | None, seed: int, max_terms: int = MAX_TERMS) -> Self:
+    def of(
+        cls,
+        dataset: Dataset,
+        encoding: tuple[Encoder, Encoded] | None,
+        seed: int,
+        max_terms: int = MAX_TERMS,
+    ) -> Self:
         if encoding:
             return cls(Space.of(encoding[1].centred(), seed), *encoding, max_terms)
         latent = Latent.of(dataset.bags, Terms.of(dataset.bags, min(max_terms, _MOST_STEMS)), seed)
@@ -68,11 +74,17 @@ class Training:
         """`fit_of` gives the loop for a stage. The keywords' model is trained here."""
         (space, embedding, encoded, max_terms), bags, keywords = embedded, dataset.bags, None
         if dataset.matches and (matches := usable_matches(bags, dataset.matches)):
-            terms = embedding.terms if isinstance(embedding, Latent) else Terms.of(bags, min(max_terms, _MOST_STEMS))
+            terms = (
+                embedding.terms
+                if isinstance(embedding, Latent)
+                else Terms.of(bags, min(max_terms, _MOST_STEMS))
+            )
             features = encoded.features() if encoded else None
             keywords = KeywordMethod.train(bags, matches, terms, space.vectors, features, fit_of)
         ngrams = NGrams.of(bags, len(labels.classes), max_terms)
-        featurizer, described = Featurizer.fit(bags, labels, ngrams, embedding, space, encoded, keywords)
+        featurizer, described = Featurizer.fit(
+            bags, labels, ngrams, embedding, space, encoded, keywords
+        )
         return cls(
             dataset, labels, featurizer, described, Learner(described.inputs, labels), fit_of
         )
