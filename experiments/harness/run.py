@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from wordlab.experiments.harness import terminal
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.harness.invocation import FitCall, Invocation
-from wordlab.research.errors import DivergedError
+from wordlab.research.errors import DivergedError, InputError
 from wordlab.research.files import replacing, write_json
 from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.run import Outcome, Result
