@@ -8,8 +8,12 @@ from wordlab.research.algorithms.transfer import (
     gradual_unfreezing,
     slanted_triangular,
 )
+from wordlab.research.tasks.rl.dqn import DQN
+from wordlab.research.tasks.rl.pqn import PQN
 
 __all__ = [
+    "DQN",
+    "PQN",
     "beam_search",
     "discriminative",
     "gradient_descent",

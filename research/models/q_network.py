@@ -1,13 +1,19 @@
 """The value of each action in a state (Mnih et al. 2015), with dueling heads (Wang et al. 2016)."""
 
+import itertools
 from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wordlab.research.models.dtypes import Dtype, upcast
+
+Images = Float[Array, "*batch height width channels"]
+
+_LARGEST_SIDE = 16
 
 
 class Scales(NamedTuple):
@@ -19,7 +25,10 @@ class Scales(NamedTuple):
 
 
 class QNetwork(nn.Module):
-    """A perceptron. LayerNorm bounds its values far from the data, where bootstrapping runs off."""
+    """A perceptron, after a convolution if it has `filters`.
+
+    LayerNorm bounds its values far from the data, where bootstrapping runs off.
+    """
 
     actions: int
     hidden_size: int = 64
@@ -29,10 +38,12 @@ class QNetwork(nn.Module):
     categories: int = 0
     """Where an observation is the number of a state, how many states there are."""
     dtype: Dtype = None
+    filters: int = 0
+    """With any, an observation is an image: [height, width, channels]."""
 
     @nn.compact
     def __call__(
-        self, observations: Float[Array, "*batch features"], scales: Scales | None = None
+        self, observations: Float[Array, "*batch features"] | Images, scales: Scales | None = None
     ) -> Float[Array, "*batch actions"]:
         if self.categories:
             x = nn.one_hot(observations[..., 0].astype(jnp.int32), self.categories)
@@ -44,6 +55,8 @@ class QNetwork(nn.Module):
         dense = partial(nn.Dense, dtype=self.dtype)
         hidden = partial(dense, self.hidden_size, bias_init=nn.initializers.normal(0.3))
         head = partial(dense, kernel_init=nn.initializers.normal(0.01))
+        if self.filters:
+            x = self._convolve(x)
         for layer in range(self.layers):
             x = upcast(hidden(name=f"hidden_{layer}")(x))
             x = nn.relu(nn.standardize(x) if self.layer_norm else x)
@@ -51,3 +64,26 @@ class QNetwork(nn.Module):
         if self.dueling:
             q = head(1, name="value")(x) + q - q.mean(axis=-1, keepdims=True)
         return q if scales is None else q * scales.value
+
+    def _convolve(self, x: Images) -> Float[Array, "*batch features"]:
+        """Layers with a stride of 2 shrink a large image, and one with a stride of 1 follows."""
+        for layer in itertools.count():
+            stride = 2 if min(x.shape[-3:-1]) > _LARGEST_SIDE else 1
+            dense = nn.Dense(
+                self.filters, kernel_init=nn.initializers.he_normal(), dtype=self.dtype,
+                bias_init=nn.initializers.normal(0.1), name=f"convolution_{layer}",
+            )  # fmt: skip
+            x = upcast(dense(patches(x, stride)))
+            x = nn.relu(nn.standardize(x) if self.layer_norm else x)
+            if stride == 1:
+                break
+        return jax.lax.collapse(x, x.ndim - 3)
+
+
+def patches(x: Images, stride: int) -> Images:
+    """Each 3 x 3 window as channels. On a CPU, a product with these is the fastest convolution."""
+    height, width = x.shape[-3] - 2, x.shape[-2] - 2
+    shifts = itertools.product(range(3), repeat=2)
+    return jnp.concatenate(
+        [x[..., i : i + height : stride, j : j + width : stride, :] for i, j in shifts], axis=-1
+    )

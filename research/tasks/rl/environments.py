@@ -3,6 +3,7 @@
 import difflib
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ _FEATURES = {
 }
 
 
-class Situation(NamedTuple):
+class EpisodeState(NamedTuple):
     """Where an episode stands."""
 
     state: PyTree
@@ -28,7 +29,7 @@ class Situation(NamedTuple):
     """What the agent is given: that, or its change since the step before."""
 
 
-class Consequence(NamedTuple):
+class StepResult(NamedTuple):
     """What an action led to, before any reset."""
 
     observation: Float[Array, "features"]
@@ -54,39 +55,45 @@ class Environment:
     categories: int
     """Where an observation is the number of a state, how many states there are; else 0."""
     difference: bool
+    dtype: Any = jnp.float32
+    """The smallest type that holds what the environment shows."""
+
+    @property
+    def image(self) -> tuple[int, ...] | None:
+        """(height, width, channels), if an observation is an image."""
+        is_image = len(self.shape) in (2, 3) and min(self.shape[:2]) >= 3
+        return (*self.shape, 1)[:3] if is_image else None
 
     @property
     def features(self) -> list[str]:
         numbered = (f"observation_{index}" for index in range(math.prod(self.shape)))
         return list(_FEATURES.get(self.name, numbered))
 
-    def reset(self, key: PRNGKeyArray, params: Any) -> Situation:
+    def reset(self, key: PRNGKeyArray, params: Any) -> EpisodeState:
         raw, state = self.gymnax.reset(key, params)
         shown = _flat(raw)
-        return Situation(state, shown, jnp.zeros_like(shown) if self.difference else shown)
+        return EpisodeState(state, shown, jnp.zeros_like(shown) if self.difference else shown)
 
     def step(
-        self, key: PRNGKeyArray, now: Situation, action: Int[Array, ""], params: Any
-    ) -> tuple[Situation, Consequence]:
-        """Act. Where that ends the episode, the situation is the first of a new one."""
+        self, key: PRNGKeyArray, now: EpisodeState, action: Int[Array, ""], params: Any
+    ) -> tuple[EpisodeState, StepResult]:
+        """Act. Where that ends the episode, the state is the first of a new one."""
         raw, state, reward, terminated, truncated, info = self.gymnax.step(
             key, now.state, action, params
         )
         terminated = jnp.asarray(terminated, bool)
         ended = terminated | truncated
         shown = observation = _flat(raw)
-        reached = _flat(info["final_observation"])
+        after = _flat(info["final_observation"])
         if self.difference:
-            reached = reached - now.shown
-            observation = jnp.where(ended, 0, reached)
-        consequence = Consequence(reached, jnp.float32(reward), terminated, ended)
-        return Situation(state, shown, observation), consequence
+            after = after - now.shown
+            observation = jnp.where(ended, 0, after)
+        result = StepResult(after, jnp.float32(reward), terminated, ended)
+        return EpisodeState(state, shown, observation), result
 
 
-def make_environment(name: str, difference: bool = False) -> tuple[Environment, Any]:
-    """A registered gymnax environment, and its default parameters."""
+def _registered(name: str) -> tuple[Any, Any]:
     import gymnax
-    from gymnax.environments.spaces import Discrete
 
     if name not in gymnax.registered_envs:
         known = {known.lower(): known for known in gymnax.registered_envs}
@@ -94,15 +101,29 @@ def make_environment(name: str, difference: bool = False) -> tuple[Environment, 
         hint = f" Did you mean {known[near[0]]}?" if near else ""
         raise InputError(f"Unknown --env {name!r}.{hint} gymnax has: {', '.join(known.values())}.")
     try:
-        inner, params = gymnax.make(name)
+        return gymnax.make(name)
     except OSError as error:
         raise InputError(
             f"gymnax could not fetch the data of {name} ({error}). Check the connection, or choose"
             " another --env."
         ) from error
+
+
+def make_environment(
+    env: Any, difference: bool = False, params: Any = None
+) -> tuple[Environment, Any]:
+    """From a gymnax environment or its registered name. The parameters default to its own."""
+    from gymnax.environments.spaces import Discrete
+
+    if not (isinstance(env, str) or hasattr(env, "step_env")):
+        raise InputError(
+            f"A {type(env).__name__} is not a gymnax environment, nor the name of one."
+        )
+    inner, default = _registered(env) if isinstance(env, str) else (env, env.default_params)
+    name, params = env if isinstance(env, str) else env.name, default if params is None else params
     if not isinstance(actions := inner.action_space(params), Discrete):
         raise InputError(
-            f"{name} has continuous actions, and DQN chooses among discrete ones. Choose another"
+            f"{name} has continuous actions, and Q-learning picks a discrete one. Choose another"
             " --env, such as CartPole-v1, Acrobot-v1, MountainCar-v0 or Breakout-MinAtar."
         )
     space = inner.observation_space(params)
@@ -114,4 +135,19 @@ def make_environment(name: str, difference: bool = False) -> tuple[Environment, 
         )
     raw, _ = jax.eval_shape(inner.reset, jax.random.PRNGKey(0), params)
     shape = getattr(raw, "shape", jax.eval_shape(_flat, raw).shape)
-    return Environment(name, inner, int(actions.n), shape, categories, difference), params
+    binary = type(inner).__module__.startswith("gymnax.environments.minatar")  # given as floats
+    dtype = jnp.dtype(bool if binary else getattr(raw, "dtype", jnp.float32))
+    return Environment(name, inner, int(actions.n), shape, categories, difference, dtype), params
+
+
+@cache
+def _shows_images(name: str) -> bool:
+    return bool(make_environment(name)[0].image)
+
+
+def shows_images(name: str) -> bool:
+    """False for an environment that cannot be had: a stored run still opens without it."""
+    try:
+        return _shows_images(name)
+    except InputError:
+        return False

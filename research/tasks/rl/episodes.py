@@ -8,19 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from wordlab.research.models.q_network import Scales
-from wordlab.research.tasks.rl.environments import Consequence, Environment, Situation
+from wordlab.research.tasks.rl.environments import Environment, EpisodeState, StepResult
 
 Values = Callable[[Float[Array, "*batch features"]], Float[Array, "*batch actions"]]
 """Observations -> the value of each action. The greedy policy takes the highest."""
 
 
-def reset_many(env: Environment, params: Any, key: PRNGKeyArray, count: int) -> Situation:
+def reset_many(env: Environment, params: Any, key: PRNGKeyArray, count: int) -> EpisodeState:
     return jax.vmap(env.reset, (0, None))(jax.random.split(key, count), params)
 
 
 def step_many(
-    env: Environment, params: Any, key: PRNGKeyArray, now: Situation, actions: Array
-) -> tuple[Situation, Consequence]:
+    env: Environment, params: Any, key: PRNGKeyArray, now: EpisodeState, actions: Array
+) -> tuple[EpisodeState, StepResult]:
     keys = jax.random.split(key, len(actions))
     return jax.vmap(env.step, (0, 0, 0, None))(keys, now, actions, params)
 
@@ -62,7 +62,7 @@ class Film(NamedTuple):
 def film(env: Environment, params: Any, q: Values, key: PRNGKeyArray, steps: int) -> Film:
     """So many greedy steps, through as many episodes as they span."""
 
-    def step(now: Situation, key: PRNGKeyArray) -> tuple[Situation, Film]:
+    def step(now: EpisodeState, key: PRNGKeyArray) -> tuple[EpisodeState, Film]:
         values = q(now.observation)
         after, result = env.step(key, now, values.argmax(), params)
         return after, Film(now.shown, values, result.reward, result.ended)
@@ -72,7 +72,12 @@ def film(env: Environment, params: Any, q: Values, key: PRNGKeyArray, steps: int
 
 
 def survey(
-    env: Environment, params: Any, key: PRNGKeyArray, gamma: float, episodes: int = 100
+    env: Environment,
+    params: Any,
+    key: PRNGKeyArray,
+    gamma: float,
+    episodes: int = 100,
+    image: bool = False,
 ) -> tuple[Scales, Float[Array, ""]]:
     """The environment's units, as random play meets them, and that play's mean return.
 
@@ -112,4 +117,7 @@ def survey(
         spread=jnp.where(spread > 0, spread, 1),
         value=jnp.where(value > 0, value, 1),
     )
+    if image:
+        peak = jnp.maximum(jnp.abs(seen["low"]), jnp.abs(seen["high"])).max()
+        scales = scales._replace(centre=jnp.zeros(1), spread=jnp.where(peak > 0, peak, 1)[None])
     return scales, seen["reward"] / episodes

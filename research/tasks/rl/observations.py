@@ -21,7 +21,9 @@ def _columns(table: Table, features: Sequence[str]) -> list[int]:
         if repeated := [name for name in wanted if names.count(name) > 1]:
             raise InputError(f"{table.source} has several columns {repeated[0]!r}. Rename one.")
         return [names.index(name) for name in wanted]
-    in_place = (name == own or name not in wanted for name, own in zip(names, wanted, strict=False))
+    in_place = (
+        name == want or name not in wanted for name, want in zip(names, wanted, strict=False)
+    )
     if len(names) == len(wanted) and all(in_place) and all(names):
         return list(range(len(names)))
     listed = ", ".join(features if len(features) < 9 else [*features[:2], "...", features[-1]])

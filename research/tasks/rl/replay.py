@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 PRIORITY_EXPONENT = 0.6
 LEAST_ERROR = 1e-3
@@ -68,6 +68,17 @@ class Sample(NamedTuple):
     slots: Int[Array, "batch"]
     weights: Float[Array, "batch"]
     """Importance weights, which undo the bias of drawing by priority. The largest is 1."""
+
+
+def compress(frames: Float[Array, "*batch features"], dtype: jnp.dtype) -> Shaped[Array, "..."]:
+    """In their compact type. Booleans go eight to a byte."""
+    return jnp.packbits(frames != 0, axis=-1) if dtype == jnp.bool else frames.astype(dtype)
+
+
+def expand(frames: Array, dtype: jnp.dtype, features: int) -> Float[Array, "*batch features"]:
+    if dtype == jnp.bool:
+        frames = jnp.unpackbits(frames, axis=-1, count=features)
+    return frames.astype(jnp.float32)
 
 
 def empty(block: PyTree, blocks: int, prioritized: bool) -> Replay:

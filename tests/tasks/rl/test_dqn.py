@@ -2,26 +2,22 @@
 
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnax.environments import environment
+from gymnax.environments import environment, spaces
 
-from wordlab.research.models.q_network import QNetwork, Scales
-from wordlab.research.tasks.rl.dqn import (
-    DQN,
-    Fixed,
-    Move,
-    Transition,
-    epsilon_greedy,
-    n_step,
-    td_target,
-)
-from wordlab.research.tasks.rl.environments import Consequence, Environment
+from wordlab.algorithms import DQN, PQN
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.rl.agent import Move, epsilon_greedy
+from wordlab.research.tasks.rl.dqn import Transition, n_step, td_target
+from wordlab.research.tasks.rl.environments import StepResult, make_environment
 from wordlab.research.tasks.rl.episodes import play, survey
-from wordlab.research.train.job import Settings
-from wordlab.research.train.loop import fit
+from wordlab.research.tasks.rl.pqn import lambda_returns
+from wordlab.research.train.members import blank_state
+from wordlab.train import fit
 
 GAMMA = 0.8
 KEY = jax.random.PRNGKey(0)
@@ -39,6 +35,12 @@ class Tabular(environment.Environment):
     def __init__(self, leads, pays):
         self.leads, self.pays = jnp.array(leads), jnp.array(pays, float)
 
+    def action_space(self, params):
+        return spaces.Discrete(self.leads.shape[1])
+
+    def observation_space(self, params):
+        return spaces.Discrete(len(self.leads))
+
     def reset_env(self, key, params):
         return jnp.int32(0), Place(jnp.int32(0), jnp.int32(0))
 
@@ -48,8 +50,7 @@ class Tabular(environment.Environment):
 
 
 def tabular(leads, pays, limit):
-    env = Environment("tabular", Tabular(leads, pays), len(leads[0]), (), len(leads), False)
-    return env, environment.EnvParams(limit)
+    return make_environment(Tabular(leads, pays), params=environment.EnvParams(limit))
 
 
 def value_iteration(leads, pays):
@@ -59,18 +60,21 @@ def value_iteration(leads, pays):
     return q
 
 
-def learn(folder, env, params, *, dueling=False, epsilon=1.0, n=1, seeds=(0,), **options):
-    """Each seed's Q-table, after training."""
-    network = QNetwork(env.actions, 32, 1, dueling=dueling, categories=env.categories)
-    options = {"double": False, "prioritized": False, **options}
-    agent = DQN(env, network, 1500, 4, 32, 500, n, **options)
-    hyper = {"learning_rate": 0.01, "final_rate_share": 0, "gamma": GAMMA, "polyak": 0.1}
-    hyper |= {"epsilon": epsilon, "exploration_share": 0.2}
-    fixed = Fixed(params, Scales(np.zeros(1), np.ones(1), np.float32(2)))
-    settings = Settings(1500, 1500, chunk=500, hyper=hyper, vectorize=True)
-    fitted = fit(agent.algorithm()._replace(evaluate=None), None, fixed, settings, folder, seeds)
-    places = np.arange(env.categories, dtype=np.float32)[:, None]
-    return np.array([agent.q(weights, fixed, places) for weights in fitted.weights])
+def learn(tables, limit, kind=DQN, seeds=(0,), **options):
+    """Each seed's Q-table, after training in an environment of the user's own."""
+    settings = {"steps": 1500, "environments": 4, "batch_size": 32, "replay_size": 500, "n_step": 1}
+    settings |= {"hidden_size": 32, "layers": 1, "double": False, "learning_rate": 0.01}
+    settings |= {"gamma": GAMMA, "polyak": 0.1, "epsilon": 1.0} | options
+    agent = kind(Tabular(*tables), environment.EnvParams(limit), **settings)
+    algorithm = agent.algorithm._replace(evaluate=None)
+    fitted = fit(algorithm, fixed=agent.fixed, settings=agent.settings, seeds=seeds)
+    return np.array([agent.q_values(w, np.arange(len(tables[0]))) for w in fitted.weights])
+
+
+class Table(nn.Module):
+    @nn.compact
+    def __call__(self, places):
+        return nn.Embed(3, 2)(places.astype(int))
 
 
 # Take a small prize and leave, or walk on to a large one; from the last place, one way leads back.
@@ -79,24 +83,28 @@ CHAIN = [[END, 1], [END, 2], [0, END]], [[0.5, 0], [0.2, -0.1], [0, 2]]
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"double": True, "dueling": True, "prioritized": True, "seeds": (0, 1)}],
-    ids=["plain", "every option, under vmap"],
+    [
+        {},
+        {"double": True, "dueling": True, "prioritized": True, "seeds": (0, 1)},
+        {"kind": PQN, "network": Table(), "td_lambda": 0, "steps": 300, "learning_rate": 0.03},
+    ],
+    ids=["plain", "every option, under vmap", "PQN with the user's network"],
 )
-def test_it_learns_the_optimal_values_from_random_play(tmp_path, options):
-    for table in learn(tmp_path, *tabular(*CHAIN, limit=50), **options):
+def test_it_learns_the_optimal_values_from_random_play(options):
+    for table in learn(CHAIN, limit=50, **options):
         np.testing.assert_allclose(table, value_iteration(*CHAIN), atol=0.01)
 
 
 @pytest.mark.parametrize("n", [1, 2, 5])
-def test_a_three_step_time_limit_bootstraps_from_the_observation_before_the_reset(tmp_path, n):
+def test_a_three_step_time_limit_bootstraps_from_the_observation_before_the_reset(n):
     # Place 1 pays 1 for ever, so it is worth 5. Taking the limit for an end would make that 1.7,
     # and bootstrapping from place 0, where the reset leads, 3.4.
-    (table,) = learn(tmp_path, *tabular([[1], [1]], [[0], [1]], limit=3), n=n)
+    (table,) = learn(([[1], [1]], [[0], [1]]), limit=3, n_step=n)
     np.testing.assert_allclose(table[:, 0], [4, 5], atol=0.02)
 
 
 @pytest.mark.parametrize(
-    ("terminated", "ended", "reward", "discount", "reached"),
+    ("terminated", "ended", "reward", "discount", "after"),
     [
         ([0, 0, 0], [0, 0, 0], 1 + 0.5 * 2 + 0.25 * 4, 0.125, 13),
         ([0, 1, 0], [0, 1, 0], 1 + 0.5 * 2, 0, 12),
@@ -104,15 +112,15 @@ def test_a_three_step_time_limit_bootstraps_from_the_observation_before_the_rese
         ([1, 0, 0], [1, 0, 1], 1, 0, 11),
     ],
 )
-def test_an_n_step_return_stops_with_its_episode(terminated, ended, reward, discount, reached):
-    result = Consequence(
+def test_an_n_step_return_stops_with_its_episode(terminated, ended, reward, discount, after):
+    result = StepResult(
         jnp.array([11, 12, 13]), jnp.array([1, 2, 4]), jnp.bool_(terminated), jnp.bool_(ended)
     )
     folded = n_step(Move(jnp.array([10, 11, 12]), jnp.array([7, 8, 9]), result), 0.5)
-    assert folded == (10, 7, reward, discount, reached)
+    assert folded == (10, 7, reward, discount, after)
 
 
-def test_in_double_q_learning_one_network_chooses_and_the_other_judges():
+def test_in_double_q_learning_one_network_selects_and_the_other_values():
     batch = Transition(None, None, jnp.array([1.0]), jnp.array([0.5]), None)
     online, target = jnp.array([[3.0, 2.0]]), jnp.array([[4.0, 10.0]])
     assert td_target(batch, online, target) == 1 + 0.5 * 4
@@ -136,3 +144,29 @@ def test_random_play_is_scored_over_first_episodes_only():
     # Each step pays 1, and half the actions end the episode: 2 on average.
     _, mean = survey(*tabular([[0, END]], [[1, 1]], limit=100), KEY, GAMMA, episodes=4000)
     assert mean == pytest.approx(2, abs=0.1)
+
+
+def test_lambda_returns_stop_at_a_failure_and_bootstrap_at_a_time_limit():
+    terminated, ended = jnp.bool_([0, 1, 0, 0, 0]), jnp.bool_([0, 1, 1, 0, 0])
+    results = StepResult(None, jnp.ones(5), terminated, ended)
+    found = lambda_returns(results, jnp.array([8.0, 100, 6, 12, 4]), gamma=0.5, td_lambda=0.25)
+    first, fourth = 1 + 0.5 * (0.75 * 8 + 0.25 * 1), 1 + 0.5 * (0.75 * 12 + 0.25 * 3)
+    np.testing.assert_allclose(found, [first, 1, 1 + 0.5 * 6, fourth, 1 + 0.5 * 4])
+
+
+def test_an_image_gets_a_convolution_and_a_replay_of_one_bit_a_pixel():
+    agent = DQN("Breakout-MinAtar", replay_size=128, environments=4)
+    blank = blank_state(0, agent.settings.hyper)
+    state = jax.eval_shape(agent.init, blank, agent.fixed)
+    assert state.params["convolution_0"]["kernel"].shape == (3 * 3 * 4, 16)
+    frames = state.extra.replay.items.next_observation
+    assert (frames.shape, frames.dtype) == ((128, 10 * 10 * 4 // 8), np.uint8)
+
+
+def test_continuous_actions_are_refused_in_the_users_own_environment():
+    class Steering(Tabular):
+        def action_space(self, params):
+            return spaces.Box(-1, 1, (1,))
+
+    with pytest.raises(InputError, match="Steering has continuous actions"):
+        PQN(Steering(*CHAIN))

@@ -10,24 +10,24 @@ from wordlab.research.tasks.rl.environments import make_environment
 
 
 def pushed_left(difference):
-    """The situations and consequences of pushing the cart left until the pole has fallen."""
+    """The states and results of pushing the cart left until the pole has fallen."""
     env, params = make_environment("CartPole-v1", difference)
     key = jax.random.PRNGKey(0)
-    situations, results = [env.reset(key, params)], []
+    states, results = [env.reset(key, params)], []
     while not (results and results[-1].ended):
-        now, result = env.step(key, situations[-1], 0, params)
-        situations.append(now)
+        now, result = env.step(key, states[-1], 0, params)
+        states.append(now)
         results.append(result)
-    return situations, results
+    return states, results
 
 
 def test_a_difference_never_spans_a_reset():
-    (plain, reached), (situations, results) = pushed_left(False), pushed_left(True)
-    states = [plain[0].observation, *(result.observation for result in reached)]
-    assert abs(states[-1][2]) > 0.2 > abs(plain[-1].observation[2])  # fallen, and then reset
-    changes = np.diff(states, axis=0)
+    (plain, reached), (states, results) = pushed_left(False), pushed_left(True)
+    path = [plain[0].observation, *(result.observation for result in reached)]
+    assert abs(path[-1][2]) > 0.2 > abs(plain[-1].observation[2])  # fallen, and then reset
+    changes = np.diff(path, axis=0)
     np.testing.assert_array_equal([result.observation for result in results], changes)
-    seen = [situation.observation for situation in situations]
+    seen = [state.observation for state in states]
     np.testing.assert_array_equal(seen, [np.zeros(4), *changes[:-1], np.zeros(4)])
 
 

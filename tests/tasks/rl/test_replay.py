@@ -54,3 +54,11 @@ def test_the_tree_finds_what_a_running_sum_does():
     expected = np.searchsorted(np.cumsum(values), shares * values.sum())
     np.testing.assert_array_equal(replay.find_leaves(tree, shares), expected)
     assert values[replay.find_leaves(tree, jnp.array([0.0, 1.0]))].all()
+
+
+@pytest.mark.parametrize(("dtype", "highest"), [(bool, 1), (np.uint8, 255)])
+def test_frames_come_back_from_their_compact_type(dtype, highest):
+    frames = np.random.default_rng(0).integers(0, highest + 1, (3, 21)).astype("f")
+    stored = replay.compress(jnp.array(frames), jnp.dtype(dtype))
+    assert stored.nbytes == (9 if dtype is bool else 63)
+    np.testing.assert_array_equal(replay.expand(stored, jnp.dtype(dtype), 21), frames)
