@@ -53,8 +53,10 @@ class Tracker:
             self.step = self._saved_step = saved.note["step"]
             self._statuses = [MemberStatus(**status) for status in saved.note[_STATUSES]]
             self._require_same_plan(saved.note.get("plan", self._plan))
-        self._write = self._files.enter_context(history_files(self.job.folder, len(self.indices)))
-        self._write(self.history)
+        with ExitStack() as files:
+            self._write = files.enter_context(history_files(self.job.folder, len(self.indices)))
+            self._write(self.history)
+            self._files = files.pop_all()
         return self
 
     def __exit__(self, *error: Any) -> None:

@@ -3,12 +3,12 @@
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
-from wordlab import experiments
+import wordlab
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,7 +22,8 @@ def blocks(page, language):
 
 def run_commands(cli, page):
     lines = [line for block in blocks(page, "") for line in block.splitlines()]
-    commands = [shlex.split(line)[2:] for line in lines if line.startswith("python launch.py")]
+    found = (re.fullmatch(r"(?:python launch\.py|wordlab) (.*)", line) for line in lines)
+    commands = [shlex.split(command[1]) for command in found if command]
     assert commands
     for words in commands:
         ended = cli(*words)
@@ -45,15 +46,26 @@ def test_the_readmes_commands_label_tickets(cli):
     assert pd.read_csv("labelled.csv")["predicted_label"].tolist() == ["billing", "login"]
 
 
-def test_the_worked_example_sweeps_resumes_reports_and_predicts(cli, reviews, monkeypatch):
-    Path("hashed_words.py").write_text(blocks("docs/new_experiment.md", "python")[0])
-    monkeypatch.setattr(experiments, "__path__", [*experiments.__path__, str(Path.cwd())])
+def test_the_worked_example_resumes_reports_and_predicts(cli, reviews):
+    Path("own.py").write_text(blocks("docs/new_experiment.md", "python")[0])
     shutil.copy(reviews, "reviews.csv")
     run_commands(cli, "docs/new_experiment.md")
-    del sys.modules["wordlab.experiments.hashed_words"]
-    assert "Hashed words" in Path("runs/hashed/report.html").read_text()
+    assert "--experiment own.py" in Path("runs/own/report.html").read_text()
     labelled = pd.read_csv("labelled.csv").dropna()
     assert (labelled["predicted_label"] == labelled["Label"]).mean() > 0.95
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/dqn.md"])
+def test_the_library_examples_run_and_their_assertions_hold(page):
+    code = "\n".join(blocks(page, "python"))
+    assert "assert " in code
+    exec(code, {"__name__": "__main__"})
+
+
+def test_the_manual_names_everything_that_is_public():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    for module in wordlab, wordlab.algorithms, wordlab.harness, wordlab.models, wordlab.train:
+        assert [name for name in module.__all__ if f"`{name}`" not in page] == []
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
