@@ -17,6 +17,11 @@ from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.tasks.labelling.report import by_confidence
 
 _LABELS = "predictions.csv"
+_FOOTERS = {
+    "Footer": " Questions about {keyword}? Visit our help centre, or call us on 555 0100.",
+    "Quoted reply": "\n\nOn Monday, agent {n} wrote:\n> Thank you for writing. Our {keyword} team"
+    " has your\n> message, and will answer within two days.",
+}
 
 
 def _files(folder: Path) -> tuple[object, ...]:
@@ -66,6 +71,24 @@ def review(names: list[str]) -> None:
         )
 
 
+def footers(names: list[str]) -> None:
+    """Two fifths of the texts get a passage that holds the first class's first keyword."""
+    print("| Case | Clean |", " | ".join(_FOOTERS), "| Footer, kept |")
+    for name in names:
+        case, figures = CASES[name](), []
+        keyword = next(words[0] for words in case.keywords.values() if words)
+        trials = [("", ()), *((form, ()) for form in _FOOTERS.values())]
+        for form, flags in [*trials, (_FOOTERS["Footer"], ("--no-strip-boilerplate",))]:
+            documents = [
+                d._replace(text=d.text + form.format(keyword=keyword, n=row) * (row % 5 < 2))
+                for row, d in enumerate(case.documents)
+            ]
+            with TemporaryDirectory() as folder:
+                run = _run(Case(documents, case.keywords), Path(folder), *flags)
+            figures.append(f"{run.result['metrics']['accuracy']:.3f}")
+        print("|", " | ".join([name, *figures]), "|", flush=True)
+
+
 def speed() -> None:
     with TemporaryDirectory() as scratch:
         ours = _run(CASES["newsgroups"](), folder := Path(scratch))
@@ -91,7 +114,7 @@ def memory() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ("accuracy", "review", "speed", "memory")
+    parts = ("accuracy", "review", "footers", "speed", "memory")
     parser.add_argument("part", nargs="?", choices=parts, default="accuracy")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--recipe", choices=("default", "classic"), default="default")
@@ -101,6 +124,7 @@ def main() -> None:
     {
         "accuracy": lambda: accuracy(args.cases, flags),
         "review": lambda: review(args.cases),
+        "footers": lambda: footers(args.cases),
         "speed": speed,
         "memory": memory,
     }[args.part]()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from wordlab.experiments.harness.launch import launch
+from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.encoder import load_checkpoint
@@ -22,10 +23,19 @@ __all__ = ["TINY", "Config", "Model", "load_checkpoint", "run"]
 
 @dataclass(frozen=True, kw_only=True)
 class Config(EncoderConfig):
-    preset: Literal["sst2", "wikipedia_topics"] | None = None
-    """The defaults that --data of that name brings, for any data."""
+    preset: Literal["sst2", "wikipedia_topics", "none"] | None = None
+    """The defaults that --data of that name brings. A file gets the one that suits it, if any."""
+
+    def suited_preset(self) -> str | None:
+        if not self.checkpoint or self.paired:
+            return None
+        data = traits_of(self.source().streamed())
+        return "sst2" if data.texts >= 5000 and data.classes == 2 and data.length <= 40 else None
 
     def tuned(self) -> Mapping[str, Any]:
+        return {**super().tuned(), **self._for_data()}
+
+    def _for_data(self) -> Mapping[str, Any]:
         if self.data == EncoderConfig.data and self.corpus:
             return {"epochs": 0}
         name = self.preset or self.data

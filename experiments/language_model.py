@@ -25,6 +25,7 @@ from wordlab.research.files import write_text
 from wordlab.research.models.positions import PositionName
 from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.runs.config import Checked, Count, NonNegative, Positive, Seed
+from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.run import Outcome, Result, Run
 from wordlab.research.runs.stored import StoredRun
@@ -69,19 +70,23 @@ class Config(LanguageConfig):
     """AWD-LSTM, or a causal Transformer with four heads."""
     positions: PositionName = "sinusoidal"
     """How the Transformer learns of word order: added waves, or rotated queries and keys."""
-    preset: Literal["paper", "wikipedia", "ptb"] | None = None
+    preset: Literal["paper", "wikipedia", "ptb", "none"] | None = None
     """The AWD-LSTM paper's sizes and dropout, for an accelerator; or the defaults that --data of
-    that name brings."""
+    that name brings. A file gets the one that suits it, if any."""
     epochs: Positive = 6
     """Passes over the corpus; it may be a fraction."""
     learning_rate: Positive = 6e-3
     """The peak rate."""
 
+    def suited_preset(self) -> str | None:
+        data = traits_of(self.source().streamed())
+        return "ptb" if data.marks_unknown and data.words >= 500_000 else None
+
     def tuned(self) -> Mapping[str, Any]:
         deeper = {"layers": 2, "dropout": 0.1, "learning_rate": 3e-3}
-        name = self.preset if self.preset in TUNED else self.data
+        name = self.preset if self.preset in (*TUNED, "none") else self.data
         settings = TUNED.get(name, {}) | (deeper if self.model == "transformer" else {})
-        return settings | (PAPER if self.preset == "paper" else {})
+        return {**super().tuned(), **settings} | (PAPER if self.preset == "paper" else {})
 
     def network(self, words: int) -> LanguageModel:
         if self.model == "lstm":

@@ -33,8 +33,8 @@ TUNED: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TranslationConfig):
-    preset: Literal["dates", "multi30k"] | None = None
-    """The defaults that --data of that name brings, for any data."""
+    preset: Literal["dates", "multi30k", "none"] | None = None
+    """The defaults that --data of that name brings. A file gets the one that suits it, if any."""
     model: Literal["lstm", "gru"] = "lstm"
     """The cell of the encoder and the decoder."""
     attention: Literal["dot", "scaled_dot", "general", "concat", "location", "none"] = "general"
@@ -51,7 +51,7 @@ class Config(TranslationConfig):
     """Of the embeddings and the decoder. The encoder has half of it in each direction."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return self.languages() | TUNED.get(self.preset or self.data, {})
+        return {**super().tuned(), **TUNED.get(self.preset or self.data, {})}
 
     def network(self, subwords: Subwords) -> Seq2Seq:
         attention = None

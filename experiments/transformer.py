@@ -45,9 +45,9 @@ TUNED: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TranslationConfig):
-    preset: Literal["tiny", "tiny_full", "base", "dates", "multi30k"] | None = None
+    preset: Literal["tiny", "tiny_full", "base", "dates", "multi30k", "none"] | None = None
     """A set of other defaults: Transformer-tiny's sizes, its whole recipe, the paper's model, or
-    those that --data of that name brings."""
+    those that --data of that name brings. A file gets the one that suits it, if any."""
     layers: Count = 4
     """In the encoder, and in the decoder."""
     width: Count = 128
@@ -62,8 +62,8 @@ class Config(TranslationConfig):
     """How the Transformer learns of word order: added waves, or rotated queries and keys."""
 
     def tuned(self) -> Mapping[str, Any]:
-        name = self.preset if self.preset in TUNED else self.data
-        return self.languages() | TUNED.get(name, {}) | PRESETS.get(self.preset or "", {})
+        name = self.preset if self.preset in (*TUNED, "none") else self.data
+        return {**super().tuned(), **TUNED.get(name, {})} | PRESETS.get(self.preset or "", {})
 
     def network(self, subwords: Subwords) -> Transformer:
         require_heads(self.width, self.heads, self.positions, heads_flag="--heads")

@@ -11,11 +11,12 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import PyTree
+from tyro.conf import Suppress
 
 from wordlab.experiments.harness.launch import launch
 from wordlab.experiments.harness.predict import stored_run
@@ -29,8 +30,15 @@ from wordlab.research.data.text.batching import Buckets, with_labels
 from wordlab.research.data.text.vocabulary import UNKNOWN
 from wordlab.research.errors import DivergedError, InputError
 from wordlab.research.reporting.page import Picture, Section
-from wordlab.research.runs.classifiers import HeldOut, LabelledConfig, Scores, classifier_outcome
+from wordlab.research.runs.classifiers import (
+    HeldOut,
+    LabelledConfig,
+    Scores,
+    classifier_outcome,
+    warn_if_trained_on_data,
+)
 from wordlab.research.runs.config import Count, NonNegative, Positive, Share, flag
+from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Result, Run
 from wordlab.research.runs.stored import StoredRun
@@ -74,11 +82,14 @@ _SHORTEST_EPOCH = 20
 @dataclass(frozen=True, kw_only=True)
 class Config(LabelledConfig, LanguageConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "language_model")
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"corpus_version": 1}
 
-    preset: Literal["wikipedia_topics", "imdb"] | None = None
-    """The defaults that --data of that name brings, for any data."""
+    preset: Literal["wikipedia_topics", "imdb", "none"] | None = None
+    """The defaults that --data of that name brings. A file gets the one that suits it, if any."""
     corpus: str = "wikipedia"
     """General text to pretrain on, in the language of --data."""
+    corpus_version: Annotated[Literal[1, 2], Suppress] = 2
+    """No flag. In version 1 the language model read the classifier's validation texts."""
     language_model: str | None = None
     """A finished language_model or ulmfit run to start from, in place of pretraining."""
     labels: Count | None = None
@@ -108,8 +119,12 @@ class Config(LabelledConfig, LanguageConfig):
     scratch_rate: Positive = 1e-3
     """The peak rate of that comparison, in every layer."""
 
+    def suited_preset(self) -> str | None:
+        data = traits_of(self.source().streamed())
+        return "imdb" if data.words >= 5_000_000 else None
+
     def tuned(self) -> Mapping[str, Any]:
-        return TUNED.get(self.preset or self.data, {})
+        return {**super().tuned(), **TUNED.get(self.preset or self.data, {})}
 
 
 TINY = Config(
@@ -158,6 +173,7 @@ def _starting_run(config: Config) -> tuple[dict[str, Any], _LanguageModel]:
             f"{config.language_model} is a {kind} run. --language-model takes a language_model run"
             " with --model lstm, or a ulmfit run."
         )
+    warn_if_trained_on_data(config, stored.config.settings(), "--language-model")
     for name, value in config.chosen().items():
         if shape.get(name, value) != value:
             raise InputError(
@@ -178,8 +194,12 @@ def _read(config: Config) -> _Data:
     if config.labels == len(data.classes):
         log.warning("With one label a class, the training texts also serve for validation.")
 
+    held_out = data.test.texts
+    if config.corpus_version > 1 and not config.labels:
+        held_out = [*held_out, *data.validation.texts]
+
     def streams(own: Config, documents: Iterable[Document], name: str) -> Streams:
-        texts = training_texts(documents, data.test.texts)
+        texts = training_texts(documents, held_out, config.split_version)
         return own.streams(map(Document, texts), ["validation"], name)
 
     general: Streams | _LanguageModel
@@ -293,7 +313,9 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         data = given.labelled
         if config.labels:
             rng = np.random.default_rng([config.data_seed, seed])
-            data = with_few_labels(data, config.labels, config.validation_share, rng)
+            data = with_few_labels(
+                data, config.labels, config.validation_share, rng, config.split_version
+            )
         try:
             stages = [SCRATCH] * config.scratch + [CLASSIFIER]
             *plain, (fitted, scores) = (
@@ -309,7 +331,14 @@ def _train(config: Config, given: _Data, run: Run) -> Outcome:
         fits.append(fitted)
         tested.append(scores)
     run.remember("classes.json", lambda: given.labelled.classes)
-    earlier = [Section("Language model", pictures)] if pictures else []
+    read = "no test text of --data, and no validation text."
+    if config.labels or config.corpus_version == 1:
+        read = (
+            "no test text of --data. It did read the validation texts, without their labels, so"
+            " the validation accuracy may be a little high."
+        )
+    about = f"In this run, the language model read {read}"
+    earlier = [Section("Language model", [about, *pictures])] if pictures else []
     few_labels = bool(config.labels)
     distinct = samples if few_labels else [given.labelled]
     return classifier_outcome(

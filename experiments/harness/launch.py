@@ -5,15 +5,28 @@ import signal
 from collections.abc import Callable
 from typing import TypeVar
 
-from wordlab.experiments.harness.folder import AnyConfig
+from wordlab.experiments.harness.folder import AnyConfig, RunFolder, default_folder
 from wordlab.experiments.harness.invocation import invoked
 from wordlab.experiments.harness.lifecycle import Experiment, execute
 from wordlab.experiments.harness.sweep import swept
+from wordlab.research.runs.presets import defaults_note
 from wordlab.research.runs.run import Outcome, Result, Run
 
 log = logging.getLogger(__name__)
 
 Data = TypeVar("Data")
+
+
+def _with_defaults_for_data(config: AnyConfig) -> AnyConfig:
+    """A run that was started without a preset goes on without one."""
+    home = RunFolder(config.out or default_folder(config))
+    if not home.started or home.config()["settings"].get("preset"):
+        typed, config = config, config.with_suited_preset()
+        if config is not typed:
+            log.info("The data's size and length choose a preset; --preset none turns that off.")
+    if not home.started and (note := defaults_note(config)):
+        log.info("%s", note)
+    return config
 
 
 def launch(
@@ -28,6 +41,7 @@ def launch(
     """
     experiment = Experiment(read, train)
     with invoked(config) as invocation:
+        config = _with_defaults_for_data(config)
         result, outcome = execute(
             config, swept(experiment) if config.sweep else experiment, invocation
         )

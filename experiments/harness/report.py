@@ -1,6 +1,5 @@
 """The parts of `report.html` that every experiment has."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,17 +10,12 @@ from wordlab.experiments.harness.folder import RunFolder
 from wordlab.research.reporting.page import Code, Grid, Section, write_page
 from wordlab.research.reporting.plots import curves, series
 from wordlab.research.runs.config import RunConfig, flag
+from wordlab.research.runs.presets import as_flags
 from wordlab.research.train.history import read_history
 
 
 def command(config: RunConfig) -> str:
-    words = ["python", "launch.py", "--experiment", config.experiment]
-    for name, value in config.chosen().items():
-        if isinstance(value, bool):
-            words.append(flag(name if value else f"no_{name}"))
-        else:
-            words += [flag(name), *map(str, value if isinstance(value, tuple) else [value])]
-    return shlex.join(words)
+    return f"python launch.py {as_flags({'experiment': config.experiment, **config.chosen()})}"
 
 
 def default_sections(folder: Path, metrics: Mapping[str, float]) -> list[Section]:

@@ -1,8 +1,9 @@
 """What the classifiers that learn from labels share: the splits, the metrics and the report."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -11,12 +12,18 @@ from wordlab.research.algorithms.baselines import majority_accuracy, svm_accurac
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.splits import Examples, Labelled, split_labelled
 from wordlab.research.data.io.frames import Scores
-from wordlab.research.reporting.classification import class_sections, mistakes_section
+from wordlab.research.reporting.classification import (
+    class_sections,
+    mistakes_section,
+    warn_of_unpredicted,
+)
 from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.reporting.plots import training_curves
-from wordlab.research.runs.config import TextConfig
+from wordlab.research.runs.config import SplitConfig, TextConfig
 from wordlab.research.runs.run import Outcome
 from wordlab.research.train.job import Fitted
+
+log = logging.getLogger(__name__)
 
 HeldOut = Annotated[float, Field(gt=0, lt=0.5)]
 
@@ -28,7 +35,7 @@ _BASELINES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelledConfig(TextConfig):
+class LabelledConfig(TextConfig, SplitConfig):
     validation_share: HeldOut = 0.1
     """The share of each class held out for early stopping, where the data has no such split."""
     test_share: HeldOut = 0.15
@@ -41,7 +48,26 @@ class LabelledConfig(TextConfig):
 
     def split(self, documents: Iterable[Document], reads_unlabelled: bool = False) -> Labelled:
         shares = self.validation_share, self.test_share
-        return split_labelled(documents, *shares, self.data_seed, reads_unlabelled)
+        return split_labelled(
+            documents, *shares, self.data_seed, reads_unlabelled, self.split_version
+        )
+
+
+def warn_if_trained_on_data(config: LabelledConfig, earlier: Mapping[str, Any], flag: str) -> None:
+    """`earlier` holds the settings of a run that gives this one its first weights.
+
+    A classifier with the same split held the same texts out. Any other run left out only a
+    source's own test split, which for a table is nothing.
+    """
+    now = config.with_absolute_paths().settings()
+    split = ("data_seed", "test_share", "split_version")
+    if earlier.get("data") != now["data"] or all(earlier.get(k) == now[k] for k in split):
+        return
+    if all(document.split != "test" for document in config.source().streamed()):
+        log.warning(
+            "%s learnt from the texts of --data, without labels, and so from this run's test texts."
+            " The test accuracy may be a little higher than on new texts.", flag,
+        )  # fmt: skip
 
 
 def classifier_outcome(
@@ -65,20 +91,20 @@ def classifier_outcome(
     def accuracies(scored: Sequence[Scores]) -> list[float]:
         return [np.mean(scores.argmax(axis=1) == data.test.labels) for scores in scored]
 
-    def svm(own: Labelled) -> float:
-        parts = (own.train, own.validation) if few_labels else (own.train,)
+    def svm(sample: Labelled) -> float:
+        parts = (sample.train, sample.validation) if few_labels else (sample.train,)
         texts = [text for part in parts for text in part.texts]
-        return svm_accuracy(Examples(texts, np.concatenate([p.labels for p in parts])), own.test)
+        return svm_accuracy(Examples(texts, np.concatenate([p.labels for p in parts])), sample.test)
 
     copies = len(tested) // len(samples)
     figures = {
         "test_accuracy": accuracies(tested),
         "validation_accuracy": [r["validation_accuracy"] for f in fits for r in f.kept_records()],
         "scratch_test_accuracy": accuracies(scratch),
-        "svm_test_accuracy": [svm(own) for own in samples] * copies,
+        "svm_test_accuracy": [svm(sample) for sample in samples] * copies,
         "majority_test_accuracy": [majority_accuracy(s.train, s.test) for s in samples] * copies,
     }
-    members = [{k: own[seed] for k, own in figures.items() if own} for seed in range(len(tested))]
+    members = [{k: v[seed] for k, v in figures.items() if v} for seed in range(len(tested))]
     titles = {"test_accuracy": name, **_BASELINES}
     results = [(title, np.mean(figures[key])) for key, title in titles.items() if figures[key]]
     sizes = [len(part.texts) for part in (data.train, data.validation, data.test)]
@@ -88,14 +114,18 @@ def classifier_outcome(
         f" use seed {fitted.seeds[0]}'s weights of step {fitted.kept_steps[0]:,}, its best on the"
         " validation texts."
     )
+    if data.near_copies:
+        about += f" {data.near_copies:,} copies and near copies were kept on one side of the split."
+    guess, present = tested[0].argmax(axis=1), np.unique(data.test.labels)
+    warn_of_unpredicted(data.classes, guess, rows="test texts", expected=present)
     caption = f"The mean of {len(tested)} seeds." if len(tested) > 1 else ""
     return Outcome(
         members,
         [
             Section("Result", [Grid(["Model", "Test accuracy"], results, caption), about]),
             *earlier,
-            Section("Training", training_curves([r for own in fits for r in own.history])),
-            *class_sections(data.classes, data.test.labels, tested[0].argmax(axis=1)),
+            Section("Training", training_curves([r for fit in fits for r in fit.history])),
+            *class_sections(data.classes, data.test.labels, guess),
             mistakes_section(data.classes, data.test.texts, data.test.labels, tested[0]),
         ],
     )

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, Valida
 from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.sources import TextSource, is_named
+from wordlab.research.data.text.copies import SplitVersion
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 
@@ -40,6 +41,8 @@ INVOCATION = (
     *("coordinator", "hosts", "host_id", "join_seconds"),
 )
 """These belong to one invocation: a resume neither restores nor compares them."""
+_PUBLISHED_SPLITS = ("20newsgroups", "imdb", "multi30k", "ptb", "sst2", "trec")
+"""These have test splits of their own, and their rows are used as they come."""
 
 
 def flag(name: str) -> str:
@@ -85,7 +88,8 @@ class _Tuned(type):
         config = type.__call__(cls, **{**plain.tuned(), **given})
         if config.sweep and config.pinned is None:
             pinned = given.keys() - {*config.chosen(), *INVOCATION, "pinned"}
-            return dataclasses.replace(config, pinned=tuple(sorted(pinned)))
+            config = dataclasses.replace(config, pinned=tuple(sorted(pinned)))
+        object.__setattr__(config, "_given", given)
         return config
 
 
@@ -167,6 +171,21 @@ class RunConfig(Checked, metaclass=_Tuned):
         """The defaults that these settings' benchmark brings. An experiment overrides this."""
         return {}
 
+    def suited_preset(self) -> str | None:
+        """The `preset` that suits a user's data. An experiment with presets overrides this."""
+        return None
+
+    def with_suited_preset(self) -> Self:
+        """These settings over that preset, unless a `preset` was given or the data has a name."""
+        given = vars(self)["_given"]
+        if "preset" in given or not hasattr(self, "preset") or is_named(getattr(self, "data", "")):
+            return self
+        try:
+            preset = self.suited_preset()
+        except InputError:  # the experiment's own reading will say what is wrong
+            return self
+        return type(self)(**{**given, "preset": preset}) if preset else self
+
     def settings(self) -> dict[str, Any]:
         """All that decides the result."""
         return {k: v for k, v in dataclasses.asdict(self).items() if k not in INVOCATION}
@@ -189,6 +208,19 @@ class RunConfig(Checked, metaclass=_Tuned):
 
         paths = {name: absolute(getattr(self, name)) for name in self.SOURCES}
         return dataclasses.replace(self, **paths)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitConfig(RunConfig):
+    """For an experiment that draws validation or test rows."""
+
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_version": 1}
+
+    split_version: SplitVersion = 2
+    """2 keeps near copies of a text on one side of a split; 1 only exact copies."""
+
+    def tuned(self) -> Mapping[str, Any]:
+        return {"split_version": 1} if getattr(self, "data", "") in _PUBLISHED_SPLITS else {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import numpy as np
 import optax
 import pytest
 
-from wordlab.research.algorithms.gradient_descent import averaged
+from wordlab.research.algorithms.gradient_descent import averaged, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.algorithms.token_loss import token_loss
 from wordlab.research.train.state import Algorithm, TrainState
@@ -40,6 +40,27 @@ def test_the_rate_climbs_and_falls(decay, rates):
     for rate in rates:  # under a constant gradient, Adam moves by its rate
         update, state = optimizer.update(jnp.ones(()), state, weight)
         assert update == pytest.approx(-rate, rel=1e-3)
+
+
+def test_steps_of_clipped_adamw_agree_with_numpy():
+    """The first gradient is longer than 1, and so is clipped; the later ones are not."""
+    start, targets = np.array([1.0, -2.0]), np.array([[4.0, 2.0], [1.2, -1.5], [0.5, -1.6]])
+
+    def loss(params, target, hyper, key):
+        value = jnp.sum((params - target[0]) ** 2) / 2
+        return value, {"loss": (value, 1)}
+
+    algorithm = gradient_descent(lambda *_: jnp.asarray(start), loss, scheduled(4, warmup=0.5))
+    hyper = {"learning_rate": 0.2, "weight_decay": 0.1}
+    state = algorithm.init(TrainState(0, jax.random.PRNGKey(0), hyper), None)
+    wanted, mean, square = start, 0, 0
+    for step, (target, rate) in enumerate(zip(targets, [0.1, 0.15, 0.1], strict=True), 1):
+        state, _ = algorithm.step(state, target[None], None)
+        gradient = (wanted - target) / max(np.linalg.norm(wanted - target), 1)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        direction = mean / (1 - 0.9**step) / np.sqrt(square / (1 - 0.999**step))
+        wanted = wanted - rate * (direction + 0.1 * wanted)
+        np.testing.assert_allclose(state.params, wanted, rtol=1e-5)
 
 
 def test_the_averaged_weights_trail_by_their_horizon_and_are_the_ones_used():

@@ -159,6 +159,20 @@ def test_accuracy_rises_with_confidence_on_real_text():
     assert 0.7 < low.mean() < high.mean() - 0.05
 
 
+def test_a_footer_with_a_keyword_changes_no_label_and_is_named(trained, frame, cli):
+    footer = "\n\nNeed a refund? Write to the help desk, and we will answer within two days."
+    footed = [text + footer * bool(text and row % 4) for row, text in enumerate(frame["text"])]
+    recipe = json.loads(Path(trained["out"], "config.json").read_text())["settings"]["recipe"]
+    result = run(prepare(frame.assign(text=footed), recipe=recipe))
+    rows, clean = predictions(result), predictions(trained)["predicted_label"]
+    assert rows["text"].tolist() == footed and rows["predicted_label"].equals(clean)
+    assert "Need a refund? Write to the help desk" in Path("run/report.html").read_text()
+    assert load("run").predict(footed[:30])["predicted_label"].equals(clean[:30])
+
+    ended = cli("--predict", trained["out"], "--input", "tickets.csv", "--output", "new.csv")
+    assert "Need a refund?" in ended.err and "Train a new run" in ended.err
+
+
 def test_check_advises_and_its_file_serves_again(cli, frame):
     prepare(frame, {**KEYWORDS, "shipping": ["lorry", "curier", "zzzz", "the"]})
     ended = cli(*FLAGS, "--check", "--out", "run")

@@ -1,3 +1,4 @@
+import logging
 import random
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 
 from wordlab import load
 from wordlab.experiments import language_model, ulmfit
+from wordlab.research.runs import classifiers
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SMALL = {"width": 16, "layers": 1, "batch_size": 8, "window": 8, "min_count": 1}
@@ -62,6 +64,33 @@ def test_ulmfit_learns_from_a_run_and_few_labels_without_the_test_texts(counting
         "Good",
         "bad <b>",
     ]
+
+
+@pytest.mark.parametrize("corpus_version", [1, 2])
+def test_no_stage_of_ulmfit_reads_a_held_out_text(reviews, corpus_version):
+    table = pd.read_csv(reviews).dropna()
+    table["Text"] += [f" mark{chr(97 + row % 26)}{chr(97 + row // 26)}" for row in table.index]
+    copies = pd.DataFrame({"Text": "Ticket #12: " + table["Text"].str.upper()})
+    pd.concat([table, copies]).to_csv("marked.csv", index=False)
+    settings = {"data": "marked.csv", "corpus": "marked.csv", "corpus_version": corpus_version}
+    inputs = ulmfit._read(ulmfit.Config(**SMALL, **settings))
+    known = {*inputs.general.words.words, *inputs.target.words.words}
+    train, validation, test = (
+        any(text.split()[-1] in known for text in part.texts)
+        for part in (inputs.labelled.train, inputs.labelled.validation, inputs.labelled.test)
+    )
+    assert (train, validation, test) == (True, corpus_version == 1, False)
+
+
+def test_starting_from_a_run_that_read_the_test_texts_is_warned_of(reviews, caplog, monkeypatch):
+    monkeypatch.setattr(classifiers, "log", logging.getLogger("watched"))
+    config = ulmfit.Config(data=reviews)
+    for earlier in (config, language_model.Config(data="other.txt")):
+        classifiers.warn_if_trained_on_data(config, earlier.settings(), "--language-model")
+    assert not caplog.text
+    for earlier in (ulmfit.Config(data=reviews, data_seed=1), language_model.Config(data=reviews)):
+        classifiers.warn_if_trained_on_data(config, earlier.settings(), "--language-model")
+    assert caplog.text.count("this run's test texts") == 2
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def test_the_report_counts_what_was_left_out_or_cut(trained):
     page = (trained / "report.html").read_text()
     assert "1 row(s) without a label" in page and "training texts were cut" in page
     assert "TF-IDF + linear SVM" in page and "bad &lt;b&gt;" in page
+    assert "never predicted" not in page
 
 
 def test_the_vocabulary_comes_from_the_training_split_alone(cli, small):
@@ -39,6 +40,15 @@ def test_the_vocabulary_comes_from_the_training_split_alone(cli, small):
             path.write_text(word)
     assert cli(*small, "--data", "d", "--out", "run", "--stop-after", 0).code == 0
     assert json.loads(Path("run/vocabulary.json").read_text())["words"] == ["seen"]
+
+
+def test_a_class_that_is_never_predicted_is_named(cli, small):
+    rows = pd.read_csv(small[small.index("--data") + 1])
+    rare = rows.dropna().drop_duplicates("Text")[:3].assign(Label="rare")
+    rare["Text"] += [" a", " it", " the"]
+    pd.concat([rows, rare]).to_csv("rare.csv", index=False)
+    assert "Class 'rare': never predicted" in cli(*small, "--data", "rare.csv", "--out", "run").err
+    assert "never predicted" in Path("run/report.html").read_text()
 
 
 def test_prediction_keeps_rows_order_and_cells(cli, trained):

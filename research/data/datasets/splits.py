@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,12 +11,17 @@ from jaxtyping import Int
 
 from wordlab.research.data.datasets.documents import Document, Split, fingerprint
 from wordlab.research.data.datasets.labels import unify_labels
+from wordlab.research.data.text.copies import SplitVersion, copy_keys
 from wordlab.research.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MOST_CLASSES = 10_000
 _FEWEST_TO_GROUP = 10
+_STOCK_COPIES = 3
+
+_Units = dict[str, list[list[int]]]
+"""For each class, its training rows in the groups that are drawn as one."""
 
 
 class Examples(NamedTuple):
@@ -31,6 +36,8 @@ class Labelled:
     validation: Examples
     test: Examples
     fingerprint: str
+    near_copies: int = 0
+    """How many rows repeat an earlier one, exactly or nearly, and were kept on its side."""
 
 
 def split_labelled(
@@ -39,6 +46,7 @@ def split_labelled(
     test_share: float,
     seed: int,
     reads_unlabelled: bool = False,
+    version: SplitVersion = 2,
 ) -> Labelled:
     """Keep the source's own splits, and draw the missing ones from each class's training rows."""
     usable = _usable(list(documents), reads_unlabelled)
@@ -46,12 +54,15 @@ def split_labelled(
     given = {document.split for document in usable}
     shares: dict[Split, float] = {"test": test_share, "validation": validation_share}
     missing = {split: share for split, share in shares.items() if split not in given}
-    drawn = _draw(usable, missing, np.random.default_rng(seed))
+    keys = copy_keys((document.text for document in usable), version)
+    units = (_exact_copies if version == 1 else _near_copies)(usable, keys, len(missing))
+    drawn = _draw(units, missing, np.random.default_rng(seed))
+    sides = [drawn.get(index, document.split) for index, document in enumerate(usable)]
 
     ids = {name: index for index, name in enumerate(classes)}
     parts = []
     for split in ("train", "validation", "test"):
-        rows = [d for index, d in enumerate(usable) if drawn.get(index, d.split) == split]
+        rows = [d for d, side in zip(usable, sides, strict=True) if side == split]
         if not rows:
             raise InputError(
                 f"{len(usable)} labelled rows are too few to leave any for {split}. Give each class"
@@ -59,21 +70,37 @@ def split_labelled(
             )
         parts.append(Examples([d.text for d in rows], np.array([ids[d.label] for d in rows])))
     train, validation, test = parts
-    seen = set(train.texts)
-    if repeated := sum(text in seen for text in test.texts):
-        log.warning("%d of %d test texts are also training texts.", repeated, len(test.texts))
-    return Labelled(classes, train, validation, test, fingerprint(usable))
+    warn_of_overlap(keys, sides)
+    together = sum(len(unit) - 1 for of_class in units.values() for unit in of_class)
+    if together := together if missing else 0:
+        log.info(
+            "%d text(s) are copies or near copies, and stay on one side of the split.", together
+        )
+    return Labelled(classes, train, validation, test, fingerprint(usable), together)
 
 
-def training_texts(documents: Iterable[Document], held_out: Iterable[str]) -> list[str]:
+def warn_of_overlap(keys: Sequence[Hashable], sides: Sequence[Split], rows: str = "texts") -> None:
+    """Count the held-out rows that share their key with a training row."""
+    seen = {key for key, side in zip(keys, sides, strict=True) if side == "train"}
+    for split in ("test", "validation"):
+        held = [key in seen for key, side in zip(keys, sides, strict=True) if side == split]
+        if any(held):
+            message = "%d of %d %s %s are also training %s, or nearly so, which raises the figure."
+            log.warning(message, sum(held), len(held), split, rows, rows)
+
+
+def training_texts(
+    documents: Iterable[Document], held_out: Iterable[str], version: SplitVersion = 2
+) -> list[str]:
     """What may be learned from without labels: no test text, no held-out one, and no copy."""
-    documents = list(documents)
-    held = {*held_out, *(document.text for document in documents if document.split == "test")}
-    return [d.text for d in documents if d.text not in held and d.text.strip()]
+    documents = [document for document in documents if document.text.strip()]
+    keyed = list(zip(documents, copy_keys((d.text for d in documents), version), strict=True))
+    held = {*copy_keys(held_out, version), *(key for d, key in keyed if d.split == "test")}
+    return [document.text for document, key in keyed if key not in held]
 
 
 def with_few_labels(
-    data: Labelled, labels: int, share: float, rng: np.random.Generator
+    data: Labelled, labels: int, share: float, rng: np.random.Generator, version: SplitVersion = 2
 ) -> Labelled:
     """Keep some labels, in the classes' proportions, and of those a `share` for validation."""
     texts = [*data.train.texts, *data.validation.texts]
@@ -84,9 +111,15 @@ def with_few_labels(
         places[rows] = np.arange(len(rows)) / len(rows)
     kept = np.argsort(places, kind="stable")[:labels]
     held = min(max(round(share * labels), 1), labels - len(data.classes))
+    checked = np.arange(labels) >= labels - held
+    if version > 1:  # a copy of a training text is trained on too, unless nothing else is left
+        keys = copy_keys(texts[row] for row in kept)
+        seen = set(keys[: labels - held])
+        unseen = np.array([key not in seen for key in keys])
+        checked = unseen if unseen.any() else checked
     train, validation = (
         Examples([texts[row] for row in rows], truth[rows])
-        for rows in (kept[: labels - held], kept[labels - held :] if held else kept)
+        for rows in (kept[~checked], kept[checked] if held else kept)
     )
     return replace(data, train=train, validation=validation)
 
@@ -130,21 +163,59 @@ def _classes(documents: Sequence[Document]) -> list[str]:
     return sorted(sizes)
 
 
-def _draw(
-    documents: Sequence[Document], shares: dict[Split, float], rng: np.random.Generator
-) -> dict[int, Split]:
-    """The rows that leave the training set. Copies of a text go together, so that none leaks."""
-    copies: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+def _exact_copies(documents: Sequence[Document], keys: Sequence[Hashable], draws: int) -> _Units:
+    """Version 1: equal texts of one class go together, if the class has many different ones."""
+    copies: defaultdict[str, defaultdict[Hashable, list[int]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for index, document in enumerate(documents):
         if document.split == "train":
-            copies[document.label][document.text].append(index)
+            copies[document.label][keys[index]].append(index)
+    return {
+        label: [*units.values()] if len(units) >= _FEWEST_TO_GROUP else _apart(units.values())
+        for label, units in copies.items()
+    }
+
+
+def _near_copies(documents: Sequence[Document], keys: Sequence[Hashable], draws: int) -> _Units:
+    """Near copies go together. If their labels differ, they are drawn with their rarest class.
+
+    A class of a few stock phrases has nothing to hold out, so its rows are drawn one by one.
+    """
+    groups: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for index, document in enumerate(documents):
+        if document.split == "train":
+            groups[keys[index]].append(index)
+    sizes = Counter(documents[index].label for rows in groups.values() for index in rows)
+    units: _Units = {label: [] for label in sizes}
+    for rows in groups.values():
+        units[min((documents[index].label for index in rows), key=sizes.__getitem__)].append(rows)
+    few = {
+        label
+        for label, count in zip(units, map(len, units.values()), strict=True)
+        if count <= draws or (count < _FEWEST_TO_GROUP and sizes[label] >= _STOCK_COPIES * count)
+    }
+    grouped: _Units = {label: [] for label in sizes}
+    for label, of_class in units.items():
+        for rows in of_class:
+            if kept := [index for index in rows if documents[index].label not in few]:
+                grouped[documents[kept[0]].label if label in few else label].append(kept)
+            for index in rows:
+                if documents[index].label in few:
+                    grouped[documents[index].label].append([index])
+    return grouped
+
+
+def _apart(units: Iterable[list[int]]) -> list[list[int]]:
+    return [[index] for unit in units for index in unit]
+
+
+def _draw(units: _Units, shares: dict[Split, float], rng: np.random.Generator) -> dict[int, Split]:
+    """The rows that leave the training set: a share of each class's units, and never its last."""
     drawn: dict[int, Split] = {}
-    for label in sorted(copies):
-        units = list(copies[label].values())
-        if len(units) < _FEWEST_TO_GROUP:  # a class of a few stock phrases has nothing to hold out
-            units = [[index] for unit in units for index in unit]
-        left = [units[position] for position in rng.permutation(len(units))]
+    for _, of_class in sorted(units.items()):
+        left = [of_class[position] for position in rng.permutation(len(of_class))]
         for split, share in shares.items():
-            for _ in range(min(max(1, round(share * len(units))), len(left) - 1)):
+            for _ in range(min(max(1, round(share * len(of_class))), len(left) - 1)):
                 drawn.update(dict.fromkeys(left.pop(), split))
     return drawn

@@ -36,9 +36,10 @@ _WORD = regex.compile(rf"{_LETTER}+|[\p{{L}}\p{{N}}]\p{{M}}*", regex.VERSION1)
 _UNSPACED = regex.compile(rf"[{UNSPACED}]")
 _GAP = r"[^\p{L}\p{M}\p{N}]"
 _BREAK = regex.compile(r"[\n\r|>\[\]。！？]|[\p{Sentence_Terminal}:]\W*\s|--|__|\s[-–—]\s")
-_SET_OFF = regex.compile(r"(?:^|\s)(?:--+|__+)\s|(?:^|\n|:)\s*>|\bwrote:|Original Message")
+_SET_OFF = regex.compile(r"(?:^|\s)(?:--+|__+)\s|(?:^|\n|:)\s*>")
 _REPLY_HEADER = regex.compile(
-    r"\bOn [^\n]{0,100}?\bwrote:|-+ ?Original Message ?-+|^[> ]*(?:From|Sent|To|Date): .{0,80}$",
+    r"\bOn (?:(?!\bOn )[^\n]){0,100}?\bwrote:"
+    r"|-+ ?Original Message ?-+|^[> ]*(?:From|Sent|To|Date): .{0,80}$",
     regex.MULTILINE,
 )
 
@@ -71,7 +72,7 @@ class Boilerplate:
         return patterns
 
     def _remove(self, text: str) -> tuple[str, list[int]]:
-        lower, found = text.lower(), []
+        text, lower, found = _REPLY_HEADER.sub("\n", text), text.lower(), []
         for index, (longest, pattern) in enumerate(self._patterns):
             if longest in lower:
                 text, count = pattern.subn("\n", text)
@@ -83,11 +84,12 @@ class Boilerplate:
         rest, found = self._remove(text) if self.passages else (text, [])
         if not found:
             return text
-        rest = _REPLY_HEADER.sub("", rest).strip(" \t\r\n>-_|")
+        rest = rest.strip(" \t\r\n>-_|")
         return rest if _WORD.search(rest) else text
 
     def counts(self, texts: Iterable[str]) -> list[int]:
         """How many of the texts hold each passage."""
+        texts = texts if self.passages else ()
         found = Counter(index for text in texts for index in self._remove(text)[1])
         return [found[index] for index in range(len(self.passages))]
 
@@ -219,7 +221,7 @@ def _sample(texts: Iterable[str]) -> list[str]:
         if len(sample) == _SAMPLE_TEXTS or size > _SAMPLE_CHARACTERS:
             break
         if text.strip() and (key := copy_key(text)) not in sample:
-            sample[key] = text[-_LONGEST_TEXT:]
+            sample[key] = _REPLY_HEADER.sub("\n", text[-_LONGEST_TEXT:])
             size += len(sample[key])
     return list(sample.values())
 

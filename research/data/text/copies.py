@@ -6,12 +6,16 @@ Stored splits depend on this rule, so a change to it needs a new `SplitVersion`.
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Int
 
 from wordlab.research.data.text.spelling import CharacterMap, plain, unmarked
+
+SplitVersion = Literal[1, 2]
+"""1 knows only exact copies."""
 
 _REPLY = re.compile(r"^(?:(?:re|fwd?|aw|wg) ?: ?)+")
 _NUMBER = r"[a-z]*+[0-9][a-z0-9]*+"
@@ -45,6 +49,11 @@ def copy_key(text: str) -> int:
         text = words if len(letters) >= _LETTERS_A_NUMBER * numbers else text
     content = (text.translate(_SIGNIFICANT) or whole).encode(errors="replace")
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
+
+
+def copy_keys(texts: Iterable[str], version: SplitVersion = 2) -> list[Hashable]:
+    """Values that are equal for the texts that a split keeps together."""
+    return list(texts) if version == 1 else list(map(copy_key, texts))
 
 
 def copy_groups(texts: Iterable[str]) -> Int[np.ndarray, "texts"]:

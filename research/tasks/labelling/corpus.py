@@ -75,6 +75,7 @@ def read_corpus(
 ) -> KeywordCorpus:
     """With `labelled`, a missing label column is an error."""
     if source.name == "20newsgroups" and {*keywords.classes} == TASKS[source.name].keys():
+        log.info("With these classes, the newsgroups are merged into five, without misc.forsale.")
         rows = [[post.text, post.label] for post in five_newsgroups(source.documents())]
         table = Table(source.name, [source.text_column, source.label_column], rows)
     else:

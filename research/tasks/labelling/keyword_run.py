@@ -64,6 +64,9 @@ def read_matches(config: Any) -> KeywordCorpus:
         keywords = read_keywords(user_path(config.keywords))
     elif config.data in TASKS:
         keywords = Keywords(TASKS[config.data])
+        log.info(
+            "--data %s brings its keywords. --check writes them as a --keywords file.", config.data
+        )
     else:
         raise InputError(
             'Name a keyword file with --keywords. It may be as short as {"billing": ["refund"],'

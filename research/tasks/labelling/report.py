@@ -33,7 +33,8 @@ def result_section(
         right = (voted == corpus.truth)[(voted >= 0) & (corpus.truth >= 0)]
         caption = (
             f"On the {np.sum(corpus.truth >= 0):,} rows with a label, which serves only for this."
-            f" The keywords alone label {len(right):,} of them, {right.sum():,} rightly."
+            f" The keywords alone label {len(right):,} of them, {right.sum():,} rightly. By"
+            " design, the model learnt from the texts of all rows, these included."
         )
         blocks.append(Grid(["Stage", "Accuracy"], list(stages.items()), caption))
     blocks.append(

@@ -13,7 +13,15 @@ from wordlab.research.data.datasets.documents import Document, Split
 from wordlab.research.data.text.corpus import Tokenizer
 from wordlab.research.reporting.page import Picture
 from wordlab.research.reporting.plots import curves, series
-from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Share, TextConfig, Whole
+from wordlab.research.runs.config import (
+    Count,
+    NonNegative,
+    OptimizerName,
+    Share,
+    SplitConfig,
+    TextConfig,
+    Whole,
+)
 from wordlab.research.runs.run import Run
 from wordlab.research.tasks.language.networks import AwdLstm, LanguageModel
 from wordlab.research.tasks.language.streams import Streams, Windows, read_streams
@@ -32,7 +40,7 @@ _SCORED_ROWS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class LanguageConfig(TextConfig):
+class LanguageConfig(TextConfig, SplitConfig):
     width: Count = 128
     """Of the embeddings, and of the last layer."""
     hidden_size: Count = 256
@@ -74,7 +82,7 @@ class LanguageConfig(TextConfig):
         self, documents: Iterable[Document], held_out: Sequence[Split], name: str
     ) -> Streams:
         spelling = self.tokenizer, self.lowercase, self.min_count, self.max_vocabulary
-        streams = read_streams(documents, *spelling, held_out, self.data_seed)
+        streams = read_streams(documents, *spelling, held_out, self.data_seed, self.split_version)
         self.windows(streams, "train").require_a_batch(name)
         return streams
 

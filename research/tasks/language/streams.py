@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,10 +15,13 @@ import regex
 from jaxtyping import Int
 
 from wordlab.research.data.datasets.documents import Document, Split
+from wordlab.research.data.text.copies import SplitVersion, copy_key
 from wordlab.research.data.text.corpus import Tokenizer, split_text
 from wordlab.research.data.text.tokens import UNSPACED
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN, Vocabulary
 from wordlab.research.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Stream = Int[np.ndarray, "tokens"]
 
@@ -26,6 +30,8 @@ END = UNKNOWN + 1
 
 _END_WORD, _UNKNOWN_WORD = "\n", "<unk>"
 _BLOCKS, _HELD_BLOCKS, _LARGEST_BLOCK = 100, 5, 20_000
+_SHORTEST_COPY = 6
+"""Tokens. A shorter text that recurs is ordinary language."""
 _NO_SPACE = regex.compile(
     rf" (?=[.,;:!?%)\]}}。、])|(?<=[(\[{{$。、]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])"
 )
@@ -79,6 +85,41 @@ class Streams:
         return sha.hexdigest()
 
 
+def _draw(
+    stream: Stream,
+    missing: Sequence[Split],
+    copies: Sequence[Sequence[slice]],
+    rng: np.random.Generator,
+) -> dict[Split, Stream]:
+    """Divide a stream by blocks. Each group of copies then goes where one of them fell."""
+    sides = np.zeros(len(stream), np.int8)  # 0 is training
+    count = max(_BLOCKS, len(stream) // _LARGEST_BLOCK)
+    blocks, side_blocks = np.array_split(stream, count), np.array_split(sides, count)
+    left = rng.permutation(count).tolist()
+    drawn = {split: [left.pop() for _ in range(_HELD_BLOCKS)] for split in missing}
+    for side, chosen in enumerate(drawn.values(), 1):
+        for index in chosen:
+            side_blocks[index][:] = side
+    grouped = sides.copy()
+    for spans in copies:
+        side = sides[spans[rng.integers(len(spans))].start]
+        for span in spans:
+            grouped[span] = side
+    if missing and copies:
+        repeats = sum(len(spans) - 1 for spans in copies)
+        if np.bincount(grouped, minlength=len(missing) + 1).all():
+            log.info(
+                "%d text(s) are copies or near copies, and stay on one side of the split.", repeats
+            )
+        else:
+            log.warning("Nearly every text is a copy of another, so the perplexity is too low.")
+            grouped = sides
+    if (grouped != sides).any():
+        return {split: stream[grouped == side] for side, split in enumerate(("train", *missing))}
+    drawn["train"] = sorted(left)
+    return {split: np.concatenate([blocks[i] for i in chosen]) for split, chosen in drawn.items()}
+
+
 def read_streams(
     documents: Iterable[Document],
     tokenizer: Tokenizer,
@@ -87,25 +128,28 @@ def read_streams(
     most: int,
     held_out: Sequence[Split],
     data_seed: int,
+    version: SplitVersion = 2,
 ) -> Streams:
     """A split that the source lacks is five of a hundred or more stretches of its training text."""
     ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
     end, unknown = ids[_END_WORD], ids[_UNKNOWN_WORD]
     read = {split: array("i") for split in ("train", *held_out)}
+    copies: defaultdict[int, list[slice]] = defaultdict(list)
     for text, _, split in documents:
         if text.strip():
+            start = len(read[split])
             read[split].extend(map(ids.__getitem__, _tokens(text, tokenizer, lowercase)))
             read[split].append(end)
+            if version > 1 and split == "train" and len(read[split]) - start > _SHORTEST_COPY:
+                copies[copy_key(text)].append(slice(start, len(read[split])))
     splits: dict[Any, Stream] = {split: np.array(own, np.int32) for split, own in read.items()}
 
     train = splits["train"]
     if len(train) < _BLOCKS:
         raise InputError(f"The corpus has only {len(train)} training tokens. Give more text.")
-    blocks = np.array_split(train, max(_BLOCKS, len(train) // _LARGEST_BLOCK))
-    left = np.random.default_rng(data_seed).permutation(len(blocks)).tolist()
-    for split in (split for split in held_out if not len(splits[split])):
-        splits[split] = np.concatenate([blocks[left.pop()] for _ in range(_HELD_BLOCKS)])
-    splits["train"] = np.concatenate([blocks[index] for index in sorted(left)])
+    missing = [split for split in held_out if not len(splits[split])]
+    groups = [spans for spans in copies.values() if len(spans) > 1]
+    splits |= _draw(train, missing, groups, np.random.default_rng(data_seed))
 
     names, counts = list(ids), np.bincount(splits["train"], minlength=len(ids))
     counts[[end, unknown]] = 0

@@ -41,7 +41,9 @@ def read_inputs(config: EncoderConfig) -> Inputs:
             documents = list(replace(source, name=config.corpus or config.data).documents())
         by_side = config.paired and config.corpus_version > 1
         held_out = [*data.validation.texts, *data.test.texts] if data else []
-        corpus = (training_sides if by_side else training_texts)(documents, held_out)
+        corpus = (training_sides if by_side else training_texts)(
+            documents, held_out, config.split_version
+        )
     return Inputs(data, corpus, _checkpoint(config))
 
 

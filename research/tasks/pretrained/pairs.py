@@ -8,6 +8,7 @@ from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.datasets.splits import training_texts
 from wordlab.research.data.io.tables import fold, is_table, stream_table
+from wordlab.research.data.text.copies import SplitVersion
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 
@@ -41,11 +42,13 @@ def columns(texts: Sequence[str], paired: bool) -> list[Sequence[str]]:
     return list(zip(*(text.split(_BETWEEN) for text in texts), strict=True)) if paired else [texts]
 
 
-def training_sides(documents: Sequence[Document], held_out: Iterable[str]) -> list[str]:
+def training_sides(
+    documents: Sequence[Document], held_out: Iterable[str], version: SplitVersion = 2
+) -> list[str]:
     """As `training_texts`, where each side of a held-out pair is held out wherever it stands."""
     sides = [d._replace(text=side) for d in documents for side in d.text.split(_BETWEEN)]
     held = [side for text in held_out for side in text.split(_BETWEEN)]
-    allowed = set(training_texts(sides, held))
+    allowed = set(training_texts(sides, held, version))
     kept = ([side for side in d.text.split(_BETWEEN) if side in allowed] for d in documents)
     return [" ".join(parts) for parts in kept if parts]
 

@@ -1,7 +1,7 @@
 """Parallel text: where pairs come from, and how they are split."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +10,12 @@ import numpy as np
 
 from wordlab.research.data.datasets.benchmarks import PARALLEL, multi30k_file
 from wordlab.research.data.datasets.documents import SPLIT_NAMES, Split, fingerprint
+from wordlab.research.data.datasets.splits import warn_of_overlap
 from wordlab.research.data.datasets.tfds import tfds_documents
 from wordlab.research.data.io.downloads import data_folder
 from wordlab.research.data.io.tables import cell_text, fold, is_table, refuse_sheet, stream_table
 from wordlab.research.data.io.textfiles import read_lines
+from wordlab.research.data.text.copies import SplitVersion, copy_key
 from wordlab.research.data.text.subwords import tidy
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
@@ -137,16 +139,32 @@ class Parallel:
     validation: list[Pair]
     test: list[Pair]
     fingerprint: str
+    near_copies: int = 0
+    """How many sources repeat an earlier one, exactly or nearly, and were kept on its side."""
 
 
-def split_pairs(pairs: Iterable[Pair], held_out: int, seed: int) -> Parallel:
+def _key(pair: Pair, version: SplitVersion) -> Hashable:
+    """Where the target has no letters, numbers are what is translated, so they tell pairs apart."""
+    if version == 1:
+        return pair.source
+    return copy_key(pair.source), "" if any(map(str.isalpha, pair.target)) else pair.target
+
+
+def split_pairs(
+    pairs: Iterable[Pair], held_out: int, seed: int, version: SplitVersion = 2
+) -> Parallel:
     """Keep the source's own splits, and draw each missing one from the training pairs.
 
-    It gets `held_out` sources, or a tenth of them if that is less. Pairs with one source go
-    together, so that none leaks.
+    It gets `held_out` sources, or a tenth of them if that is less. Pairs whose sources are near
+    copies go together, so that none leaks.
     """
     usable = _usable(pairs)
-    sources = list(dict.fromkeys(pair.source for pair in usable if pair.split == "train"))
+    keys = [_key(pair, version) for pair in usable]
+    training = [key for key, pair in zip(keys, usable, strict=True) if pair.split == "train"]
+    sources = list(dict.fromkeys(training))
+    if len(sources) < 10 <= len({pair.source for pair in usable if pair.split == "train"}):
+        log.warning("All sources are near copies of a few, so the test is much like training.")
+        return split_pairs(usable, held_out, seed, version=1)
     if len(sources) < 10:
         raise InputError(
             f"The data has {len(sources)} different training pair(s) with text on both sides. A run"
@@ -159,12 +177,17 @@ def split_pairs(pairs: Iterable[Pair], held_out: int, seed: int) -> Parallel:
     drawn = {
         sources[row]: missing[n // count] for n, row in enumerate(order[: count * len(missing)])
     }
-    for pair in usable:
-        parts[drawn.get(pair.source, "train") if pair.split == "train" else pair.split].append(pair)
-    seen = {pair.source for pair in parts["train"]}
-    if repeated := sum(pair.source in seen for pair in parts["test"]):
-        log.warning("%d of %d test sources are also in training.", repeated, len(parts["test"]))
-    return Parallel(parts["train"], parts["validation"], parts["test"], fingerprint(usable))
+    sides = [
+        drawn.get(key, "train") if pair.split == "train" else pair.split
+        for key, pair in zip(keys, usable, strict=True)
+    ]
+    for pair, side in zip(usable, sides, strict=True):
+        parts[side].append(pair)
+    warn_of_overlap(keys, sides, "sources")
+    together = len(training) - len(sources) if missing else 0
+    return Parallel(
+        parts["train"], parts["validation"], parts["test"], fingerprint(usable), together
+    )
 
 
 def _usable(pairs: Iterable[Pair]) -> Sequence[Pair]:

@@ -17,11 +17,12 @@ from wordlab.research.models.translator import Translator
 from wordlab.research.runs.config import Checked, NonNegative
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.translation.sentences import join_sentences, passages, split_sentences
 from wordlab.research.tasks.translation.training import Search, translate
 
 log = logging.getLogger(__name__)
 
-SUBWORDS, LENGTHS = "subwords.json", "lengths.json"
+SUBWORDS, LENGTHS, SENTENCES = "subwords.json", "lengths.json", "sentences.json"
 
 Beams = Annotated[int, Field(ge=1, le=256)]
 
@@ -38,14 +39,14 @@ def translate_texts(
     search: Search,
     texts: Sequence[str],
     unit: str,
+    most_sentences: int | None = None,
 ) -> list[str]:
     """A line for each text. Warnings number the texts from 1, each as a `unit`."""
-    encoded, most = subwords.encode(texts), search.longest - 1
+    runs = [(row, run) for row, text in enumerate(texts) for run in passages(text, most_sentences)]
+    rows, most = [row for row, _ in runs], search.longest - 1
+    encoded = list(zip(rows, subwords.encode([run for _, run in runs]), strict=True))
     parts = [
-        (row, part)
-        for row, ids in enumerate(encoded)
-        if len(ids) > 1
-        for part in subwords.parts(ids, most)
+        (row, part) for row, ids in encoded if len(ids) > 1 for part in subwords.parts(ids, most)
     ]
     found = translate(network, weights, [part for _, part in parts], search)
     lines: list[list[str]] = [[] for _ in texts]
@@ -55,12 +56,12 @@ def translate_texts(
         if len(target) == search.limit(len(source)):
             unfinished.append(row)
 
-    long = (row for row, line in enumerate(lines) if len(line) > 1)
-    strange = (row for row, ids in enumerate(encoded) if subwords.unknown in ids)
+    long = (row for row, ids in encoded if len(ids) - 1 > most)
+    strange = (row for row, ids in encoded if subwords.unknown in ids)
     _warn(long, unit, f"Longer than the limit of {most} subwords, so translated in parts")
     _warn(unfinished, unit, "The translation reached its length limit, and may be unfinished")
     _warn(strange, unit, "Characters that training never saw were read as unknown")
-    return [" ".join(line) for line in lines]
+    return list(map(join_sentences if most_sentences else " ".join, lines))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +87,7 @@ class TranslationModel:
         self._config: Any = stored.config
         self._subwords = Subwords(**stored.recall(SUBWORDS))
         self._search: Search = self._config.search(**stored.recall(LENGTHS))
+        self._most_sentences = stored.recall(SENTENCES) if self._config.split_sentences else None
         self._network, self._weights = self._config.network(self._subwords), stored.weights()
 
     def predict(
@@ -104,7 +106,12 @@ class TranslationModel:
             "length_penalty": decoding.length_penalty,
         }
         search = self._search._replace(**{k: v for k, v in given.items() if v is not None})
-        return translate_texts(self._network, self._weights, self._subwords, search, texts, unit)
+        if not self._most_sentences:
+            several = (row for row, text in enumerate(texts) if len(split_sentences(text)) > 1)
+            problem = "This run reads several sentences as one, and may lose some. Give each a line"
+            _warn(several, unit, problem)
+        model = self._network, self._weights, self._subwords
+        return translate_texts(*model, search, texts, unit, self._most_sentences)
 
     def answer(self, request: TranslationRequest) -> None:
         column = request.source_column or self._config.columns()[0]

@@ -1,11 +1,11 @@
 """What the translation experiments share: their settings, training and report."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -23,15 +23,23 @@ from wordlab.research.runs.config import (
     NonNegative,
     OptimizerName,
     Positive,
-    RunConfig,
     Share,
+    SplitConfig,
     Whole,
 )
+from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.translation.corpus import Pair, Parallel, ParallelSource, split_pairs
-from wordlab.research.tasks.translation.model import LENGTHS, SUBWORDS, Beams, translate_texts
+from wordlab.research.tasks.translation.model import (
+    LENGTHS,
+    SENTENCES,
+    SUBWORDS,
+    Beams,
+    translate_texts,
+)
 from wordlab.research.tasks.translation.report import attention_section, samples_section, score_grid
 from wordlab.research.tasks.translation.scores import score_translations
+from wordlab.research.tasks.translation.sentences import usual_sentences
 from wordlab.research.tasks.translation.training import (
     Search,
     initial_weights,
@@ -50,8 +58,9 @@ FEWEST_STEPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranslationConfig(RunConfig):
+class TranslationConfig(SplitConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "target_data")
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_sentences": False}
 
     data: str = "dates"
     """A table, a file of source lines, a name or folder of files that end in their language,
@@ -106,6 +115,19 @@ class TranslationConfig(RunConfig):
     """1 is greedy."""
     length_penalty: NonNegative = 1.0
     """Higher favours longer translations."""
+    split_sentences: bool = True
+    """Whether a text with more sentences than the training sources have is translated in parts."""
+
+    def source(self) -> ParallelSource:
+        files = self.data, self.target_data, self.source_lang, self.target_lang
+        return ParallelSource(*files, *self.columns(), self.encoding, self.data_dir, self.sheet)
+
+    def suited_preset(self) -> str | None:
+        data = traits_of(self.source().pairs())
+        return "multi30k" if data.texts >= 20_000 and data.length >= 8 else None
+
+    def tuned(self) -> Mapping[str, Any]:
+        return {**super().tuned(), **self.languages()}
 
     def network(self, subwords: Subwords) -> Translator:
         raise NotImplementedError
@@ -133,11 +155,8 @@ class TranslationConfig(RunConfig):
 
 
 def read_pairs(config: TranslationConfig) -> Parallel:
-    files = config.data, config.target_data, config.source_lang, config.target_lang
-    source = ParallelSource(
-        *files, *config.columns(), config.encoding, config.data_dir, config.sheet
-    )
-    return split_pairs(source.pairs(), config.held_out, config.data_seed)
+    pairs = config.source().pairs()
+    return split_pairs(pairs, config.held_out, config.data_seed, config.split_version)
 
 
 def _sides(pairs: Sequence[Pair]) -> tuple[list[str], list[str]]:
@@ -208,10 +227,13 @@ def _outcome(
     (sources, targets), validation = _sides(data.test), _sides(data.validation)
     message = "Translating the held-out pairs: %d of the test, then %d of validation."
     log.info(message, len(sources), len(validation[0]))
+    most = None
+    if config.split_sentences:
+        most = run.remember(SENTENCES, lambda: usual_sentences(_sides(data.train)[0]))
     members, tested = [], []
     for weights in fitted.weights:
         texts = [*sources, *validation[0]]
-        found = translate_texts(network, weights, subwords, search, texts, "held-out pair")
+        found = translate_texts(network, weights, subwords, search, texts, "held-out pair", most)
         tested.append(found[: len(sources)])
         scores, signatures = score_translations(tested[-1], targets)
         tuning, _ = score_translations(found[len(sources) :], validation[1])
@@ -231,6 +253,8 @@ def _outcome(
         f" samples, test_translations.txt and --predict use seed {run.seeds[0]}'s weights of step"
         f" {fitted.kept_steps[0]:,}, its best on the validation pairs."
     )
+    if data.near_copies:
+        about += f" {data.near_copies:,} copies and near copies were kept on one side of the split."
     sections = [
         Section("Result", [score_grid(rows, signatures), about]),
         Section("Training", training_curves(fitted.history)),

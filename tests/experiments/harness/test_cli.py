@@ -108,7 +108,9 @@ def test_saved_settings_and_vocabulary_outlive_a_change_of_defaults(cli, small, 
     cli(*small, "--out", "unbroken")
     cli(*small, "--out", "run", "--stop-after", 7)
     monkeypatch.setattr(text_classifier.Config, "tuned", lambda self: {"filter_sizes": (7,)})
-    monkeypatch.setattr(text_classifier, "commonest", lambda *_: ["other"])
+    monkeypatch.setattr(
+        "wordlab.research.tasks.classification.pipeline.commonest", lambda *_: ["other"]
+    )
     assert cli(*small, "--out", "run").code == 0
     assert result("run")["params_sha256"] == result("unbroken")["params_sha256"]
 

@@ -17,7 +17,13 @@ from wordlab.research.tasks.language import classifier_training as ulmfit
 from wordlab.research.tasks.language.classifier import PoolingClassifier
 from wordlab.research.tasks.language.networks import AwdLstm, CausalTransformer
 from wordlab.research.tasks.language.streams import END, Windows
-from wordlab.research.tasks.language.training import continuations, perplexity, with_new_words
+from wordlab.research.tasks.language.training import (
+    continuations,
+    language_modelling,
+    perplexity,
+    with_new_words,
+)
+from wordlab.research.train.state import TrainState
 
 KEY = jax.random.PRNGKey(0)
 MODELS = {
@@ -93,6 +99,37 @@ def test_the_sampled_loss_is_exact_where_the_rare_words_are_alike():
     exact, count = map(float, loss(*common, 0, None)["loss"])
     assert count == 2 and exact / 2 == pytest.approx(np.log(10 * np.exp(4) + 1000) - 4, rel=1e-5)
     assert loss(*common, 20, KEY)["loss"][0] == pytest.approx(exact, rel=1e-5)
+
+
+def test_a_step_descends_the_papers_loss_and_carries_its_state_on():
+    """Cross-entropy, plus alpha times the squared outputs and beta times their squared changes."""
+    model, batch = MODELS["lstm"], STREAM[:12].reshape(2, 6)
+    params = weights_of(model)
+    algorithm = language_modelling(model, lambda _: optax.sgd(0.5), 2, candidates=0, horizon=20)
+    hyper = {"activation_penalty": 2.0, "temporal_penalty": 3.0, "dropout": 0.0}
+    state = jax.jit(algorithm.init)(TrainState(90, KEY, hyper), params)
+    carry = random_like(state.extra["carry"])
+    after, _ = jax.jit(algorithm.step)(
+        state._replace(extra=state.extra | {"carry": carry}), batch, None
+    )
+
+    def loss(params):
+        outputs, last = model.apply({"params": params}, batch[:, :-1], carry)
+        logits = outputs @ params["embedding"].T + params["bias"]
+        entropy = optax.softmax_cross_entropy_with_integer_labels(logits, batch[:, 1:]).mean()
+        changes = outputs[:, 1:] - outputs[:, :-1]
+        return entropy + 2 * jnp.mean(outputs**2) + 3 * jnp.mean(changes**2), last
+
+    gradients, last = jax.jit(jax.grad(loss, has_aux=True))(params)
+    moved, average = (
+        jax.tree.map(
+            lambda p, g, rate=rate: np.asarray(p) - rate * np.asarray(g), params, gradients
+        )
+        for rate in (0.5, 0.05)  # at step 90, the average goes a tenth of the way
+    )
+    found = after.params, after.extra["average"], after.extra["carry"]
+    for ours, wanted in zip(*map(jax.tree.leaves, (found, (moved, average, last))), strict=True):
+        np.testing.assert_allclose(ours, wanted, atol=1e-5)
 
 
 def test_new_words_start_from_the_mean():
