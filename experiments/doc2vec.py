@@ -5,43 +5,15 @@
 docs/doc2vec.md has the method and the benchmark figures.
 """
 
-import hashlib
-import itertools
-import logging
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import numpy as np
-from pydantic import Field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from wordlab.experiments.harness.launch import launch
-from wordlab.research.data.datasets.documents import Document, Split
-from wordlab.research.data.datasets.labels import unify_labels
-from wordlab.research.data.io.frames import as_texts
-from wordlab.research.data.text.corpus import Corpus, Lexicon
-from wordlab.research.errors import InputError
-from wordlab.research.files import replacing
-from wordlab.research.models.word2vec import DocumentModel
-from wordlab.research.reporting.page import Grid, Section, excerpt
-from wordlab.research.runs.config import Count
-from wordlab.research.runs.requests import TextRequest
-from wordlab.research.runs.run import Outcome, Result, Run
-from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.embeddings.config import (
-    LEXICON,
-    EmbeddingConfig,
-    corpus_summary,
-    fit_embeddings,
-    training_section,
-)
-from wordlab.research.tasks.embeddings.doc2vec import Inference, Vectors, trained_vectors
-from wordlab.research.tasks.embeddings.probe import plan_probe
-from wordlab.research.tasks.embeddings.report import document_sections
-
-log = logging.getLogger(__name__)
+from wordlab.research.runs.run import Result
+from wordlab.research.tasks.embeddings.config import Doc2VecConfig
+from wordlab.research.tasks.embeddings.documents import Model as Model
+from wordlab.research.tasks.embeddings.documents import read, train
 
 TUNED: dict[str, dict[str, Any]] = {
     "imdb": {"sample": 0.0, "alpha": 0.035, "epochs": 10},
@@ -49,15 +21,9 @@ TUNED: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(EmbeddingConfig):
+class Config(Doc2VecConfig):
     preset: Literal["imdb"] | None = None
     """The defaults that --data of that name brings, for any data."""
-    model: DocumentModel = "dbow"
-    """PV-DBOW, alone or with skip-gram beside it; or PV-DM, by mean or by concatenation."""
-    min_count: Count = 2
-    """A word seen less often than this is dropped."""
-    test_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
-    """The share of labelled documents that tests the probe, where the data has no test split."""
 
     def tuned(self) -> Mapping[str, Any]:
         return TUNED.get(self.preset or self.data, {})
@@ -68,126 +34,4 @@ TINY = Config(vector_size=4, min_count=20, epochs=2)
 
 def run(config: Config) -> Result:
     """Train, or go on training, and write the run folder."""
-    return launch(config, _read, _train)
-
-
-@dataclass
-class _Catalogue:
-    """What is kept of every document, in input order, and the whole texts of those held out."""
-
-    labels: list[str] = field(default_factory=list)
-    splits: list[Split] = field(default_factory=list)
-    openings: list[str] = field(default_factory=list)
-    checksums: list[int] = field(default_factory=list)
-    held_out: list[str] = field(default_factory=list)
-
-    def training_texts(self, documents: Iterable[Document]) -> Iterator[str]:
-        """Note each document as it streams by."""
-        for text, label, split in documents:
-            self.labels.append(label)
-            self.splits.append(split)
-            self.openings.append(excerpt(text[:400], 200))
-            self.checksums.append(zlib.crc32(text.encode(errors="replace")))
-            if split == "train":
-                yield text
-            else:
-                self.held_out.append(text)
-
-
-@dataclass(frozen=True)
-class _Data:
-    corpus: Corpus
-    catalogue: _Catalogue
-    fingerprint: str
-
-
-def _read(config: Config) -> _Data:
-    seen = _Catalogue()
-    labelled = config.label_column != Config.label_column  # a column that is named must exist
-    corpus = config.corpus(seen.training_texts(config.source().streamed(labelled)))
-    content = ascii((corpus.fingerprint, seen.labels, seen.splits, seen.checksums))
-    return _Data(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
-
-
-def _count_zeros(vectors: Vectors) -> int:
-    if zeros := int(np.sum(~vectors.any(axis=1))):
-        message = "%d of %d document(s) have no known word, and got a zero vector."
-        log.warning(message, zeros, len(vectors))
-    return zeros
-
-
-def _save(path: Path, vectors: Vectors) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.save(file, vectors)
-
-
-def _vectors(config: Config, data: _Data, weights: dict[str, Any]) -> Vectors:
-    """In input order: trained for the training documents, and inferred for the others."""
-    trained = np.array([split == "train" for split in data.catalogue.splits])
-    vectors = np.zeros((len(trained), config.vector_size), np.float32)
-    vectors[trained] = trained_vectors(data.corpus, weights)
-    if held_out := data.catalogue.held_out:
-        log.info("Inferring the vectors of %d validation and test documents.", len(held_out))
-        inference = Inference(config.recipe(), data.corpus.lexicon, weights)
-        vectors[~trained] = inference.vectors(held_out)
-    return vectors
-
-
-def _train(config: Config, data: _Data, run: Run) -> Outcome:
-    seen = data.catalogue
-    labels = unify_labels(seen.labels)
-    probe = plan_probe(labels, seen.splits, seen.checksums, config.test_share, config.data_seed)
-    fitted, speed = fit_embeddings(config, data.corpus, run)
-    first = _vectors(config, data, fitted.weights[0])
-    _save(run.folder / "doc_vectors.npy", first)
-
-    shared = {"zero_vectors": _count_zeros(first), "words_per_second": speed}
-    members = [shared] * len(run.seeds)
-    inferred = f" The vectors of {len(seen.held_out):,} held-out documents were then inferred."
-    blocks: list[Grid | str] = [
-        f"{config.data}, with {config.model}, at {speed:,.0f} words a second."
-        f" {corpus_summary(config, data.corpus)}{inferred if len(seen.held_out) else ''}"
-        f" doc_vectors.npy, --predict and the pictures use seed {run.seeds[0]}."
-    ]
-    if probe:
-        others = (_vectors(config, data, weights) for weights in fitted.weights[1:])
-        majority = probe.majority_accuracy()
-        members = [
-            {"test_accuracy": probe.accuracy(vectors), "majority_test_accuracy": majority, **shared}
-            | ({"validation_accuracy": probe.validation_accuracy(vectors)} if run.swept else {})
-            for vectors in itertools.chain([first], others)
-        ]
-        accuracies = [member["test_accuracy"] for member in members]
-        rows = [("Linear probe on the vectors", np.mean(accuracies)), ("Majority class", majority)]
-        unseen = seen.splits[probe.test[0]] == "test"
-        caption = (
-            f"The probe learns from {len(probe.train):,} labels, and is tested on"
-            f" {len(probe.test):,} documents, whose texts doc2vec"
-            f" {'never saw in training' if unseen else 'saw in training, without their labels'}."
-        )
-        blocks.insert(0, Grid(["Model", "Test accuracy"], rows, caption))
-    sections = document_sections(seen.openings, labels, first)
-    return Outcome(members, [Section("Result", blocks), *sections, training_section(fitted)])
-
-
-class Model:
-    """A trained doc2vec, as `load` gives it."""
-
-    Request = TextRequest
-
-    def __init__(self, stored: StoredRun) -> None:
-        self._config: Config = stored.config
-        lexicon = Lexicon(**stored.recall(LEXICON))
-        self._inference = Inference(self._config.recipe(), lexicon, stored.weights())
-
-    def predict(self, texts: Iterable[str]) -> Vectors:
-        """A row for each text, in order; zeros for a text without a known word."""
-        vectors = self._inference.vectors(as_texts(texts))
-        _count_zeros(vectors)
-        return vectors
-
-    def answer(self, request: TextRequest) -> None:
-        output = Path(request.output)
-        if output.suffix.lower() != ".npy":
-            raise InputError(f"The vectors are a NumPy array, so {output} should end in .npy.")
-        _save(output, self.predict(request.read(self._config)[1]))
+    return launch(config, read, train)

@@ -23,12 +23,14 @@ from wordlab.research.models.q_network import QNetwork
 from wordlab.research.models.recurrent import Recurrent
 from wordlab.research.models.seq2seq import Seq2Seq
 from wordlab.research.models.transformer import Transformer, TransformerEncoder
+from wordlab.research.models.word2vec import Doc2Vec, Word2Vec
 
 __all__ = [
     "Attention",
     "Bert",
     "BertConfig",
     "Concat",
+    "Doc2Vec",
     "Dot",
     "Dropout",
     "GRUCell",
@@ -49,6 +51,7 @@ __all__ = [
     "TextCNN",
     "Transformer",
     "TransformerEncoder",
+    "Word2Vec",
     "max_pool",
     "mean_pool",
     "with_dtype",

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from wordlab.research.models.dtypes import upcast
+
 Rows = tuple[Float[Array, "... width"], ...]
 Indices = tuple[Int[Array, "..."], ...]
 
@@ -18,7 +20,7 @@ def dots(
     left: Float[Array, "blocks m width"], right: Float[Array, "blocks n width"]
 ) -> Float[Array, "blocks m n"]:
     """Every dot product within each block."""
-    return jnp.einsum("bmd,bnd->bmn", left, right)
+    return upcast(jnp.einsum("bmd,bnd->bmn", left, right))
 
 
 def flipped(matrices: Float[Array, "blocks m n"]) -> Float[Array, "blocks n m"]:
@@ -28,7 +30,10 @@ def flipped(matrices: Float[Array, "blocks m n"]) -> Float[Array, "blocks n m"]:
 
 dots.defvjp(
     lambda *operands: (dots(*operands), operands),
-    lambda operands, errors: (errors @ operands[1], flipped(errors) @ operands[0]),
+    lambda operands, errors: (
+        errors.astype(operands[0].dtype) @ operands[1],
+        flipped(errors).astype(operands[1].dtype) @ operands[0],
+    ),
 )
 
 
@@ -46,7 +51,7 @@ class Prediction(NamedTuple):
         if self.weights.ndim == 3:
             flat = rows.reshape(len(rows), -1, rows.shape[-1])
             return dots(self.hidden, flat).reshape(*self.weights.shape, *rows.shape[2:-1])
-        return (jnp.expand_dims(self.hidden, range(2, rows.ndim - 1)) * rows).sum(axis=-1)
+        return upcast(jnp.expand_dims(self.hidden, range(2, rows.ndim - 1)) * rows).sum(axis=-1)
 
     def totals(self) -> Float[Array, "blocks sources"]:
         """How many predictions each hidden vector makes."""
@@ -105,7 +110,7 @@ class FullSoftmax(NamedTuple):
 
     def loss(self, prediction: Prediction, targets: Array, rows: Rows) -> Float[Array, ""]:
         true, every = rows
-        normalizers = jax.nn.logsumexp(prediction.hidden @ every.T, axis=-1)
+        normalizers = jax.nn.logsumexp(upcast(prediction.hidden @ every.T), axis=-1)
         return jnp.sum(prediction.totals() * normalizers) - jnp.sum(
             prediction.weights * prediction.scores(true)
         )

@@ -4,7 +4,7 @@ A block's `places` are its `targets`, with a margin of `window` places on each s
 looked up once, and all its pairs are scored together under a band of weights.
 """
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import flax.linen as nn
 import jax
@@ -12,7 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from wordlab.research.models.output_layers import Indices, OutputLayer, Prediction, Rows, flipped
+from wordlab.research.models.dtypes import Dtype, cast
+from wordlab.research.models.output_layers import (
+    Indices,
+    NegativeSampling,
+    OutputLayer,
+    Prediction,
+    Rows,
+    flipped,
+)
 
 WordModel = Literal["skipgram", "cbow"]
 DocumentModel = Literal["dbow", "dbow-words", "dm-mean", "dm-concat"]
@@ -42,19 +50,19 @@ def context_weights(documents: Places, window: int) -> Float[Array, "blocks plac
 def weighted_sums(
     weights: Float[Array, "blocks places targets"], rows: Float[Array, "blocks places width"]
 ) -> Float[Array, "blocks targets width"]:
-    return flipped(weights) @ rows
+    return flipped(weights).astype(rows.dtype) @ rows
 
 
 weighted_sums.defvjp(
     lambda weights, rows: (weighted_sums(weights, rows), weights),
-    lambda weights, errors: (None, weights @ errors),
+    lambda weights, errors: (None, weights.astype(errors.dtype) @ errors),
 )
 
 
 @jax.custom_jvp
 def mean(total: Float[Array, "*batch width"], count: Float[Array, "*batch"]) -> Array:
     """As in word2vec.c and gensim, each term gets the whole error of the mean, not its share."""
-    return total / jnp.maximum(count, 1e-6)[..., None]
+    return (total / jnp.maximum(count, 1e-6)[..., None]).astype(total.dtype)
 
 
 mean.defjvps(lambda tangent, *_: tangent, None)
@@ -64,47 +72,67 @@ def concatenated(
     words: Float[Array, "blocks places size"], documents: Places, window: int
 ) -> list[Float[Array, "blocks targets size"]]:
     """The word at each offset from the targets; zeros beyond a document's end."""
-    own = targets_of(documents, window)
-    shifts = [slice(i, i + own.shape[1]) for i in range(2 * window + 1) if i != window]
-    return [words[:, shift] * (documents[:, shift] == own)[..., None] for shift in shifts]
+    targets = targets_of(documents, window)
+    shifts = [slice(i, i + targets.shape[1]) for i in range(2 * window + 1) if i != window]
+    return [words[:, shift] * (documents[:, shift] == targets)[..., None] for shift in shifts]
+
+
+def small(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
+    """word2vec's first input vectors."""
+    return jax.random.uniform(key, shape, minval=-1, maxval=1) / shape[1]
 
 
 class Embeddings(nn.Module):
-    """Tables of `words`, `documents` and `outputs`, of which a model has those that it uses."""
+    """What both models share: tables of vectors, and the loss of blocks of words.
 
-    model: WordModel | DocumentModel
-    vocabulary_size: int
-    corpus_size: int
-    """In documents."""
-    vector_size: int
-    window: int
+    The loss is also given in two halves, `indices` and `loss_of_rows`. Between them a trainer looks
+    the rows up, and so can take gradients of those rows alone.
+    """
+
+    if TYPE_CHECKING:
+        window: int
+        dtype: Dtype
 
     @nn.nowrap
     def shapes(self) -> dict[str, tuple[int, int]]:
-        parts = 2 * self.window + 1 if self.model == "dm-concat" else 1
-        shapes = {"outputs": (self.vocabulary_size, parts * self.vector_size)}
-        if self.model != "dbow":
-            shapes["words"] = (self.vocabulary_size, self.vector_size)
-        if self.model not in ("skipgram", "cbow"):
-            shapes["documents"] = (self.corpus_size, self.vector_size)
-        return shapes
+        """Of the tables. Their order decides their first values."""
+        raise NotImplementedError
 
-    @nn.compact
-    def tables(self) -> dict[str, Float[Array, "rows width"]]:
-        def small(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
-            return jax.random.uniform(key, shape, minval=-1, maxval=1) / shape[1]
+    @nn.nowrap
+    def predictions(
+        self, rows: dict[str, Array], documents: Places, sizes: Array | None
+    ) -> list[Prediction]:
+        """What predicts the targets: this is all that the models differ in."""
+        raise NotImplementedError
 
-        return {
+    def setup(self) -> None:
+        self.tables = {
             name: self.param(name, nn.initializers.zeros if name == "outputs" else small, shape)
             for name, shape in self.shapes().items()
         }
 
-    def __call__(
-        self, words: Places, documents: Places, noise: Array, layer: OutputLayer
+    def loss(
+        self,
+        words: Int[Array, "*batch places"],
+        documents: Int[Array, "*batch places"],
+        noise: Int[Array, "*batch noise"],
+        layer: OutputLayer = NegativeSampling(5.0),  # noqa: B008 (it is a tuple)
     ) -> tuple[Float[Array, ""], Float[Array, ""]]:
-        """The summed loss of some blocks, and the number of predictions in it."""
-        rows = look_up(self.tables(), self.indices(words, documents, noise, layer))
-        return self.loss(rows, words, documents, layer)
+        """The summed loss of some blocks, and the number of predictions in it.
+
+        The first and last `window` places of a block serve only as context. `documents` numbers
+        each place's document, with -1 for padding. A block's `noise` words are its negatives.
+        """
+        if words.shape != documents.shape or words.shape[-1] <= 2 * self.window:
+            raise ValueError(
+                f"words {words.shape} and documents {documents.shape} need the same shape, with"
+                f" more than 2 × window = {2 * self.window} places."
+            )
+        noise = noise.reshape(words[..., 0].size, -1)
+        words, documents = (x.reshape(-1, x.shape[-1]) for x in (words, documents))
+        tables = {name: jnp.asarray(table) for name, table in self.tables.items()}
+        rows = look_up(tables, self.indices(words, documents, noise, layer))
+        return self.loss_of_rows(rows, words, documents, layer)
 
     @nn.nowrap
     def indices(
@@ -119,33 +147,90 @@ class Embeddings(nn.Module):
         return {name: indices[name] for name in self.shapes()}
 
     @nn.nowrap
-    def loss(
-        self, rows: dict[str, Rows], words: Places, documents: Places, layer: OutputLayer
+    def loss_of_rows(
+        self,
+        rows: dict[str, Rows],
+        words: Places,
+        documents: Places,
+        layer: OutputLayer,
+        sizes: Float[Array, "blocks places"] | None = None,
     ) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """With subwords, each row of `words` is a sum of so many `sizes` of parts."""
+        rows = jax.tree.map(lambda part: cast(part, self.dtype), rows)
         targets = targets_of(words, self.window)
-        predictions = self.predictions({name: own[0] for name, own in rows.items()}, documents)
+        predictions = self.predictions({name: rows[name][0] for name in rows}, documents, sizes)
         losses = [layer.loss(prediction, targets, rows["outputs"]) for prediction in predictions]
         return jnp.stack(losses).sum(), jnp.stack([p.weights.sum() for p in predictions]).sum()
 
+
+class Word2Vec(Embeddings):
+    """Skip-gram or CBOW, with the tables `words` and `outputs`."""
+
+    vocabulary_size: int
+    vector_size: int = 100
+    window: int = 5
+    model: WordModel = "skipgram"
+    dtype: Dtype = None
+    """Of the vectors that are looked up. The tables and the loss are float32."""
+
+    def __call__(self, words: Int[Array, "*batch"]) -> Float[Array, "*batch size"]:
+        """The words' vectors."""
+        return cast(jnp.take(self.tables["words"], words, axis=0), self.dtype)
+
     @nn.nowrap
-    def predictions(self, rows: dict[str, Array], documents: Places) -> list[Prediction]:
-        """What predicts the targets: this is all that the models differ in."""
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        return dict.fromkeys(("outputs", "words"), (self.vocabulary_size, self.vector_size))
+
+    @nn.nowrap
+    def predictions(
+        self, rows: dict[str, Array], documents: Places, sizes: Array | None
+    ) -> list[Prediction]:
+        """As in fastText, CBOW with subwords takes one mean over all the context's parts."""
+        context, words = context_weights(documents, self.window), rows["words"]
+        if self.model == "skipgram":
+            return [Prediction(words if sizes is None else mean(words, sizes), context)]
+        count = (context if sizes is None else context * sizes[..., None]).sum(axis=1)
+        return [Prediction(mean(weighted_sums(context, words), count), jnp.float32(count > 0))]
+
+
+class Doc2Vec(Embeddings):
+    """PV-DBOW or PV-DM, with the tables `documents`, `outputs` and, but in `dbow`, `words`."""
+
+    vocabulary_size: int
+    corpus_size: int
+    """In documents."""
+    vector_size: int = 100
+    window: int = 5
+    model: DocumentModel = "dbow"
+    dtype: Dtype = None
+    """Of the vectors that are looked up. The tables and the loss are float32."""
+
+    def __call__(self, documents: Int[Array, "*batch"]) -> Float[Array, "*batch size"]:
+        """The vectors of the corpus's documents, by number."""
+        return cast(jnp.take(self.tables["documents"], documents, axis=0), self.dtype)
+
+    @nn.nowrap
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        parts = 2 * self.window + 1 if self.model == "dm-concat" else 1
+        shapes = {"outputs": (self.vocabulary_size, parts * self.vector_size)}
+        if self.model != "dbow":
+            shapes["words"] = (self.vocabulary_size, self.vector_size)
+        return shapes | {"documents": (self.corpus_size, self.vector_size)}
+
+    @nn.nowrap
+    def predictions(
+        self, rows: dict[str, Array], documents: Places, sizes: Array | None
+    ) -> list[Prediction]:
         present = jnp.float32(targets_of(documents, self.window) >= 0)
         if self.model == "dbow":
             return [Prediction(rows["documents"], present)]
         if self.model == "dm-concat":
             parts = [rows["documents"], *concatenated(rows["words"], documents, self.window)]
             return [Prediction(jnp.concatenate(parts, axis=-1), present)]
-
         context = context_weights(documents, self.window)
-        if self.model == "skipgram":
-            return [Prediction(rows["words"], context)]
         if self.model == "dbow-words":
             return [Prediction(rows["documents"], present), Prediction(rows["words"], context)]
-
         total, count = weighted_sums(context, rows["words"]), context.sum(axis=1)
-        if self.model == "cbow":
-            return [Prediction(mean(total, count), jnp.float32(count > 0))]
         return [Prediction(mean(total + rows["documents"], count + 1), present)]
 
 
@@ -153,7 +238,7 @@ def look_up(tables: dict[str, Array], indices: dict[str, Indices]) -> dict[str, 
     return {
         name: tuple(
             tables[name].at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for index in own
+            for index in indices[name]
         )
-        for name, own in indices.items()
+        for name in indices
     }

@@ -56,6 +56,13 @@ def test_without_labels_there_are_vectors_and_no_probe():
     assert np.load("run/doc_vectors.npy").any(axis=1).tolist() == [True, False, True]
 
 
+def test_inference_joins_the_phrases_that_training_found():
+    Path("corpus.txt").write_text("\n".join(f"{text('a', n)} new york" for n in range(20)))
+    doc2vec.run(doc2vec.Config(data="corpus.txt", out="run", phrases=True, **SETTINGS))
+    vectors = wordlab.load("run").predict(["New York", "york new"])
+    assert vectors.any(axis=1).tolist() == [True, False]
+
+
 def test_mistakes_are_named(run, cli):
     Path("new.csv").write_text("text,kind\na1 a1 a2 a2,x\n")
     ended = cli("--predict", run, "--input", "new.csv", "--output", "out.csv")

@@ -22,7 +22,7 @@ CHANGES = {
         {"batch_size": 7},
         {"batch_size": 7, "model": "lstm", "layers": 2, "pooling": "attention"},
     ],
-    "word2vec": [{}, {"model": "cbow", "output_layer": "softmax"}],
+    "word2vec": [{}, {"model": "cbow", "output_layer": "softmax"}, {"subwords": True}],
     "doc2vec": [{"model": "dm-mean", "output_layer": "hierarchical"}],
     "seq2seq": [{"dropout": 0.2, "batch_tokens": 100}],
     "transformer": [{"dropout": 0.2, "batch_tokens": 100, "positions": "rotary"}],

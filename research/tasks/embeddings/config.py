@@ -4,16 +4,17 @@ import dataclasses
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from wordlab.research.data.text.corpus import Corpus, Tokenizer
+from wordlab.research.data.text.corpus import Corpus, Lexicon, Tokenizer
+from wordlab.research.data.text.phrases import Phrasing
 from wordlab.research.errors import InputError
-from wordlab.research.reporting.page import Section
-from wordlab.research.reporting.plots import curves, series
-from wordlab.research.runs.config import Count, NonNegative, Positive, TextConfig
+from wordlab.research.models.word2vec import DocumentModel, WordModel
+from wordlab.research.runs.config import Count, NonNegative, Positive, TextConfig, flag
 from wordlab.research.runs.run import Run
+from wordlab.research.tasks.embeddings.subword_rows import SubwordTable
 from wordlab.research.tasks.embeddings.training import LayerName, Recipe, training
 from wordlab.research.train.job import Fitted
 
@@ -48,11 +49,19 @@ class EmbeddingConfig(TextConfig):
     """`words` finds the words and drops punctuation; `whitespace` keeps your own tokens."""
     lowercase: bool = True
     """Whether letter case is ignored."""
+    phrases: bool = False
+    """Join words that keep together, such as new_york, in training and in prediction."""
+    phrase_threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The normalised mutual information that a phrase must exceed; higher gives fewer."""
+    phrase_min_count: Count = 5
+    """A pair seen less often than this, or than --min-count, is no phrase."""
+    phrase_passes: Annotated[int, Field(ge=1, le=4)] = 1
+    """One pass joins two words; two also find longer phrases, such as new_york_times."""
 
     def recipe(self) -> Recipe:
         return Recipe(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Recipe)})
 
-    def corpus(self, texts: Iterable[str]) -> Corpus:
+    def corpus(self, texts: Iterable[str], earlier: Lexicon | None = None) -> Corpus:
         if self.output_layer == "negative" and not self.negative:
             raise InputError(
                 "--negative 0 leaves nothing to learn from. Raise it, or for gensim's hs=1 use"
@@ -63,15 +72,67 @@ class EmbeddingConfig(TextConfig):
                 f"The rate falls from --alpha {self.alpha} to --min-alpha {self.min_alpha}, which"
                 " must not be the higher one. Lower --min-alpha."
             )
-        return Corpus(texts, self.min_count, self.tokenizer, self.lowercase)
+        self._warn_unused("phrases", "phrase_threshold", "phrase_min_count", "phrase_passes")
+        fewest = max(self.phrase_min_count, self.min_count)
+        phrasing = Phrasing(self.phrase_passes, self.phrase_threshold, fewest)
+        rules = self.min_count, self.tokenizer, self.lowercase
+        corpus = Corpus(texts, *rules, phrasing if self.phrases else None, earlier)
+        if self.phrases and not any(corpus.lexicon.phrases):
+            log.warning("No phrase was found. Lower --phrase-threshold or --phrase-min-count.")
+        return corpus
+
+    def _warn_unused(self, switch: str, *names: str) -> None:
+        for name in names:
+            if not getattr(self, switch) and getattr(self, name) != getattr(type(self), name):
+                log.warning("%s does nothing without %s.", flag(name), flag(switch))
 
 
-def fit_embeddings(config: EmbeddingConfig, corpus: Corpus, run: Run) -> tuple[Fitted, float]:
+@dataclass(frozen=True, kw_only=True)
+class Word2VecConfig(EmbeddingConfig):
+    SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
+
+    model: WordModel = "skipgram"
+    """Skip-gram predicts between single words; CBOW predicts a word from its context's mean."""
+    vectors: str | None = None
+    """Train on from a word2vec run, or a word2vec, GloVe or fastText file. New words are added."""
+    subwords: bool = False
+    """Also learn fastText's character n-grams, so that unseen words get vectors."""
+    min_n: Annotated[int, Field(ge=0)] = 3
+    """The shortest n-gram, in characters."""
+    max_n: Annotated[int, Field(ge=1, le=64)] = 6
+    """The longest n-gram."""
+    bucket: Count | None = None
+    """The rows that n-grams are hashed to; by default 40 a word, from 100,000 to 2 million."""
+    query_words: tuple[str, ...] = ()
+    """The words whose neighbours the report shows; by default some common ones."""
+
+    def check_subwords(self) -> None:
+        self._warn_unused("subwords", "min_n", "max_n", "bucket")
+        if self.subwords and self.min_n > self.max_n:
+            raise InputError(f"--min-n {self.min_n} is above --max-n {self.max_n}. Lower it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doc2VecConfig(EmbeddingConfig):
+    model: DocumentModel = "dbow"
+    """PV-DBOW, alone or with skip-gram beside it; or PV-DM, by mean or by concatenation."""
+    min_count: Count = 2
+    """A word seen less often than this is dropped."""
+    test_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
+    """The share of labelled documents that tests the probe, where the data has no test split."""
+
+
+def fit_embeddings(
+    config: EmbeddingConfig,
+    corpus: Corpus,
+    run: Run,
+    subwords: SubwordTable | None = None,
+    start: dict[str, Any] | None = None,
+) -> tuple[Fitted, float]:
     """Train, and also return the words read in a second, by all seeds together."""
-    run.remember(LEXICON, lambda: dataclasses.asdict(corpus.lexicon))
     log.info("%s", corpus_summary(config, corpus))
     with run.clock.training():
-        fitted = run.fit(*training(corpus, config.recipe()))
+        fitted = run.fit(*training(corpus, config.recipe(), subwords, start))
     words = corpus.words_read * config.recipe().passes(corpus.lexicon) * config.seeds
     return fitted, words / run.clock.seconds()["train"]
 
@@ -83,8 +144,3 @@ def corpus_summary(config: EmbeddingConfig, corpus: Corpus) -> str:
         f" {len(corpus.lexicon.words):,} words, which are {len(corpus) / corpus.words_read:.1%} of"
         " the text."
     )
-
-
-def training_section(fitted: Fitted) -> Section:
-    loss = {"sample of the corpus": series(fitted.history, "loss")}
-    return Section("Training", [curves(loss, "loss", "The mean loss of one prediction.")])

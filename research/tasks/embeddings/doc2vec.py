@@ -19,7 +19,7 @@ from jaxtyping import Array, Float, Int
 
 from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.models.output_layers import OutputLayer
-from wordlab.research.models.word2vec import Embeddings, look_up
+from wordlab.research.models.word2vec import Doc2Vec, look_up
 from wordlab.research.tasks.embeddings.blocks import (
     NOWHERE,
     Blocks,
@@ -28,7 +28,8 @@ from wordlab.research.tasks.embeddings.blocks import (
     keep_chances,
     noise_bounds,
 )
-from wordlab.research.tasks.embeddings.training import Recipe, within_reach
+from wordlab.research.tasks.embeddings.moves import within_reach
+from wordlab.research.tasks.embeddings.training import Recipe
 
 Vectors = Float[np.ndarray, "documents size"]
 
@@ -47,7 +48,7 @@ def trained_vectors(corpus: Corpus, weights: dict[str, Any]) -> Vectors:
 
 @partial(jax.jit, static_argnums=0)
 def _refine(
-    network: Embeddings,
+    network: Doc2Vec,
     frozen: tuple[dict[str, Array], OutputLayer],
     vectors: Float[Array, "lanes size"],
     chunk: Blocks,
@@ -64,8 +65,10 @@ def _refine(
         rows = look_up(tables, indices)
 
         def loss(vectors: Array) -> Array:
-            own = jnp.broadcast_to(vectors[:, None], (*targets.shape, network.vector_size))
-            return network.loss({**rows, "documents": (own,)}, words, documents, layer)[0]
+            spread = jnp.broadcast_to(vectors[:, None], (*targets.shape, network.vector_size))
+            return network.loss_of_rows({**rows, "documents": (spread,)}, words, documents, layer)[
+                0
+            ]
 
         moves = -rate * jax.grad(loss)(vectors)
         return vectors + moves * within_reach(jnp.linalg.norm(moves, axis=1, keepdims=True))
@@ -150,10 +153,10 @@ class Inference:
         for first in range(0, steps, _CHUNK):
             taken = np.arange(first * shape.noise, (first + _CHUNK) * shape.noise)
             noise = self._noise[(starts + taken.reshape(_CHUNK, 1, shape.noise)) % _NOISE_WORDS]
-            own = (
+            parts = (
                 cut(x, shape)[:, first : first + _CHUNK].swapaxes(0, 1) for x in (packed, documents)
             )
-            yield Blocks(next(own), next(own), noise), min(_CHUNK, steps - first)
+            yield Blocks(next(parts), next(parts), noise), min(_CHUNK, steps - first)
 
 
 def _groups(documents: Sequence[np.ndarray]) -> Iterator[tuple[list[int], int]]:

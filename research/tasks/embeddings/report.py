@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from wordlab.research.data.text.corpus import Lexicon
 from wordlab.research.reporting.page import Grid, Section, excerpt
-from wordlab.research.reporting.plots import scatter_map
+from wordlab.research.reporting.plots import curves, scatter_map, series
 from wordlab.research.reporting.projection import project
 from wordlab.research.tasks.embeddings.similarity import Score, Vectors, most_similar, unit
+from wordlab.research.train.job import Fitted
 
 _MAPPED_WORDS = 600
+_SHOWN_PHRASES = 60
 
 
 def _showcase(words: Sequence[str], chosen: Sequence[int]) -> list[int]:
@@ -64,6 +67,18 @@ def _apart(places: np.ndarray, candidates: Sequence[int]) -> list[int]:
     return taken
 
 
+def phrase_section(lexicon: Lexicon) -> list[Section]:
+    phrases = {pair.replace(" ", "_") for pairs in lexicon.phrases for pair in pairs}
+    if not (known := [row for row, word in enumerate(lexicon.words) if word in phrases]):
+        return []
+    shown = ", ".join(
+        f"{excerpt(lexicon.words[row], 40)} ({lexicon.counts[row]:,})"
+        for row in known[:_SHOWN_PHRASES]
+    )
+    about = f"The vocabulary has {len(known):,} phrase(s); a higher --phrase-threshold gives fewer."
+    return [Section("Phrases", [about, f"The commonest, with their counts: {shown}."])]
+
+
 def analogy_section(scores: Mapping[str, Score]) -> list[Section]:
     rows = [[name, *score] for name, score in scores.items() if score.asked and name != "all"]
     grid = Grid(["Kind", "Accuracy", "Asked", "In all"], rows)
@@ -95,3 +110,8 @@ def document_sections(
         Section("Similar documents", [grid]),
         Section("Map", [scatter_map(places, groups, caption)]),
     ]
+
+
+def training_section(fitted: Fitted) -> Section:
+    loss = {"sample of the corpus": series(fitted.history, "loss")}
+    return Section("Training", [curves(loss, "loss", "The mean loss of one prediction.")])

@@ -32,14 +32,18 @@ def unit(vectors: Vectors) -> Vectors:
 def most_similar(
     units: Vectors, queries: Vectors, excluded: Int[np.ndarray, "queries n"], count: int
 ) -> tuple[Int[np.ndarray, "queries count"], Float[np.ndarray, "queries count"]]:
-    """The rows of `units` with the highest cosines, best first, but for each query's `excluded`."""
+    """The rows of `units` with the highest cosines, best first, but for each query's `excluded`.
+
+    An `excluded` of -1 excludes nothing.
+    """
     count = min(count, len(units) - excluded.shape[1])
     rows = np.zeros((len(queries), count), np.int64)
     cosines = np.zeros(rows.shape, np.float32)
     size = max(1, _SCORES_AT_ONCE // len(units))
     for part in (slice(start, start + size) for start in range(0, len(queries), size)):
         scores = unit(queries[part]) @ units.T
-        np.put_along_axis(scores, excluded[part], -np.inf, axis=1)
+        query, nth = np.nonzero(excluded[part] >= 0)
+        scores[query, excluded[part][query, nth]] = -np.inf
         for rank in range(count):
             best = scores.argmax(axis=1, keepdims=True)
             rows[part, rank] = best[:, 0]
@@ -87,8 +91,8 @@ def analogies(words: Sequence[str], vectors: Vectors) -> dict[str, Score]:
             right[name] = near[np.arange(len(near)), new.argmax(axis=1)] == d
     totals = {"all": sum(map(len, sections.values()))} | {n: len(q) for n, q in sections.items()}
     return {
-        name: Score(float(own.mean()) if len(own) else np.nan, len(own), totals[name])
-        for name, own in {"all": np.concatenate(list(right.values())), **right}.items()
+        name: Score(float(hits.mean()) if len(hits) else np.nan, len(hits), totals[name])
+        for name, hits in {"all": np.concatenate(list(right.values())), **right}.items()
     }
 
 

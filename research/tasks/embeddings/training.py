@@ -10,32 +10,39 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from wordlab.research import shards
 from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.errors import InputError
+from wordlab.research.models.dtypes import Dtype
 from wordlab.research.models.output_layers import (
     FullSoftmax,
     HierarchicalSoftmax,
-    Indices,
     NegativeSampling,
     OutputLayer,
     Rows,
 )
-from wordlab.research.models.word2vec import DocumentModel, Embeddings, WordModel, look_up
-from wordlab.research.tasks.embeddings.blocks import Blocks, BlockStream, Shape
+from wordlab.research.models.word2vec import (
+    Doc2Vec,
+    DocumentModel,
+    Word2Vec,
+    WordModel,
+    look_up,
+    small,
+)
+from wordlab.research.tasks.embeddings.blocks import Blocks, BlockStream, Shape, keep_chances
 from wordlab.research.tasks.embeddings.huffman import huffman_paths
+from wordlab.research.tasks.embeddings.moves import descend
+from wordlab.research.tasks.embeddings.subword_rows import SubwordRows, SubwordTable
 from wordlab.research.train.job import BatchAt, Settings
+from wordlab.research.train.precision import Precision, compute_dtype
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 
 LayerName = Literal["negative", "hierarchical", "softmax"]
 
-LONGEST_MOVE = 1.0
-"""How far a row may move in one step."""
 MOST_SOFTMAX_WORDS = 100_000
 MOST_WEIGHTS = 2**31
-_SLOTS = 1 << 14
 _STEPS_BETWEEN_SAVES = 50_000
 
 
@@ -53,6 +60,7 @@ class Recipe:
     epochs: int | None = None
     alpha: float = 0.025
     min_alpha: float = 1e-4
+    precision: Precision = "float32"
 
     def passes(self, lexicon: Lexicon) -> int:
         """`epochs`, or without it, more for a smaller corpus."""
@@ -61,19 +69,23 @@ class Recipe:
         usual, tiny = np.clip(words / total, fewest, 50), min(2e6 / total, 200)
         return self.epochs or round(max(usual, tiny))
 
-    def shape(self) -> Shape:
+    def shape(self, subwords: bool = False) -> Shape:
         window = 0 if self.model == "dbow" else self.window
         if self.output_layer == "negative":  # the fastest shapes that keep gensim's accuracy
             blocks, noise = {"skipgram": (32, 16), "dbow": (32, 32)}.get(self.model, (16, 32))
+            if subwords and self.model == "cbow":  # longer blocks have fewer margins to look up
+                return Shape(blocks, 64, window, max(48, 2 * self.negative))
             return Shape(blocks, 32, window, max(noise, 2 * self.negative))
         # The others need no noise, but an empty array crashes the compiler of JAX 0.11's pmap.
         if self.output_layer == "hierarchical":  # a block scores every path against every place
             return Shape(32, 8, window, noise=1)
         return Shape(8, 32, window, noise=1)
 
-    def network(self, lexicon: Lexicon, documents: int) -> Embeddings:
+    def network(self, lexicon: Lexicon, documents: int) -> Word2Vec | Doc2Vec:
         size, window = len(lexicon.words), self.shape().window
-        return Embeddings(self.model, size, documents, self.vector_size, window)
+        if self.model in ("skipgram", "cbow"):
+            return Word2Vec(size, self.vector_size, window, self.model)
+        return Doc2Vec(size, documents, self.vector_size, window, self.model)
 
     def layer(self, lexicon: Lexicon) -> OutputLayer:
         if self.output_layer == "negative":
@@ -81,29 +93,6 @@ class Recipe:
         if self.output_layer == "hierarchical":
             return HierarchicalSoftmax(*map(jnp.asarray, huffman_paths(lexicon.counts)))
         return FullSoftmax(jnp.arange(len(lexicon.words)))
-
-
-def within_reach(distance: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
-    """The factor that shortens a move to `LONGEST_MOVE`."""
-    return LONGEST_MOVE / jnp.maximum(distance, LONGEST_MOVE)
-
-
-def descend(
-    table: Float[Array, "rows width"], indices: Indices, gradients: Rows, rate: Float[Array, ""]
-) -> Float[Array, "rows width"]:
-    """Add up each row's moves, shortened where their lengths total more than `LONGEST_MOVE`.
-
-    One at a time, the updates of a common word correct each other; all at once, they would
-    overshoot. The totals are kept in a small hash table, so a step's cost ignores the table's size.
-    A single scatter, after every read of the table, is what lets XLA update it without a copy.
-    """
-    rows = jnp.concatenate([index.ravel() for index in indices])
-    slopes = [gradient.reshape(-1, table.shape[1]) for gradient in gradients]
-    lengths = rate * jnp.concatenate([jnp.linalg.norm(slope, axis=1) for slope in slopes])
-    slots = rows & (_SLOTS - 1)
-    distances = jnp.zeros(_SLOTS).at[slots].add(lengths)[slots]
-    moves = (-rate * within_reach(distances))[:, None] * jnp.concatenate(slopes)
-    return table.at[rows].add(moves, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _of_all_devices(indices: PyTree, gradients: PyTree) -> tuple[PyTree, PyTree]:
@@ -117,33 +106,63 @@ def _of_all_devices(indices: PyTree, gradients: PyTree) -> tuple[PyTree, PyTree]
     return whole, jax.tree.map(joined, indices, gradients)
 
 
-def sparse_sgd(network: Embeddings, steps: int) -> Algorithm:
-    """The rate falls in a straight line from `alpha` to `min_alpha`."""
+class Fixed(NamedTuple):
+    """The arrays that no step changes."""
 
-    def init(state: TrainState, layer: OutputLayer) -> TrainState:
-        return state._replace(params=network.init(state.rng("init"), method="tables")["params"])
+    layer: OutputLayer
+    subwords: SubwordRows | None = None
+    start: dict[str, ArrayLike] | None = None
+    """Tables to start from. A row of zeros starts as it would without them."""
 
-    def step(state: TrainState, blocks: Any, layer: OutputLayer) -> tuple[TrainState, Metrics]:
+
+def sparse_sgd(
+    network: Word2Vec | Doc2Vec, steps: int, subword_rows: int = 0, keep_outputs: bool = False
+) -> Algorithm:
+    """The rate falls in a straight line from `alpha` to `min_alpha`.
+
+    With subwords, the table `words` has `subword_rows` rows, which `Fixed.subwords` adds up.
+    """
+
+    def init(state: TrainState, fixed: Fixed) -> TrainState:
+        params = dict(network.init(state.rng("init"), jnp.zeros(1, int))["params"])
+        if subword_rows:
+            params["words"] = small(state.rng("subwords"), (subword_rows, network.vector_size))
+        for name, table in (fixed.start or {}).items():
+            params[name] = jnp.where(jnp.any(table, axis=1, keepdims=True), table, params[name])
+        return state._replace(params=params)
+
+    def rows_of(tables: PyTree, blocks: Any, fixed: Fixed) -> tuple[PyTree, dict[str, Rows]]:
+        indices = network.indices(blocks.words, blocks.documents, blocks.noise, fixed.layer)
+        rows = look_up(tables, indices)
+        if fixed.subwords:
+            rows["words"] = (fixed.subwords.sums(tables["words"], blocks.words),)
+        return indices, rows
+
+    def loss(rows: PyTree, blocks: Any, fixed: Fixed, dtype: Dtype = None) -> tuple[Array, Array]:
+        sizes = fixed.subwords.sizes[blocks.words] if fixed.subwords else None
+        typed = network.clone(dtype=dtype)
+        return typed.loss_of_rows(rows, blocks.words, blocks.documents, fixed.layer, sizes)
+
+    def step(state: TrainState, blocks: Blocks, fixed: Fixed) -> tuple[TrainState, Metrics]:
         first, last = state.hyper["alpha"], state.hyper["min_alpha"]
         rate = first + (last - first) * (state.step / steps)
-        indices = network.indices(blocks.words, blocks.documents, blocks.noise, layer)
-        gradients, _ = jax.grad(network.loss, has_aux=True)(
-            look_up(state.params, indices), blocks.words, blocks.documents, layer
-        )
+        indices, rows = rows_of(state.params, blocks, fixed)
+        gradients, _ = jax.grad(loss, has_aux=True)(rows, blocks, fixed, network.dtype)
         indices, gradients = _of_all_devices(indices, gradients)
-        params = {
-            name: descend(table, indices[name], gradients[name], rate)
-            for name, table in state.params.items()
-        }
+
+        def moved(name: str, table: Array) -> Array:
+            if name == "words" and fixed.subwords:
+                return fixed.subwords.descend(table, indices[name][0], gradients[name][0], rate)
+            return descend(table, indices[name], gradients[name], rate)
+
+        params = {name: moved(name, table) for name, table in state.params.items()}
         return state._replace(params=params), {"alpha": (rate, 1)}
 
-    def evaluate(state: TrainState, blocks: Blocks, layer: OutputLayer) -> Metrics:
-        loss: Any = network.apply({"params": state.params}, *blocks, layer)
-        return {"loss": loss}
+    def evaluate(state: TrainState, blocks: Blocks, fixed: Fixed) -> Metrics:
+        return {"loss": loss(rows_of(state.params, blocks, fixed)[1], blocks, fixed)}
 
     def weights(state: TrainState) -> dict[str, Array]:
-        """Only inferring a document's vector needs the output table."""
-        return state.params if "documents" in state.params else {"words": state.params["words"]}
+        return state.params if keep_outputs else {"words": state.params["words"]}
 
     return Algorithm(init, step, evaluate, weights)
 
@@ -153,15 +172,21 @@ class Training(NamedTuple):
 
     algorithm: Algorithm
     batch_at: BatchAt
-    fixed: OutputLayer
+    fixed: Fixed
     settings: Settings
 
 
-def training(corpus: Corpus, recipe: Recipe) -> Training:
+def training(
+    corpus: Corpus,
+    recipe: Recipe,
+    subwords: SubwordTable | None = None,
+    start: dict[str, Any] | None = None,
+) -> Training:
     """The loss in the history is measured on a fixed sample of blocks, and not in every step."""
     network = recipe.network(corpus.lexicon, corpus.documents)
-    _require_room(network, recipe)
-    stream = BlockStream(corpus, recipe.shape(), recipe.sample, recipe.ns_exponent)
+    subword_rows = len(subwords) if subwords else 0
+    _require_room(network, recipe, subword_rows)
+    stream = BlockStream(corpus, recipe.shape(bool(subwords)), recipe.sample, recipe.ns_exponent)
     steps = recipe.passes(corpus.lexicon) * stream.steps
     settings = Settings(
         steps=steps,
@@ -171,17 +196,27 @@ def training(corpus: Corpus, recipe: Recipe) -> Training:
         hyper={"alpha": recipe.alpha, "min_alpha": recipe.min_alpha},
         validation=[stream.at(0, steps + step) for step in range(min(8, stream.steps))],
     )
-    return Training(sparse_sgd(network, steps), stream.at, recipe.layer(corpus.lexicon), settings)
+    counts = np.array(corpus.lexicon.counts, float)
+    rows = subwords.rows(counts * keep_chances(counts, recipe.sample)) if subwords else None
+    keep_outputs = isinstance(network, Doc2Vec) or bool(subwords or start)
+    typed = network.clone(dtype=compute_dtype(recipe.precision))
+    algorithm = sparse_sgd(typed, steps, subword_rows, keep_outputs)
+    return Training(
+        algorithm, stream.at, Fixed(recipe.layer(corpus.lexicon), rows, start), settings
+    )
 
 
-def _require_room(network: Embeddings, recipe: Recipe) -> None:
+def _require_room(network: Word2Vec | Doc2Vec, recipe: Recipe, subword_rows: int) -> None:
     if recipe.output_layer == "softmax" and network.vocabulary_size > MOST_SOFTMAX_WORDS:
         raise InputError(
             f"The full softmax scores all {network.vocabulary_size:,} words for every prediction,"
             f" and its limit is {MOST_SOFTMAX_WORDS:,}. Raise --min-count, or use another"
             " --output-layer."
         )
-    if (weights := sum(rows * width for rows, width in network.shapes().values())) > MOST_WEIGHTS:
+    shapes = network.shapes() | (
+        {"words": (subword_rows, recipe.vector_size)} if subword_rows else {}
+    )
+    if (weights := sum(rows * width for rows, width in shapes.values())) > MOST_WEIGHTS:
         raise InputError(
             f"The vectors would take {4 * weights / 2**30:,.0f} GiB, and the limit is"
             f" {4 * MOST_WEIGHTS // 2**30}. Lower --vector-size, or raise --min-count."

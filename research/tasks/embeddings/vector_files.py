@@ -1,4 +1,4 @@
-"""Files of word vectors: word2vec's text and binary formats, and GloVe's."""
+"""Files of word vectors: word2vec's text and binary formats, GloVe's and fastText's."""
 
 import logging
 import re
@@ -13,6 +13,11 @@ from wordlab.research.data.io.archives import open_bytes
 from wordlab.research.data.io.textfiles import read_lines
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, user_path
+from wordlab.research.tasks.embeddings.fasttext_files import (
+    SUBWORDS_FILE,
+    is_fasttext,
+    read_fasttext,
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +30,6 @@ _OTHER_FORMATS = {
     b"PK\x03\x04": "is a zip archive. Unpack it, and give one of its files",
     b"BZh9": "is compressed with bzip2. Unpack it first",
     b"\x93NUMPY": "is a NumPy array, which has no words. Give a word2vec or GloVe file",
-    b"\xba\x16\x4f\x2f": "is a fastText model. Give its .vec file",
     b"\x80": "is a pickle, which wordlab never opens. Export it with gensim's save_word2vec_format",
 }
 
@@ -56,10 +60,12 @@ def write_vectors(
 
 
 def vectors_file(source: str | Path) -> Path:
-    """The file that a source names: itself, or a word2vec run's `vectors.txt`."""
+    """The file that a source names: itself, or a word2vec run's `subwords.bin` or `vectors.txt`."""
     if re.match(r"[a-z][a-z0-9+]+://", str(source)):
         raise InputError(f"{source} is an address. Download the file, and give its path.")
     path = user_path(source)
+    if (path / SUBWORDS_FILE).is_file():
+        return path / SUBWORDS_FILE
     if path.is_dir() and not (path / VECTORS_FILE).is_file():
         raise InputError(
             f"{path} has no {VECTORS_FILE}. Give a finished word2vec run, or a file of vectors."
@@ -77,14 +83,15 @@ def read_vectors(
 
     A wanted word that is not there as it stands takes the first vector whose word has that
     `spelling`: with `str.lower`, `paris` falls back on `Paris`. The file's `first` words are wanted
-    too, in that spelling.
+    too, in that spelling. A fastText model builds the wanted words that it lacks from n-grams.
     """
     path = vectors_file(source)
     wanted = None if wanted is None else set(wanted)
     found: dict[str, np.ndarray] = {}
     exact: set[str] = set()
     size = broken = 0
-    for rank, (word, numbers) in enumerate(_rows(path)):
+    rows = _fasttext_rows(path, wanted, spelling, first) if is_fasttext(path) else _rows(path)
+    for rank, (word, numbers) in enumerate(rows):
         if "\ufffd" in word and len(word) > 1:  # word2vec cuts long words, even inside a character
             broken += 1
             continue
@@ -130,6 +137,23 @@ def _rows(path: Path) -> Iterator[_Row]:
     if header := _BINARY_HEADER.match(start):
         return _binary_rows(path, int(header[1]), int(header[2]))
     return _text_rows(path)
+
+
+def _fasttext_rows(
+    path: Path, wanted: set[str] | None, spelling: Callable[[str], str], first: int
+) -> Iterator[_Row]:
+    def choose(words: Sequence[str]) -> set[str]:
+        needed = {*(wanted or ()), *map(spelling, words[:first])}
+        return needed.union(word for word in words if spelling(word) in needed)
+
+    model = read_fasttext(path, None if wanted is None else choose)
+    unseen = sorted((wanted or set()) - {*model.words, *map(spelling, model.words)})
+    for word, vector in zip(model.words, model.vectors, strict=True):
+        yield word, vector.astype("<f4").tobytes()
+    if model.ngrams:
+        for word, vector in zip(unseen, model.ngrams.of_unseen(unseen), strict=True):
+            if vector.any():
+                yield word, vector.astype("<f4").tobytes()
 
 
 def _require_count(path: Path, promised: int, found: int) -> None:

@@ -37,7 +37,7 @@ def test_rare_words_and_punctuation_go_and_documents_keep_their_numbers():
 def test_the_whitespace_tokenizer_keeps_prepared_tokens():
     lexicon = Corpus(["New_York 東京 , C++"], 1, "whitespace", lowercase=False).lexicon
     assert lexicon.words == [",", "C++", "New_York", "東京"]
-    assert [lexicon.find(word) for word in (" New York ", "new_york")] == [2, None]
+    assert [lexicon.id(lexicon.spelt(word)) for word in (" New York ", "new_york")] == [2, None]
 
 
 def test_working_in_stretches_changes_nothing(monkeypatch):

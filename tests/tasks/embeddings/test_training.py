@@ -11,11 +11,13 @@ from wordlab.research.models.word2vec import context_weights
 from wordlab.research.tasks.embeddings import training as embeddings
 from wordlab.research.tasks.embeddings.blocks import Blocks
 from wordlab.research.tasks.embeddings.huffman import huffman_paths
+from wordlab.research.tasks.embeddings.moves import LONGEST_MOVE, descend
+from wordlab.research.tasks.embeddings.ngrams import Ngrams
 from wordlab.research.tasks.embeddings.similarity import unit
+from wordlab.research.tasks.embeddings.subword_rows import SubwordTable
 from wordlab.research.tasks.embeddings.training import (
-    LONGEST_MOVE,
+    Fixed,
     Recipe,
-    descend,
     sparse_sgd,
     training,
 )
@@ -84,7 +86,7 @@ def plain_loss(tables, model, output_layer, times_terms=False):
 )
 def test_a_step_descends_the_gradient_of_the_plain_loss(model, output_layer):
     recipe = Recipe(model, output_layer, SIZE, WINDOW, negative=NEGATIVE)
-    network, layer = recipe.network(LEXICON, 4).clone(window=WINDOW), recipe.layer(LEXICON)
+    network, fixed = recipe.network(LEXICON, 4).clone(window=WINDOW), Fixed(recipe.layer(LEXICON))
     rng = np.random.default_rng(0)
     tables = {k: rng.normal(size=v).astype(np.float32) for k, v in network.shapes().items()}
     state = TrainState(5, None, {"alpha": 0.015, "min_alpha": 0.005}, tables)
@@ -92,7 +94,7 @@ def test_a_step_descends_the_gradient_of_the_plain_loss(model, output_layer):
 
     @jax.jit
     def both(state):
-        ours = algorithm.step(state, BLOCKS, layer)[0], algorithm.evaluate(state, BLOCKS, layer)
+        ours = algorithm.step(state, BLOCKS, fixed)[0], algorithm.evaluate(state, BLOCKS, fixed)
         loss, gradients = jax.value_and_grad(plain_loss)(state.params, model, output_layer)
         # Every term of a mean gets the mean's whole error, as in gensim.
         inputs = jax.grad(plain_loss)(state.params, model, output_layer, times_terms=True)
@@ -102,6 +104,24 @@ def test_a_step_descends_the_gradient_of_the_plain_loss(model, output_layer):
     np.testing.assert_allclose(metrics["loss"][0], loss, rtol=1e-5)
     for name, table in tables.items():
         np.testing.assert_allclose((table - after.params[name]) / 0.01, gradients[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["skipgram", "cbow"])
+def test_with_subwords_a_hidden_vector_is_the_mean_of_all_its_parts(model):
+    rng, sizes = np.random.default_rng(0), np.arange(1.0, 8)
+    sums, outputs = rng.normal(size=(2, 7, SIZE))
+    # With a further column for the sizes, a plain prediction gives a mean's sum and its count.
+    plain = plain_predictions(model, {"words": np.column_stack([sums, sizes])})
+    wanted = 0
+    for block, hidden, target, weight, _ in plain:
+        scores = outputs @ hidden[:-1] / hidden[-1]
+        noise = np.logaddexp(0, scores[BLOCKS.noise[block]]).mean()
+        wanted += weight * (np.logaddexp(0, -scores[target]) + NEGATIVE * noise)
+    recipe, (words, documents, noise) = Recipe(model, window=WINDOW, negative=NEGATIVE), BLOCKS
+    rows = {"words": (sums[words],), "outputs": (outputs[words[:, 2:-2]], outputs[noise])}
+    loss = jax.jit(recipe.network(LEXICON, 4).loss_of_rows)
+    found, _ = loss(rows, words, documents, recipe.layer(LEXICON), sizes[words])
+    np.testing.assert_allclose(found, wanted, rtol=1e-5)
 
 
 def test_the_worked_example_of_the_manual():
@@ -117,16 +137,19 @@ def test_only_a_crowded_row_is_held_back():
     np.testing.assert_allclose(np.linalg.norm(table, axis=1), [LONGEST_MOVE, 0.1, 0], rtol=1e-4)
 
 
-@pytest.mark.parametrize("model", ["skipgram", "dm-mean"])
-def test_a_step_copies_no_table(model):
+@pytest.mark.parametrize(
+    "model, ngrams", [("skipgram", None), ("dm-mean", None), ("cbow", Ngrams())]
+)
+def test_a_step_copies_no_table(model, ngrams):
     corpus = Corpus([f"a{i} b{i} c{i}" for i in range(1111)], min_count=1)
-    algorithm, batch_at, fixed, settings = training(corpus, Recipe(model, vector_size=8))
+    table = ngrams and SubwordTable(ngrams, corpus.lexicon.words)
+    algorithm, batch_at, fixed, settings = training(corpus, Recipe(model, vector_size=8), table)
     members = Members(algorithm, [Member(0, settings.hyper, fixed)], capacity=2)
     batches = stack([stack([batch_at(0, 0)] * 2)])
-    given = members.template(1), members._own[0], batches, (0, 2, fixed)
+    given = members.template(1), members._varying[0], batches, (0, 2, fixed)
     program = members._programs.advance.lower(*given).compile().as_text()
     assert "f32[3333,8]" in program
-    assert not re.findall(r"f32\[(?:3333|1111),8\]\S* copy\(", program)
+    assert not re.findall(rf"f32\[(?:3333|1111|{len(table or ())}),8\]\S* copy\(", program)
 
 
 @pytest.mark.parametrize(

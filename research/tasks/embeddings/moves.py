@@ -1,0 +1,34 @@
+"""SGD on the rows of a table, when many updates of one row arrive together."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from wordlab.research.models.output_layers import Indices, Rows
+
+LONGEST_MOVE = 1.0
+"""How far a row may move in one step."""
+SLOTS = 1 << 14
+"""The size of a hash table of the rows that a step uses."""
+
+
+def within_reach(distance: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
+    """The factor that shortens a move to `LONGEST_MOVE`."""
+    return LONGEST_MOVE / jnp.maximum(distance, LONGEST_MOVE)
+
+
+def descend(
+    table: Float[Array, "rows width"], indices: Indices, gradients: Rows, rate: Float[Array, ""]
+) -> Float[Array, "rows width"]:
+    """Add up each row's moves, shortened where their lengths total more than `LONGEST_MOVE`.
+
+    One at a time, the updates of a common word correct each other; all at once, they would
+    overshoot. The totals are kept in a small hash table, so a step's cost ignores the table's size.
+    A single scatter, after every read of the table, is what lets XLA update it without a copy.
+    """
+    rows = jnp.concatenate([index.ravel() for index in indices])
+    slopes = [gradient.reshape(-1, table.shape[1]) for gradient in gradients]
+    lengths = rate * jnp.concatenate([jnp.linalg.norm(slope, axis=1) for slope in slopes])
+    slots = rows & (SLOTS - 1)
+    distances = jnp.zeros(SLOTS).at[slots].add(lengths)[slots]
+    moves = (-rate * within_reach(distances))[:, None] * jnp.concatenate(slopes)
+    return table.at[rows].add(moves, mode="promise_in_bounds", wrap_negative_indices=False)
