@@ -30,6 +30,7 @@ CHANGES = {
     "bert": [{"batch_size": 6, "accumulate": 2}],
     "ulmfit": [{"language_model": FIXTURES / "ulmfit/format-1", "tune_epochs": 0}],
     "label_spreading": [{}, {"kernel": "rbf"}],
+    "tagger": [{"batch_tokens": 112}],
 }
 CASES = [
     pytest.param((name, changes), id=f"{name}-{number}")

@@ -1,0 +1,136 @@
+"""The tagger's metrics and report: scores by type, and errors in their sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wordlab.research.data.text.spans import Entity
+from wordlab.research.reporting.page import Grid, Section, excerpt
+from wordlab.research.reporting.plots import curves, series
+from wordlab.research.runs.run import Outcome
+from wordlab.research.tasks.tagging.corpus import Corpus, Sentence
+from wordlab.research.tasks.tagging.schemes import WORDS, write_tags
+from wordlab.research.tasks.tagging.scores import BySentence, score, scores_by_type
+from wordlab.research.train.job import Fitted
+
+_EXAMPLES = 12
+"""Of each kind of error."""
+_CONTEXT = 15
+"""Words on either side of an error."""
+
+
+class Error(NamedTuple):
+    kind: str
+    words: Sequence[str]
+    true: list[Entity]
+    predicted: list[Entity]
+
+
+def errors(sentence: Sentence, predicted: Sequence[Entity]) -> Iterator[Error]:
+    """Wrong entities that overlap each other are one error."""
+    true, groups, end = set(sentence.entities), list[list[Entity]](), 0
+    for entity in sorted(true.symmetric_difference(predicted)):
+        if entity.start >= end:
+            groups.append([])
+        groups[-1].append(entity)
+        end = max(end, entity.end)
+    for group in groups:
+        missed, extra = [e for e in group if e in true], [e for e in group if e not in true]
+        kind = "Wrong type" if len({entity[:2] for entity in group}) == 1 else "Wrong ends"
+        kind = "Missed" if not extra else "Not an entity" if not missed else kind
+        yield Error(kind, sentence.words, missed, extra)
+
+
+def _error_row(error: Error) -> list[str]:
+    def text(start: int, end: int) -> str:
+        return excerpt(" ".join(error.words[max(start, 0) : end]))
+
+    def named(found: list[Entity]) -> str:
+        return "; ".join(f"{label}: {text(start, end)}" for start, end, label in found)
+
+    both = error.true + error.predicted
+    start, end = min(e.start for e in both), max(e.end for e in both)
+    before = "… " * (start > _CONTEXT) + text(start - _CONTEXT, start)
+    after = text(end, end + _CONTEXT) + " …" * (end + _CONTEXT < len(error.words))
+    sentence = f"{before} ⟦{text(start, end)}⟧ {after}".strip()
+    return [error.kind, sentence, named(error.true), named(error.predicted)]
+
+
+def errors_section(test: Sequence[Sentence], predicted: BySentence) -> Section:
+    found = [error for pair in zip(test, predicted, strict=True) for error in errors(*pair)]
+    if not found:
+        return Section("Errors", ["Every test sentence is tagged correctly."])
+    counts, rows = Counter(error.kind for error in found).most_common(), []
+    for kind, count in counts:
+        of_kind = [error for error in found if error.kind == kind]
+        rows += map(_error_row, of_kind[:: max(count // _EXAMPLES, 1)][:_EXAMPLES])
+    caption = f"Up to {_EXAMPLES} of each kind, from all over the test set. ⟦ ⟧ marks the place."
+    examples = Grid(["Error", "Sentence", "True", "Predicted"], rows, caption)
+    return Section("Errors", [Grid(["Error", "Count"], counts), examples])
+
+
+def _test_metrics(test: Sequence[Sentence], predicted: BySentence) -> dict[str, float]:
+    total = score([sentence.entities for sentence in test], predicted)
+    right = [
+        a == b
+        for (words, true), found in zip(test, predicted, strict=True)
+        for a, b in zip(*(write_tags(x, len(words), "IOB2") for x in (true, found)), strict=True)
+    ]
+    return {
+        "test_f1": total.f1,
+        "test_precision": total.precision,
+        "test_recall": total.recall,
+        "test_accuracy": float(np.mean(right)),
+    }
+
+
+def tagger_outcome(
+    name: str,
+    source: str,
+    corpus: Corpus,
+    fitted: Fitted,
+    tested: Sequence[BySentence],
+) -> Outcome:
+    """`tested` has each seed's entities in the test sentences."""
+    members = [
+        _test_metrics(corpus.test, predicted) | {"validation_f1": kept["validation_f1"]}
+        for predicted, kept in zip(tested, fitted.kept_records(), strict=True)
+    ]
+    means = [np.mean([m[f"test_{x}"] for m in members]) for x in ("f1", "precision", "recall")]
+    scheme, sizes = (
+        corpus.tag_set.scheme,
+        list(map(len, (corpus.train, corpus.validation, corpus.test))),
+    )
+    about = (
+        f"{source}: {len(corpus.tag_set.types)} types, with {sizes[0]:,} training, {sizes[1]:,}"
+        f" validation and {sizes[2]:,} test sentences. The tables below, and --predict, use seed"
+        f" {fitted.seeds[0]}'s weights of step {fitted.kept_steps[0]:,}, its best in validation."
+    )
+    counted = f"The tags are {scheme}. An entity is correct if its type and both its ends are."
+    if scheme == WORDS:
+        counted = "Each word counts as an entity, so F1 is the share of words that are right."
+    caption = f"The mean of {len(tested)} seeds." if len(tested) > 1 else ""
+    result = Grid(["Model", "Test F1", "Precision", "Recall"], [(name, *means)], caption)
+
+    by_type = scores_by_type([sentence.entities for sentence in corpus.test], tested[0])
+    rows = [(x, s.f1, s.precision, s.recall, s.true, s.predicted) for x, s in by_type.items()]
+    columns = ["Type", "F1", "Precision", "Recall", "True", "Predicted"]
+    losses = {
+        "training": series(fitted.history, "loss"),
+        "validation": series(fitted.history, "validation_loss"),
+    }
+    pictures = [
+        curves(losses, "loss", "Loss per word. Training's has dropout and the cost of misses."),
+        curves({"validation": series(fitted.history, "validation_f1")}, "F1", "F1 of entities."),
+    ]
+    return Outcome(
+        members,
+        [
+            Section("Result", [result, counted, about]),
+            Section("Types", [Grid(columns, sorted(rows, key=lambda row: -row[4]))]),
+            Section("Training", pictures),
+            errors_section(corpus.test, tested[0]),
+        ],
+    )
