@@ -40,7 +40,7 @@ check-install: .venv/installed
 # Every comparison with a peer, one after the other. It takes some hours, on a quiet machine.
 bench: .venv/installed
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
-	set -e; for words in keywords "keywords speed" text_classifier word2vec subwords doc2vec transformer_step \
+	set -e; for words in keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
 	    lstm_step "bert parity" "bert export" "bert speed" ulmfit "label_spreading agreement speed" \
 	    dqn "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done

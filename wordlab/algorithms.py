@@ -2,6 +2,7 @@
 
 from wordlab.research.algorithms.decoding import beam_search
 from wordlab.research.algorithms.gradient_descent import gradient_descent
+from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.algorithms.supervised import supervised
 from wordlab.research.algorithms.transfer import (
     discriminative,
@@ -18,6 +19,7 @@ __all__ = [
     "discriminative",
     "gradient_descent",
     "gradual_unfreezing",
+    "scheduled",
     "slanted_triangular",
     "supervised",
 ]

@@ -2,7 +2,7 @@
 
 from wordlab.experiments.harness.launch import launch
 from wordlab.research.reporting.page import Grid, Section
-from wordlab.research.reporting.plots import plot
+from wordlab.research.reporting.plots import curves, plot, series
 from wordlab.research.runs.classifiers import LabelledConfig
 from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.requests import Request, TextRequest
@@ -19,6 +19,8 @@ __all__ = [
     "Section",
     "StoredRun",
     "TextRequest",
+    "curves",
     "launch",
     "plot",
+    "series",
 ]

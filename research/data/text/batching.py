@@ -38,7 +38,10 @@ def with_labels(batch: Batch, labels: Int[np.ndarray, "examples"]) -> LabelledBa
 
 
 class Buckets:
-    """Sequences grouped by padded length.
+    """Integer sequences as batches of a few shapes, grouped by length and padded with zeros.
+
+    `at(seed, step)` gives a training batch, `in_order()` every sequence once, and `len` the steps
+    of one pass. A batch has `tokens`, and in `rows` each row's index in `sequences`, or -1.
 
     A batch has `size` rows or, `by_tokens`, as many as make `size` tokens. The lengths double from
     one bucket to the next. `fine` ones waste less on padding, but have more shapes to compile.
