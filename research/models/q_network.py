@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wordlab.research.models.dtypes import Dtype, upcast
+from wordlab.research.models.linear import Dense
 
 Images = Float[Array, "*batch height width channels"]
 
@@ -69,15 +70,17 @@ class QNetwork(nn.Module):
         """Layers with a stride of 2 shrink a large image, and one with a stride of 1 follows."""
         for layer in itertools.count():
             stride = 2 if min(x.shape[-3:-1]) > _LARGEST_SIDE else 1
-            dense = nn.Dense(
+            dense = Dense(
                 self.filters, kernel_init=nn.initializers.he_normal(), dtype=self.dtype,
                 bias_init=nn.initializers.normal(0.1), name=f"convolution_{layer}",
             )  # fmt: skip
             x = upcast(dense(patches(x, stride)))
-            x = nn.relu(nn.standardize(x) if self.layer_norm else x)
+            flat = jax.lax.collapse(x, x.ndim - 3)  # one norm for the whole map
+            flat = nn.relu(nn.standardize(flat) if self.layer_norm else flat)
             if stride == 1:
                 break
-        return jax.lax.collapse(x, x.ndim - 3)
+            x = flat.reshape(x.shape)
+        return flat
 
 
 def patches(x: Images, stride: int) -> Images:
