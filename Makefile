@@ -41,7 +41,8 @@ check-install: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
 	set -e; for words in keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
-	    lstm_step "bert parity" "bert export" "bert speed" ulmfit "label_spreading agreement speed" \
+	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" "bert speed" \
+	    ulmfit "label_spreading agreement speed" \
 	    dqn "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
 

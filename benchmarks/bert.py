@@ -79,9 +79,9 @@ def _compare(names: Mapping[str, Any], python: str, folder: Path) -> None:
     for name, path in files.items():
         found = gaps(names[name] or load_checkpoint(name), dict(np.load(path)), corpus)
         print(f"{name}:", ", ".join(f"{kind} {gap:.2g}" for kind, gap in found.items()), flush=True)
-        worst = max(worst, *found.values())
+        worst = np.max([worst, *found.values()])
     print(f"Tokens were compared on {len(corpus):,} paragraphs too.")
-    if worst > 1e-4:
+    if not worst <= 1e-4:
         sys.exit("wordlab and transformers disagree.")
 
 

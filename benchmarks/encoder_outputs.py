@@ -87,5 +87,5 @@ def gaps(
         "query_vectors": lambda: checkpoint.embed(TEXTS, prompt_name="query"),
     }
     for kind in filter(theirs.__contains__, ours):
-        found[kind] = float(np.max(abs(ours[kind]() - theirs[kind])))
+        found[kind] = float(abs(ours[kind]() - theirs[kind])[~np.isnan(theirs[kind])].max())
     return found

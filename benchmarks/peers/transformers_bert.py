@@ -35,6 +35,7 @@ def _model(name: str) -> tuple[torch.nn.Module, str]:
 
 
 def _outputs(name: str, job: dict) -> dict:
+    """NaN stands for a text on which rounding makes transformers disagree with itself."""
     tokenizer, (model, head) = AutoTokenizer.from_pretrained(name), _model(name)
     texts = [text.replace("[MASK]", tokenizer.mask_token) for text in job["texts"]]
     limit = min(tokenizer.model_max_length, model.config.max_position_embeddings)
@@ -43,6 +44,13 @@ def _outputs(name: str, job: dict) -> dict:
         batch = tokenizer(*([text] for text in row), truncation=True, max_length=limit)
         ids.append(batch.input_ids[0])
         given = model(**{k: torch.tensor(v) for k, v in batch.items()}, output_hidden_states=True)
+        if (length := len(ids[-1])) < BATCH:
+            padded = tokenizer.pad(batch, "max_length", BATCH, return_tensors="pt")
+            again = model.base_model(**padded).last_hidden_state[:, :length]
+            if (spread := (again - given.hidden_states[-1]).abs().max()) > 1e-4:
+                print(f"{name}: padding moves {row} by {spread:.2g}; left out.", file=sys.stderr)
+                given.hidden_states[-1].fill_(torch.nan)
+                given.logits.fill_(torch.nan)
         states.append(given.hidden_states[-1][0, :: job["stride"]])
         if head == "ForSequenceClassification":
             logits.append(given.logits)

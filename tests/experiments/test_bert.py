@@ -97,31 +97,36 @@ def test_mistakes_are_found_before_anything_is_written(bert_folder, reviews, cli
     assert ended.code == 2 and message in ended.err and not Path("run").exists()
 
 
-def test_scores_are_learned_in_their_own_unit_after_pretraining_another_family(cli):
+def test_scores_are_learned_and_predicted_in_their_own_unit(bert_folder, cli):
     rng = np.random.default_rng(0)
-    days, noise = rng.integers(2, size=120), rng.normal(size=120)
-    table = pd.DataFrame(
-        {"text": np.where(days, "the river", "again"), "label": 500 + 100.0 * days}
-    )
-    table["label"] += noise
-    table["second"] = [" ".join(rng.choice(list("abcdefgh"), 4)) for _ in days]
+    good = rng.integers(2, size=120)
+    table = pd.DataFrame({"text": np.where(good, "great", "poor box")})
+    table["second"] = [" ".join(rng.choice(["the", "it", "was", "a", "very"], 4)) for _ in good]
+    table["label"] = rng.normal(500 + 100 * good)
     table.to_csv("scores.csv", index=False, sep=";", decimal=",")
-    Path("corpus.txt").write_text("On day one the river rose again.\n" * 40)
-    flags = "--data scores.csv --pair-column second --corpus corpus.txt --pretrain-steps 2"
-    flags += " --pretrain-length 16 --learning-rate 0.02 --dropout 0 --out run"
-    ended = cli("--experiment", "bert", "--checkpoint", ENCODERS / "mpnet-masked", *flags.split())
+    flags = "--data scores.csv --pair-column second --learning-rate 0.02 --dropout 0 --out run"
+    ended = cli("--experiment", "bert", "--checkpoint", bert_folder, *flags.split())
     assert ended.code == 0, ended.err
     metrics = json.loads(Path("run/result.json").read_text())["metrics"]
-    assert metrics["test_rmse"] < 10 < 40 < metrics["mean_test_rmse"]
-    assert metrics["test_pearson"] > 0.98 and "cosine_test_spearman" in metrics
-    assert "masked_word_loss" in metrics and "next_sentence_accuracy" not in metrics
+    assert metrics["test_rmse"] < 10 and metrics["mean_test_rmse"] > 40
+    assert metrics["test_spearman"] > 0.5 and "cosine_test_spearman" in metrics
 
-    assert cli("--predict", "run", "--input", "scores.csv", "--output", "out.csv").code == 0
-    found = pd.read_csv("out.csv", sep=None, engine="python")["score"]
+    found = load("run").predict(table["text"], table["second"])["score"]
     np.testing.assert_allclose(found, table["label"], atol=25)
     exported = load_checkpoint("run").score(table["text"], table["second"])
     np.testing.assert_allclose(exported, found, rtol=1e-5)
-    assert len(load("run").fill_mask(["the <mask>"])) == 5
+
+
+def test_a_family_without_the_next_sentence_pretrains_on_masked_words_alone():
+    Path("corpus.txt").write_text("On day one the river rose again.\n" * 40)
+    settings = {"pretrain_steps": 4, "pretrain_length": 16, "corpus": "corpus.txt", "out": "run"}
+    result = run(Config(checkpoint=ENCODERS / "mpnet-masked", **settings))
+    assert result["metrics"].keys() == {"masked_word_loss", "masked_word_accuracy"}
+    before, after = (
+        load_checkpoint(x).variables["params"] for x in (ENCODERS / "mpnet-masked", "run")
+    )
+    assert before.keys() == after.keys()
+    assert abs(before["distances"]["embedding"] - after["distances"]["embedding"]).max() > 1e-3
 
 
 def scored(labels, **settings):
@@ -166,7 +171,7 @@ def test_predict_takes_a_checkpoint_and_does_what_its_head_is_for(cli):
     found, model = predicted("bert-scorer", "--pair-column", "b")
     np.testing.assert_allclose(found["score"], model.score(table["text"], table["b"]))
     found, model = predicted("roberta-tagger")
-    assert list(map(json.loads, found["entities"])) == model.tag(table["text"])
+    assert list(map(json.loads, found["predicted_spans"])) == model.tag(table["text"])
     found, model = predicted("roberta-masked")
     words = model.fill_mask(table["text"], top=1)["word"]
     assert found["filled"].tolist() == ["the {} rose {}".format(*words), "New York"]

@@ -1,6 +1,5 @@
 """--predict, for a checkpoint or a `bert` run."""
 
-import json
 import logging
 import re
 from collections import defaultdict
@@ -18,6 +17,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, same_file, user_path
 from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
+from wordlab.research.runs.tag_request import TagRequest
 from wordlab.research.tasks.pretrained.encoder import Checkpoint, load_checkpoint
 from wordlab.research.tasks.pretrained.inference import MASK
 
@@ -27,7 +27,7 @@ _TASKS = {"classes": "classify", "labels": "classify", "score": "score", "tags":
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncoderRequest(TextRequest):
+class EncoderRequest(TextRequest, TagRequest):
     task: Literal["classify", "score", "tag", "embed", "fill_mask"] | None = None
     """By default, an --output of .npy embeds, a trained head does its job, and any other fills."""
     pair_column: str | None = None
@@ -46,10 +46,17 @@ class EncoderRequest(TextRequest):
         output, head = Path(self.output), model.pretrained.head
         as_array = output.suffix.lower() == ".npy"
         task = self.task or ("embed" if as_array else _TASKS[head.kind] if head else "fill_mask")
+        if self.prompt_name and task != "embed":
+            raise InputError("--prompt-name is for vectors, so --output should end in .npy.")
+        if self.pair_column and task not in ("classify", "score"):
+            log.warning("--pair-column is for classes and scores, so it is not read.")
+        if self.input_format and task != "tag":
+            raise InputError(f"--input-format is for tagging, and the task is {task}.")
+        if task == "tag":
+            self.write(model.tag)
+            return
         if task != "embed":
             check_output(output)
-            if self.prompt_name:
-                raise InputError("--prompt-name is for vectors, so --output should end in .npy.")
         elif not as_array:
             raise InputError(f"Vectors are written as an array, so {output} should end in .npy.")
         table, texts = self.read(config)
@@ -59,8 +66,6 @@ class EncoderRequest(TextRequest):
             return
         if task == "fill_mask":
             added = _filled(model, texts)
-        elif task == "tag":
-            added = _tagged(model, texts)
         else:
             column = self.pair_column or pair_column
             pairs = table.texts(column, "--pair-column") if column else None
@@ -69,10 +74,6 @@ class EncoderRequest(TextRequest):
             else:
                 added = model.predict(texts, pairs)
         write_table(output, with_columns(table, dict(added.items())))
-
-
-def _tagged(model: Checkpoint, texts: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame({"entities": [json.dumps(x, ensure_ascii=False) for x in model.tag(texts)]})
 
 
 def _filled(model: Checkpoint, texts: Sequence[str]) -> pd.DataFrame:

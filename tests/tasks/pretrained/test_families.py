@@ -42,7 +42,7 @@ def edited(name, **settings):
 @pytest.mark.parametrize("name", NAMES)
 def test_tokens_states_and_heads_are_those_of_transformers(name):
     found = gaps(tiny(name), reference(name))
-    assert len(found) > 2 and max(found.values()) < 1e-4, found
+    assert len(found) > 2 and all(gap < 1e-4 for gap in found.values()), found
 
 
 def test_the_smallest_bert_on_the_hub_gives_what_transformers_gave():
@@ -51,7 +51,7 @@ def test_the_smallest_bert_on_the_hub_gives_what_transformers_gave():
     except InputError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     found = gaps(checkpoint, dict(np.load(FIXTURES / "smallest_bert.npz")))
-    assert "ForMaskedLM" in found and max(found.values()) < 1e-4, found
+    assert "ForMaskedLM" in found and all(gap < 1e-4 for gap in found.values()), found
     assert "france" in checkpoint.fill_mask(TEXTS[:1], 10)["word"].tolist()
 
 
