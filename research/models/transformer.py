@@ -155,19 +155,10 @@ class Transformer(Translator):
 
     def setup(self) -> None:
         super().setup()
-        self.encoder, self.decoder = (
-            stack(
-                self.width,
-                self.heads,
-                self.layers,
-                feed_forward=self.feed_forward,
-                positions=self.positions,
-                attention_fn=self.attention_fn,
-                pre_norm=self.pre_norm,
-                dtype=self.dtype,
-            )
-            for stack in (TransformerEncoder, TransformerDecoder)
-        )
+        names = "width", "heads", "layers", "feed_forward", "positions", "attention_fn", "pre_norm"
+        settings = {name: getattr(self, name) for name in names}
+        self.encoder = TransformerEncoder(**settings, dtype=self.dtype)
+        self.decoder = TransformerDecoder(**settings, dtype=self.dtype)
         self.drop = Dropout()
 
     def _inputs(self, tokens: Tokens, dropout: Rate, time: Int[Array, ""] | int = 0) -> Sequences:
