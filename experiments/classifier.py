@@ -53,11 +53,11 @@ class Config(TextConfig):
     """The encoder reads this many tokens of a text; keywords and words count in all of it."""
     min_precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Label only the rows that can be labelled this precisely, and leave the others blank."""
-    topics: Annotated[int, Field(ge=2)] | None = None
+    topics: Annotated[int, Field(ge=2, le=500)] | None = None
     """The number of groups, when there are no keywords and no labels; by default it is chosen."""
     review_size: Count = 100
     """How many rows review.csv has."""
-    random_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    random_share: Annotated[float, Field(ge=0, le=1)] = 0.3
     """The share of them that is drawn at random, to measure the accuracy. The rest is chosen."""
     strip_boilerplate: bool = True
     """Ignore footers and quoted replies that many texts repeat, unless most rows have a label."""

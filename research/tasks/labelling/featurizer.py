@@ -78,11 +78,12 @@ class Featurizer:
         space: Space,
         encoded: Encoded | None,
         keywords: KeywordMethod | None,
+        always_smooth: bool = False,
     ) -> tuple[Self, Described]:
         """The featurizer, and the corpus as it describes it."""
         labelled = int(labels.known.sum())
         with_vectors = 0 < labelled <= _FEW_LABELS
-        with_graph = 0 < 2 * labelled <= len(labels.known)
+        with_graph = always_smooth or 0 < 2 * labelled <= len(labels.known)
         names = digests(bags.texts[row] for row in space.anchors) if with_graph else []
         featurizer = cls(
             labels.classes,

@@ -25,10 +25,11 @@ from wordlab.research.tasks.labelling.dataset import Dataset, joined_texts, read
 from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, encode_corpus, read_encoder
 from wordlab.research.tasks.labelling.estimates import fair_sample, promise
 from wordlab.research.tasks.labelling.findings import Findings
+from wordlab.research.tasks.labelling.grouping import Grouping
 from wordlab.research.tasks.labelling.keyword_files import read_keywords
 from wordlab.research.tasks.labelling.keyword_model import vet_keywords
-from wordlab.research.tasks.labelling.review_files import write_review
-from wordlab.research.tasks.labelling.selection import review_rows
+from wordlab.research.tasks.labelling.review_outputs import write_review_files
+from wordlab.research.tasks.labelling.selection import offer_rows
 from wordlab.research.tasks.labelling.svm import Fit
 from wordlab.research.tasks.labelling.training import Choice, Embedded, Training
 from wordlab.research.tasks.labelling.validation import Validation
@@ -74,8 +75,8 @@ def read_task(config: Any) -> Task:
     check_addable(dataset.table, ADDED)
     if dataset.matches:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)
-    if not dataset.labels.classes:
-        raise InputError("There is nothing to learn from. Give --keywords, or some labels.")
+    if config.min_precision and not dataset.labels.classes:
+        log.warning("--min-precision needs labels, so every row gets its group.")
     encoder = read_encoder(config.encoder, config.encoder_length) if config.encoder else None
     return Task(dataset, encoder)
 
@@ -96,12 +97,14 @@ def _choose(training: Training, run: Run, seed: int) -> Choice:
 
 def _train_seed(
     config: Any, dataset: Dataset, encoding: tuple[Encoder, Encoded] | None, run: Run, seed: int
-) -> Findings:
+) -> Findings | Grouping:
     def fit_of(stage: str) -> Fit:
         stage = stage if seed == config.seed else f"seed_{seed}/{stage}"
         return partial(run.fit, stage=stage, seeds=[seed])
 
     embedded = Embedded.of(dataset, encoding, seed, config.max_terms)
+    if not dataset.labels.classes:
+        return Grouping.train(dataset, embedded, config.topics, seed, fit_of)
     training = Training.start(dataset, dataset.labels, embedded, fit_of)
     blend, validation = _choose(training, run, seed)
     classifier, assured = training.finish(blend), None
@@ -131,13 +134,16 @@ def train(config: Any, task: Task, run: Run) -> Outcome:
     first.announce()
     columns = dict(first.predictions.frame(dataset.of_row).items())
     write_table(run.folder / "predictions.csv", with_columns(dataset.table, columns))
-    if suspects := first.suspects():
-        write_table(run.folder / "suspect_labels.csv", suspects)
     write_json(run.folder / "summary.json", first.summary())
     sizes = config.review_size, config.random_share, config.data_seed
-    rows = review_rows(dataset, first.space, first.predictions.probabilities, *sizes)
-    write_review(run.folder / "review.csv", rows, first.predictions.classes)
+    offer = offer_rows(dataset, first.space, first.predictions.probabilities, *sizes)
+    write_review_files(run.folder, dataset, first.classifier, first.predictions, offer)
     log.info("The labels are in %s", run.folder / "predictions.csv")
+    if isinstance(first, Grouping):
+        first.write(run.folder)
+        return Outcome(members, first.sections())
+    if suspects := first.suspects():
+        write_table(run.folder / "suspect_labels.csv", suspects)
     return Outcome(members, report_sections(first))
 
 

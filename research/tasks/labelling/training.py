@@ -70,6 +70,7 @@ class Training:
         labels: Labels,
         embedded: Embedded,
         fit_of: Callable[[str], Fit] = lambda stage: fit,
+        always_smooth: bool = False,
     ) -> Self:
         """`fit_of` gives the loop for a stage. The keywords' model is trained here."""
         (space, embedding, encoded, max_terms), bags, keywords = embedded, dataset.bags, None
@@ -83,7 +84,7 @@ class Training:
             keywords = KeywordMethod.train(bags, matches, terms, space.vectors, features, fit_of)
         ngrams = NGrams.of(bags, len(labels.classes), max_terms)
         featurizer, described = Featurizer.fit(
-            bags, labels, ngrams, embedding, space, encoded, keywords
+            bags, labels, ngrams, embedding, space, encoded, keywords, always_smooth
         )
         return cls(
             dataset, labels, featurizer, described, Learner(described.inputs, labels), fit_of

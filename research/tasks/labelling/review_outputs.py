@@ -1,0 +1,82 @@
+"""What a `classifier` run leaves for its reviewer: the rows to label, and the page's data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wordlab.research.tasks.labelling.classifier import Classifier, Predictions
+from wordlab.research.tasks.labelling.dataset import Dataset
+from wordlab.research.tasks.labelling.methods import Targets
+from wordlab.research.tasks.labelling.review_files import write_review
+from wordlab.research.tasks.labelling.selection import Offer
+from wordlab.research.tasks.labelling.worklist import write_worklist
+
+_SUGGESTED = 5
+_UNLIKELY = 0.02
+"""A class below this probability is suggested only if it is the likeliest."""
+
+
+def _lists(owners: np.ndarray, values: np.ndarray, size: int) -> list[list[Any]]:
+    """For each number below `size`, the values that it owns, in their order."""
+    lists: list[list[Any]] = [[] for _ in range(size)]
+    for owner, value in zip(owners.tolist(), values.tolist(), strict=True):
+        lists[owner].append(value)
+    return lists
+
+
+def _names(classes: list[str], chosen: Targets) -> list[list[str]]:
+    texts, labels = np.nonzero(chosen)
+    return _lists(texts, np.array(classes, object)[labels], len(chosen))
+
+
+def _reasons(classifier: Classifier, texts: list[str], suggested: np.ndarray) -> list[list[str]]:
+    """A reason for each of some texts' suggestions, which are -1 past the last."""
+    if not (described := classifier.describe(texts)):
+        return []
+    places, columns = described.bags.of_row, []
+    for labels in suggested.T:
+        asked = np.full(len(described.bags.texts), -1)
+        asked[places] = labels
+        columns.append(np.array(classifier.explain(described, asked), object)[places])
+    return np.transpose(columns).tolist()
+
+
+def write_review_files(
+    folder: Path, dataset: Dataset, classifier: Classifier, predictions: Predictions, offer: Offer
+) -> None:
+    """review.csv, review.xlsx and texts.parquet."""
+    labels, classes, size = dataset.labels, predictions.classes, len(dataset.texts)
+    write_review(folder / "review.csv", offer.table(dataset), labels.classes)
+
+    top = np.argsort(-predictions.probabilities, axis=1, kind="stable")[:, :_SUGGESTED]
+    chances = np.take_along_axis(predictions.probabilities, top, axis=1)
+    shown = (chances >= _UNLIKELY) | (np.arange(top.shape[1]) == 0)
+    owners = np.nonzero(shown)[0]
+    single = ~labels.known & (not labels.multi_label)
+    reasons = [
+        [reason] if own else [] for reason, own in zip(predictions.reasons, single, strict=True)
+    ]
+    asked = offer.texts[~offer.random]
+    texts, suggested = [dataset.texts[text] for text in asked], np.where(shown, top, -1)[asked]
+    for text, own in zip(asked, _reasons(classifier, texts, suggested), strict=True):
+        reasons[text] = own
+
+    turn, random = np.full(size, -1), labels.random.copy()
+    turn[offer.texts], random[offer.texts] = np.arange(len(offer.texts)), offer.random
+    rows = np.flatnonzero(dataset.of_row >= 0)
+    given = zip(_names(labels.classes, labels.targets), labels.known, strict=True)
+    columns: dict[str, Any] = {
+        "text": dataset.texts,
+        "rows": _lists(dataset.of_row[rows], rows + 1, size),
+        "given": [names if known else None for names, known in given],
+        "predicted": _names(classes, predictions.chosen & ~predictions.held_back[:, None]),
+        "confidence": predictions.confidence.tolist(),
+        "suggested": _lists(owners, np.array(classes, object)[top[shown]], size),
+        "probabilities": _lists(owners, chances[shown], size),
+        "reasons": reasons,
+        "turn": turn.tolist(),
+        "random": random.tolist(),
+    }
+    order = np.argsort(dataset.bags.first_row).tolist()
+    write_worklist(folder, {name: [own[i] for i in order] for name, own in columns.items()})

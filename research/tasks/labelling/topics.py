@@ -1,0 +1,113 @@
+"""Groups of similar texts, found without any label.
+
+The vectors are smoothed far over the neighbour graph, which draws each dense region together.
+Ward's tree over a sample then gives the first centres, for any number of groups, and k-means
+settles them on all the texts.
+"""
+
+import logging
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
+from sklearn.metrics.pairwise import euclidean_distances
+
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.bags import Vectors, unit
+from wordlab.research.tasks.labelling.space import Space
+
+log = logging.getLogger(__name__)
+
+Groups = Int[np.ndarray, "texts"]
+"""Each text's group, numbered from 0 by falling size; -1 for a text that is in none."""
+
+_SIZE, _ALPHA, _ITERATIONS = 128, 0.98, 60
+_SAMPLE = 5000
+_COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
+_NEARLY = 0.9
+"""Of the counts whose silhouette is this near the best, the smallest is chosen."""
+
+
+def principal_components(vectors: Vectors, size: int) -> Vectors:
+    """The rows along their `size` main directions, at length 1."""
+    if vectors.shape[1] <= size:
+        return vectors
+    axes = np.linalg.eigh(vectors.T @ vectors)[1][:, -size:]
+    return unit(vectors @ axes)
+
+
+def group_means(vectors: Vectors, groups: Groups) -> Float[np.ndarray, "groups size"]:
+    members = sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
+    return members @ vectors / np.maximum(members.sum(axis=1), 1)[:, None]
+
+
+def _smoothed(space: Space) -> Vectors:
+    vectors = principal_components(space.vectors[space.anchors], _SIZE)
+    scale = sparse.diags_array(np.maximum(space.graph.sum(axis=1), 1e-30) ** -0.5)
+    walk, smoothed = (_ALPHA * scale @ space.graph @ scale).astype(np.float32), vectors
+    for _ in range(_ITERATIONS):
+        smoothed = walk @ smoothed + (1 - _ALPHA) * vectors
+    return unit(smoothed)
+
+
+def _cut(tree: np.ndarray, count: int) -> Groups:
+    return hierarchy.fcluster(tree, count, "maxclust") - 1
+
+
+def silhouette(vectors: Vectors, groups: Groups) -> float:
+    """How much nearer a text is to its own group than to the next, from -1 to 1."""
+    return float(silhouette_score(vectors, groups, sample_size=_SAMPLE, random_state=0))
+
+
+def _best_count(tree: np.ndarray, distances: Float[np.ndarray, "n n"], texts: int) -> int:
+    """By the silhouette (Rousseeuw 1987), and at most the square root of the number of texts."""
+    cuts = {count: _cut(tree, count) for count in _COUNTS if count**2 <= texts}
+    scores = {
+        count: silhouette_score(distances, groups, metric="precomputed")
+        for count, groups in cuts.items()
+        if groups.any()
+    }
+    best = max(scores.values(), default=0)
+    return min((count for count, score in scores.items() if score >= _NEARLY * best), default=2)
+
+
+def find_groups(space: Space, count: int | None = None, seed: int = 0) -> Groups:
+    """The groups of the graph's texts. Without a `count`, their number is chosen."""
+    if len(space.anchors) < (count or 2):
+        raise InputError(
+            f"{count or 2} groups need as many distinct texts that share words with others, and"
+            f" there are {len(space.anchors)}. Give more texts, or a lower --topics."
+        )
+    points = _smoothed(space)
+    sample = points[np.random.default_rng(seed).permutation(len(points))[:_SAMPLE]]
+    distances = euclidean_distances(sample)
+    tree = hierarchy.ward(squareform(distances, checks=False))
+    centres = group_means(sample, _cut(tree, count or _best_count(tree, distances, len(points))))
+    if len(centres) < 2:
+        raise InputError("The texts are too alike to fall into groups. Check --text-column.")
+    if len(centres) < (count or 0):
+        log.warning("The texts are so alike that they make only %d groups.", len(centres))
+    found = KMeans(len(centres), init=centres, n_init=1).fit_predict(points)
+    by_size = np.argsort(-np.bincount(found), kind="stable")
+    groups = np.full(len(space.vectors), -1)
+    groups[space.anchors] = np.argsort(by_size)[found]
+    return groups
+
+
+def typical_texts(vectors: Vectors, count: int) -> list[int]:
+    """Some of a group's texts that are near its middle, and not near each other.
+
+    This is maximal marginal relevance (Carbonell and Goldstein 1998).
+    """
+    centrality = vectors @ unit(vectors.mean(axis=0, keepdims=True))[0]
+    near = np.argsort(-centrality, kind="stable")[: max(count, min(len(vectors) // 3, 300))]
+    chosen, overlap = [], np.zeros(len(near))
+    for _ in range(min(count, len(near))):
+        chosen.append(int(near[best := np.argmax(centrality[near] - 0.7 * overlap)]))
+        overlap = np.maximum(overlap, vectors[near] @ vectors[near[best]])
+        overlap[best] = np.inf
+    return chosen

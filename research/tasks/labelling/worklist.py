@@ -1,0 +1,65 @@
+"""`texts.parquet`: each distinct text of a run, with what the review page shows about it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from wordlab.research.data.text.spelling import plain
+from wordlab.research.errors import InputError
+from wordlab.research.files import replacing
+
+WORKLIST, GROUPS = "texts.parquet", "groups.json"
+
+_NAMES = pa.list_(pa.string())
+SCHEMA = pa.schema(
+    {
+        "id": pa.string(),  # the same for a text in every run
+        "text": pa.large_string(),
+        "rows": pa.list_(pa.int32()),  # of --data, from 1; none for a text from elsewhere
+        "given": _NAMES,  # null where the text has no label
+        "predicted": _NAMES,  # empty where it is held back
+        "confidence": pa.float32(),
+        "suggested": _NAMES,  # the likeliest classes, best first
+        "probabilities": pa.list_(pa.float32()),  # one for each suggestion
+        "reasons": _NAMES,  # likewise, as far as there are any
+        "turn": pa.int32(),  # its place in review.csv, from 0, or -1
+        "random": pa.bool_(),  # whether it was drawn at random, for its label or for review.csv
+    }
+)
+
+
+def storable(text: str) -> str:
+    """With `?` for half of a surrogate pair, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def text_id(text: str) -> str:
+    return hashlib.blake2b(storable(plain(text)).encode(), digest_size=10).hexdigest()
+
+
+def write_worklist(folder: Path, columns: Mapping[str, Sequence[Any]]) -> None:
+    """`columns` has all of `SCHEMA` but the ids."""
+
+    def cleaned(cell: Any) -> Any:
+        if isinstance(cell, list):
+            return list(map(cleaned, cell))
+        return storable(cell) if isinstance(cell, str) else cell
+
+    cells = {name: list(map(cleaned, column)) for name, column in columns.items()}
+    table = pa.table({**cells, "id": list(map(text_id, columns["text"]))}).select(SCHEMA.names)
+    with replacing(folder / WORKLIST) as scratch:
+        pyarrow.parquet.write_table(table.cast(SCHEMA), scratch)
+
+
+def read_worklist(folder: Path) -> pa.Table:
+    try:
+        with (folder / WORKLIST).open("rb") as file:
+            return pyarrow.parquet.read_table(file, columns=SCHEMA.names).combine_chunks()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{folder / WORKLIST} is missing or damaged. Copy the whole run folder again."
+        ) from error
