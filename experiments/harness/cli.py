@@ -26,6 +26,7 @@ wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordl
   python launch.py --config RUN/config.json [flags]          start from saved settings
   python launch.py --resume RUN                              go on with a paused or broken run
   python launch.py --predict RUN --input FILE --output FILE  use a finished run, or a checkpoint
+  python launch.py --review RUN [--port N] [--no-browser]    label a classifier's texts in a page
   python launch.py --compare RUN RUN ... [--output FILE]     one table, overlaid curves
   python launch.py --doctor                                  versions and devices"""
 
@@ -63,16 +64,17 @@ def _dispatch(argv: Sequence[str]) -> None:
     commands.add_argument("--list", action="store_true")
     commands.add_argument("--doctor", action="store_true")
     commands.add_argument("--compare", nargs="+")
-    for name in ("--resume", "--predict"):
+    for name in ("--resume", "--predict", "--review"):
         commands.add_argument(name)
     parser.add_argument("--experiment")
     parser.add_argument("--config")
     parser.add_argument("--sweep", nargs="+", action="extend")
     args, rest = parser.parse_known_args(argv)
     rest += ["--sweep", *args.sweep] if args.sweep else []
-    if args.config and (args.resume or args.predict or args.compare or args.list or args.doctor):
+    other = args.compare or args.review or args.list or args.doctor
+    if args.config and (args.resume or args.predict or other):
         parser.error("--config starts a new run, so it goes only with --experiment")
-    if args.experiment and (args.compare or args.list or args.doctor):
+    if args.experiment and other:
         parser.error("--experiment starts a run, or goes with --resume or --predict")
 
     if args.resume:
@@ -83,6 +85,8 @@ def _dispatch(argv: Sequence[str]) -> None:
         _predict(args.predict, args.experiment, rest)
     elif args.experiment or args.config:
         _train(args.experiment, args.config, rest)
+    elif args.review:
+        _review(args.review, rest)
     elif args.compare:
         _compare(args.compare, rest)
     elif args.doctor and not rest:
@@ -187,6 +191,18 @@ def _predict_with_checkpoint(name: str, argv: Sequence[str]) -> None:
     with notes(), devices.using(request.device):
         request.answer_with_checkpoint(name)
     print(f"Wrote {request.output}")
+
+
+def _review(run: str, argv: Sequence[str]) -> None:
+    from wordlab.experiments.harness.terminal import notes
+    from wordlab.experiments.review.server import serve
+
+    parser = _Parser(prog="launch.py --review RUN", allow_abbrev=False)
+    parser.add_argument("--port", type=int, default=0, help="by default, any free one")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    args = parser.parse_args(argv)
+    with notes():
+        serve(user_path(run), args.port, not args.no_browser)
 
 
 def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from wordlab.experiments.harness.printing import printable
 from wordlab.research.reporting.page import shown
 
-_SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_LINES = 10
 
 
 class _Notes(logging.Handler):
@@ -77,7 +77,7 @@ def progress(
             left = (steps - step) * (now - first[1]) / (step - first[0])
             parts.insert(0, f"{timedelta(seconds=round(left))} left")
         bar.update(task, completed=step, description=(line := printable(", ".join(parts))))
-        if not live and now - printed > _SECONDS_BETWEEN_LINES:
+        if not live and now - printed > SECONDS_BETWEEN_LINES:
             printed = now
             print(f"{title} {step}/{steps or '?'}: {line}", file=sys.stderr)
 

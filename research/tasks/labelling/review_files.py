@@ -58,7 +58,9 @@ def write_review(path: Path, table: Table, classes: Sequence[str] = ()) -> None:
         write_table(path, table)
 
 
-def read_reviewed(path: Path, texts: Sequence[str], text_column: str = "text") -> list[ReviewedRow]:
+def read_reviewed(
+    path: Path, texts: Sequence[str], text_column: str = "text", may_be_blank: bool = False
+) -> list[ReviewedRow]:
     """The rows of a filled-in table, each matched to one of the data's `texts` if it is there.
 
     Rows are found by their text, so the file may be sorted, cut down or joined with another. The
@@ -76,6 +78,8 @@ def read_reviewed(path: Path, texts: Sequence[str], text_column: str = "text") -
         table.texts(name, "") if table.has(name) else [""] * len(cells)
         for name in ("label", "row", "drawn")
     )
+    if may_be_blank and not any(map(str.strip, labels)):
+        return []
     indexes = {plain(texts[index]): index for index in reversed(range(len(texts)))}
     indexes.pop("", None)
     rows = []
@@ -144,22 +148,22 @@ def _rejoined(path: Path, records: Sequence[Sequence[object]]) -> Table:
     return Table(str(path), columns, rows)
 
 
-def _unguarded(cell: str) -> str:
+def unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
 
 
 def _repaired(cell: str) -> str:
-    return _unguarded(ftfy.fix_encoding(cell))
+    return unguarded(ftfy.fix_encoding(cell))
 
 
 def _find(cell: str, number: str, texts: Sequence[str], indexes: dict[str, int]) -> int:
     digits = re.fullmatch(r"\s*([0-9]{1,9})([.,]0+)?\s*", number)
     stated = int(digits[1]) - 1 if digits and int(digits[1]) <= len(texts) else -1
     original = texts[stated] if stated >= 0 else ""
-    for key in map(plain, (cell, _unguarded(cell), _repaired(cell))):
+    for key in map(plain, (cell, unguarded(cell), _repaired(cell))):
         if key in indexes:
             return stated if key == plain(original) else indexes[key]
-    return stated if plain(original) and _could_become(original, _unguarded(cell)) else -1
+    return stated if plain(original) and _could_become(original, unguarded(cell)) else -1
 
 
 def _could_become(original: str, cell: str) -> bool:

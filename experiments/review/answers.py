@@ -1,0 +1,121 @@
+"""The page's answers, kept in a table that `--reviewed` reads."""
+
+import csv
+import hashlib
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wordlab.research.files import replacing
+from wordlab.research.tasks.labelling.review_files import read_reviewed
+from wordlab.research.tasks.labelling.worklist import text_id
+
+Names = tuple[str, ...]
+"""A text's classes: one, or with `--multi-label` any number."""
+
+
+class Answer(NamedTuple):
+    row: int | None
+    """The first row of the data that holds the text, from 1."""
+    text: str
+    labels: Names
+    random: bool
+
+
+def label_cell(labels: Names) -> str:
+    """A lone semicolon says that no class applies, where a blank would say nothing."""
+    return "; ".join(labels) or ";"
+
+
+def _lines(answers: Iterable[Answer]) -> bytes:
+    def guarded(cell: str) -> str:
+        """A spreadsheet would run it as a formula."""
+        return "'" + cell if cell.startswith(("=", "+", "-", "@")) else cell
+
+    lines = io.StringIO()
+    csv.writer(lines).writerows(
+        (row, guarded(text), guarded(label_cell(labels)), "random" if random else "chosen")
+        for row, text, labels, random in answers
+    )
+    return lines.getvalue().encode(errors="replace")
+
+
+def table_bytes(answers: Iterable[Answer]) -> bytes:
+    return b"row,text,label,drawn\r\n" + _lines(answers)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Replace a file as a whole, and return only when the disk has it."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def signature(path: Path) -> tuple[int, int] | None:
+    """Changes when a file does."""
+    return ((stat := path.stat()).st_mtime_ns, stat.st_size) if path.exists() else None
+
+
+def read_answers(
+    path: Path, rows: Sequence[str], multi_label: bool
+) -> Iterator[tuple[str, Answer]]:
+    """The filled-in rows of a review table, each with its text's id. `rows` is the data's texts."""
+    for found in read_reviewed(path, rows, may_be_blank=True):
+        if found.label and found.text.strip():
+            parts = found.label.split(";") if multi_label else [found.label]
+            labels = tuple(filter(None, map(str.strip, parts)))
+            row = found.index + 1 if found.index >= 0 else None
+            yield text_id(found.text), Answer(row, found.text, labels, found.drawn == "random")
+
+
+class AnswerFile:
+    """The answers by text id. They change in memory only after they have changed on disk."""
+
+    def __init__(self, path: Path, rows: Sequence[str], multi_label: bool) -> None:
+        self.path, self._rows, self._multi_label = path, rows, multi_label
+        self.answers: dict[str, Answer] = {}
+        self._seen: tuple[int, int] | None = None
+        self._edited = False
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read the file again if another program has saved it."""
+        if (now := signature(self.path)) == self._seen:
+            return
+        content = self.path.read_bytes() if now else b""
+        self.answers = dict(read_answers(self.path, self._rows, self._multi_label)) if now else {}
+        self._edited = bool(now) and content != table_bytes(self.answers.values())
+        self._seen = now
+
+    def update(self, changes: Mapping[str, Answer | None]) -> None:
+        """Save some answers, and remove those that are None."""
+        if not changes:
+            return
+        added = {key: answer for key, answer in changes.items() if answer}
+        answers = {key: a for key, a in (self.answers | dict(changes)).items() if a}
+        if self._edited:  # the rewritten file would lack any columns that its editor added
+            content = self.path.read_bytes()
+            name = f"{self.path.stem}-as-edited-{hashlib.sha256(content).hexdigest()[:6]}.csv"
+            write_durably(self.path.with_name(name), content)
+        if not answers:
+            self.path.unlink(missing_ok=True)
+        elif self._seen and not self._edited and self.answers.keys().isdisjoint(changes):
+            self._append(_lines(added.values()))
+        else:
+            write_durably(self.path, table_bytes(answers.values()))
+        self.answers, self._seen, self._edited = answers, signature(self.path), False
+
+    def _append(self, content: bytes) -> None:
+        size = self.path.stat().st_size
+        try:
+            with self.path.open("ab") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:
+            if self.path.stat().st_size > size:  # a full disk leaves half a row
+                os.truncate(self.path, size)
+            raise

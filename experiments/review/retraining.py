@@ -1,0 +1,120 @@
+"""Retraining in a process of its own, so that its failure cannot take the page down."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import wordlab
+from wordlab.experiments.harness.folder import read_json
+from wordlab.experiments.review.answers import Answer, table_bytes, write_durably
+from wordlab.experiments.review.rounds import Round
+from wordlab.experiments.review.workspace import FIRST, Workspace
+from wordlab.research.errors import InputError
+from wordlab.research.files import write_json
+
+_PROGRESS = re.compile(r"(?P<stage>.+?) (?P<done>\d+)/(?P<total>\d+|\?):")
+_CHILD = """
+import os, sys, threading
+from wordlab.experiments.harness import cli, terminal
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+terminal.SECONDS_BETWEEN_LINES = 0.2
+cli.main(sys.argv[1:])
+"""
+"""The command line, with frequent progress. It ends if the server, which holds its input, does."""
+
+
+def _labels(space: Workspace) -> list[Answer]:
+    """The answers, and before them the data's own labels where their class was renamed."""
+    renamed = []
+    for key, labels in space.given.items():
+        if key not in space.answers and (now := space.renamed(labels, FIRST)) != labels:
+            record = space.first.record(key)
+            row = next(iter(record["rows"]), None)
+            renamed.append(Answer(row, record["text"], now, record["random"]))
+    return [*renamed, *space.answers.values()]
+
+
+def _keywords(space: Workspace) -> dict[str, list[str]]:
+    merged: dict[str, list[str]] = {}
+    for name, words in read_json(space.first.folder / "keywords.json").items():
+        merged.setdefault(space.renamed([name], FIRST)[0], []).extend(words)
+    return merged
+
+
+def _flags(space: Workspace, name: str) -> list[str]:
+    """The first run's settings, with lasting copies of the present labels and keywords."""
+    settings, inputs = space.first.config["settings"], space.folder / "inputs"
+    flags = ["--config", space.first.folder / "config.json", "--out", space.folder / name]
+    if labels := _labels(space):
+        write_durably(inputs / f"{name}.csv", table_bytes(labels))
+        flags += ["--reviewed", *settings["reviewed"], inputs / f"{name}.csv"]
+    if settings["keywords"]:
+        write_json(inputs / f"{name}-keywords.json", _keywords(space))
+        flags += ["--keywords", inputs / f"{name}-keywords.json"]
+    return list(map(str, flags))
+
+
+class Retraining:
+    """At most one retraining at a time. `lock` is the one that guards the workspace."""
+
+    def __init__(self, space: Workspace, lock: threading.Lock) -> None:
+        self._space, self._lock = space, lock
+        self._status: dict[str, Any] = {"status": "idle"}
+        self._started = 0.0
+
+    def status(self) -> dict[str, Any]:
+        return self._status | {"seconds": round(time.monotonic() - self._started)}
+
+    def start(self) -> None:
+        if self._status["status"] == "running":
+            return
+        space = self._space
+        if not space.answers and not space.state.aliases[FIRST]:
+            raise InputError("There is nothing new to learn from yet. Label some texts first.")
+        name = space.begin_round()
+        paths = [str(Path(wordlab.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        env = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONIOENCODING": "utf-8"}
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD, *_flags(space, name)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=os.environ | env | {"TTY_COMPATIBLE": "0"},
+            encoding="utf-8",
+            errors="replace",
+        )
+        self._started = time.monotonic()
+        self._status = {"status": "running", "stage": "reading the texts", "share": None}
+        threading.Thread(target=self._follow, args=(process, name), daemon=True).start()
+
+    def _follow(self, process: subprocess.Popen[str], name: str) -> None:
+        folder, said, warnings = self._space.folder / name, [], []
+        with process:
+            for line in map(str.strip, process.stderr or ()):
+                if found := _PROGRESS.match(line):
+                    total = int(found["total"].replace("?", "0"))
+                    share = int(found["done"]) / total if total else None
+                    self._status = {"status": "running", "stage": found["stage"], "share": share}
+                elif line.startswith("warning: "):
+                    warnings.append(line.removeprefix("warning: "))
+                elif line:
+                    said.append(line)
+            code = process.wait()  # before its input is closed, which would end it
+        try:
+            if code:
+                errors = [line[7:] for line in said if line.startswith("error: ")]
+                killed = ["The system stopped it, perhaps for lack of memory."] * (code < 0)
+                raise InputError([f"It ended with code {code}.", *said, *killed, *errors][-1])
+            run = Round(folder)
+            with self._lock:
+                self._space.finish_round(name, run)
+                self._status = {"status": "finished", "warnings": warnings}
+        except (InputError, OSError) as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            self._status = {"status": "failed", "error": str(error)}

@@ -1,0 +1,88 @@
+"""One finished `classifier` run, as the page reads it. Nothing here writes to a run."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Bool
+
+from wordlab.experiments.harness.folder import RunFolder, read_json
+from wordlab.experiments.review.answers import Names
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.worklist import GROUPS, read_worklist
+
+EXPERIMENT = "classifier"
+
+
+def finished_folder(run: Path) -> RunFolder:
+    """The folder that holds a run's predictions, if the page can show the run."""
+    folder = RunFolder(run)
+    if (experiment := folder.config()["experiment"]) != EXPERIMENT:
+        raise InputError(
+            f"{run} is a {experiment} run, and --review opens only {EXPERIMENT} runs. Make one with"
+            f" --experiment {EXPERIMENT} --data FILE."
+        )
+    if not folder.finished:
+        raise InputError(f"{run} has not finished training. Finish it with --resume {run}")
+    return folder.best()
+
+
+class Round:
+    """A run's texts are addressed by their place in its `texts.parquet`."""
+
+    def __init__(self, run: Path) -> None:
+        folder = finished_folder(run)
+        self.folder, self.config = folder.path, folder.config()
+        self.summary: dict[str, Any] = read_json(self.folder / "summary.json")
+        self._table = read_worklist(self.folder)
+        self.ids: list[str] = self._table["id"].to_pylist()
+        self.places = {key: place for place, key in enumerate(self.ids)}
+        self.confidence = self._table["confidence"].to_numpy()
+        self.copies = pc.list_value_length(self._table["rows"]).to_numpy()
+        self.random = self._table["random"].to_numpy()
+        turns = self._table["turn"].to_numpy()
+        offered = np.flatnonzero(turns >= 0)
+        self.queue = [self.ids[place] for place in offered[np.argsort(turns[offered])]]
+        """The ids of review.csv's texts, in its order."""
+
+    def record(self, key: str) -> dict[str, Any]:
+        return self._table.slice(self.places[key], 1).to_pylist()[0]
+
+    @cached_property
+    def given(self) -> dict[str, Names]:
+        """The labels that the run was trained on, by text id."""
+        pairs = zip(self.ids, self._table["given"].to_pylist(), strict=True)
+        return {key: tuple(labels) for key, labels in pairs if labels is not None}
+
+    @cached_property
+    def groups(self) -> dict[str, Any] | None:
+        return read_json(self.folder / GROUPS) if (self.folder / GROUPS).exists() else None
+
+    def _flat(self, column: str) -> tuple[pa.ChunkedArray, np.ndarray]:
+        """The entries of a column of lists, and the place of each one's text."""
+        lists = self._table[column]
+        return pc.list_flatten(lists), pc.list_parent_indices(lists).to_numpy()
+
+    def by_row(self, column: str) -> list[str]:
+        """Each row's `id` or `text`, up to the last row that has a text; blank for the others."""
+        rows, places = self._flat("rows")
+        values = np.full(pc.max(rows).as_py(), "", object)
+        values[rows.to_numpy() - 1] = self._table[column].to_numpy()[places]
+        return values.tolist()
+
+    def predicted_as(self, classes: Iterable[str]) -> Bool[np.ndarray, "texts"]:
+        names, places = self._flat("predicted")
+        found = np.zeros(len(self.ids), bool)
+        found[places[pc.is_in(names, pa.array(list(classes), pa.string())).to_numpy()]] = True
+        return found
+
+    def holding(self, words: str) -> Bool[np.ndarray, "texts"]:
+        """Whether each text holds all of the words, in any letter case."""
+        found = self.copies > 0
+        for word in words.split():
+            found &= pc.match_substring(self._table["text"], word, ignore_case=True).to_numpy()
+        return found

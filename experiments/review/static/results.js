@@ -1,0 +1,53 @@
+// The estimated accuracy, the runs so far, and the download.
+
+import { $, attempt, confirmSaved, count, element, fetched, get, percent, plural, state } from "./common.js";
+
+const screen = $("#results");
+export const interval = ({ low, high }) => `${Math.floor(100 * low)}–${Math.ceil(100 * high)}%`;
+
+function line({ labels, estimate }, index) {
+  const cells = [count(labels), estimate ? percent(estimate.value) : "–", estimate ? interval(estimate) : "–"];
+  const name = element("td", {}, index ? `Round ${index}` : element("bdi", {}, state.run));
+  return element("tr", {}, name, ...cells.map((cell) => element("td", { className: "number" }, cell)));
+}
+
+function basis(skipped) {
+  const { estimate, labels, trained_on: trained } = state;
+  const sentences = estimate
+    ? [`Measured on ${plural(estimate.rows, "randomly drawn label")}.`, estimate.assumption]
+    : ["Only rows that were drawn at random can measure it. Label some, and retrain."];
+  if (skipped) sentences.push(`You skipped ${plural(skipped, "random row")}; leaving out hard ones makes it too high.`);
+  if (labels > trained) sentences.push(`The model has yet to learn from ${plural(labels - trained, "new label")}.`);
+  return sentences.filter(Boolean).join(" ");
+}
+
+async function load() {
+  const { rounds, answers, sheet, skipped_random: skipped } = await get("progress");
+  const { estimate } = state;
+  const range = estimate && element("small", { className: "muted" }, ` 95% interval ${interval(estimate)}`);
+  $(".figure", screen).replaceChildren(estimate ? percent(estimate.value) : "None yet", range ?? "");
+  $(".basis", screen).textContent = basis(skipped);
+  $("tbody", screen).replaceChildren(...rounds.map(line));
+  const places = {
+    "Your answers, for --reviewed": answers,
+    "The latest run, with its report.html, for --predict": rounds.at(-1).folder,
+    "To label in a spreadsheet instead, fill in and save": sheet,
+  };
+  const entry = ([what, path]) => [element("dt", {}, what), element("dd", {}, element("code", {}, path))];
+  $("dl", screen).replaceChildren(...Object.entries(places).flatMap(entry));
+}
+
+for (const button of screen.querySelectorAll("[data-kind]")) {
+  button.onclick = async () => {
+    const name = `labelled.${button.dataset.kind}`;
+    confirmSaved(`Preparing ${name}…`);
+    await attempt(async () => {
+      const href = URL.createObjectURL(await (await fetched(name)).blob());
+      element("a", { href, download: name }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+      confirmSaved(`Downloaded ${name}.`);
+    }, "Not downloaded.");
+  };
+}
+
+export const resultsScreen = { enter: () => attempt(load, "Not loaded.") };
