@@ -95,6 +95,7 @@ def create_app(space: Workspace, token: str) -> flask.Flask:
                 arguments = request.get_json() if method == "POST" else request.args.to_dict()
                 if not isinstance(arguments, dict):
                     flask.abort(400)
+                arguments.pop("token", None)
                 with lock:
                     space.refresh()
                     result = checked(**arguments)

@@ -1,5 +1,7 @@
 import csv
+import os
 import random
+import shutil
 
 import pytest
 
@@ -25,3 +27,18 @@ def small(reviews):
     """The flags of a classifier that learns the reviews in a moment."""
     sizes = "--embedding-size 8 --hidden-size 8 --epochs 2 --learning-rate 0.02"
     return ["--experiment", "text_classifier", "--data", str(reviews), *sizes.split()]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    try:
+        from playwright.sync_api import sync_playwright
+
+        driver = sync_playwright().start()
+    except ImportError:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `make test`'s Playwright")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    try:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+    finally:
+        driver.stop()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -24,21 +23,6 @@ def module(request):
 def unbroken(module, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken") / "run"
     return module.run(dataclasses.replace(module.TINY, out=str(out)))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    try:
-        from playwright.sync_api import sync_playwright
-
-        driver = sync_playwright().start()
-    except ImportError:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `make test`'s Playwright")
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    try:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-    finally:
-        driver.stop()
 
 
 def test_result_has_the_promised_form(module, unbroken):

@@ -26,10 +26,11 @@ Groups = Int[np.ndarray, "texts"]
 """Each text's group, numbered from 0 by falling size; -1 for a text that is in none."""
 
 _SIZE, _ALPHA, _ITERATIONS = 128, 0.98, 60
-_SAMPLE = 5000
-_COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
-_NEARLY = 0.9
-"""Of the counts whose silhouette is this near the best, the smallest is chosen."""
+_SAMPLE, _SCORED = 5000, 2000
+_COUNTS = (*range(2, 21), 25, 30, 35, 40, 50, 60, 70, 80, 100)
+_NEARLY = 1.1
+"""The smallest count is chosen whose silhouette is at most this many times as far from 1 as the
+best one's."""
 
 
 def principal_components(vectors: Vectors, size: int) -> Vectors:
@@ -65,14 +66,14 @@ def silhouette(vectors: Vectors, groups: Groups) -> float:
 
 def _best_count(tree: np.ndarray, distances: Float[np.ndarray, "n n"], texts: int) -> int:
     """By the silhouette (Rousseeuw 1987), and at most the square root of the number of texts."""
-    cuts = {count: _cut(tree, count) for count in _COUNTS if count**2 <= texts}
+    cuts = {count: _cut(tree, count)[:_SCORED] for count in _COUNTS if count**2 <= texts}
     scores = {
-        count: silhouette_score(distances, groups, metric="precomputed")
+        count: silhouette_score(distances[:_SCORED, :_SCORED], groups, metric="precomputed")
         for count, groups in cuts.items()
-        if groups.any()
+        if np.ptp(groups)
     }
-    best = max(scores.values(), default=0)
-    return min((count for count, score in scores.items() if score >= _NEARLY * best), default=2)
+    enough = 1 - _NEARLY * (1 - max(scores.values(), default=0))
+    return min((count for count, score in scores.items() if score >= enough), default=2)
 
 
 def find_groups(space: Space, count: int | None = None, seed: int = 0) -> Groups:
@@ -107,7 +108,7 @@ def typical_texts(vectors: Vectors, count: int) -> list[int]:
     near = np.argsort(-centrality, kind="stable")[: max(count, min(len(vectors) // 3, 300))]
     chosen, overlap = [], np.zeros(len(near))
     for _ in range(min(count, len(near))):
-        chosen.append(int(near[best := np.argmax(centrality[near] - 0.7 * overlap)]))
+        chosen.append(int(near[best := np.argmax(centrality[near] - overlap**4)]))
         overlap = np.maximum(overlap, vectors[near] @ vectors[near[best]])
         overlap[best] = np.inf
     return chosen
