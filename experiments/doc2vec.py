@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from wordlab.experiments.harness.launch import launch
+from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
 from wordlab.research.tasks.embeddings.config import Doc2VecConfig
 from wordlab.research.tasks.embeddings.documents import Model as Model
@@ -22,11 +23,15 @@ TUNED: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Doc2VecConfig):
-    preset: Literal["imdb"] | None = None
-    """The defaults that --data of that name brings, for any data."""
+    preset: Literal["imdb", "none"] | None = None
+    """The defaults that --data of that name brings. A file gets the one that suits it, if any."""
+
+    def suited_preset(self) -> str | None:
+        data = traits_of(self.source().streamed())
+        return "imdb" if data.words >= 5_000_000 and data.length >= 100 else None
 
     def tuned(self) -> Mapping[str, Any]:
-        return TUNED.get(self.preset or self.data, {})
+        return {**super().tuned(), **TUNED.get(self.preset or self.data, {})}
 
 
 TINY = Config(vector_size=4, min_count=20, epochs=2)

@@ -6,6 +6,7 @@ import pytest
 
 from wordlab.experiments import (
     bert,
+    doc2vec,
     language_model,
     seq2seq,
     text_classifier,
@@ -18,6 +19,7 @@ from wordlab.research.runs.presets import defaults_note, traits_of
 NAMED = [
     (text_classifier, "trec"),
     (text_classifier, "sst2"),
+    (doc2vec, "imdb"),
     (ulmfit, "imdb"),
     (ulmfit, "wikipedia_topics"),
     (language_model, "ptb"),

@@ -12,7 +12,7 @@ from wordlab.research.data.text.corpus import Corpus, Lexicon, Tokenizer
 from wordlab.research.data.text.phrases import Phrasing
 from wordlab.research.errors import InputError
 from wordlab.research.models.word2vec import DocumentModel, WordModel
-from wordlab.research.runs.config import Count, NonNegative, Positive, TextConfig, flag
+from wordlab.research.runs.config import Count, NonNegative, Positive, SplitConfig, TextConfig, flag
 from wordlab.research.runs.run import Run
 from wordlab.research.tasks.embeddings.subword_rows import SubwordTable
 from wordlab.research.tasks.embeddings.training import LayerName, Recipe, training
@@ -113,7 +113,7 @@ class Word2VecConfig(EmbeddingConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Doc2VecConfig(EmbeddingConfig):
+class Doc2VecConfig(EmbeddingConfig, SplitConfig):
     model: DocumentModel = "dbow"
     """PV-DBOW, alone or with skip-gram beside it; or PV-DM, by mean or by concatenation."""
     min_count: Count = 2

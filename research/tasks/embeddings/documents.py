@@ -14,6 +14,7 @@ import numpy as np
 from wordlab.research.data.datasets.documents import Document, Split
 from wordlab.research.data.datasets.labels import unify_labels
 from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.text.copies import SplitVersion, copy_key
 from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing
@@ -42,10 +43,14 @@ log = logging.getLogger(__name__)
 class _Catalogue:
     """What is kept of every document, in input order, and the whole texts of those held out."""
 
+    split_version: SplitVersion
     labels: list[str] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
     openings: list[str] = field(default_factory=list)
     checksums: list[int] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)
+    """The checksum of the first labelled text that each is a near copy of."""
+    first_copies: dict[int, int] = field(default_factory=dict)
     held_out: list[str] = field(default_factory=list)
 
     def training_texts(self, documents: Iterable[Document]) -> Iterator[str]:
@@ -55,6 +60,10 @@ class _Catalogue:
             self.splits.append(split)
             self.openings.append(excerpt(text[:400], 200))
             self.checksums.append(zlib.crc32(text.encode(errors="replace")))
+            group = self.checksums[-1]
+            if label and self.split_version > 1:
+                group = self.first_copies.setdefault(copy_key(text), group)
+            self.groups.append(group)
             if split == "train":
                 yield text
             else:
@@ -69,10 +78,8 @@ class Inputs:
 
 
 def read(config: Doc2VecConfig) -> Inputs:
-    seen = _Catalogue()
-    labelled = (
-        config.label_column != Doc2VecConfig.label_column
-    )  # a column that is named must exist
+    seen = _Catalogue(config.split_version)
+    labelled = config.label_column != Doc2VecConfig.label_column  # a named column must exist
     corpus = config.corpus(seen.training_texts(config.source().streamed(labelled)))
     content = ascii((corpus.fingerprint, seen.labels, seen.splits, seen.checksums))
     return Inputs(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
@@ -105,7 +112,7 @@ def _vectors(config: Doc2VecConfig, data: Inputs, weights: dict[str, Any]) -> Ve
 def train(config: Doc2VecConfig, data: Inputs, run: Run) -> Outcome:
     seen = data.catalogue
     labels = unify_labels(seen.labels)
-    probe = plan_probe(labels, seen.splits, seen.checksums, config.test_share, config.data_seed)
+    probe = plan_probe(labels, seen.splits, seen.groups, config.test_share, config.data_seed)
     run.remember(LEXICON, lambda: asdict(data.corpus.lexicon))
     fitted, speed = fit_embeddings(config, data.corpus, run)
     first = _vectors(config, data, fitted.weights[0])
@@ -135,6 +142,8 @@ def train(config: Doc2VecConfig, data: Inputs, run: Run) -> Outcome:
             f" {len(probe.test):,} documents, whose texts doc2vec"
             f" {'never saw in training' if unseen else 'saw in training, without their labels'}."
         )
+        if not unseen and (copies := probe.repeated_rows()):
+            caption += f" {copies:,} copies and near copies were kept on one side of the split."
         blocks.insert(0, Grid(["Model", "Test accuracy"], rows, caption))
     sections = document_sections(seen.openings, labels, first) + phrase_section(data.corpus.lexicon)
     return Outcome(members, [Section("Result", blocks), *sections, training_section(fitted)])

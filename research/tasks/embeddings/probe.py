@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,6 +11,7 @@ from sklearn.model_selection import GroupShuffleSplit
 from sklearn.preprocessing import normalize
 
 from wordlab.research.data.datasets.documents import Split
+from wordlab.research.data.datasets.splits import warn_of_overlap
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ class Probe:
     labels: np.ndarray
     train: Int[np.ndarray, "train"]
     test: Int[np.ndarray, "test"]
+    groups: Int[np.ndarray, "documents"]
+    """Equal for copies of a text."""
 
     def accuracy(self, vectors: Float[np.ndarray, "documents size"]) -> float:
         model = RidgeClassifierCV(alphas=np.logspace(-3, 2, 11))
@@ -33,10 +36,16 @@ class Probe:
 
     def validation_accuracy(self, vectors: Float[np.ndarray, "documents size"]) -> float:
         """By cross-validation within the training rows."""
-        rows = np.random.default_rng(0).permutation(self.train)
-        folds = np.array_split(rows, min(_FOLDS, len(rows)))
-        probes = [Probe(self.labels, np.setdiff1d(rows, fold), fold) for fold in folds]
+        groups = self.groups[self.train]
+        distinct = groups[np.sort(np.unique(groups, return_index=True)[1])]
+        parts = np.array_split(np.random.default_rng(0).permutation(distinct), _FOLDS)
+        folds = [np.isin(groups, part) for part in parts if len(part)]
+        probes = [replace(self, train=self.train[~f], test=self.train[f]) for f in folds]
         return float(np.mean([probe.accuracy(vectors) for probe in probes]))
+
+    def repeated_rows(self) -> int:
+        groups = self.groups[np.concatenate([self.train, self.test])]
+        return len(groups) - len(np.unique(groups))
 
     def majority_accuracy(self) -> float:
         return float(
@@ -65,7 +74,10 @@ def plan_probe(
         train, test = (train[part] for part in next(drawn))
     classes = len(set(numbers[train]))
     if len(test) and 2 <= classes <= min(MOST_CLASSES, len(train) / 2):
-        return Probe(numbers, train, test)
+        sides: list[Split] = ["train"] * len(train)
+        sides += ["test"] * len(test)
+        warn_of_overlap([copies[row] for row in (*train, *test)], sides)
+        return Probe(numbers, train, test, np.asarray(copies))
     log.warning(
         "No probe is scored: %d labelled documents have %d distinct label(s). It takes 2 to %d"
         " classes, with a few documents each.",

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wordlab.research.data.text.corpus import Corpus
+from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.tasks.embeddings.doc2vec import Inference, trained_vectors
 from wordlab.research.tasks.embeddings.similarity import unit
 from wordlab.research.tasks.embeddings.training import Recipe, training
@@ -24,6 +24,18 @@ def trained(request, tmp_path_factory):
     recipe = Recipe(*request.param, vector_size=8, window=1, sample=6e-3, epochs=20, alpha=0.05)
     weights = fit(*training(corpus, recipe), tmp_path_factory.mktemp("run")).weights[0]
     return trained_vectors(corpus, weights), Inference(recipe, corpus.lexicon, weights)
+
+
+def test_inference_takes_the_softmax_steps_worked_out_in_numpy():
+    lexicon = Lexicon(["a", "b", "c"], [3, 2, 1], "words", True)
+    outputs = np.array([[1.0, 0.0], [0.0, 2.0], [-1.0, 1.0]], np.float32)
+    recipe = Recipe("dbow", "softmax", 2, sample=0, epochs=2, alpha=0.1, min_alpha=0.02)
+    wanted = np.zeros(2)
+    for rate in (0.08, 0.04):  # at the middle of each epoch
+        chances = np.exp(outputs @ wanted) / np.exp(outputs @ wanted).sum()
+        wanted += rate * (np.array([2, 1, 0]) - 3 * chances) @ outputs
+    found = Inference(recipe, lexicon, {"outputs": outputs}).vectors(["a b a"])
+    np.testing.assert_allclose(found, [wanted], atol=1e-6)
 
 
 def test_new_documents_land_among_those_of_their_topic(trained):

@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from wordlab.experiments.doc2vec import Config
+from wordlab.research.tasks.embeddings.documents import read
 from wordlab.research.tasks.embeddings.probe import plan_probe
 
 
@@ -17,6 +21,22 @@ def test_copies_of_a_text_stay_on_one_side():
     copies = np.arange(100) // 2
     probe = plan_probe(["a", "a", "b", "b"] * 25, ["train"] * 100, copies, 0.2, 0)
     assert len(probe.test) == 20 and not set(copies[probe.train]) & set(copies[probe.test])
+    assert probe.repeated_rows() == 50
+
+
+def test_validation_gains_nothing_from_copies():
+    """The vectors say nothing of the labels, but a copy would give its label away."""
+    copies, rng = np.arange(200) // 4, np.random.default_rng(0)
+    probe = plan_probe(["ab"[copy % 2] for copy in copies], ["train"] * 200, copies, 0.2, 0)
+    assert probe.validation_accuracy(rng.normal(size=(50, 64))[copies]) < 0.75
+
+
+def test_doc2vec_gives_the_probe_near_copies_as_one_group():
+    texts = ["My parcel is late", "#4711 my parcel is LATE!", "My parcel is lost"]
+    Path("texts.csv").write_text("text,label\n" + "".join(f"{text},a\n" for text in texts))
+    for version, groups in ((1, 3), (2, 2)):
+        inputs = read(Config(data="texts.csv", split_version=version))
+        assert len(set(inputs.catalogue.groups)) == groups
 
 
 @pytest.mark.parametrize(
