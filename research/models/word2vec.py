@@ -89,9 +89,13 @@ class Embeddings(nn.Module):
     the rows up, and so can take gradients of those rows alone.
     """
 
-    if TYPE_CHECKING:
-        window: int
-        dtype: Dtype
+    if TYPE_CHECKING:  # the subclasses' fields, which here would come first among their arguments
+
+        @property
+        def window(self) -> int: ...
+
+        @property
+        def dtype(self) -> Dtype: ...
 
     @nn.nowrap
     def shapes(self) -> dict[str, tuple[int, int]]:

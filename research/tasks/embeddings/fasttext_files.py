@@ -6,6 +6,7 @@ and then one for each bucket of n-grams; the output matrix has a row for each wo
 
 import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -143,7 +144,7 @@ def read_fasttext(
             reader.matrix(header.nwords, header.dim)
             _, outputs = reader.rows(kept, header.dim)
 
-    words, counts = ([entries[row][part] for row in np.flatnonzero(kept)] for part in (0, 1))
+    words, counts = list(compress(words, kept)), [count for _, count in compress(entries, kept)]
     if not has_ngrams:
         return FastText(words, counts, vectors, outputs, None)
     subwords = NgramVectors(ngrams, buckets, bucket_vectors)

@@ -39,7 +39,7 @@ class Inputs:
             return self.corpus.fingerprint
         sha = hashlib.sha256(ascii((self.corpus.fingerprint, self.earlier.lexicon)).encode())
         for array in self.earlier.arrays().values():
-            sha.update(np.ascontiguousarray(array).ravel())
+            sha.update(np.ascontiguousarray(array).ravel().data)
         return sha.hexdigest()
 
 

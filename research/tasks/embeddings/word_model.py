@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,7 +33,7 @@ def query_vectors(embeddings: WordEmbeddings, queries: Sequence[str]) -> tuple[l
     """Typed words in the lexicon's spelling, and their vectors. A warning names those without."""
     spelt = [embeddings.lexicon.spelt(query) for query in queries]
     vectors = embeddings.of_words(spelt)
-    if unknown := list(dict.fromkeys(queries[row] for row in np.flatnonzero(~vectors.any(axis=1)))):
+    if unknown := list(dict.fromkeys(compress(queries, np.ravel(~vectors.any(axis=1))))):
         named = ", ".join(repr(excerpt(word, 40)) for word in unknown[:_MOST_NAMED])
         more = f" and {len(unknown) - _MOST_NAMED} more" if len(unknown) > _MOST_NAMED else ""
         log.warning("Not in the vocabulary, so without neighbours: %s%s.", named, more)
