@@ -43,6 +43,7 @@ bench: .venv/installed
 	set -e; for words in keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
 	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" "bert speed" \
 	    ulmfit "label_spreading agreement speed" \
+	    "review groups" "review rounds" "review speed" "review page" \
 	    dqn "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
 

@@ -183,7 +183,7 @@ def labelled_table(space: Workspace) -> Table:
         if number < len(ids) and ids[number] in space.answers:
             names = space.answers[ids[number]].labels
             cells[confidence], cells[reason] = 1.0, "reviewed"
-        cells[label] = "; ".join(names)
+        cells[label] = ";".join(names)
         return cells
 
     updated_rows = [updated(number, cells) for number, cells in enumerate(table.rows)]

@@ -34,7 +34,7 @@ export class Card {
     this.ticked = new Set(item.labels ?? item.predicted);
     const notes = [`Row ${count(item.row ?? 0)}`];
     if (item.copies > 1) notes.push(`${count(item.copies)} rows have this text`);
-    if (item.random) notes.push("drawn at random to measure accuracy, so nothing is suggested");
+    if (item.random) notes.push("drawn at random, so nothing is suggested");
     $(".about", this.root).textContent = notes.join(" · ");
     this.showText(item);
     $(".text", this.root).scrollTop = 0;
@@ -91,7 +91,7 @@ export class Card {
       element("kbd", { className: numbered ? "" : "blank" }, numbered && String(index + 1)),
       state.multi_label && element("span", { className: "tick" }),
       element("span", { className: "name" }, isNew && "Add the class ", element("bdi", {}, name)),
-      suggestion && element("span", { className: "chance" }, percent(suggestion.probability)),
+      suggestion && element("span", { className: "chance" }, suggestion.probability < 0.005 ? "<1%" : percent(suggestion.probability)),
       suggestion?.reason && element("span", { className: "reason", dir: "auto" }, suggestion.reason),
     );
     line.onmousedown = (event) => event.preventDefault(); // the search box keeps the focus

@@ -15,8 +15,8 @@ function spotlight(index) {
 
 function dots(points, index) {
   const path = document.createElementNS(map.namespaceURI, "path");
-  const own = points.filter(([, , group]) => group === index);
-  path.setAttribute("d", own.map(([x, y]) => `M${100 * x} ${100 * y}h0`).join(""));
+  const members = points.filter(([, , group]) => group === index);
+  path.setAttribute("d", members.map(([x, y]) => `M${100 * x} ${100 * y}h0`).join(""));
   path.setAttribute("stroke", colour(index));
   path.onclick = () => inputs()[index].select();
   return path;

@@ -1,6 +1,6 @@
 // Answers and skips, with this tab's list of them for undoing. The list outlasts a reload.
 
-import { confirmSaved, post, quoted } from "./common.js";
+import { confirmSaved, count, post, quoted } from "./common.js";
 
 const KEY = `undo ${location.search}`;
 let steps = JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
@@ -17,13 +17,13 @@ export async function answer(item, labels, isNew = false) {
   const { id, random, row } = item;
   const saved = await post("answer", { id, labels, shown: item.labels, random, new: isNew });
   keep([...steps, { id, row, random, saved, before: item.answered ? item.labels : null }]);
-  confirmSaved(labels ? `Saved row ${row} as ${quoted(saved)}.` : `Removed your label from row ${row}.`);
+  confirmSaved(labels ? `Saved row ${count(row)} as ${quoted(saved)}.` : `Removed your label from row ${count(row)}.`);
 }
 
 export async function skip({ id, row }) {
   await post("skip", { ids: [id], skipped: true });
   keep([...steps, { id, row, skipped: true }]);
-  confirmSaved(`Skipped row ${row}.`);
+  confirmSaved(`Skipped row ${count(row)}.`);
 }
 
 // Takes back the last step, and gives the id of its text.
@@ -37,7 +37,7 @@ export async function undo() {
     throw error;
   }
   keep(steps.slice(0, -1));
-  confirmSaved(`Undid row ${row}.`);
+  confirmSaved(`Undid row ${count(row)}.`);
   return id;
 }
 

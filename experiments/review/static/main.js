@@ -25,9 +25,9 @@ function navigate() {
   const first = state.has_groups && !state.labels ? "groups" : "label";
   const name = Object.hasOwn(screens, wanted) ? wanted : first;
   $("#correction").close();
-  for (const own of Object.keys(screens)) {
-    $(`main > #${own}`).hidden = own !== name;
-    $(`nav [href="#${own}"]`).ariaCurrent = own === name ? "page" : null;
+  for (const other of Object.keys(screens)) {
+    $(`main > #${other}`).hidden = other !== name;
+    $(`nav [href="#${other}"]`).ariaCurrent = other === name ? "page" : null;
   }
   current = screens[name];
   current.enter(decodeURIComponent(argument));

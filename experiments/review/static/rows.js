@@ -92,7 +92,7 @@ export const rowsScreen = {
   enter(name) {
     const select = form.elements.name;
     const wanted = name || select.value;
-    select.replaceChildren(new Option("Every class", ""), ...state.classes.map((own) => new Option(own, own)));
+    select.replaceChildren(new Option("Every class", ""), ...state.classes.map((label) => new Option(label, label)));
     select.value = state.classes.includes(wanted) ? wanted : "";
     if (!dialog.open) form.elements.words.focus();
     return load(0);

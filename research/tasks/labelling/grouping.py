@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 DRAFT = "draft_keywords.yaml"
 
-_WEIGHTS = {"graph": 4.0, "bayes": 0.05}
+_WEIGHTS = {"graph": 2.4, "bayes": 0.03}
 """The smoothed vectors decide. Naive Bayes breaks ties, and gives the reasons their words."""
 _TYPICAL, _IN_REPORT = 5, 3
 _ON_MAP = 1500
@@ -41,8 +41,8 @@ _ON_MAP = 1500
 def _typical(space: Space, groups: Int[np.ndarray, "texts"]) -> dict[int, list[int]]:
     members = {int(g): np.flatnonzero(groups == g) for g in np.unique(groups[groups >= 0])}
     return {
-        group: own[typical_texts(space.vectors[own], _TYPICAL)].tolist()
-        for group, own in members.items()
+        group: texts[typical_texts(space.vectors[texts], _TYPICAL)].tolist()
+        for group, texts in members.items()
     }
 
 
@@ -96,12 +96,14 @@ class Grouping:
     @cached_property
     def typical(self) -> dict[int, list[str]]:
         found = _typical(self.space, self.groups)
-        return {group: [self.dataset.texts[text] for text in own] for group, own in found.items()}
+        return {
+            group: [self.dataset.texts[text] for text in places] for group, places in found.items()
+        }
 
     @cached_property
     def map(self) -> tuple[Float[np.ndarray, "shown 2"], Int[np.ndarray, "shown"]]:
         """A sample of the texts: their places from 0 to 1, and their groups' places in `order`."""
-        texts, points = project(self.space.smoothed, _ON_MAP)
+        texts, points = project(self.space.vectors + self.space.smoothed, _ON_MAP)
         points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
         return points, np.array([self.order.index(group) for group in self.groups[texts]])
 
@@ -167,10 +169,10 @@ class Grouping:
             colours = [COLOURS[place % len(COLOURS)] for place in places]
             size = float(np.clip(15_000 / len(points), 8, 40))
             axes.scatter(*points.T, c=colours, s=size, lw=0, alpha=0.7, rasterized=True)
-            box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.8}
+            box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.55}
             for place in np.unique(places):
-                own = points[places == place]
-                middle = own[np.abs(own[:, None] - own).sum(axis=(1, 2)).argmin()]
+                dots = points[places == place]
+                middle = dots[np.abs(dots[:, None] - dots).sum(axis=(1, 2)).argmin()]
                 name = f". {excerpt(names[self.order[place]], 30)}" * few
                 axes.annotate(f"{place + 1}{name}", middle, ha="center", va="center", bbox=box)
             axes.set_axis_off()

@@ -11,15 +11,20 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.text.tokens import tokenize
 from wordlab.research.tasks.labelling.advice import without_vague
-from wordlab.research.tasks.labelling.bags import STEM, Bags
+from wordlab.research.tasks.labelling.bags import Bags
 from wordlab.research.tasks.labelling.check import silent_classes
 from wordlab.research.tasks.labelling.matching import Keywords
 from wordlab.research.tasks.labelling.segmentation import RUN, pieces
 
 _READ = 1000
 """Phrases are taken from this many characters of each text."""
-_LONGEST_WORD = 30
+_LONGEST_WORD, _STEM = 30, 4
 _CANDIDATES, _SHOWN, _IN_NAME, _KEYWORDS = 60, 8, 3, 6
+_FUNCTION_WORDS = ENGLISH_STOP_WORDS.union(
+    ["did", "does", "didn", "doesn", "don", "hasn", "haven", "isn", "wasn", "won", "just"]
+).difference(["amount", "bill", "call", "fire", "interest", "name", "system", "top"])
+"""In other languages, such words rank low only because every group has them."""
+_PARTICLES = ("up", "out", "off", "back")
 _PUREST = 0.7
 """At least this share of a keyword's texts are in its group, unless the group has no such word."""
 
@@ -39,10 +44,12 @@ def _phrases(text: str, bags: Bags) -> Iterator[str]:
 
 
 def _readability(phrase: str) -> float:
-    """A pair of words says more than one, unless one of them is a mere function word."""
+    """A pair of words says more than one. A phrase with a function word is a last resort."""
     words = phrase.split()
-    weak = sum(len(w) < 2 or w.partition("'")[0] in ENGLISH_STOP_WORDS for w in words)
-    return (1 + 0.4 * (len(words) - 1)) * (1, 0.4, 0.3)[weak]
+    words = words[:1] if words[-1] in _PARTICLES else words
+    if any((len(w) < 2 and w.isascii()) or w.partition("'")[0] in _FUNCTION_WORDS for w in words):
+        return 0.05
+    return 1.4 if " " in phrase else 1
 
 
 class Phrases:
@@ -78,11 +85,11 @@ class Phrases:
         """The best phrases that repeat no word of a better one."""
         chosen, used = [], set[str]()
         for phrase in self._words[self._ranked[group]]:
-            stems = {word[:STEM].removesuffix("s") for word in phrase.split()}
+            stems = {word.removesuffix("s")[:_STEM] for word in phrase.split()}
             if used.isdisjoint(stems):
                 chosen.append(phrase)
                 used |= stems
-        return chosen[:_SHOWN]
+        return ([p for p in chosen if _readability(p) >= 1] or chosen)[:_SHOWN]
 
     def names(self) -> list[str]:
         """A name for each group, all different."""

@@ -94,7 +94,7 @@ def read_reviewed(
         if label.strip() and not plain(text):
             raise InputError(f"{place}: the label has no text. Restore it, or remove the row.")
         rows.append(ReviewedRow(text, _repaired(label.strip()), fold(how), index, place))
-    if not any(row.label for row in rows):
+    if not may_be_blank and not any(row.label for row in rows):
         twin = path.with_suffix(".csv" if path.suffix == ".xlsx" else ".xlsx")
         other = f" If you filled in {twin.name}, give that file." if twin.exists() else ""
         raise InputError(

@@ -14,7 +14,8 @@ from wordlab.research.tasks.labelling.worklist import write_worklist
 
 _SUGGESTED = 5
 _UNLIKELY = 0.02
-"""A class below this probability is suggested only if it is the likeliest."""
+"""Below this, only the likeliest class is suggested; or, of many classes, the likeliest three."""
+_BLOCK = 10_000
 
 
 def _lists(owners: np.ndarray, values: np.ndarray, size: int) -> list[list[Any]]:
@@ -49,18 +50,19 @@ def write_review_files(
     labels, classes, size = dataset.labels, predictions.classes, len(dataset.texts)
     write_review(folder / "review.csv", offer.table(dataset), labels.classes)
 
-    top = np.argsort(-predictions.probabilities, axis=1, kind="stable")[:, :_SUGGESTED]
+    blocks = np.array_split(predictions.probabilities, 1 + size // _BLOCK)
+    top = np.concatenate([np.argsort(-b, kind="stable")[:, :_SUGGESTED].copy() for b in blocks])
     chances = np.take_along_axis(predictions.probabilities, top, axis=1)
-    shown = (chances >= _UNLIKELY) | (np.arange(top.shape[1]) == 0)
+    shown = (chances >= _UNLIKELY) | (np.arange(top.shape[1]) < (3 if len(classes) > 9 else 1))
     owners = np.nonzero(shown)[0]
     single = ~labels.known & (not labels.multi_label)
     reasons = [
-        [reason] if own else [] for reason, own in zip(predictions.reasons, single, strict=True)
+        [reason] if fits else [] for reason, fits in zip(predictions.reasons, single, strict=True)
     ]
     asked = offer.texts[~offer.random]
     texts, suggested = [dataset.texts[text] for text in asked], np.where(shown, top, -1)[asked]
-    for text, own in zip(asked, _reasons(classifier, texts, suggested), strict=True):
-        reasons[text] = own
+    for text, explained in zip(asked, _reasons(classifier, texts, suggested), strict=True):
+        reasons[text] = explained
 
     turn, random = np.full(size, -1), labels.random.copy()
     turn[offer.texts], random[offer.texts] = np.arange(len(offer.texts)), offer.random
@@ -79,4 +81,4 @@ def write_review_files(
         "random": random.tolist(),
     }
     order = np.argsort(dataset.bags.first_row).tolist()
-    write_worklist(folder, {name: [own[i] for i in order] for name, own in columns.items()})
+    write_worklist(folder, {name: [cells[i] for i in order] for name, cells in columns.items()})

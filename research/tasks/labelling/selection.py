@@ -103,6 +103,8 @@ def offer_rows(
 
     The random rows are drawn first, so the choice of the others cannot bias them.
     """
+    if dataset.wholly_labelled:
+        return Offer(np.zeros(0, int), np.zeros(0, bool))
     labels, families = dataset.labels, copy_groups(dataset.stripped_texts())
     rows = np.flatnonzero((dataset.of_row >= 0) & ~dataset.tested)
     texts = dataset.of_row[np.random.default_rng(seed).permutation(rows)]

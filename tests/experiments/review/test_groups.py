@@ -11,10 +11,10 @@ def test_the_groups_are_the_classes_and_are_named_by_their_words(grouped, ticket
     assert json.loads((grouped / "result.json").read_text())["metrics"]["topics"] == 3
     assert len(rows.groupby(["predicted_label", "truth"])) == 3
     report = (grouped / "report.html").read_text()
-    for name, own in rows.groupby("predicted_label"):
-        others = rows.drop(own.index)
+    for name, members in rows.groupby("predicted_label"):
+        others = rows.drop(members.index)
         for phrase in name.split(" / "):
-            assert own["text"].str.contains(phrase).any()
+            assert members["text"].str.contains(phrase).any()
             assert not others["text"].str.contains(phrase).any()
         assert name in report
 
