@@ -51,7 +51,8 @@ def main() -> None:
         passed = [_finishes(from_git, "keyword_classifier", scratch / "demo", scratch / "cache")]
         from_wheel = _installed(scratch / "wheel", next(scratch.glob("*.whl")))
         passed += [
-            _finishes(from_wheel, own, runs / own, scratch / own / "cache") for own in summaries()
+            _finishes(from_wheel, each, runs / each, scratch / each / "cache")
+            for each in summaries()
         ]
     sys.exit(not all(passed))
 

@@ -78,7 +78,7 @@ def twenty() -> Case:
         "talk.politics.misc": "politics",
         "talk.religion.misc": "religion",
     }
-    return Case(_read("20newsgroups"), {name: own.split(",") for name, own in words.items()})
+    return Case(_read("20newsgroups"), {name: listed.split(",") for name, listed in words.items()})
 
 
 def unequal() -> Case:
@@ -124,7 +124,7 @@ def questions() -> Case:
         "LOC": "where,country,city",
         "NUM": "how many,how much,when",
     }
-    return Case(_read("trec"), {name: own.split(",") for name, own in words.items()})
+    return Case(_read("trec"), {name: listed.split(",") for name, listed in words.items()})
 
 
 def sentiment() -> Case:

@@ -21,6 +21,9 @@ def released(run):
 
 def assert_keeps_flags(cls, before):
     now = json.loads(json.dumps(flags(cls)))
+    if "precision" in before:  # on the CPU, auto is float32
+        assert now["precision"] == "auto"
+        now["precision"] = "float32"
     assert {name: now[name] for name in before} == before
 
 

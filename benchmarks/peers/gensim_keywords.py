@@ -15,7 +15,7 @@ from sklearn.semi_supervised import LabelSpreading
 def main(table: str, keyword_file: str) -> None:
     frame, keywords = pd.read_csv(table), json.loads(Path(keyword_file).read_bytes())
     texts = list(map(simple_preprocess, frame["text"]))
-    counts = np.array([[sum(map(t.count, own)) for own in keywords.values()] for t in texts])
+    counts = np.array([[sum(map(t.count, listed)) for listed in keywords.values()] for t in texts])
     leaders = counts == counts.max(axis=1, keepdims=True)
     votes = np.where(leaders.sum(axis=1) == 1, leaders.argmax(axis=1), -1)
 

@@ -28,7 +28,9 @@ wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordl
   python launch.py --predict RUN --input FILE --output FILE  use a finished run, or a checkpoint
   python launch.py --review RUN [--port N] [--no-browser]    label a classifier's texts in a page
   python launch.py --compare RUN RUN ... [--output FILE]     one table, overlaid curves
-  python launch.py --doctor                                  versions and devices"""
+  python launch.py --doctor                                  versions and devices
+
+With --deterministic, a GPU repeats its results bit for bit, and is slower."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,9 +70,12 @@ def _dispatch(argv: Sequence[str]) -> None:
         commands.add_argument(name)
     parser.add_argument("--experiment")
     parser.add_argument("--config")
+    parser.add_argument("--deterministic", action="store_true")
     parser.add_argument("--sweep", nargs="+", action="extend")
     args, rest = parser.parse_known_args(argv)
     rest += ["--sweep", *args.sweep] if args.sweep else []
+    if args.deterministic:  # XLA reads this once, so it must come before anything imports JAX
+        os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
     other = args.compare or args.review or args.list or args.doctor
     if args.config and (args.resume or args.predict or other):
         parser.error("--config starts a new run, so it goes only with --experiment")

@@ -57,6 +57,6 @@ def grid(config: RunConfig, home: Path) -> list[Point]:
     points = []
     for number, combination in enumerate(itertools.product(*axes), 1):
         values, folder = dict(zip(names, combination, strict=True)), Path(SETTINGS, str(number))
-        own: dict[str, Any] = given | values | {"sweep": (), "out": str(home / folder)}
-        points.append(Point(values, type(config)(**own), folder))
+        settings: dict[str, Any] = given | values | {"sweep": (), "out": str(home / folder)}
+        points.append(Point(values, type(config)(**settings), folder))
     return points

@@ -49,6 +49,7 @@ class Invocation:
     profile: bool
     notes: list[str]
     signals: list[int] = field(default_factory=list)
+    on_save: Callable[[], None] = field(default=lambda: None)
 
     def should_pause(self) -> bool:
         return bool(self.signals) or time.time() >= self.deadline
@@ -73,7 +74,7 @@ class Invocation:
                 stop_after=min(stops, default=None),
                 should_pause=hosts.polled(self.should_pause),
                 on_progress=on_progress,
-                on_save=lambda: [call.on_save() for call in calls],
+                on_save=lambda: [watcher.on_save() for watcher in (*calls, self)],
                 placement=replace(self.placement, precision=calls[0].precision),
             )
             return train([call.job for call in calls], control, width)

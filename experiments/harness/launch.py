@@ -5,10 +5,14 @@ import signal
 from collections.abc import Callable
 from typing import TypeVar
 
+from wordlab.experiments.harness.backup import Backup
 from wordlab.experiments.harness.folder import AnyConfig, RunFolder, default_folder
 from wordlab.experiments.harness.invocation import invoked
 from wordlab.experiments.harness.lifecycle import Experiment, execute
 from wordlab.experiments.harness.sweep import swept
+from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
+from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.presets import defaults_note
 from wordlab.research.runs.run import Outcome, Result, Run
 
@@ -29,6 +33,14 @@ def _with_defaults_for_data(config: AnyConfig) -> AnyConfig:
     return config
 
 
+def _backup(config: RunConfig) -> Backup | None:
+    if not config.backup:
+        return None
+    if config.coordinator or not config.out:
+        raise InputError("--backup needs --out, and serves one host.")
+    return Backup(RunFolder(config.out), user_path(config.backup), config.backup_minutes)
+
+
 def launch(
     config: AnyConfig,
     read: Callable[[AnyConfig], Data],
@@ -41,10 +53,16 @@ def launch(
     """
     experiment = Experiment(read, train)
     with invoked(config) as invocation:
+        backup = _backup(config)
+        if backup:
+            backup.restore()
+            invocation.on_save = backup.save_if_due
         config = _with_defaults_for_data(config)
         result, outcome = execute(
             config, swept(experiment) if config.sweep else experiment, invocation
         )
+        if backup and (outcome or result["status"] == "paused" or backup.is_empty):
+            backup.save()
         if result["status"] == "paused":
             named = f" --experiment {config.experiment}" if config.user_file() else ""
             step, out = result["step"], result["out"]

@@ -119,17 +119,19 @@ class Kernel:
             )
 
     def _candidates(self, points: Points, queries: Queries | None) -> Iterator[Neighbors]:
-        own = queries is None
+        among_themselves = queries is None
         queries = points if queries is None else queries
         if self.kind == "knn":
-            found = nearest(points, queries, min(self.neighbors + own, len(points)), self.search)
-            yield _without_self(found, 0) if own else found
+            found = nearest(
+                points, queries, min(self.neighbors + among_themselves, len(points)), self.search
+            )
+            yield _without_self(found, 0) if among_themselves else found
             return
         step = 1 + _BLOCK // len(points)
         for first in range(0, len(queries), step):
             squared = cdist(queries[first : first + step], points, "sqeuclidean")
             found = Neighbors(squared, np.broadcast_to(np.arange(len(points)), squared.shape))
-            yield _without_self(found, first) if own else found
+            yield _without_self(found, first) if among_themselves else found
 
 
 def given_graph(weights: Any, rows: int) -> sparse.csr_array:

@@ -71,8 +71,8 @@ class _Cell:
     """Some points, ready to meet many queries in one matrix product."""
 
     def __init__(self, points: Points, ids: Int[np.ndarray, "members"]) -> None:
-        self.ids, self.origin = ids, np.mean(own := points[ids], axis=0)
-        self.lifted = _lifted(own, self.origin, query=False).T
+        self.ids, self.origin = ids, np.mean(members := points[ids], axis=0)
+        self.lifted = _lifted(members, self.origin, query=False).T
 
     def offer(self, heap: faiss.ResultHeap, queries: Queries, rows: Int[np.ndarray, "_"]) -> None:
         step = 1 + _BLOCK // len(self.ids)
@@ -89,11 +89,11 @@ def _scan(
 
     def answer(first: int) -> faiss.ResultHeap:
         faiss.omp_set_num_threads(1)  # for this thread alone
-        own = queries[first : first + _SLICE]
-        heap = faiss.ResultHeap(len(own), count)
+        part = queries[first : first + _SLICE]
+        heap = faiss.ResultHeap(len(part), count)
         for key, places in _groups(visits[first : first + _SLICE].ravel()).items():
             if key in cells:
-                cells[key].offer(heap, own, places // visits.shape[1])
+                cells[key].offer(heap, part, places // visits.shape[1])
         heap.finalize()
         return heap
 

@@ -68,8 +68,10 @@ def _roughness(walk: SparseWalk | ArrayLike, u: Scores) -> Scores:
     def rows(ids: Array) -> Array:
         return u.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    own = rows(owners)
-    strips = sum(p[:, None] * (own - rows(ids)) for ids, p in zip(targets, chances, strict=True))
+    centres = rows(owners)
+    strips = sum(
+        p[:, None] * (centres - rows(ids)) for ids, p in zip(targets, chances, strict=True)
+    )
     return shards.summed(jax.ops.segment_sum(strips, owners, len(u), indices_are_sorted=True))
 
 
@@ -112,7 +114,7 @@ def _evaluate(state: TrainState, batch: None, system: System) -> Metrics:
     return {"residual": (jnp.max(change / jnp.maximum(size, change)), 1)}
 
 
-SOLVER = Algorithm(_init, _step, _evaluate)
+SOLVER = Algorithm(_init, _step, _evaluate, exact=True)
 
 
 def _walk(graph: sparse.csr_array, degree: Float[np.ndarray, "points"]) -> SparseWalk | np.ndarray:

@@ -47,12 +47,12 @@ def token_loss(
     features, targets = features.reshape(-1, features.shape[-1]), targets.reshape(-1)
     real = targets != 0
     log_partition, top = _partition(features, table)
-    own = jnp.einsum("tw,tw->t", features, table[targets])
-    smoothed = (1 - smoothing) * own + smoothing * (features @ table.mean(axis=0))
+    true_logit = jnp.einsum("tw,tw->t", features, table[targets])
+    smoothed = (1 - smoothing) * true_logit + smoothing * (features @ table.mean(axis=0))
     count = real.sum()
-    right = own >= top - 1e-4  # the two were rounded apart
+    right = true_logit >= top - 1e-4  # the two were rounded apart
     return ((log_partition - smoothed) * real).sum() / jnp.maximum(count, 1), {
-        "loss": (((log_partition - own) * real).sum(), count),
+        "loss": (((log_partition - true_logit) * real).sum(), count),
         "accuracy": ((right & real).sum(), count),
     }
 
@@ -72,8 +72,8 @@ def sampled_loss(
     does a rare target, which joins them.
     """
     features, targets = features.reshape(-1, features.shape[-1]), targets.reshape(-1)
-    own = jnp.einsum("tw,tw->t", features, table[targets]) + bias[targets]
-    left_out, weighted = jnp.zeros(len(targets), bool), own
+    true_logit = jnp.einsum("tw,tw->t", features, table[targets]) + bias[targets]
+    left_out, weighted = jnp.zeros(len(targets), bool), true_logit
     if key is not None and 0 < candidates < len(table):
         head = candidates // 2
         stride = -(-(len(table) - head) // (candidates - head))
@@ -82,9 +82,9 @@ def sampled_loss(
         weights = jnp.where(ids < head, 0, jnp.where(ids < len(table), jnp.log(stride), -1e30))
         ids = jnp.minimum(ids, len(table) - 1)
         table, bias = table[ids], bias[ids] + weights
-        weighted = own + jnp.where(targets < head, 0, jnp.log(stride))
+        weighted = true_logit + jnp.where(targets < head, 0, jnp.log(stride))
         left_out = (targets >= head) & ((targets - first) % stride != 0)
     with_one = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
     partition = _partition(with_one, jnp.column_stack([table, bias]))[0]
-    losses = jnp.where(left_out, jnp.logaddexp(partition, weighted), partition) - own
+    losses = jnp.where(left_out, jnp.logaddexp(partition, weighted), partition) - true_logit
     return {"loss": ((losses * (targets != 0)).sum(), (targets != 0).sum())}

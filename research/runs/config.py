@@ -38,7 +38,7 @@ OptimizerName = Annotated[str, AfterValidator(_optimizer)]
 
 INVOCATION = (
     *("out", "stop_after", "max_minutes", "data_dir", "device", "parallel", "members", "profile"),
-    *("coordinator", "hosts", "host_id", "join_seconds"),
+    *("coordinator", "hosts", "host_id", "join_seconds", "backup", "backup_minutes"),
 )
 """These belong to one invocation: a resume neither restores nor compares them."""
 _PUBLISHED_SPLITS = ("20newsgroups", "imdb", "multi30k", "ptb", "sst2", "trec")
@@ -123,10 +123,14 @@ class RunConfig(Checked, metaclass=_Tuned):
     """Where to run; by default the best device that JAX finds."""
     parallel: Literal["jit", "pmap"] = "jit"
     """How a step is shared among several devices."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """Of training's products and activations. Weights, losses and evaluation stay in float32."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of training: the device's own products, true float32, or activations in bfloat16 too."""
     members: Literal["vmap", "turns"] | None = None
     """Run seeds and settings as one vmap, or in turn; by default the faster way."""
+    backup: str | None = None
+    """A folder on a lasting disk, such as Drive. The run is copied there, and restored if lost."""
+    backup_minutes: NonNegative = 15
+    """The least time between two such copies."""
     profile: bool = False
     """Write a trace of a few steps to RUN/profile, for Perfetto or TensorBoard."""
     coordinator: str | None = None

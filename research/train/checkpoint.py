@@ -7,6 +7,8 @@ import hashlib
 import json
 import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 KEPT = 2
 BEST = "best"
+UNFINISHED = "*.orbax-checkpoint-*"
 
 
 class DamagedError(Exception):
@@ -68,18 +71,10 @@ def digest(tree: PyTree, note: Any = None) -> str:
     return sha.hexdigest()
 
 
-def _write(path: Path, tree: PyTree, note: dict[str, Any]) -> None:
-    """Compressing would save little of the disk, and take twice the time and memory."""
-    arrays, handlers = _named(tree), ocp.DefaultCheckpointHandlerRegistry()
-    handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_compression=False))
-    writer = ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
-    items = ocp.args.Composite(
-        arrays=ocp.args.PyTreeSave(arrays),
-        note=ocp.args.JsonSave({"sha256": digest(arrays, note), "note": json.dumps(note)}),
-    )
+@contextmanager
+def _saving(path: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        writer.save(path.resolve(), items, force=True)
+        yield
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         if hosts.lost_one(error):
             raise
@@ -87,6 +82,22 @@ def _write(path: Path, tree: PyTree, note: dict[str, Any]) -> None:
             f"Could not save {path}: {str(error)[:200]}. Earlier checkpoints are whole; free some"
             " space or make the folder writable, then resume."
         ) from error
+
+
+def _write(path: Path, tree: PyTree, note: dict[str, Any], background: bool = False) -> Any:
+    """Gives the writer. Compressing would save little, and take twice the time and memory."""
+    arrays, handlers = _named(tree), ocp.DefaultCheckpointHandlerRegistry()
+    handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_compression=False))
+    kind: Any = ocp.AsyncCheckpointer if background else ocp.Checkpointer
+    writer = kind(ocp.CompositeCheckpointHandler(handler_registry=handlers))
+    items = ocp.args.Composite(
+        arrays=ocp.args.PyTreeSave(arrays),
+        note=ocp.args.JsonSave({"sha256": digest(arrays, note), "note": json.dumps(note)}),
+    )
+    with _saving(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        writer.save(path.resolve(), items, force=True)
+    return writer
 
 
 def _read(path: Path) -> Checkpoint:
@@ -105,19 +116,34 @@ def _read(path: Path) -> Checkpoint:
 
 
 class Checkpoints:
-    """A run's `checkpoints/`: the latest two steps, and the weights that predict."""
+    """A run's `checkpoints/`: the latest two steps, and the weights that predict.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder / "checkpoints"
+    In the `background`, a step is written while training goes on. That pays on an accelerator; on
+    the CPU the writing would take training's cores, and hold a copy of the state meanwhile.
+    """
+
+    def __init__(self, folder: Path, background: bool = False) -> None:
+        self.folder, self._background = folder / "checkpoints", background
+        self._writer: Any = None
 
     def _newest_first(self) -> list[Path]:
         paths = [path for path in self.folder.glob("*") if path.name.isdecimal()]
         return sorted(paths, key=lambda path: -int(path.name))
 
     def save(self, step: int, tree: PyTree, note: dict[str, Any]) -> None:
-        _write(self.folder / str(step), tree, note)
-        if hosts.leading():
-            for stale in [*self._newest_first()[KEPT:], *self.folder.glob("*.orbax-checkpoint-*")]:
+        self.wait()
+        self._writer = _write(self.folder / str(step), tree, note, self._background)
+        if not self._background:
+            self.wait()
+
+    def wait(self) -> None:
+        """Until the last step is on disk. Only then are older ones removed."""
+        writer, self._writer = self._writer, None
+        if writer and self._background:
+            with _saving(self.folder), closing(writer):
+                writer.wait_until_finished()
+        if writer and hosts.leading():
+            for stale in [*self._newest_first()[KEPT:], *self.folder.glob(UNFINISHED)]:
                 shutil.rmtree(stale)
 
     def latest(self) -> Checkpoint | None:

@@ -39,6 +39,12 @@ def available(kind: str | None) -> tuple[jax.Device, ...]:
     try:
         return tuple(jax.devices(kind))
     except RuntimeError as error:
+        if "already in use" in str(error):
+            raise InputError(
+                "Another process holds the TPU, and only one can. In a notebook that is its own"
+                " kernel, once it has used JAX: restart it, and then either leave JAX to"
+                " `!wordlab`, or call wordlab from Python. For the CPU, set JAX_PLATFORMS=cpu."
+            ) from error
         install = _INSTALL.get(kind or "", "unset JAX_PLATFORMS")
         raise InputError(
             f"JAX finds no {kind or 'device'} here. If the machine has one, run `{install}`;"
@@ -50,7 +56,8 @@ def available(kind: str | None) -> tuple[jax.Device, ...]:
 def using(kind: str | None) -> Iterator[tuple[jax.Device, ...]]:
     """Every host's devices of a kind, or of JAX's choice. This host's first is the default.
 
-    Products are in true float32, which on an accelerator they are not unless asked.
+    Products are in true float32, which on an accelerator they are not unless asked. A training
+    step may ask for less: see `precision.py`.
     """
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("wordlab") / "jax"))

@@ -41,9 +41,10 @@ def train(jobs: Sequence[Job], control: Control, width: int | None = None) -> li
     algorithm, settings = jobs[0].algorithm, jobs[0].settings
     evaluate_every, log_every, save_every = settings.periods
     end = settings.steps if control.stop_after is None else min(settings.steps, control.stop_after)
-    width = width or vmap_width(jobs[0], control.placement)
+    placement = control.placement
+    chunk, width = placement.chunk(settings.chunk), width or vmap_width(jobs[0], placement)
     everyone = [Member(seed, job.settings.hyper, job.fixed) for job in jobs for seed in job.seeds]
-    members = Members(algorithm, everyone, settings.chunk, width, control.placement)
+    members = Members(algorithm, everyone, chunk, width, placement)
     metrics = MetricQueue()
 
     with ExitStack() as files:
@@ -51,7 +52,8 @@ def train(jobs: Sequence[Job], control: Control, width: int | None = None) -> li
         trackers: list[Tracker] = []
         for job in jobs:
             first = trackers[-1].indices.stop if trackers else 0
-            trackers.append(files.enter_context(Tracker(job, members, first)))
+            tracker = Tracker(job, members, first, save_in_background=placement.accelerated)
+            trackers.append(files.enter_context(tracker))
         if any(tracker.restored is None for tracker in trackers):
             members.start()
         owners = [tracker for tracker in trackers for _ in tracker.indices]
@@ -70,9 +72,11 @@ def train(jobs: Sequence[Job], control: Control, width: int | None = None) -> li
             # Step, as far as the next event. The device works on while the host builds a batch.
             events = [(step // every + 1) * every for every in settings.periods]
             ahead = [tracker.step for tracker in unfinished if tracker.step > step]
-            count = min(settings.chunk, min(end, *events, *ahead) - step)
+            count = min(chunk, min(end, *events, *ahead) - step)
             for g, group in groups.items():
-                chunks = [_chunk(owners[n].job, everyone[n].seed, step, count) for n in group]
+                chunks = [
+                    _chunk(owners[n].job, everyone[n].seed, step, count, chunk) for n in group
+                ]
                 batches, count = stack([batches for batches, _ in chunks]), chunks[0][1]
                 metrics.put(members.advance(g, step, batches, count), count, group, live)
             step += count
@@ -107,8 +111,8 @@ def train(jobs: Sequence[Job], control: Control, width: int | None = None) -> li
     return [tracker.result() for tracker in trackers]
 
 
-def _chunk(job: Job, seed: int, step: int, limit: int) -> tuple[PyTree, int]:
-    """Up to `limit` batches of one shape, stacked and padded to a whole chunk, and their count."""
+def _chunk(job: Job, seed: int, step: int, limit: int, size: int) -> tuple[PyTree, int]:
+    """Up to `limit` batches of one shape, stacked and padded to `size`, and their count."""
     if job.batch_at is None:
         return None, limit
     batches = [job.batch_at(seed, step)]
@@ -117,7 +121,7 @@ def _chunk(job: Job, seed: int, step: int, limit: int) -> tuple[PyTree, int]:
         if shapes(batch) != shapes(batches[0]):
             break
         batches.append(batch)
-    return stack(batches + batches[-1:] * (job.settings.chunk - len(batches))), len(batches)
+    return stack(batches + batches[-1:] * (size - len(batches))), len(batches)
 
 
 def fit(

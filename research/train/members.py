@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from wordlab.research.train.precision import Precision, in_bfloat16
+from wordlab.research.train.precision import Precision, with_fast_products
 from wordlab.research.train.sharding import Advance, Layout, Placement, on_host
 from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
@@ -112,7 +112,8 @@ def _programs(
     algorithm: Algorithm, capacity: int, layout: Layout, precision: Precision
 ) -> _Programs:
     """Fitting an algorithm again compiles nothing. Evaluation is always in float32."""
-    one_step = jax.jit(in_bfloat16(algorithm.step) if precision == "bfloat16" else algorithm.step)
+    exact = precision == "float32" or algorithm.exact
+    one_step = jax.jit(algorithm.step if exact else with_fast_products(algorithm.step))
 
     def init(seed: Array, hyper: Hyper, varying: PyTree, common: PyTree) -> TrainState:
         state = algorithm.init(blank_state(seed, hyper), _merge_fixed(varying, common))

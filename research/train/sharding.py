@@ -22,6 +22,7 @@ Grouping = Literal["vmap", "turns"]
 Advance = Callable[[PyTree, PyTree, PyTree, PyTree], PyTree]
 """(states, constants, batches, shared) -> (states, metrics). Only `shared` has no member axis."""
 
+_LEAST_CHUNK = 16
 _ROWS = 2
 """Batches come as [members, steps, rows, ...]."""
 
@@ -175,10 +176,18 @@ class Placement:
     precision: Precision = "float32"
     members: Grouping | None = None
 
+    @property
+    def accelerated(self) -> bool:
+        return any(device.platform != "cpu" for device in self.devices)
+
+    def chunk(self, asked: int) -> int:
+        """The most steps in one call. An accelerator may end a step sooner than a call starts."""
+        return max(asked, _LEAST_CHUNK) if self.accelerated else asked
+
     def vectorizes(self, pays_on_cpu: bool) -> bool:
         if self.members:
             return self.members == "vmap"
-        return pays_on_cpu or any(device.platform != "cpu" for device in self.devices)
+        return pays_on_cpu or self.accelerated
 
     def layout(self, algorithm: Algorithm, members: int) -> Layout:
         devices = self.devices or tuple(jax.local_devices()[:1])

@@ -53,3 +53,6 @@ class Algorithm(NamedTuple):
 
     make_fixed: Callable[[Any], Any] | None = None
     """(first batch) -> `fixed`, where the caller gives none. Flax's `init` needs an example."""
+
+    exact: bool = False
+    """Whether the step needs true float32 products at any `--precision`, as a solver does."""

@@ -29,7 +29,7 @@ class Tracker:
     Entering it restores the job's newest whole checkpoint, and opens its history files.
     """
 
-    def __init__(self, job: Job, members: Members, first: int) -> None:
+    def __init__(self, job: Job, members: Members, first: int, save_in_background: bool) -> None:
         self.job, self.indices = job, range(first, first + len(job.seeds))
         self.step = self._saved_step = 0
         self.history: list[Record] = []
@@ -38,7 +38,7 @@ class Tracker:
         self._members, self._files = members, ExitStack()
         self._statuses = [MemberStatus() for _ in job.seeds]
         self._kept: PyTree = None
-        self._checkpoints = Checkpoints(job.folder) if job.folder else None
+        self._checkpoints = Checkpoints(job.folder, save_in_background) if job.folder else None
 
     def __enter__(self) -> Self:
         if self._checkpoints and (saved := self._checkpoints.latest()):
@@ -60,7 +60,9 @@ class Tracker:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._files.close()
+        with self._files:
+            if self._checkpoints:
+                self._checkpoints.wait()
 
     @property
     def _plan(self) -> dict[str, Any]:

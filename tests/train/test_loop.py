@@ -15,6 +15,8 @@ from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.history import read_history
 from wordlab.research.train.job import Settings
 from wordlab.research.train.loop import Control, fit
+from wordlab.research.train.members import Members
+from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Algorithm
 from wordlab.research.train.stopping import Stopping
 
@@ -137,6 +139,17 @@ def test_metrics_are_fetched_for_many_steps_at_once(monkeypatch):
     (record,) = fit(counting(lambda state: state.step), None, None, Settings(100, 100)).history
     assert (record["loss"], record["held_out"]) == (49.5, 100)
     assert sum(fetches) == 101 and np.count_nonzero(fetches) <= 4
+
+
+def test_an_accelerators_chunks_and_background_saves_keep_the_result(unbroken, monkeypatch):
+    counts, advance = [], Members.advance
+    monkeypatch.setattr(Placement, "accelerated", True)
+    monkeypatch.setattr(Members, "advance", lambda *a: counts.append(a[-1]) or advance(*a))
+    regress("run", stop_after=7, chunk=1)
+    resumed = regress("run", chunk=1)
+    np.testing.assert_allclose(resumed.weights[0]["w"], unbroken.weights[0]["w"], rtol=1e-6)
+    assert sum(counts) == 20 and max(counts) == 3  # the shape changes every three steps
+    assert {path.name for path in Path("run/checkpoints").iterdir()} == {"15", "20", "best"}
 
 
 def test_members_match_their_solo_runs(unbroken):

@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import pytest
 
 from wordlab.research.train.loop import Control, fit
 from wordlab.research.train.members import Member, Members
-from wordlab.research.train.precision import in_bfloat16
+from wordlab.research.train.precision import has_bfloat16, with_fast_products
 from wordlab.research.train.sharding import Placement
 
 
@@ -58,4 +59,29 @@ def test_bfloat16_asks_for_the_devices_fast_products_unless_one_names_its_own():
         return re.findall(r"dot_general.*precision = \[(\w+)", program)
 
     assert precisions(products) == ["HIGHEST"] * 3
-    assert precisions(in_bfloat16(products)) == ["DEFAULT", "DEFAULT", "HIGHEST"]
+    assert precisions(with_fast_products(products)) == ["DEFAULT", "DEFAULT", "HIGHEST"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "exact", "wanted"),
+    [("auto", False, "bfloat16"), ("float32", False, "highest"), ("auto", True, "highest")],
+)
+def test_only_a_step_that_can_bear_it_gets_fast_products(job, precision, exact, wanted):
+    seen, plain = {}, job(steps=1)
+
+    def watched(name):
+        def function(*arguments):
+            seen[name] = jax.config.values["jax_default_matmul_precision"]
+            return getattr(plain.algorithm, name)(*arguments)
+
+        return function
+
+    spy = plain.algorithm._replace(step=watched("step"), evaluate=watched("evaluate"), exact=exact)
+    with jax.default_matmul_precision("highest"):
+        placed(plain._replace(algorithm=spy), (), precision=precision)
+    assert seen == {"step": wanted, "evaluate": "highest"}
+
+
+@pytest.mark.parametrize(("capability", "wanted"), [("7.5", False), ("8.0", True), ("10.0", True)])
+def test_old_cards_have_no_bfloat16(capability, wanted):
+    assert has_bfloat16(SimpleNamespace(compute_capability=capability)) == wanted

@@ -13,8 +13,21 @@ from wordlab.research.errors import InputError
 def _builder(name: str, folder: Path) -> Any:
     """A dataset prepared in the data folder or in TFDS's own, which is prepared first if absent."""
     os.environ.setdefault("NO_GCE_CHECK", "true")
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.core.read_only_builder import builder_from_files
+    try:
+        import tensorflow_datasets as tfds
+        from tensorflow_datasets.core.read_only_builder import builder_from_files
+    except Exception as error:
+        if type(error).__name__ == "VersionError":  # protobuf's, which has moved between releases
+            raise InputError(
+                "tensorflow-datasets does not start, as its tensorflow-metadata was built for a"
+                " newer protobuf. Run `pip install --upgrade protobuf tensorflow-metadata`."
+            ) from error
+        if isinstance(error, ImportError):
+            raise InputError(
+                f"tensorflow-datasets does not start: {error}. It is supported on Linux, where"
+                " `pip install tensorflow-datasets` brings all that it needs."
+            ) from error
+        raise
 
     for place in (str(folder), None):
         try:

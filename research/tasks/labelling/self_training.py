@@ -206,7 +206,7 @@ def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState,
     return state._replace(params=params, extra={"labels": after, "anchor": anchor}), metrics
 
 
-SELF_TRAINING = Algorithm(_init, _step)
+SELF_TRAINING = Algorithm(_init, _step, exact=True)
 
 
 def schedule(rounds: int, with_features: bool = False) -> Settings:

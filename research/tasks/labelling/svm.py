@@ -138,7 +138,7 @@ def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState,
     return state._replace(params={"amounts": amounts}, extra={"scores": scores}), metrics
 
 
-SVM = Algorithm(_init, _step, splits="members")
+SVM = Algorithm(_init, _step, splits="members", exact=True)
 
 
 class Machine:

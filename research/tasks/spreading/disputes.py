@@ -46,12 +46,12 @@ def disputes(
 ) -> list[Dispute]:
     """The labels that were overruled, or that the labels around them outvote; surest first."""
     rows = np.flatnonzero(given >= 0)
-    own, votes = given[rows], _votes(graph, given, distributions.shape[1])[rows]
-    outvoted = (votes.argmax(axis=1) != own) & (votes.max(axis=1) >= _MAJORITY)
-    outvoted &= np.bincount(own)[own] >= _FEWEST
+    labels, votes = given[rows], _votes(graph, given, distributions.shape[1])[rows]
+    outvoted = (votes.argmax(axis=1) != labels) & (votes.max(axis=1) >= _MAJORITY)
+    outvoted &= np.bincount(labels)[labels] >= _FEWEST
     votes = np.where(outvoted[:, None], votes, distributions[rows])
     found = [
         Dispute(int(rows[i]), int(votes[i].argmax()), float(votes[i].max()))
-        for i in np.flatnonzero(votes.max(axis=1) > votes[np.arange(len(rows)), own])
+        for i in np.flatnonzero(votes.max(axis=1) > votes[np.arange(len(rows)), labels])
     ]
     return sorted(found, key=lambda dispute: -dispute.share)

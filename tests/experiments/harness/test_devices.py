@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from wordlab import load
+from wordlab import InputError, load
 from wordlab.experiments.harness import invocation
+from wordlab.research.train import devices
 from wordlab.research.train.history import read_history
 
 LAUNCH = [sys.executable, str(Path(__file__).parents[3] / "launch.py")]
@@ -107,7 +108,7 @@ def test_hosts_are_named_in_full(cli, small, words, message):
 
 def test_running_out_of_memory_names_the_flags_and_frees_the_folder(cli, small, monkeypatch):
     monkeypatch.setattr(
-        invocation, "fit_all", lambda *_: jnp.ones((2**24, 2**24)).block_until_ready()
+        invocation, "train", lambda *_: jnp.ones((2**24, 2**24)).block_until_ready()
     )
     ended = cli(*small, "--out", "run")
     assert ended.code == 2 and "out of memory" in ended.err and "--batch-size" in ended.err
@@ -123,3 +124,20 @@ def test_the_doctor_passes_this_install_and_names_a_mismatch(cli, monkeypatch):
     monkeypatch.syspath_prepend(".")
     ended = cli("--doctor")
     assert ended.code == 2 and "but 0.4.1 is installed. Run: pip install 'jaxlib" in ended.err
+
+
+def test_a_busy_tpu_is_explained(monkeypatch):
+    def busy(kind):
+        raise RuntimeError("Unable to initialize backend 'tpu': The TPU is already in use by pid 7")
+
+    monkeypatch.setattr("jax.devices", busy)
+    with pytest.raises(InputError, match="notebook.*restart"), devices.using("cpu"):
+        pass
+
+
+def test_the_protobuf_clash_is_explained(cli, monkeypatch):
+    Path("tensorflow_datasets.py").write_text("raise type('VersionError', (Exception,), {})")
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.delitem(sys.modules, "tensorflow_datasets", raising=False)
+    ended = cli("--experiment", "text_classifier", "--data", "tfds:imdb_reviews", "--data-dir", ".")
+    assert ended.code == 2 and "--upgrade protobuf" in ended.err

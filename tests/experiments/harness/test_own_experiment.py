@@ -90,6 +90,25 @@ def test_a_stored_config_cannot_choose_the_folder_or_move_the_cursor(cli, paused
     assert r"\x1b[2J\r\x9b.py" in cli("--config", "config.json").err
 
 
+def test_a_run_comes_back_from_its_backup_even_if_the_last_copy_was_cut_short(cli):
+    Path("own.py").write_text(SOURCE)
+    words = "--experiment", "own.py", "--out", "run", "--backup", "drive", "--backup-minutes", 0
+    cli(*words[:3], "unbroken")
+    assert cli(*words, "--stop-after", 4).code == 0  # copied at step 3, and at the pause
+    shutil.rmtree("run")
+    Path("drive/backup-1.zip").write_bytes(Path("drive/backup-1.zip").read_bytes()[:-99])
+    ended = cli(*words)
+    assert "Restored run from drive/backup-0.zip" in ended.err
+    assert Path("run/metrics.jsonl").read_text() == Path("unbroken/metrics.jsonl").read_text()
+
+    shutil.rmtree("run")
+    assert "already finished" in cli(*words).err and Path("run/report.html").exists()
+    assert sorted(path.name for path in Path("drive").iterdir()) == ["backup-0.zip", "backup-1.zip"]
+    cli(*words[:3], "other", "--rate", 0.1, "--stop-after", 0)
+    ended = cli(*words[:3], "other", "--rate", 0.1, "--backup", "drive")
+    assert ended.code == 2 and "of another run" in ended.err
+
+
 def test_a_sweep_over_seeds_gives_the_paired_t_test(cli):
     Path("own.py").write_text(SOURCE)
     sweep = "--sweep", "rate=0.01,0.3", "--seeds", 3, "--members", "vmap"
