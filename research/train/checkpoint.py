@@ -146,14 +146,14 @@ class Checkpoints:
             for stale in [*self._newest_first()[KEPT:], *self.folder.glob(UNFINISHED)]:
                 shutil.rmtree(stale)
 
-    def latest(self) -> Checkpoint | None:
-        """The newest whole checkpoint. Damaged ones are set aside, with a warning."""
+    def latest(self, set_aside: bool = False) -> Checkpoint | None:
+        """The newest whole checkpoint. Whoever will write further ones sets the damaged aside."""
         for path in self._newest_first():
             try:
                 return _read(path)
             except DamagedError as damage:
                 log.warning("%s. Going back to the one before it, or to the start.", damage)
-                if hosts.leading():
+                if set_aside and hosts.leading():
                     aside = path.with_name(f"damaged-{path.name}")
                     shutil.rmtree(aside, ignore_errors=True)
                     path.rename(aside)

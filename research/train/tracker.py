@@ -41,7 +41,7 @@ class Tracker:
         self._checkpoints = Checkpoints(job.folder, save_in_background) if job.folder else None
 
     def __enter__(self) -> Self:
-        if self._checkpoints and (saved := self._checkpoints.latest()):
+        if self._checkpoints and (saved := self._checkpoints.latest(set_aside=True)):
             template = self._members.template(len(self.indices))
             self.restored, self.history = (
                 saved.shaped_like("state", template),
