@@ -92,28 +92,21 @@ def parity(names: list[str], python: str, keep: Path | None) -> None:
 
 
 def export(python: str) -> None:
-    """What transformers computes from an exported folder, beside what the run itself does."""
+    """What transformers computes from an exported folder, beside the run or checkpoint itself."""
     with TemporaryDirectory() as scratch:
         table = pd.DataFrame(TextSource("wikipedia_topics").documents())[::4]
         table.assign(score=np.log(table["text"].str.len())).to_csv(data := Path(scratch, "few.csv"))
-        stages = {
-            "masked": ("--pretrain-steps", 4, "--epochs", 0),
-            "classes": ("--epochs", 1),
-            "score": ("--epochs", 1, "--label-column", "score"),
-        }
         runs = {
-            None: "masked",
-            "bert-tagger": "score",
-            "distilbert-masked": "masked",
-            "roberta-tagger": "classes",
-            "xlm-roberta-classifier": "masked",
-            "mpnet-sentences": "score",
+            "scratch": ("--pretrain-steps", 4, "--epochs", 0),
+            "scores": ("--checkpoint", FIXTURES / "roberta-masked", "--label-column", "score"),
         }
         models = {}
-        for start, stage in runs.items():
-            flags = ("--checkpoint", FIXTURES / start) if start else ()
-            wordlab("bert", "--data", data, *flags, *stages[stage], out=Path(scratch, str(start)))
-            models[f"{scratch}/{start}/export"] = load(Path(scratch, str(start)))
+        for name, flags in runs.items():
+            wordlab("bert", "--data", data, *flags, out=Path(scratch, name))
+            models[f"{scratch}/{name}/export"] = load(Path(scratch, name))
+        for name in _TINY:
+            models[f"{scratch}/{name}"] = checkpoint = load_checkpoint(FIXTURES / name)
+            checkpoint.save(Path(scratch, name))
         _compare(models, python, Path(scratch))
 
 
@@ -187,7 +180,7 @@ def main() -> None:
         ),
         "speed": lambda: speed(args.peer_python, args.documents),
         "sst2": lambda: fine_tune("google-bert/bert-base-uncased", "sst2"),
-        "stsb": lambda: fine_tune(MINI_LM, "stsb", "--epochs", 2),
+        "stsb": lambda: fine_tune(MINI_LM, "stsb", "--epochs", 1),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, default="parity")

@@ -71,7 +71,7 @@ def gaps(
     found = {"tokens": float(sum(a != b for a, b in zip(ids, wanted, strict=True)))}
     if "tags" in theirs:
         found["tags"] = float(checkpoint.tag([WORDS]) != [json.loads(theirs["tags"].item())])
-    states = [own[::_STRIDE] for _, own in sorted(reader.states(rows), key=lambda x: x[0])]
+    states = [row[::_STRIDE] for _, row in sorted(reader.states(rows), key=lambda x: x[0])]
 
     def logits(method: str, given: Sequence[np.ndarray]) -> np.ndarray:
         outputs = np.stack(list(reader.logits(method, np.concatenate(given))))

@@ -156,6 +156,14 @@ def test_only_numbers_that_cannot_be_classes_are_scores_unless_asked(caplog):
         scored([2] * 20, objective="regression")
 
 
+def test_all_the_ratings_of_one_text_stay_on_one_side():
+    rows = [(f"text {'abcdefghijkl'[n % 12]}", n / 7) for n in range(240)]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv("rated.csv", index=False)
+    data = read_inputs(Config(data="rated.csv")).labelled
+    sides = [set(part.texts) for part in (data.train, data.validation, data.test)]
+    assert all(sides) and sum(map(len, sides)) == len(set.union(*sides)) == 12
+
+
 def test_predict_takes_a_checkpoint_and_does_what_its_head_is_for(cli):
     table = pd.DataFrame({"text": ["the [MASK] rose <mask>", "New York"], "b": ["day", "river"]})
     table.to_csv("in.csv", index=False)

@@ -95,7 +95,7 @@ class Pretrained:
         return min(self.max_length or self.config.max_length, self.config.max_length)
 
     def without_heads(self) -> Self:
-        weights = {part: own for part, own in self.weights.items() if part not in HEADS}
+        weights = {name: part for name, part in self.weights.items() if name not in HEADS}
         return replace(self, weights=weights, head=None)
 
     def export(self, folder: Path) -> None:

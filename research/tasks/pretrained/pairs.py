@@ -47,7 +47,7 @@ def training_sides(
 ) -> list[str]:
     """As `training_texts`, where each side of a held-out pair is held out wherever it stands."""
     sides = [d._replace(text=side) for d in documents for side in d.text.split(_BETWEEN)]
-    held = [side for text in held_out for side in text.split(_BETWEEN)]
+    held = [side for text in held_out for side in (text, *text.split(_BETWEEN))]
     allowed = set(training_texts(sides, held, version))
     kept = ([side for side in d.text.split(_BETWEEN) if side in allowed] for d in documents)
     return [" ".join(parts) for parts in kept if parts]

@@ -56,19 +56,18 @@ def split_scored(
             f"Regression needs at least {_FEWEST_TEXTS} different texts with a score, and scores"
             " that differ. Add rows, or check --label-column."
         )
-    high = set(sorted(rows, key=scores.__getitem__)[len(rows) // 2 :])
-    halves = [d._replace(label=d.label and str(row in high)) for row, d in enumerate(documents)]
-    drawn, given = config.split(halves, reads_unlabelled), {documents[row].split for row in rows}
+    distinct = {(documents[row].text, documents[row].split): row for row in rows}.values()
+    high = set(sorted(distinct, key=scores.__getitem__)[len(distinct) // 2 :])
+    halves = [documents[row]._replace(label=str(row in high)) for row in distinct]
+    left_out = [d for d in documents if not (d.label and d.text.strip())]
+    drawn = config.split([*halves, *left_out], reads_unlabelled)
+    given = {documents[row].split for row in rows}
     held_out: dict[Split, Examples] = {"validation": drawn.validation, "test": drawn.test}
     moved = {text: k for k, part in held_out.items() if k not in given for text in part.texts}
+    sides = [moved.get(d.text, "train") if d.split == "train" else d.split for d in documents]
 
     def examples(split: Split) -> Examples:
-        chosen = [
-            row
-            for row in rows
-            if (d := documents[row])
-            and (moved.get(d.text, "train") if d.split == "train" else d.split) == split
-        ]
+        chosen = [row for row in rows if sides[row] == split]
         return Examples([documents[row].text for row in chosen], scores[chosen])
 
     used = fingerprint(documents[row] for row in rows)

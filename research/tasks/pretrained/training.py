@@ -172,7 +172,7 @@ def _fine_tune(
         lambda seed, step: labelled(batches.at(seed, step), targets[0]),
         settings, stage=FINE_TUNING,
     )  # fmt: skip
-    tuned = [replace(bert, weights=scale.undone(own) if scale else own) for own in fitted.weights]
+    tuned = [replace(bert, weights=scale.undone(x) if scale else x) for x in fitted.weights]
     tested = [Reader(member).outputs(test) for member in tuned]
     name = config.checkpoint or f"BERT of {config.layers} × {config.width}"
     if scale:
