@@ -23,13 +23,13 @@ from wordlab.research.tasks.tagging.model import Model, build_network, store
 from wordlab.research.tasks.tagging.report import tagger_outcome
 from wordlab.research.tasks.tagging.training import (
     EVALUATION_TOKENS,
+    best_f1,
     find_entities,
     initial_weights,
     tagging_loss,
 )
 from wordlab.research.train.job import Settings
 from wordlab.research.train.precision import compute_dtype
-from wordlab.research.train.stopping import Stopping
 
 __all__ = ["TINY", "Config", "Model", "run"]
 
@@ -84,18 +84,19 @@ def _train(config: Config, data: _Data, run: Run) -> Outcome:
 
     train = batches(with_some_joined(corpus.train), config.batch_tokens)
     epoch = len(train) * -(-_SHORTEST_EPOCH // len(train))
+    steps = config.epochs * epoch
     hyper = {name: getattr(config, name) for name in ("weight_decay", "dropout", "miss_cost")}
     settings = Settings(
-        steps=config.epochs * epoch,
+        steps=steps,
         evaluate_every=epoch,
         hyper={"learning_rate": config.learning_rate or rate, **hyper},
         validation=[batch for _, batch in batches(corpus.validation, EVALUATION_TOKENS).in_order()],
-        stopping=Stopping(lambda log: log["validation_f1"] - 1e-6 * log["validation_loss"]),
+        stopping=best_f1(steps, sum(len(sentence.entities) for sentence in corpus.validation)),
     )
     algorithm = gradient_descent(
         partial(initial_weights, network, train.at(0, 0).inputs),
         tagging_loss(network, compute_dtype(config.precision)),
-        scheduled(settings.steps, matrices_only=True, name=config.optimizer),
+        scheduled(steps, matrices_only=True, name=config.optimizer),
     )
     batch_at = partial(train.at, word_dropout=config.word_dropout)
     fitted = run.fit(algorithm, batch_at, start, settings)

@@ -51,12 +51,19 @@ def is_entity_tag(tag: str) -> bool:
     return (tag := tidy_tag(tag)) == OUTSIDE or bool(PREFIXED.fullmatch(tag))
 
 
+def _unquoted(cells: list[str]) -> list[str]:
+    """Quotation marks are part of a word, unless a program has put them around every cell."""
+    if len(cells) > 1 and all(len(cell) > 2 and cell[0] == cell[-1] == '"' for cell in cells):
+        return [cell[1:-1].replace('""', '"') for cell in cells]
+    return cells
+
+
 def _by_spaces(line: str) -> list[str]:
-    return re.split(r"[ \t]+", line.strip(" \t"))
+    return _unquoted(re.split(r"[ \t]+", line.strip(" \t")))
 
 
 def _by_tabs(line: str) -> list[str]:
-    return [cell.strip(" ") or cell for cell in line.rstrip(" \t").split("\t")]
+    return _unquoted([cell.strip(" ") or cell for cell in line.rstrip(" \t").split("\t")])
 
 
 @dataclass(frozen=True)
@@ -208,6 +215,10 @@ class ConllFile:
             raise InputError(
                 f"{self.path} has no column {column!r}. --tag-column takes a number from 1 to"
                 f" {self.width}{names}."
+            )
+        if index == self.word_column:
+            raise InputError(
+                f"Column {index + 1} of {self.path} has the words. Check --tag-column."
             )
         cells = [[row.cells[index] for row in block.rows] for block in blocks]
         return [[_value(cell, key) or OUTSIDE for cell in x] for x in cells] if key else cells

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -26,6 +27,7 @@ _SPAN_FIELDS = (
     ("end", "end_offset", "end_char"),
     ("label", "type", "entity_group", "entity", "tag", "labels"),
 )
+_OFFSETS = re.compile(r"(\d{1,18})(?:\.0)? (\d{1,18})(?:\.0)?")
 _EXAMPLE = (
     '{"tokens": ["Hi", "Ann"], "tags": ["O", "B-PER"]} or'
     ' {"text": "Hi Ann", "spans": [{"start": 3, "end": 6, "label": "PER"}]}'
@@ -54,13 +56,19 @@ def read_tagged(
     else:
         file = ConllFile.read(path, encoding)
         first = next((line.lstrip() for line in file.lines if line.strip()), "")
-        if file_format(path) in JSON or first.startswith('{"'):
+        if file_format(path) in JSON and (array := _json_array(file)):
+            unit, sentences = (
+                "record",
+                _from_records(f"{path}, record", enumerate(array, 1), column),
+            )
+        elif file_format(path) in JSON or first.startswith('{"'):
             sentences = _from_records(f"{path}, line", _json_lines(file), column)
         else:
             blocks = list(file.sentences())
+            tagged = file.tags(blocks, column) if blocks else []
             sentences = [
                 Tagged(file.words(block), tags, [row.line for row in block.rows], block.document)
-                for block, tags in zip(blocks, blocks and file.tags(blocks, column), strict=True)
+                for block, tags in zip(blocks, tagged, strict=True)
             ]
     if not sentences:
         raise InputError(f"{path} is empty: it has no tagged word. Check that it was saved whole.")
@@ -89,6 +97,15 @@ def _checked(sentences: list[Tagged], names: Sequence[str], where: str) -> list[
                 )
     spelled = tidy if prefixed else named
     return [one._replace(tags=[spelled[tag] for tag in one.tags]) for one in sentences]
+
+
+def _json_array(file: ConllFile) -> list[dict[str, Any]]:
+    """The records of a file that is one list of them, or else none."""
+    try:
+        array = json.loads("\n".join(file.lines))
+    except (ValueError, RecursionError):
+        return []
+    return array if isinstance(array, list) and all(type(x) is dict for x in array) else []
 
 
 def _json_lines(file: ConllFile) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -154,10 +171,15 @@ def _plain(values: Sequence[Any]) -> bool:
 def _span(text: str, given: Any) -> tuple[int, int, str]:
     """From `[start, end, label]`, or from an object with those keys."""
     parts = (
-        [_field(given, x, int | str | list) for x in _SPAN_FIELDS] if type(given) is dict else given
+        [_field(given, x, int | float | str | list) for x in _SPAN_FIELDS]
+        if type(given) is dict
+        else given
     )
     match parts:
-        case [int(start), int(end), str(label) | [str(label)]] if label.strip():
+        case [first, last, str(label) | [str(label)]] if label.strip() and (
+            offsets := _OFFSETS.fullmatch(f"{first} {last}")
+        ):
+            start, end = map(int, offsets.groups())
             if not 0 <= start < end <= len(text) or not word_offsets(text[start:end]):
                 raise InputError(
                     f"the span from {start} to {end} holds no word of its text, which has"

@@ -62,7 +62,7 @@ def errors_section(test: Sequence[Sentence], predicted: BySentence) -> Section:
     found = [error for pair in zip(test, predicted, strict=True) for error in errors(*pair)]
     if not found:
         return Section("Errors", ["Every test sentence is tagged correctly."])
-    counts, rows = Counter(error.kind for error in found).most_common(), []
+    counts, rows = Counter(error.kind for error in found).most_common(), list[list[str]]()
     for kind, count in counts:
         of_kind = [error for error in found if error.kind == kind]
         rows += map(_error_row, of_kind[:: max(count // _EXAMPLES, 1)][:_EXAMPLES])
@@ -106,7 +106,7 @@ def tagger_outcome(
     about = (
         f"{source}: {len(corpus.tag_set.types)} types, with {sizes[0]:,} training, {sizes[1]:,}"
         f" validation and {sizes[2]:,} test sentences. The tables below, and --predict, use seed"
-        f" {fitted.seeds[0]}'s weights of step {fitted.kept_steps[0]:,}, its best in validation."
+        f" {fitted.seeds[0]}'s weights of step {fitted.kept_steps[0]:,}, chosen in validation."
     )
     counted = f"The tags are {scheme}. An entity is correct if its type and both its ends are."
     if scheme == WORDS:

@@ -41,7 +41,7 @@ def write_tags(found: Iterable[Entity], length: int, scheme: str) -> list[str]:
         if scheme in (RUNS, WORDS):
             tags[start:end] = [label] * (end - start)
             continue
-        first, middle, last, single = _PREFIXES[scheme]
+        first, middle, last, single = list(_PREFIXES[scheme])
         if scheme == "IOB1" and before == (start, label):
             first = single = "B"
         prefixes = single if end - start == 1 else first + middle * (end - start - 2) + last

@@ -20,6 +20,7 @@ from wordlab.research.tasks.tagging.network import FORBIDDEN, Inputs, Tagger
 from wordlab.research.tasks.tagging.schemes import TagSet
 from wordlab.research.tasks.tagging.scores import f1_fraction
 from wordlab.research.train.state import Hyper, Metrics
+from wordlab.research.train.stopping import Stopping
 
 EVALUATION_TOKENS = 1024
 """In a batch, outside training."""
@@ -66,6 +67,15 @@ def tagging_loss(tagger: Tagger, dtype: Dtype = None) -> Loss:
         return total / jnp.maximum(words, 1), {"loss": (total, words), **metrics}
 
     return loss
+
+
+def best_f1(steps: int, entities: int) -> Stopping:
+    """Keep the weights with the best validation F1, with up to a standard error added for lateness.
+
+    On few `entities`, the unsettled weights of an early step would often win by chance.
+    """
+    error = 0.5 / entities**0.5
+    return Stopping(lambda record: record["validation_f1"] + error * record["step"] / steps)
 
 
 @partial(jax.jit, static_argnums=0)

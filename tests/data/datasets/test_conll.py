@@ -29,6 +29,7 @@ def read(text, column=None):
     "row, between",
     [
         ("{word}\t{tag}", "\t"),
+        ('"{word}"\t"{tag}"', ""),
         ("  {word}   {tag} ", "\n\n# a comment\n# other"),
         ("{word} NN I-NP {tag}", "\n-DOCSTART- -X- O O\n"),
         ("{word} NN\t{tag}\t", "-DOCSTART-"),
@@ -61,6 +62,8 @@ def test_conllu():
     assert read(CONLLU, "ner")[1] == [["O", "O", "B-PER"]]
     with pytest.raises(InputError, match="no column 'name'"):
         read(CONLLU, "name")
+    with pytest.raises(InputError, match="has the words"):
+        read(CONLLU, "2")
     file = opened(CONLLU)
     lines = list(file.with_tags(list(file.sentences()), [["A", "B", "C"]]))
     assert lines[:2] == file.lines[:2] and lines[2].endswith("root\t_\tPredictedTag=A")

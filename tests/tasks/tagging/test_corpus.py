@@ -31,6 +31,7 @@ def records(*lines, **options):
         {"Words": WORDS, "labels": ["o", "b-PER", "I_PER", "O "]},
         {"tokens": WORDS, "pos_tags": [5, 5, 5, 5], "ner_tags": [0, 1, 2, 0]},
         {"text": TEXT, "label": [[2, 10, "PER"]]},
+        [{"text": TEXT, "spans": [{"start": "2", "end": 10.0, "label": "PER"}]}],
         {"text": TEXT, "entities": [{"start_offset": 1, "end_offset": 10, "label": "PER"}]},
         {"text": TEXT, "tokens": [{}], "spans": [{"start": 2, "end": 10, "labels": ["PER"]}]},
     ],

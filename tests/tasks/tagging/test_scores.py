@@ -7,6 +7,7 @@ from wordlab.research.tasks.tagging.corpus import Sentence
 from wordlab.research.tasks.tagging.report import errors
 from wordlab.research.tasks.tagging.schemes import TagSet, detect_scheme, read_tags, write_tags
 from wordlab.research.tasks.tagging.scores import f1_fraction, score, scores_by_type
+from wordlab.research.tasks.tagging.training import best_f1
 
 FOUND = [(0, 3, "A"), (3, 4, "A"), (5, 6, "B")]
 WRITTEN = {
@@ -70,3 +71,9 @@ def test_errors_have_their_kind():
     predicted = [Entity(*e) for e in [(1, 2, "B"), (2, 3, "A"), (4, 5, "A"), (5, 6, "A"), true[3]]]
     kinds = [error.kind for error in errors(Sentence(list("abcdefg"), true), predicted)]
     assert kinds == ["Missed", "Wrong type", "Wrong ends", "Not an entity"]
+
+
+@pytest.mark.parametrize("entities, kept", [(100, 10), (10_000, 4)])
+def test_early_weights_are_kept_only_if_they_win_by_more_than_chance(entities, kept):
+    records = [{"step": 4, "validation_f1": 0.56}, {"step": 10, "validation_f1": 0.54}]
+    assert max(records, key=best_f1(10, entities).score)["step"] == kept
