@@ -42,12 +42,13 @@ def test_the_vocabulary_comes_from_the_training_split_alone(cli, small):
     assert json.loads(Path("run/vocabulary.json").read_text())["words"] == ["seen"]
 
 
-def test_a_class_that_is_never_predicted_is_named(cli, small):
-    rows = pd.read_csv(small[small.index("--data") + 1])
-    rare = rows.dropna().drop_duplicates("Text")[:3].assign(Label="rare")
-    rare["Text"] += [" a", " it", " the"]
-    pd.concat([rows, rare]).to_csv("rare.csv", index=False)
-    assert "Class 'rare': never predicted" in cli(*small, "--data", "rare.csv", "--out", "run").err
+@pytest.mark.parametrize("neural", [True, False])
+def test_a_class_that_is_never_predicted_is_named(cli, small, reviews, neural):
+    rows = pd.read_csv(reviews).dropna()
+    rare = pd.DataFrame({"Text": ["great lovely zebra", "awful poor yak", "superb great gnu"]})
+    pd.concat([rows, rare.assign(Label="rare")]).to_csv("rare.csv", index=False)
+    flags = small if neural else ["--experiment", "classifier"]
+    assert "Class 'rare': never predicted" in cli(*flags, "--data", "rare.csv", "--out", "run").err
     assert "never predicted" in Path("run/report.html").read_text()
 
 

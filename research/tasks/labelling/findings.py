@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from wordlab.research.data.io.tables import Table
+from wordlab.research.reporting.classification import warn_of_unpredicted
 from wordlab.research.tasks.labelling.advice import coverage
 from wordlab.research.tasks.labelling.classifier import Classifier, Predictions
 from wordlab.research.tasks.labelling.dataset import Dataset
@@ -155,6 +156,11 @@ class Findings:
     def announce(self) -> None:
         log.info("%s", self.method())
         log.info("%s", self.verdict())
+        if self.validation:
+            unlabelled = self.predictions.chosen[~self.dataset.labels.targets.any(axis=1)]
+            guess = np.nonzero(np.concatenate([self.validation.predicted, unlabelled]))[1]
+            rows = "labels given to held-out and unlabelled texts"
+            warn_of_unpredicted(self.classifier.classes, guess, rows=rows)
         if self.promise:
             level = logging.WARNING if self.promise.threshold > 1 else logging.INFO
             log.log(level, "%s", self.precision_note())
