@@ -4,7 +4,7 @@ import argparse
 
 from benchmarks.launching import wordlab
 
-GAMES = ("Breakout", "SpaceInvaders", "Asterix", "Freeway")
+GAMES = ("Breakout", "SpaceInvaders", "Asterix", "Freeway", "Seaquest")
 PUBLISHED_PPO = {"Breakout": 28, "SpaceInvaders": 131}
 """gymnax's own figures."""
 

@@ -70,11 +70,16 @@ class Invocation:
                 tick()
                 show(step, history)
 
+            def on_save() -> None:
+                for call in calls:
+                    call.on_save()
+                self.on_save()
+
             control = Control(
                 stop_after=min(stops, default=None),
                 should_pause=hosts.polled(self.should_pause),
                 on_progress=on_progress,
-                on_save=lambda: [watcher.on_save() for watcher in (*calls, self)],
+                on_save=on_save,
                 placement=replace(self.placement, precision=calls[0].precision),
             )
             return train([call.job for call in calls], control, width)

@@ -74,7 +74,8 @@ class PQN(Agent):
             return actors, (Move(now.observation, actions, result), earned)
 
         keys = jax.random.split(state.rng("move"), self.config.rollout)
-        actors, (moves, earned) = jax.lax.scan(move, state.extra, keys)
+        actors, steps = jax.lax.scan(move, state.extra, keys)
+        moves, earned = steps
         ended = moves.result.ended
         return actors, moves, {"training_return": (earned.sum(where=ended), ended.sum())}
 
