@@ -23,7 +23,7 @@ _USUAL = {"svm": 2.0, "bayes": 0.2, "vectors": 1.0, "graph": 3.0, "keywords": 1.
 _SPREAD = 0.5
 """Its standard deviations, as a share of those."""
 _BIAS_SPREAD = 0.3
-_LOWEST_THRESHOLD = 0.2
+_LOWEST_THRESHOLD = 0.1
 _TRUST = 5.0
 """Beside keywords, the other methods start at half their weight with this many labels a class."""
 
@@ -32,10 +32,49 @@ def _logit(chances: np.ndarray) -> np.ndarray:
     return special.logit(np.clip(chances, 1e-6, 1 - 1e-6))
 
 
+def _regress(
+    scores: Stacked,
+    targets: Targets,
+    weights: Float[np.ndarray, "methods"],
+    spreads: Float[np.ndarray, "methods"],
+    multi_label: bool,
+    bias: float = 0.0,
+) -> tuple[Float[np.ndarray, "methods"], Float[np.ndarray, "classes"]]:
+    """Logistic regression with no weight below 0, and a normal prior around the given values."""
+    (methods, texts, classes), wanted = scores.shape, targets.astype(np.float32)
+    flat = scores.reshape(methods, -1).astype(np.float32)
+    # The unknowns are the weights, a bias for all classes, and one for each.
+    means = np.r_[weights, bias, np.zeros(classes)]
+    spreads = np.r_[spreads, 1, [_BIAS_SPREAD] * classes]
+    sizes = np.r_[scores.std(axis=(1, 2)), 1, [classes**-0.5] * classes]
+    units = (spreads**-2 + 0.1 * wanted.sum() * sizes**2) ** -0.5  # for a well-scaled search
+
+    def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
+        values = (means + (shift := units * unknowns)).astype(np.float32)
+        logits = (values[:methods] @ flat).reshape(texts, classes)
+        logits += values[methods] + values[methods + 1 :]
+        if multi_label:
+            chances, totals = special.expit(logits), np.logaddexp(0, logits)
+        else:
+            chances = np.exp(logits := logits - logits.max(axis=1, keepdims=True))
+            chances /= (sums := chances.sum(axis=1, keepdims=True))
+            totals = np.log(sums)
+        errors = chances - wanted
+        by_class = errors.sum(axis=0, dtype=float)
+        slopes = np.r_[flat @ errors.ravel(), by_class.sum(), by_class] + shift / spreads**2
+        value = totals.sum(dtype=float) - (wanted * logits).sum(dtype=float)
+        return value + np.sum((shift / spreads) ** 2) / 2, units * slopes
+
+    bounds = optimize.Bounds(np.r_[-weights / units[:methods], [-np.inf] * (1 + classes)])
+    found = optimize.minimize(loss, 0 * means, jac=True, bounds=bounds, options={"ftol": 1e-5})
+    values = means + units * found.x
+    return values[:methods].round(6).clip(0), values[methods] + values[methods + 1 :]
+
+
 class Blend(NamedTuple):
     """In plain arrays."""
 
-    weights: Float[np.ndarray, "methods"]
+    weights: Float[np.ndarray, "methods classes"]
     bias: Float[np.ndarray, "classes"]
     from_keywords: Float[np.ndarray, "classes"]
     """For a class that has keywords but no label yet, how far they are believed; else 0."""
@@ -56,6 +95,7 @@ class Blend(NamedTuple):
             chances = special.expit(keywords) if multi_label else np.exp(keywords)
             from_keywords = ~targets.any(axis=0) / (1 + chances.sum(axis=0))
         thresholds = np.full(classes * multi_label, 0.5)
+        weights = np.repeat(weights[:, None], classes, axis=1)
         return cls(weights, np.zeros(classes), from_keywords, thresholds, np.array([1.0, 0.0]))
 
     @property
@@ -63,43 +103,26 @@ class Blend(NamedTuple):
         return len(self.thresholds) > 0
 
     def fitted(self, names: Sequence[str], scores: Stacked, targets: Targets) -> Self:
-        """The most probable weights and biases, with this blend as the prior's mean."""
-        if not len(targets):
+        """The most probable weights and biases, with this blend as the prior's mean.
+
+        With several labels a text, each class then adjusts the weights that they share.
+        """
+        taught = np.flatnonzero(self.from_keywords == 0)
+        if not (len(targets) and len(taught)):
             return self
-        taught, methods = self.from_keywords == 0, len(names)
-        scores, wanted = scores[:, :, taught], targets[:, taught].astype(np.float32)
-        flat = scores.reshape(methods, -1).astype(np.float32)
-        # The unknowns are the weights, a bias for all classes, and one for each.
-        means = np.r_[self.weights, np.zeros(1 + taught.sum())]
-        spreads = np.r_[
-            [_SPREAD * _USUAL[name] for name in names], 2, [_BIAS_SPREAD] * taught.sum()
-        ]
-        sizes = np.r_[scores.std(axis=(1, 2)), 1, [taught.sum() ** -0.5] * taught.sum()]
-        units = (spreads**-2 + 0.1 * len(wanted) * sizes**2) ** -0.5  # for a well-scaled search
-
-        def loss(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-            values = (means + (shift := units * unknowns)).astype(np.float32)
-            logits = (values[:methods] @ flat).reshape(wanted.shape)
-            logits += values[methods] + values[methods + 1 :]
-            if self.multi_label:
-                chances, totals = special.expit(logits), np.logaddexp(0, logits)
-            else:
-                chances = np.exp(logits := logits - logits.max(axis=1, keepdims=True))
-                chances /= (sums := chances.sum(axis=1, keepdims=True))
-                totals = np.log(sums)
-            errors = chances - wanted
-            by_class = errors.sum(axis=0, dtype=float)
-            slopes = np.r_[flat @ errors.ravel(), by_class.sum(), by_class] + shift / spreads**2
-            value = totals.sum(dtype=float) - (wanted * logits).sum(dtype=float)
-            return value + np.sum((shift / spreads) ** 2) / 2, units * slopes
-
-        lowest = np.r_[-self.weights / units[:methods], [-np.inf] * (len(means) - methods)]
-        found = optimize.minimize(
-            loss, 0 * means, jac=True, bounds=optimize.Bounds(lowest), options={"ftol": 1e-5}
+        spreads = _SPREAD * np.array([_USUAL[name] for name in names])
+        weights, bias = self.weights.copy(), self.bias.copy()
+        shared, bias[taught] = _regress(
+            scores[:, :, taught], targets[:, taught], weights[:, 0], spreads, self.multi_label
         )
-        values, bias = means + units * found.x, np.zeros(len(taught))
-        bias[taught] = values[methods] + values[methods + 1 :]
-        return self._replace(weights=values[:methods].round(6).clip(0), bias=bias)
+        weights[:] = shared[:, None]
+        for label in taught if self.multi_label else ():
+            own = scores[:, :, [label]], targets[:, [label]]
+            weights[:, label], (bias[label],) = _regress(*own, shared, spreads, True, bias[label])
+        return self._replace(weights=weights, bias=bias)
+
+    def total(self, scores: Stacked) -> Scores:
+        return np.einsum("mc,mtc->tc", self.weights.astype(np.float32), scores)
 
     def probabilities(self, total: Scores, keywords: Scores | None) -> Scores:
         """From the weighted sum of the methods' scores."""

@@ -100,7 +100,7 @@ class Findings:
         titles = self.method_titles()
         if not self.validation:
             weights = self.classifier.learned.blend.weights
-            used = [title for title, weight in zip(titles, weights, strict=True) if weight]
+            used = [title for title, weight in zip(titles, weights, strict=True) if weight.any()]
             return (
                 f"Without labels enough to cross-validate, the labels come from {'; '.join(used)}."
             )

@@ -33,7 +33,7 @@ class Learned(NamedTuple):
         for name, weights in self.weights.items():
             total += inputs.features[name].scores(weights)
         if inputs.keywords is not None:
-            total += np.float32(self.blend.weights[-1]) * inputs.keywords
+            total += self.blend.weights[-1].astype(np.float32) * inputs.keywords
         return self.blend.probabilities(total, inputs.keywords)
 
 
@@ -65,7 +65,7 @@ class Learner:
         """Train the methods that the blend uses. `fit_of` gives the loop for a method's stage."""
         weights: dict[str, Weights] = {}
         for name, share in zip(self.names, blend.weights.astype(np.float32), strict=True):
-            if share > 0 and name != "keywords":
+            if share.any() and name != "keywords":
                 features = "svm" if name == "bayes" else name
                 own = share * self._methods.weights(name, fit_of(name))
                 weights[features] = own + weights.get(features, 0)

@@ -94,7 +94,7 @@ class Methods:
         everything = len(self.rows) == len(labels.known)
         self.inputs = inputs if everything else inputs.rows(self.rows)
         self.targets, self.multi_label = labels.targets[self.rows], labels.multi_label
-        self._machines = {n: Machine(own, self.targets) for n, own in self.inputs.features.items()}
+        self._machines = {n: Machine(own, self.targets, self.multi_label) for n, own in self.inputs.features.items()}
         self.names = [*self._machines, "bayes", *["keywords"] * (inputs.keywords is not None)]
 
     def held_out_scores(

@@ -99,7 +99,7 @@ def explain(
     for row, label in enumerate(labels.tolist()):
         owner = owners.get(featurizer.classes[label])
         words, parts = telling[row], []
-        if hints and owner == hints.labelling.labels[row] and learned.blend.weights[-1] > 0.5:
+        if hints and owner == hints.labelling.labels[row] and learned.blend.weights[-1, label] > 0.5:
             parts.append(hints.labelling.reasons[row])
         else:
             found = hints.matches.of(row) if hints else []

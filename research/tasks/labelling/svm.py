@@ -53,6 +53,8 @@ class Problem(NamedTuple):
     dense: Float[ArrayLike, "texts size"]
     signs: Float[ArrayLike, "texts classes"]
     """1 for a text of the class, -1 for another, and 0 for one that is left out."""
+    emphasis: Float[ArrayLike, "classes"]
+    """How many times a text of the class counts."""
 
 
 def _entries(matrix: sparse.csr_array, classes: int) -> Entries:
@@ -80,7 +82,7 @@ def _times(matrix: Entries, table: Table, transposed: bool = False) -> Table:
 
 def _gram(problem: Problem, amounts: Table) -> Table:
     """X Xᵀ · amounts."""
-    terms, words, spelling, dense, _ = problem
+    terms, words, spelling, dense, *_ = problem
     characters = _times(spelling, _times(words, amounts, True), True)
     with jax.default_matmul_precision("highest"):
         vectors = jnp.matmul(dense, jnp.matmul(jnp.transpose(dense), amounts))
@@ -106,9 +108,10 @@ def _init(state: TrainState, problem: Problem) -> TrainState:
 
 def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState, Metrics]:
     penalty, signs = state.hyper["penalty"], jnp.asarray(problem.signs)
+    counts = jnp.where(signs > 0, problem.emphasis, 1)
 
     def shortfall(scores: Table) -> Table:
-        return signs * jnp.maximum(1 - signs * scores, 0)
+        return counts * signs * jnp.maximum(1 - signs * scores, 0)
 
     def descend(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         """Along a direction by Polak and Ribière's rule. An `image` is a product with X Xᵀ."""
@@ -122,7 +125,7 @@ def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState,
         for _ in range(_NEWTON_STEPS):
             short = shortfall(scores + distance * image)
             slope = _dot(short, image) - pull - distance * stiffness
-            distance += _ratio(slope, stiffness + _dot(image * (short != 0), image))
+            distance += _ratio(slope, stiffness + _dot(counts * image * (short != 0), image))
         amounts, scores = amounts + distance * direction, scores + distance * image
         gain = jnp.sum(distance * _dot(downhill, image)) / 2
         return amounts, scores, direction, image, downhill, size, gain
@@ -130,7 +133,7 @@ def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState,
     zeros = jnp.zeros_like(signs)
     carry = state.params["amounts"], state.extra["scores"], *[zeros] * 3, zeros[0], zeros[0, 0]
     amounts, scores, *_, gain = jax.lax.fori_loop(0, _DIRECTIONS, descend, carry)
-    objective = (penalty * jnp.sum(amounts * scores) + jnp.sum(shortfall(scores) ** 2)) / 2
+    objective = (penalty * jnp.sum(amounts * scores) + jnp.sum(shortfall(scores) ** 2 / counts)) / 2
     metrics: Metrics = {
         "loss": (objective, jnp.maximum(jnp.sum(signs[:, 0] != 0), 1)),
         "progress": (_ratio(gain, objective), 1),
@@ -144,11 +147,14 @@ SVM = Algorithm(_init, _step, splits="members", exact=True)
 class Machine:
     """The labelled texts, ready for training on any part of them. It compiles once."""
 
-    def __init__(self, features: Features, targets: Bool[np.ndarray, "texts classes"]) -> None:
+    def __init__(self, features: Features, targets: Bool[np.ndarray, "texts classes"], balanced: bool = False) -> None:
+        """If `balanced`, a class's texts count more, by the root of how far they are outnumbered."""
+        sizes = targets.sum(axis=0) + 1
+        emphasis = np.maximum(len(targets) / sizes - 1, 1, dtype=np.float32) ** (0.5 * balanced)
         self.features, self._signs = features.compact(), np.where(targets, 1, -1).astype(np.float32)
         matrices = self.features.terms, self.features.words, self.features.spelling
         terms, words, spelling = (_entries(matrix, targets.shape[1]) for matrix in matrices)
-        self._problem = Problem(terms, words, spelling, features.dense, self._signs)
+        self._problem = Problem(terms, words, spelling, features.dense, self._signs, emphasis)
 
     def train(
         self,

@@ -111,7 +111,7 @@ def cross_validate(
 
     def probabilities(blend: Blend, stacked: Stacked) -> np.ndarray:
         keywords = stacked[-1] if "keywords" in methods.names else None
-        return blend.probabilities(np.tensordot(np.float32(blend.weights), stacked, 1), keywords)
+        return blend.probabilities(blend.total(stacked), keywords)
 
     def fitted(rows: Bool[np.ndarray, "held"]) -> Blend:
         blend = prior.fitted(methods.names, scores[:, rows & usable], targets[rows & usable])
@@ -131,7 +131,7 @@ def cross_validate(
     right = (predicted == targets).all(axis=1)
     blend = fitted(np.ones(len(held), bool)).calibrated(confidence[fair], right[fair])
     alone = [own > 0 if blend.multi_label else blend.decide(own)[0] for own in scores]
-    spread = blend.weights * scores.std(axis=1).mean(axis=1)
+    spread = (blend.weights * scores.std(axis=1)).mean(axis=1)
     return blend, Validation(
         methods.rows[held],
         predicted,
