@@ -61,6 +61,8 @@ class Config(TextConfig):
     """The share of them that is drawn at random, to measure the accuracy. The rest is chosen."""
     strip_boilerplate: bool = True
     """Ignore footers and quoted replies that many texts repeat, unless most rows have a label."""
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    """Of the cross-validation; by default 10, or 5 with over 2,000 labels."""
     max_terms: Count = MAX_TERMS
     """The model knows at most this many words, pairs and character n-grams, of each kind."""
 
@@ -72,7 +74,7 @@ class Config(TextConfig):
         return {name: value for name, value in super().settings().items() if name != "check"}
 
 
-TINY = Config(max_terms=40)
+TINY = Config(folds=2, max_terms=40)
 Model = StoredClassifier
 
 

@@ -18,11 +18,11 @@ from wordlab.research.tasks.labelling.methods import Targets
 Stacked = Float[np.ndarray, "methods texts classes"]
 Confidence = Float[np.ndarray, "texts"]
 
-_USUAL = {"svm": 2.0, "bayes": 0.2, "vectors": 1.0, "graph": 3.0, "keywords": 1.0}
+_USUAL = {"svm": 2.0, "bayes": 0.2, "vectors": 1.0, "graph": 3.0, "nearest": 4.0, "keywords": 1.0}
 """The prior's mean weights."""
 _SPREAD = 0.5
 """Its standard deviations, as a share of those."""
-_BIAS_SPREAD = 0.3
+_BIAS_SPREAD = 0.2
 _LOWEST_THRESHOLD = 0.1
 _TRUST = 5.0
 """Beside keywords, the other methods start at half their weight with this many labels a class."""
@@ -82,6 +82,8 @@ class Blend(NamedTuple):
     """With several labels a text, the probability at which each applies; else empty."""
     calibration: Float[np.ndarray, "2"]
     """The slope and intercept that turn the log odds of a prediction into its confidence."""
+    penalty: Float[np.ndarray, ""] = np.array(1.0)
+    """Of the SVM on n-grams."""
 
     @classmethod
     def prior(
@@ -117,8 +119,8 @@ class Blend(NamedTuple):
         )
         weights[:] = shared[:, None]
         for label in taught if self.multi_label else ():
-            own = scores[:, :, [label]], targets[:, [label]]
-            weights[:, label], (bias[label],) = _regress(*own, shared, spreads, True, bias[label])
+            alone = scores[:, :, [label]], targets[:, [label]]
+            weights[:, label], (bias[label],) = _regress(*alone, shared, spreads, True, bias[label])
         return self._replace(weights=weights, bias=bias)
 
     def total(self, scores: Stacked) -> Scores:

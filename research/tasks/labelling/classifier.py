@@ -18,6 +18,7 @@ from wordlab.research.tasks.labelling import keyword_model
 from wordlab.research.tasks.labelling.bags import Bags, Terms
 from wordlab.research.tasks.labelling.blend import Blend
 from wordlab.research.tasks.labelling.encoder import stored_encoder
+from wordlab.research.tasks.labelling.examples import Examples
 from wordlab.research.tasks.labelling.features import Scores
 from wordlab.research.tasks.labelling.featurizer import Described, Featurizer, Latent
 from wordlab.research.tasks.labelling.keyword_model import KeywordMethod
@@ -25,7 +26,7 @@ from wordlab.research.tasks.labelling.labellers import WordModel, digests
 from wordlab.research.tasks.labelling.learner import Learned
 from wordlab.research.tasks.labelling.matching import Keywords
 from wordlab.research.tasks.labelling.methods import Targets
-from wordlab.research.tasks.labelling.reasons import Examples, explain
+from wordlab.research.tasks.labelling.reasons import explain
 from wordlab.research.tasks.labelling.segmentation import Costs
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Predictions(NamedTuple):
         names: list[list[str]] = [[] for _ in self.reasons]
         for row, label in np.argwhere(self.chosen).tolist():
             names[row].append(self.classes[label])
-        return [";".join(own) for own in names]
+        return [";".join(labels) for labels in names]
 
     def frame(self, of_row: Int[np.ndarray, "rows"]) -> pd.DataFrame:
         """The columns that an output gains, for rows that hold these texts, or -1 for none."""
@@ -66,14 +67,17 @@ class Predictions(NamedTuple):
             reasons[row] = f"held back, probably {names[row] or 'no label'}; {reasons[row]}"
             names[row] = None
         columns = names, np.append(self.confidence.round(6), np.nan), np.array(reasons, object)
-        return pd.DataFrame({name: own[of_row] for name, own in zip(ADDED, columns, strict=True)})
+        return pd.DataFrame(
+            {name: column[of_row] for name, column in zip(ADDED, columns, strict=True)}
+        )
 
 
 @dataclass(frozen=True)
 class Classifier:
     featurizer: Featurizer
     learned: Learned
-    examples: Examples
+    excerpts: list[str]
+    """Of the learned examples."""
     costs: Costs
     boilerplate: Boilerplate
     given_digests: np.ndarray
@@ -98,7 +102,7 @@ class Classifier:
 
     def explain(self, described: Described, labels: Int[np.ndarray, "texts"]) -> list[str]:
         """A reason for any one class of each text; blank where it is -1."""
-        return explain(described, self.featurizer, self.learned, self.examples, labels)
+        return explain(described, self.featurizer, self.learned, self.excerpts, labels)
 
     def predict(self, described: Described, with_reasons: bool = True) -> Predictions:
         probabilities = self.learned.probabilities(described.inputs)
@@ -124,7 +128,7 @@ class Classifier:
                     reason = f"{self.classes[labels[row]]} ({reason})"
                 parts[row] += [reason] * bool(reason)
             chosen[np.arange(len(labels)), labels] = 0
-        return ["; ".join(own) or "no label is likely enough" for own in parts]
+        return ["; ".join(reasons) or "no label is likely enough" for reasons in parts]
 
     def frame(self, texts: Iterable[str]) -> pd.DataFrame:
         """`predicted_label`, `confidence` and `reason` for each text, in order."""
@@ -147,14 +151,13 @@ class Classifier:
             "threshold": self.threshold,
             "keywords": keywords and keywords.keywords.lists(),
             "boilerplate": list(self.boilerplate.passages),
-            "examples": self.examples.texts,
+            "examples": self.excerpts,
             "pieces": self.costs,
             "terms": terms and vars(terms),
         }
         run.remember(_DESCRIPTION, lambda: description)
         arrays = {
-            "example_vectors": self.examples.vectors,
-            "example_classes": self.examples.classes,
+            **{f"example_{name}": part for name, part in self.learned.examples._asdict().items()},
             "given_digests": self.given_digests,
             "given_targets": np.packbits(self.given_targets, axis=1),
             **{f"blend_{name}": part for name, part in self.learned.blend._asdict().items()},
@@ -173,11 +176,12 @@ class Classifier:
             keywords = KeywordMethod(Keywords(saved["keywords"]), words)
         embedding = stored_encoder(stored) if stored.config.encoder else terms
         classes, blend = saved["classes"], Blend(*(arrays[f"blend_{n}"] for n in Blend._fields))
+        examples = Examples(*(arrays[f"example_{name}"] for name in Examples._fields))
         trained = blend.weights[: len(blend.weights) - bool(keywords)].any()
         return cls(
             Featurizer.restore(arrays, classes, saved["multi_label"], embedding, keywords),
-            Learned(stored.weights(_STAGE) if trained else {}, blend),
-            Examples(saved["examples"], arrays["example_vectors"], arrays["example_classes"]),
+            Learned(stored.weights(_STAGE) if trained else {}, blend, examples),
+            saved["examples"],
             saved["pieces"],
             Boilerplate(saved["boilerplate"]),
             arrays["given_digests"],

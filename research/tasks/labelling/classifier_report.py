@@ -112,9 +112,14 @@ def _confused(findings: Findings, scored: Scored, about: str) -> list[Section]:
             for taken in np.flatnonzero(scored.predicted[row] & ~scored.truth[row]):
                 pairs[true, taken].append(scored.texts[row])
     rows = [
-        [classes[true], classes[taken], len(own), " | ".join(excerpt(texts[t], 140) for t in shown)]
-        for (true, taken), own in sorted(pairs.items(), key=lambda pair: -len(pair[1]))[:_PAIRS]
-        for shown in [list(dict.fromkeys(own))[:_PAIR_EXAMPLES]]
+        [
+            classes[true],
+            classes[taken],
+            len(mixed),
+            " | ".join(excerpt(texts[t], 140) for t in shown),
+        ]
+        for (true, taken), mixed in sorted(pairs.items(), key=lambda pair: -len(pair[1]))[:_PAIRS]
+        for shown in [list(dict.fromkeys(mixed))[:_PAIR_EXAMPLES]]
     ]
     caption = f"Among the {about}. If people would confuse them too, merge the classes."
     grid = Grid(["Label", "Taken for", "Rows", "Examples"], rows, caption)
@@ -141,11 +146,13 @@ def _classes(findings: Findings, evidence: tuple[Scored, str] | None) -> Section
     order, caption = np.argsort(-counts, kind="stable"), ""
     if evidence:
         precision, recall, sizes = _class_scores(evidence[0])
-        shown = [[None if np.isnan(x) else x for x in own] for own in (recall, precision)]
+        shown = [[None if np.isnan(x) else x for x in column] for column in (recall, precision)]
         columns, cells = [*columns, "Recall", "Precision", "Scored"], [*cells, *shown, sizes]
         order = np.argsort(np.nan_to_num(recall, nan=2), kind="stable")
         caption = f"The weakest first. Recall and precision are measured on the {evidence[1]}."
-    return Section("By class", [Grid(columns, [[own[c] for own in cells] for c in order], caption)])
+    return Section(
+        "By class", [Grid(columns, [[column[c] for column in cells] for c in order], caption)]
+    )
 
 
 def _confidence(findings: Findings, evidence: tuple[Scored, str] | None) -> Section:
@@ -215,8 +222,8 @@ def _keywords(findings: Findings) -> list[Section]:
     if not (matches := dataset.matches):
         return []
     keywords, counts = matches.keywords, rows_matched(dataset.bags, matches)
-    own = chosen[:, [dataset.labels.classes.index(name) for name in keywords.classes]]
-    kept = (matches.counts > 0).T @ (own * dataset.bags.copies[:, None])
+    ended = chosen[:, [dataset.labels.classes.index(name) for name in keywords.classes]]
+    kept = (matches.counts > 0).T @ (ended * dataset.bags.copies[:, None])
     rows = [
         [
             keywords.classes[owner],
@@ -228,7 +235,7 @@ def _keywords(findings: Findings) -> list[Section]:
         for typed, owner in [keywords.all[n]]
     ]
     caption = "A keyword whose texts often end in another class is ambiguous, and worth replacing."
-    labels = np.where(own.any(axis=1), own.argmax(axis=1), -1)
+    labels = np.where(ended.any(axis=1), ended.argmax(axis=1), -1)
     found = suggestions(dataset.bags, matches, labels, _SUGGESTED)
     further = [[name, s.word, s.gained, s.example] for name, some in found.items() for s in some]
     about = "Words typical of each class's texts, and how many unmatched texts each would add."

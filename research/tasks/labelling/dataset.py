@@ -14,7 +14,7 @@ from jaxtyping import Bool, Int
 from wordlab.research.data.datasets.labels import label_key, unify_labels
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.io.tables import Table, fold
-from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, Boilerplate, find_boilerplate
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, find_boilerplate
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.bags import Bags
@@ -116,11 +116,7 @@ def read_dataset(
         truth = column_labels(table, truth_columns, multi_label, "--truth-column")
     column = text_columns[0] if len(text_columns) == 1 else "text"
     answers = [a for path in reviewed for a in read_labels(path, rows, column, multi_label)]
-    boilerplate = NO_BOILERPLATE
-    if strip_boilerplate and 2 * sum(cell is not None for cell in given) < np.sum(~tested):
-        boilerplate = find_boilerplate(rows, *[keywords.classes_in] if keywords else [])
-        warn_of_boilerplate(boilerplate, rows, "It is ignored; --no-strip-boilerplate keeps it.")
-    dataset = make_dataset(rows, given, multi_label, keywords, answers, boilerplate, tested)
+    dataset = make_dataset(rows, given, multi_label, keywords, answers, strip_boilerplate, tested)
     return replace(dataset, table=table, truth=truth)
 
 
@@ -138,11 +134,15 @@ def make_dataset(
     multi_label: bool = False,
     keywords: Keywords | None = None,
     answers: Sequence[Answer] = (),
-    boilerplate: Boilerplate = NO_BOILERPLATE,
+    strip_boilerplate: bool = True,
     tested: Bool[np.ndarray, "rows"] | None = None,
 ) -> Dataset:
     """`given` has each row's labels. An answer overrules them, and any earlier answer."""
     tested = np.zeros(len(rows), bool) if tested is None else tested
+    boilerplate = NO_BOILERPLATE
+    if strip_boilerplate and 2 * sum(cell is not None for cell in given) < np.sum(~tested):
+        boilerplate = find_boilerplate(rows, *[keywords.classes_in] if keywords else [])
+        warn_of_boilerplate(boilerplate, rows, "It is ignored; --no-strip-boilerplate keeps it.")
     inside = set(rows)
     every = [*rows, *dict.fromkeys(answer.text for answer in answers if answer.text not in inside)]
     bags = Bags(every, boilerplate=boilerplate)
@@ -207,13 +207,13 @@ def _by_majority(
     votes: defaultdict[int, list[frozenset[str]]] = defaultdict(list)
     for text, cell in labelled:
         votes[text].append(frozenset(spelling[name] for name in cell))
-    if torn := [text for text, own in votes.items() if len(set(own)) > 1]:
+    if torn := [text for text, cells in votes.items() if len(set(cells)) > 1]:
         log.warning(
             "%d text(s) have different labels in different rows, such as that of row %d. Each keeps"
             " its commonest label, or its first.",
             *(len(torn), bags.first_row[torn[0]] + 1),
         )
-    return {text: max(own, key=Counter(own).__getitem__) for text, own in votes.items()}
+    return {text: max(cells, key=Counter(cells).__getitem__) for text, cells in votes.items()}
 
 
 def _check_classes(classes: Sequence[str], texts: int, multi_label: bool, labelled: bool) -> None:

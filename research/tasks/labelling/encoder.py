@@ -47,7 +47,7 @@ def read_encoder(name: str, length: int) -> Pretrained:
     bert = Pretrained.read(name)
     bert.pooling.require_supported()
     pooling = bert.pooling._replace(max_length=min(length, Reader(bert).longest_embedded))
-    weights = {part: own for part, own in bert.weights.items() if part not in HEADS}
+    weights = {part: tensors for part, tensors in bert.weights.items() if part not in HEADS}
     return replace(bert, pooling=pooling, weights=weights)
 
 

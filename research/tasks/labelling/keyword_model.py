@@ -36,7 +36,7 @@ def usable_matches(bags: Bags, matches: Matches) -> Matches | None:
     matches = without_vague(bags, matches)
     if not (silent := silent_classes(matches)):
         return matches
-    kept = {name: own for name, own in matches.keywords.lists().items() if name not in silent}
+    kept = {name: words for name, words in matches.keywords.lists().items() if name not in silent}
     return Keywords(kept).match(bags) if len(kept) > 1 else None
 
 
@@ -65,15 +65,15 @@ class Hints(NamedTuple):
 
     def scores(self, classes: Sequence[str], multi_label: bool) -> Scores:
         """For `Inputs.keywords`. Of a class without keywords they say nothing."""
-        own, keywords = self.probabilities, self.matches.keywords
+        said, keywords = self.probabilities, self.matches.keywords
         if multi_label:
             matched = self.matches.by_class > 0
             trust = np.where(matched.any(axis=1, keepdims=True), _OTHERWISE, _GUESSED)
-            own = np.where(matched, _MATCHED + _OTHERWISE * own, trust * own)
+            said = np.where(matched, _MATCHED + _OTHERWISE * said, trust * said)
         chances = np.full(
-            (len(own), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32
+            (len(said), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32
         )
-        chances[:, [classes.index(name) for name in keywords.classes]] = np.maximum(own, 1e-4)
+        chances[:, [classes.index(name) for name in keywords.classes]] = np.maximum(said, 1e-4)
         return special.logit(chances) if multi_label else np.log(chances)
 
 

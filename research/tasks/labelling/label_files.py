@@ -48,8 +48,8 @@ def _joins_of(cells: Sequence[Cell], separators: str) -> dict[str, tuple[str, ..
     names = {name for cell in cells for name in cell or ()}
     parts = {name: [p.strip() for p in re.split(separators, name) if p.strip()] for name in names}
     single = {label_key(name) for name in names if len(parts[name]) == 1}
-    joined = {name: tuple(own) for name, own in sorted(parts.items()) if len(own) > 1}
-    plain = [name for name, own in joined.items() if single >= set(map(label_key, own))]
+    joined = {name: tuple(split) for name, split in sorted(parts.items()) if len(split) > 1}
+    plain = [name for name, split in joined.items() if single >= set(map(label_key, split))]
     return joined if 2 * len(plain) > len(joined) else {name: joined[name] for name in plain}
 
 
@@ -70,14 +70,14 @@ def _flags(table: Table, columns: Sequence[str], flag: str) -> list[Cell]:
     """A row that is blank in every column is unknown."""
     names = [table.columns[table.index(column, flag)].strip() for column in columns]
     values = [list(map(label_key, table.texts(column, flag))) for column in columns]
-    for name, own in zip(names, values, strict=True):
-        if strange := set(own) - {*_YES, *_NO}:
+    for name, column in zip(names, values, strict=True):
+        if strange := set(column) - {*_YES, *_NO}:
             raise InputError(
                 f"The column {name!r} of {table.source} holds {min(strange)[:40]!r}. Several"
                 f" columns after {flag} must hold 0 or 1; or give one column, with the labels"
                 " between semicolons, and --multi-label."
             )
-        if any(own) and not set(own) & set(_YES):
+        if any(column) and not set(column) & set(_YES):
             log.warning("No row has a 1 in the column %r, so it is never predicted.", name)
     return [
         tuple(name for name, value in zip(names, row, strict=True) if value in _YES)

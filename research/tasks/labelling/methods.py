@@ -1,4 +1,4 @@
-"""The methods that learn from labels. Each is linear in the features that it is given."""
+"""The methods that learn from labels. All but `nearest` are linear in their features."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,19 +8,24 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from wordlab.research.tasks.labelling.bags import Vectors
+from wordlab.research.tasks.labelling.examples import Examples
 from wordlab.research.tasks.labelling.features import Features, Scores, Weights
 from wordlab.research.tasks.labelling.svm import Fit, Machine
+from wordlab.research.train.loop import fit
 
 Targets = Bool[np.ndarray, "texts classes"]
 
 TITLES = {
     "svm": "an SVM on word and character n-grams",
     "bayes": "naive Bayes on the n-grams",
+    "nearest": "the nearest labelled text of each class",
     "vectors": "an SVM on document vectors",
     "graph": "an SVM on vectors smoothed over the unlabelled texts",
     "keywords": "the model that the keywords taught",
 }
-PENALTIES = {"svm": 1.0, "vectors": 0.5, "graph": 0.25}
+_PENALTIES = {"vectors": 0.5, "graph": 0.25}
+"""That of the SVM on n-grams is chosen."""
+_ENCODER_WEIGHT = np.float32(1.25)
 _SMOOTHING = 0.05
 
 
@@ -41,7 +46,9 @@ class Inputs(NamedTuple):
 
     features: dict[str, Features]
     """For each SVM in use. Naive Bayes shares those of `svm`."""
-    keywords: Scores | None = None
+    encoded: Vectors | None
+    """An encoder's vectors."""
+    keywords: Scores | None
     """Log probabilities; with several labels a text, log odds."""
 
     @classmethod
@@ -54,16 +61,15 @@ class Inputs(NamedTuple):
     ) -> Self:
         """An encoder's vectors are joined to the n-grams. The last column is for the bias."""
         ones = np.ones((len(ngrams), 1), np.float32)
-        joined = ones if encoded is None else np.hstack([encoded, ones])
+        joined = ones if encoded is None else np.hstack([_ENCODER_WEIGHT * encoded, ones])
         features = {"svm": replace(ngrams, dense=joined)}
         for name, vectors in dense.items():
-            columns = joined if vectors is encoded else np.hstack([vectors, ones])
-            features[name] = Features.of_vectors(columns)
-        return cls(features, keywords)
+            features[name] = Features.of_vectors(np.hstack([vectors, ones]))
+        return cls(features, encoded, keywords)
 
     def rows(self, rows: Int[np.ndarray, "rows"] | slice) -> "Inputs":
         features = {name: part.rows(rows) for name, part in self.features.items()}
-        return Inputs(features, None if self.keywords is None else self.keywords[rows])
+        return Inputs(features, *(None if part is None else part[rows] for part in self[1:]))
 
 
 def naive_bayes(
@@ -78,11 +84,11 @@ def naive_bayes(
     totals = features.totals(np.c_[targets & used[:, None], used].astype(np.float32))
     seen = np.flatnonzero(totals[: features.sparse_size, -1] > 0)
     counts, overall = totals[seen, :-1], totals[seen, -1:]
-    own, weights = log_shares(counts), np.zeros((len(totals), targets.shape[1]), np.float32)
+    inside, weights = log_shares(counts), np.zeros((len(totals), targets.shape[1]), np.float32)
     if multi_label:
-        weights[seen] = own - log_shares(np.maximum(overall - counts, 0))
+        weights[seen] = inside - log_shares(np.maximum(overall - counts, 0))
     else:
-        weights[seen] = own - own.mean(axis=1, keepdims=True)
+        weights[seen] = inside - inside.mean(axis=1, keepdims=True)
     return weights
 
 
@@ -94,28 +100,38 @@ class Methods:
         everything = len(self.rows) == len(labels.known)
         self.inputs = inputs if everything else inputs.rows(self.rows)
         self.targets, self.multi_label = labels.targets[self.rows], labels.multi_label
-        self._machines = {n: Machine(own, self.targets, self.multi_label) for n, own in self.inputs.features.items()}
-        self.names = [*self._machines, "bayes", *["keywords"] * (inputs.keywords is not None)]
+        self._machines = {
+            name: Machine(features, self.targets, balanced=self.multi_label)
+            for name, features in self.inputs.features.items()
+        }
+        self.names = [*self._machines, "bayes"]
+        self.names += ["nearest"] * (inputs.encoded is not None)
+        self.names += ["keywords"] * (inputs.keywords is not None)
 
     def held_out_scores(
-        self, used: Bool[np.ndarray, "labelled"], asked: Int[np.ndarray, "asked"], fit: Fit
+        self,
+        name: str,
+        used: Bool[np.ndarray, "labelled"],
+        asked: Int[np.ndarray, "asked"],
+        penalty: float,
     ) -> Scores:
-        """Train on the `used` texts, and score the `asked`. The first axis is that of `names`."""
-        scores = []
-        for name, machine in self._machines.items():
-            weights = machine.features.totals(machine.train(used, PENALTIES[name], fit))
-            scores.append(machine.features.rows(asked).scores(weights))
-        ngrams = self._machines["svm"].features
-        weights = naive_bayes(ngrams, self.targets, used, self.multi_label)
-        scores.append(ngrams.rows(asked).scores(weights))
-        if self.inputs.keywords is not None:
-            scores.append(self.inputs.keywords[asked])
-        return np.stack(scores)
+        """Train one method on the `used` texts, and score the `asked`. Nothing is stored."""
+        if name == "keywords" and self.inputs.keywords is not None:
+            return self.inputs.keywords[asked]
+        if name == "nearest" and (vectors := self.inputs.encoded) is not None:
+            examples = Examples.of(vectors, self.targets & used[:, None])
+            return examples.scores(vectors[asked], self.targets.shape[1])
+        features = self._machines["svm" if name == "bayes" else name].features
+        return features.rows(asked).scores(self._weights(name, features, used, penalty, fit))
 
-    def weights(self, name: str, fit: Fit) -> Weights:
-        """Train one method on all the labels."""
-        used = np.ones(len(self.rows), bool)
+    def weights(self, name: str, penalty: float, fit: Fit) -> Weights:
+        """Train an SVM or naive Bayes on all the labels."""
+        features = self.inputs.features["svm" if name == "bayes" else name]
+        return self._weights(name, features, np.ones(len(self.rows), bool), penalty, fit)
+
+    def _weights(
+        self, name: str, features: Features, used: np.ndarray, penalty: float, fit: Fit
+    ) -> Weights:
         if name == "bayes":
-            return naive_bayes(self.inputs.features["svm"], self.targets, used, self.multi_label)
-        amounts = self._machines[name].train(used, PENALTIES[name], fit)
-        return self.inputs.features[name].totals(amounts)
+            return naive_bayes(features, self.targets, used, self.multi_label)
+        return features.totals(self._machines[name].train(used, _PENALTIES.get(name, penalty), fit))

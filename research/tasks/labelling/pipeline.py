@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.io.frames import as_texts, score_frame
 from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path, write_json
@@ -81,7 +82,7 @@ def read_task(config: Any) -> Task:
     return Task(dataset, encoder)
 
 
-def _choose(training: Training, run: Run, seed: int) -> Choice:
+def _choose(training: Training, run: Run, seed: int, folds: int | None) -> Choice:
     """The result is kept, so that a resume does not cross-validate again."""
     if (run.folder / (name := f"validation_{seed}.npz")).exists():
         kept = StoredRun(run.folder, None).arrays(name)
@@ -89,7 +90,7 @@ def _choose(training: Training, run: Run, seed: int) -> Choice:
             *map(kept.__getitem__, Validation._fields)
         )
     with run.clock.training(), run.progress("cross-validation", 100) as show:
-        blend, validation = training.choose(seed, lambda share: show(int(100 * share)))
+        blend, validation = training.choose(seed, folds, lambda share: show(int(100 * share)))
     if validation:
         run.keep_arrays(name, blend._asdict() | validation._asdict())
     return blend, validation
@@ -106,7 +107,7 @@ def _train_seed(
     if not dataset.labels.classes:
         return Grouping.train(dataset, embedded, config.topics, seed, fit_of)
     training = Training.start(dataset, dataset.labels, embedded, fit_of)
-    blend, validation = _choose(training, run, seed)
+    blend, validation = _choose(training, run, seed, config.folds)
     classifier, assured = training.finish(blend), None
     if config.min_precision:
         confidence, right = np.zeros(0), np.zeros(0, bool)
@@ -165,6 +166,15 @@ class StoredClassifier:
     def predict(self, texts: Iterable[str]) -> pd.DataFrame:
         """`predicted_label`, `confidence` and `reason` for each text, in order."""
         return self._classifier.frame(texts)
+
+    def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
+        """The model's probability of each class, also for a text whose label it was given."""
+        rows = as_texts(texts)
+        scores, of_row = np.zeros((1, len(self.classes))), np.full(len(rows), -1)
+        if described := self._classifier.describe(rows):
+            scores = self._classifier.learned.probabilities(described.inputs)
+            of_row = described.bags.of_row
+        return score_frame(scores[of_row], self.classes, (of_row < 0).tolist(), texts)
 
     def answer(self, request: ColumnsRequest) -> None:
         check_output(output := user_path(request.output))

@@ -32,6 +32,7 @@ _NEWTON_STEPS = 2
 _MOST_STEPS = 20
 _TOLERANCE = 0.005
 """Training ends when a step's last direction lowers the objective by less than this share."""
+_SMALL = 2**19
 _BLOCK = 2**16
 """Entries times classes that are handled together."""
 
@@ -57,12 +58,19 @@ class Problem(NamedTuple):
     """How many times a text of the class counts."""
 
 
-def _entries(matrix: sparse.csr_array, classes: int) -> Entries:
-    size = max(1, min(_BLOCK // classes, matrix.nnz))
+def _padded(count: int, classes: int) -> int:
+    """Small sizes are rounded up, so that similar problems share one compiled program."""
+    return 2 ** (count - 1).bit_length() if 0 < count * classes <= _SMALL else count
+
+
+def _entries(matrix: sparse.csr_array, classes: int, height: int) -> Entries:
+    count, width = _padded(matrix.nnz, classes), _padded(matrix.shape[1], classes)
+    size = max(1, min(_BLOCK // classes, count))
     rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
     parts = rows, matrix.indices.astype(np.int32, copy=False), matrix.data
-    rows, columns, values = (np.pad(x, (0, -matrix.nnz % size)).reshape(-1, size) for x in parts)
-    return Entries(rows, columns, values, np.zeros((*matrix.shape, 0), np.float32))
+    padding = count - matrix.nnz + -count % size
+    rows, columns, values = (np.pad(part, (0, padding)).reshape(-1, size) for part in parts)
+    return Entries(rows, columns, values, np.zeros((height, width, 0), np.float32))
 
 
 def _times(matrix: Entries, table: Table, transposed: bool = False) -> Table:
@@ -147,13 +155,17 @@ SVM = Algorithm(_init, _step, splits="members", exact=True)
 class Machine:
     """The labelled texts, ready for training on any part of them. It compiles once."""
 
-    def __init__(self, features: Features, targets: Bool[np.ndarray, "texts classes"], balanced: bool = False) -> None:
+    def __init__(
+        self, features: Features, targets: Bool[np.ndarray, "texts classes"], balanced: bool = False
+    ) -> None:
         """If `balanced`, a class's texts count more, by the root of how far they are outnumbered."""
         sizes = targets.sum(axis=0) + 1
         emphasis = np.maximum(len(targets) / sizes - 1, 1, dtype=np.float32) ** (0.5 * balanced)
         self.features, self._signs = features.compact(), np.where(targets, 1, -1).astype(np.float32)
-        matrices = self.features.terms, self.features.words, self.features.spelling
-        terms, words, spelling = (_entries(matrix, targets.shape[1]) for matrix in matrices)
+        texts, classes = targets.shape
+        terms = _entries(self.features.terms, classes, texts)
+        words = _entries(self.features.words, classes, texts)
+        spelling = _entries(self.features.spelling, classes, np.shape(words.blank)[1])
         self._problem = Problem(terms, words, spelling, features.dense, self._signs, emphasis)
 
     def train(

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Bool
 
 from wordlab.research.data.text.copies import copy_groups
+from wordlab.research.reporting.page import excerpt
 from wordlab.research.tasks.labelling.bags import Terms
 from wordlab.research.tasks.labelling.blend import Blend
 from wordlab.research.tasks.labelling.classifier import Classifier
@@ -18,12 +20,12 @@ from wordlab.research.tasks.labelling.labellers import digests
 from wordlab.research.tasks.labelling.learner import Learner
 from wordlab.research.tasks.labelling.methods import Labels
 from wordlab.research.tasks.labelling.ngrams import MAX_TERMS, NGrams
-from wordlab.research.tasks.labelling.reasons import Examples
 from wordlab.research.tasks.labelling.space import Space
 from wordlab.research.tasks.labelling.svm import Fit
 from wordlab.research.tasks.labelling.validation import Validation
 from wordlab.research.train.loop import fit
 
+_EXCERPT = 80
 _MOST_STEMS = 50_000
 """The words and stems of the document vectors and of the keywords' model."""
 
@@ -87,11 +89,19 @@ class Training:
             bags, labels, ngrams, embedding, space, encoded, keywords, always_smooth
         )
         return cls(
-            dataset, labels, featurizer, described, Learner(described.inputs, labels), fit_of
+            dataset,
+            labels,
+            featurizer,
+            described,
+            Learner(described.inputs, labels, described.vectors),
+            fit_of,
         )
 
     def choose(
-        self, seed: int, on_progress: Callable[[float], None] = lambda share: None
+        self,
+        seed: int,
+        folds: int | None = None,
+        on_progress: Callable[[float], None] = lambda share: None,
     ) -> Choice:
         """Cross-validate. Where every row has a label, near copies are held out together.
 
@@ -101,16 +111,22 @@ class Training:
         rows, groups = np.flatnonzero(self.labels.known), None
         if self.dataset.wholly_labelled:
             groups = copy_groups(self.dataset.texts[row] for row in rows)
-        return self.learner.validate(seed, groups, on_progress)
+        return self.learner.validate(seed, groups, on_progress, folds)
 
-    def finish(self, blend: Blend, recall: bool = True) -> Classifier:
-        """With `recall`, a labelled text keeps its label whatever the model says."""
+    def finish(
+        self, blend: Blend, recall: bool = True, examples: Bool[np.ndarray, "texts"] | None = None
+    ) -> Classifier:
+        """With `recall`, a labelled text keeps its label whatever the model says.
+
+        `examples` narrows the labelled texts that new ones are compared with.
+        """
         bags, labels = self.dataset.bags, self.labels
         rows = np.flatnonzero(labels.known & recall)
+        learned = self.learner.train(blend, self.fit_of, examples)
         return Classifier(
             self.featurizer,
-            self.learner.train(blend, self.fit_of),
-            Examples.of(self.dataset.texts, self.described.vectors, labels),
+            learned,
+            [excerpt(self.dataset.texts[row], _EXCERPT) for row in learned.examples.rows],
             bags.costs,
             bags.boilerplate,
             np.array(digests(bags.texts[row] for row in rows), bytes),

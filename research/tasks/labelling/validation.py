@@ -1,19 +1,24 @@
 """Cross-validation: what the model says of labelled texts that it has not learnt from."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from wordlab.research.tasks.labelling.blend import Blend, Stacked
+from wordlab.research.tasks.labelling.features import Scores
 from wordlab.research.tasks.labelling.methods import Labels, Methods, Targets
-from wordlab.research.train.loop import fit
 
 MOST_HELD_OUT = 10_000
 """With more labels than this, only as many folds are trained as it takes to hold this many out."""
 FEWEST_LABELS = 4
 
+_FEWEST_TO_TUNE, _CLEAN, _STRONG_PENALTY = 1000, 0.92, 6.0
+_MOST_AT_ONCE = 5_000_000
+"""Texts times classes."""
 _BLEND_FOLDS = 5
 _FEWEST_TO_CALIBRATE = 50
 _MOST_IN_BOTH_HALVES = 2000
@@ -63,14 +68,16 @@ def balanced_folds(targets: Targets, seed: int) -> Folds:
     return Folds(rank % 10, (rank + targets.argmax(axis=1)) % 2)
 
 
-def make_folds(groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int) -> Folds:
+def make_folds(
+    groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int, parts: int | None = None
+) -> Folds:
     """A group stays together, and the random labels are the first to be held out."""
     size, rng = len(groups), np.random.default_rng(seed)
     _, group = np.unique(groups, return_inverse=True)
     order = rng.permutation(group.max() + 1)
     order = order[np.argsort(np.bincount(group, random)[order] == 0, kind="stable")]
     rank = np.argsort(order)[group]
-    parts = 20 if size <= 150 else 10 if size <= 2000 else max(5, size // MOST_HELD_OUT)
+    parts = parts or (10 if size <= 2000 else max(5, size // MOST_HELD_OUT))
     trained = min(parts, max(1, round(MOST_HELD_OUT * parts / size)))
     held = rank < np.ceil(len(order) * trained / parts)
     half = rng.permutation(len(order))[rank] % 2
@@ -85,6 +92,53 @@ def _doubt(blend: Blend, probabilities: np.ndarray, given: Targets) -> Float[np.
     return probabilities.max(axis=1) - probabilities[given]
 
 
+def _choose_penalty(
+    methods: Methods, used: np.ndarray, asked: Int[np.ndarray, "asked"], usual: float
+) -> tuple[float, Scores]:
+    """A stronger penalty is tried where many labels fit badly. Also gives the winner's scores."""
+    targets = methods.targets[asked]
+
+    def quality(scores: Scores) -> float:
+        """The mean over classes of the average precision."""
+        hits = np.take_along_axis(targets, np.argsort(-scores, axis=0), axis=0)[
+            :, targets.any(axis=0)
+        ]
+        precision = hits.cumsum(axis=0) / np.arange(1, len(hits) + 1)[:, None]
+        return float(np.mean((precision * hits).sum(axis=0) / hits.sum(axis=0))) if hits.size else 1
+
+    first = methods.held_out_scores("svm", used, asked, usual)
+    if len(used) < _FEWEST_TO_TUNE or quality(first) > _CLEAN:
+        return usual, first
+    second = methods.held_out_scores("svm", used, asked, _STRONG_PENALTY)
+    return (_STRONG_PENALTY, second) if quality(second) > quality(first) else (usual, first)
+
+
+def _held_out_scores(
+    methods: Methods, folds: Folds, penalty: float, on_progress: Callable[[float], None]
+) -> tuple[Stacked, Stacked, float]:
+    """Each method's scores from the folds and from the halves, and the penalty that was chosen."""
+    held = np.flatnonzero(folds.fold >= 0)
+    scores = np.zeros((2, len(methods.names), len(held), methods.targets.shape[1]), np.float32)
+    fits = [
+        (into, name, parts != number, parts[held] == number)
+        for kind, parts in zip(scores, folds, strict=True)
+        for number in np.unique(parts[held][parts[held] >= 0])
+        for into, name in zip(kind, methods.names, strict=True)
+    ]
+    into, _, used, asked = fits.pop(0)
+    penalty, into[asked] = _choose_penalty(methods, used, held[asked], penalty)
+
+    def score(into: Scores, name: str, used: np.ndarray, asked: np.ndarray) -> None:
+        into[asked] = methods.held_out_scores(name, used, held[asked], penalty)
+
+    # One fit keeps one core busy. Large ones take turns, to save memory.
+    threads = min(os.cpu_count() or 1, 4, 1 + _MOST_AT_ONCE // methods.targets.size)
+    with ThreadPoolExecutor(threads) as pool:
+        for done, _ in enumerate(pool.map(score, *zip(*fits, strict=True))):
+            on_progress(done / len(fits))
+    return scores[0], scores[1], penalty
+
+
 def cross_validate(
     methods: Methods,
     prior: Blend,
@@ -95,13 +149,8 @@ def cross_validate(
     """The blend for the methods, and how well it does."""
     held = np.flatnonzero(folds.fold >= 0)
     fold, half, targets = folds.fold[held], folds.half[held], methods.targets[held]
-    scores, with_half = np.zeros((2, len(methods.names), *targets.shape), np.float32)
-    fits = [(scores, folds.fold, n) for n in np.unique(fold)]
-    fits += [(with_half, folds.half, n) for n in np.unique(half[half >= 0])]
-    for done, (into, parts, number) in enumerate(fits):
-        on_progress(done / len(fits))
-        asked = parts[held] == number
-        into[:, asked] = methods.held_out_scores(parts != number, held[asked], fit)
+    scores, with_half, penalty = _held_out_scores(methods, folds, float(prior.penalty), on_progress)
+    prior = prior._replace(penalty=np.array(penalty))
 
     # A text whose class its fold never saw says nothing about the methods.
     usable = np.ones(len(held), bool)
@@ -130,7 +179,7 @@ def cross_validate(
     fair = random[held] if random[held].sum() >= _FEWEST_TO_CALIBRATE else usable
     right = (predicted == targets).all(axis=1)
     blend = fitted(np.ones(len(held), bool)).calibrated(confidence[fair], right[fair])
-    alone = [own > 0 if blend.multi_label else blend.decide(own)[0] for own in scores]
+    alone = [one > 0 if blend.multi_label else blend.decide(one)[0] for one in scores]
     spread = (blend.weights * scores.std(axis=1)).mean(axis=1)
     return blend, Validation(
         methods.rows[held],
@@ -139,6 +188,6 @@ def cross_validate(
         doubt,
         np.where(half >= 0, right_with_half, np.nan),
         np.asarray(1 - np.bincount(fold)[fold].mean() / len(folds.fold)),
-        np.array([(own == targets).all(axis=1).mean() for own in alone]),
+        np.array([(one == targets).all(axis=1).mean() for one in alone]),
         spread / (spread.sum() or 1),
     )

@@ -1,0 +1,219 @@
+"""The classifier beside an SVM and a regression; its label curve, intervals and scaling.
+
+accuracy   on test splits. CASE+ adds MiniLM, and a regression on its vectors
+curve      from keywords alone to all labels
+coverage   how often the interval holds the true accuracy, and --min-precision its promise
+scope      CLINC150's requests that fit no class
+scaling    time and memory of the whole command
+"""
+
+import argparse
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_union
+from sklearn.svm import LinearSVC
+
+from benchmarks import keyword_cases
+from benchmarks.classifier_cases import CASES, Split, banking77, clinc150
+from benchmarks.launching import wordlab
+from wordlab.estimators import TextClassifier
+from wordlab.research.tasks.labelling.dataset import make_dataset
+from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.estimates import calibration_error, estimate_accuracy, promise
+from wordlab.research.tasks.labelling.learner import learn
+from wordlab.research.tasks.labelling.matching import Keywords
+from wordlab.research.tasks.labelling.methods import Inputs, Labels
+from wordlab.research.tasks.labelling.self_training import Basis
+from wordlab.research.tasks.labelling.training import Embedded, Training
+from wordlab.research.tasks.pretrained.cache import cached_vectors
+from wordlab.research.tasks.pretrained.inference import Reader
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+PRECISION = 0.95
+Row = list[Any]
+
+
+@cache
+def _reader() -> Reader:
+    return Reader(read_encoder(MINILM, 128))
+
+
+def _encoding(texts: list[str]) -> tuple[Encoder, Encoded]:
+    basis = Basis.of(vectors := cached_vectors(_reader(), texts))
+    return Encoder(_reader(), basis), Encoded(vectors, basis)
+
+
+def _peer(model: Any, train: Any, labels: np.ndarray, test: Any) -> np.ndarray:
+    if labels.ndim == 2:
+        return OneVsRestClassifier(model).fit(train, labels).predict(test)
+    return model.fit(train[labels != ""], labels[labels != ""]).predict(test)
+
+
+def _svm(train: Split, texts: list[str]) -> np.ndarray:
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    union = make_union(words, characters).fit(train.texts)
+    features = union.transform(train.texts), train.labels, union.transform(texts)
+    return _peer(LinearSVC(random_state=0), *features)
+
+
+def _regression(train: Split, texts: list[str]) -> np.ndarray:
+    seen, new = (cached_vectors(_reader(), part) for part in (train.texts, texts))
+    return _peer(LogisticRegression(C=30, max_iter=1000), seen, train.labels, new)
+
+
+def accuracy(args: argparse.Namespace) -> Iterator[Row]:
+    """Each cell has the accuracy (with several labels a row, micro-F1) and the macro-F1."""
+    yield ["Case", "classifier", "By seed", "SVM", "Regression", "Estimate", "Calibration error"]
+    usual = ["banking77+", "banking77_five+", "nlupp+", *(n for n in CASES if "five" not in n)]
+    for name in args.cases or usual:
+        (train, test), encoder = CASES[name.rstrip("+")](), MINILM if "+" in name else None
+
+        def scores(guess: np.ndarray, truth: np.ndarray = test.labels) -> np.ndarray:
+            return np.array([f1_score(truth, guess, average=mean) for mean in ("micro", "macro")])
+
+        models = [TextClassifier(encoder, random_state=s).fit(*train) for s in range(args.seeds)]
+        guesses = [model.predict(test.texts) for model in models]
+        ours = np.array(list(map(scores, guesses)))
+        right = (guesses[0] == test.labels).reshape(len(test.texts), -1).all(axis=1)
+        confidence = models[0].explain(test.texts)["confidence"].to_numpy()
+        estimate = models[0].estimate_
+        yield [
+            name,
+            ours.mean(axis=0),
+            ours[:, 0],
+            scores(_svm(train, test.texts)),
+            scores(_regression(train, test.texts)) if encoder else "",
+            np.array(estimate[:3]) if estimate else "",
+            calibration_error(confidence, right),
+        ]
+
+
+def _corpus(
+    texts: list[str], names: Any, with_encoder: bool, keywords: Keywords | None = None
+) -> tuple[Inputs, Labels, np.ndarray]:
+    """The features of a corpus with few labels, all its true labels, and which texts have a row."""
+    dataset = make_dataset(texts, [(name,) for name in names], keywords=keywords)
+    few = dataset.labels._replace(known=np.arange(len(dataset.texts)) < 10)
+    embedded = Embedded.of(dataset, _encoding(dataset.texts) if with_encoder else None, 0)
+    return Training.start(dataset, few, embedded).described.inputs, dataset.labels, dataset.of_row
+
+
+def _hidden(truth: Labels, rows: np.ndarray) -> Labels:
+    known = np.isin(np.arange(len(truth.known)), rows)
+    return truth._replace(targets=truth.targets & known[:, None], known=known, random=known)
+
+
+def curve(args: argparse.Namespace) -> Iterator[Row]:
+    """The accuracy on every fourth row, which is never labelled. Labels are drawn at random."""
+    sizes = 0, 10, 100, 1000, None
+    yield ["Case", *(f"{size} labels" if size is not None else "All" for size in sizes)]
+    for name in args.cases or ["ag_news", "ag_news+", "titles", "questions"]:
+        documents, lists = getattr(keyword_cases, name.rstrip("+"))()
+        texts, names, _ = zip(*documents, strict=True)
+        inputs, truth, of_row = _corpus(list(texts), names, "+" in name, Keywords(lists))
+        pool, cells = np.setdiff1d(of_row, test := of_row[::4]), []
+        for size in sizes:
+            found = []
+            for seed in range(args.seeds if size else 1):
+                labels = _hidden(truth, np.random.default_rng(seed).permutation(pool)[:size])
+                used = inputs
+                if size is None:  # as a run with so many labels has them
+                    used = inputs._replace(features={"svm": inputs.features["svm"]})
+                guess = learn(used, labels, seed=seed)[0].probabilities(used).argmax(axis=1)
+                found.append(truth.targets[test, guess[test]].mean())
+            cells.append(np.mean(found))
+        yield [name, *cells]
+
+
+def coverage(args: argparse.Namespace) -> Iterator[Row]:
+    """CASE:LABELS. Each draw labels random rows, and the truth is the accuracy on the others."""
+    yield ["Case", "Draws", "Held", "Truth", "Estimate", "Width", "Promises", "Kept"]
+    for case in args.cases or ["ag_news:30", "ag_news:300", "trec:100", "banking77+:300"]:
+        name, size = case.split(":")
+        inputs, truth, _ = _corpus(*CASES[name.rstrip("+")]()[0], "+" in name)
+        found, kept = [], []
+        for seed in range(args.draws):
+            rows = np.random.default_rng(seed).permutation(len(truth.known))[: int(size)]
+            learned, validation = learn(inputs, labels := _hidden(truth, rows), seed=seed)
+            chosen, confidence = learned.blend.decide(learned.probabilities(inputs))
+            right, confidence = truth.targets[chosen][~labels.known], confidence[~labels.known]
+            assert validation and (estimate := estimate_accuracy(validation, labels))
+            value, low, high, *_ = estimate
+            found.append([low <= right.mean() <= high, right.mean(), value, high - low])
+            assured = promise(validation.confidence, validation.right(labels), PRECISION)
+            if (labelled := confidence >= assured.threshold).any():
+                kept.append(right[labelled].mean() >= PRECISION)
+        yield [case, args.draws, *np.mean(found, axis=0), len(kept), sum(kept)]
+
+
+def scope(args: argparse.Namespace) -> Iterator[Row]:
+    """No out-of-scope request is learnt from."""
+    yield ["Case", "Precision asked", "In scope: labelled", "Precision", "Out of scope: held back"]
+    (train, test), outside = clinc150(), clinc150("oos_test")[1]
+    for name in args.cases or ["clinc150", "clinc150+"]:
+        dataset = make_dataset(train.texts, [(label,) for label in train.labels])
+        embedded = Embedded.of(dataset, _encoding(dataset.texts) if "+" in name else None, 0)
+        training = Training.start(dataset, dataset.labels, embedded)
+        blend, validation = training.choose(0)
+        classifier = training.finish(blend)
+        assert validation
+        for precision in (PRECISION, 0.98, 0.99, 0.995):
+            assured = promise(validation.confidence, validation.right(dataset.labels), precision)
+            model = replace(classifier, threshold=assured.threshold)
+            inside, strays = (model.frame(s.texts)["predicted_label"] for s in (test, outside))
+            right = (inside == test.labels)[inside.notna()]
+            yield [name, precision, inside.notna().mean(), right.mean(), strays.isna().mean()]
+
+
+def scaling(args: argparse.Namespace) -> Iterator[Row]:
+    """Banking77 itself; and as many rows as a case says, each a question and half of another."""
+    yield ["Rows", "Seconds", "GB"]
+    train, rng = banking77()[0], np.random.default_rng(0)
+    for case in args.cases or ["banking77", "20000", "200000"]:
+        frame = pd.DataFrame({"text": train.texts, "label": train.labels})
+        if case != "banking77":
+            frame = frame.sample(int(case), replace=True, random_state=0)
+            others = (train.texts[row].split() for row in rng.integers(10_000, size=len(frame)))
+            frame["text"] += [" " + " ".join(words[len(words) // 2 :]) for words in others]
+        with TemporaryDirectory() as scratch:
+            frame.to_csv(data := Path(scratch, "rows.csv"), index=False)
+            run = wordlab("classifier", "--data", data)
+        yield [case, round(run.seconds), f"{run.gigabytes:.2f}"]
+
+
+def _shown(cell: Any) -> str:
+    if isinstance(cell, np.ndarray):
+        return ", ".join(f"{value:.4f}" for value in cell)
+    return f"{cell:.4f}" if isinstance(cell, float) else str(cell)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (accuracy, curve, coverage, scope, scaling)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", nargs="?", choices=parts, default="accuracy")
+    parser.add_argument("--cases", nargs="+")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=200)
+    args = parser.parse_args()
+    logging.getLogger("wordlab").setLevel(logging.ERROR)
+    for row in parts[args.part](args):
+        print(f"| {' | '.join(map(_shown, row))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

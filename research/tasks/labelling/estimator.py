@@ -1,0 +1,161 @@
+"""The classifier as a scikit-learn estimator on raw texts."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from wordlab.research.data.datasets.labels import label_key
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.classifier import GIVEN
+from wordlab.research.tasks.labelling.dataset import make_dataset
+from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.estimates import estimate_accuracy
+from wordlab.research.tasks.labelling.keyword_model import vet_keywords
+from wordlab.research.tasks.labelling.label_files import Cell
+from wordlab.research.tasks.labelling.matching import Keywords
+from wordlab.research.tasks.labelling.self_training import Basis
+from wordlab.research.tasks.labelling.training import Embedded, Training
+from wordlab.research.tasks.pretrained.cache import cached_vectors
+from wordlab.research.tasks.pretrained.inference import Reader
+
+
+def _texts(X: Any) -> list[str]:
+    """The columns of a table are joined, as by --text-column."""
+    if getattr(X, "ndim", 1) == 2:
+        return ["\n".join(filter(str.strip, as_texts(row))) for row in np.asarray(X, object)]
+    return as_texts(X)
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):
+    """The model of `--experiment classifier`. It learns from the unlabelled texts of `X` too.
+
+    Parameters
+    ----------
+    encoder : a pretrained encoder's name on the Hugging Face hub, or its folder
+    keywords : a list of keywords for each class; with them, `y` may be left out
+    unlabelled : the value of `y` that marks a text without a label, beside None, NaN and ""
+    encoder_length : how many tokens of a text the encoder reads
+    random_state : seeds the folds of the cross-validation, and the samples
+
+    Attributes
+    ----------
+    classes_ : sorted; for a matrix of 0 and 1 as `y`, its column numbers
+    estimate_ : `value`, `low` and `high` of the accuracy, if the labels are a random sample of
+        the texts; None with too few
+    methods_ : each method's share of the blend; empty with too few labels to cross-validate
+    """
+
+    def __init__(
+        self,
+        encoder: str | None = None,
+        *,
+        keywords: Mapping[Any, Sequence[str]] | None = None,
+        unlabelled: Any = -1,
+        encoder_length: int = 128,
+        random_state: Any = 0,
+    ) -> None:
+        self.encoder, self.keywords, self.unlabelled = encoder, keywords, unlabelled
+        self.encoder_length, self.random_state = encoder_length, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _single(self, y: np.ndarray) -> tuple[list[Cell], dict[str, Any]]:
+        """Each text's label by name, and the value that each name's key stands for."""
+        known = np.array([not pd.isna(value) and bool(label_key(str(value))) for value in y], bool)
+        values = set(y[known].tolist())
+        if values == {-1, 0, 1} and self.unlabelled == -1:
+            warnings.warn("-1 marks a text without a label, unless unlabelled=None.", stacklevel=3)
+        if values != {-1, 1}:
+            known[known] = [value != self.unlabelled for value in y[known]]
+        cells: list[Cell] = [(str(v),) if ok else None for v, ok in zip(y, known, strict=True)]
+        return cells, {label_key(str(v)): v for v in [*y[known], *(self.keywords or ())]}
+
+    def _several(self, y: np.ndarray) -> tuple[list[Cell], dict[str, Any]]:
+        known = ~pd.isna(y).any(axis=1)
+        known[known] = (y[known] != self.unlabelled).all(axis=1)
+        if not np.isin(y[known], (0, 1)).all():
+            raise InputError("A y with several columns must hold 0 or 1, with a column a class.")
+        names = np.arange(y.shape[1]).astype(str)
+        cells: list[Cell] = [
+            tuple(names[row == 1].tolist()) if ok else None
+            for row, ok in zip(y, known, strict=True)
+        ]
+        return cells, {str(column): column for column in range(y.shape[1])}
+
+    def fit(self, X: Iterable[str], y: Any = None) -> Self:
+        """`y` has a label for each text; or a row of 0 and 1, where a text may have several."""
+        texts = _texts(X)
+        y = y.toarray() if hasattr(y, "toarray") else y
+        y = np.asarray([None] * len(texts) if y is None else y, object)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        if y.shape[:1] != (len(texts),) or any(map(pd.api.types.is_list_like, y.flat[:100])):
+            raise InputError(
+                f"y must have one label for each of the {len(texts):,} texts, or a row of 0 and 1"
+                " as MultiLabelBinarizer makes it."
+            )
+        cells, values = self._several(y) if y.ndim == 2 else self._single(y)
+        lists = {str(name): words for name, words in (self.keywords or {}).items()}
+        if any(isinstance(words, str) for words in lists.values()):
+            raise InputError('keywords needs a list for each class: {"billing": ["refund"]}.')
+        dataset = make_dataset(texts, cells, y.ndim == 2, Keywords(lists) if lists else None)
+        if not dataset.labels.classes:
+            raise InputError("There is nothing to learn from. Give some labels, or keywords.")
+        if dataset.matches:
+            vet_keywords(dataset.bags, dataset.matches, dataset.labels)
+
+        encoding, seed = None, self.random_state
+        if self.encoder:
+            reader = Reader(read_encoder(str(self.encoder), self.encoder_length))
+            basis = Basis.of(vectors := cached_vectors(reader, dataset.stripped_texts()))
+            encoding = Encoder(reader, basis), Encoded(vectors, basis)
+        seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
+        training = Training.start(dataset, dataset.labels, Embedded.of(dataset, encoding, seed))
+        blend, validation = training.choose(seed)
+        self.classifier_, self.multi_label_ = training.finish(blend), y.ndim == 2
+        self.estimate_ = estimate_accuracy(validation, dataset.labels)
+        shares = validation.influence.tolist() if validation else []
+        self.methods_ = dict(zip(training.learner.names, shares, strict=False))
+        self.classes_ = np.array(ordered := sorted(values.values()))
+        self._columns = [ordered.index(values[label_key(name)]) for name in dataset.labels.classes]
+        return self
+
+    def _answers(self, X: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities and the labels. An empty text gets even chances."""
+        check_is_fitted(self)
+        shape = len(texts := _texts(X)), len(self.classes_)
+        probabilities, chosen = np.zeros(shape), np.zeros(shape, int)
+        if described := self.classifier_.describe(texts):
+            predicted, of_row = self.classifier_.predict(described, False), described.bags.of_row
+            given = np.array([reason == GIVEN for reason in predicted.reasons])[:, None]
+            chances = np.where(given, predicted.chosen, predicted.probabilities)
+            places = np.ix_(of_row >= 0, self._columns)
+            probabilities[places] = chances[of_row[of_row >= 0]]
+            chosen[places] = predicted.chosen[of_row[of_row >= 0]]
+        if not self.multi_label_:
+            probabilities[~probabilities.any(axis=1)] = 1
+            probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return probabilities, chosen
+
+    def predict_proba(self, X: Iterable[str]) -> Float[np.ndarray, "texts classes"]:
+        return self._answers(X)[0]
+
+    def predict(self, X: Iterable[str]) -> np.ndarray:
+        probabilities, chosen = self._answers(X)
+        return chosen if self.multi_label_ else self.classes_[probabilities.argmax(axis=1)]
+
+    def explain(self, X: Iterable[str]) -> pd.DataFrame:
+        """`predicted_label`, `confidence` and `reason`, as a run gives them."""
+        check_is_fitted(self)
+        return self.classifier_.frame(X if isinstance(X, pd.Series) else _texts(X))
