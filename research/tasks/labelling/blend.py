@@ -24,8 +24,10 @@ _SPREAD = 0.5
 """Its standard deviations, as a share of those."""
 _BIAS_SPREAD = 0.2
 _LOWEST_THRESHOLD = 0.1
-_TRUST = 5.0
-"""Beside keywords, the other methods start at half their weight with this many labels a class."""
+_TRUST = 100
+"""Beside keywords, the other methods start at half their weight with this many labels."""
+_FALSE_ALARMS = 5
+"""The odds of a class without labels halve when its keywords claim this many labelled texts."""
 
 
 def _logit(chances: np.ndarray) -> np.ndarray:
@@ -93,9 +95,9 @@ class Blend(NamedTuple):
         weights, classes = np.array([_USUAL[name] for name in names]), targets.shape[1]
         from_keywords = np.zeros(classes)
         if keywords is not None:
-            weights[:-1] *= len(targets) / (len(targets) + _TRUST * classes)
+            weights[:-1] *= len(targets) / (len(targets) + _TRUST)
             chances = special.expit(keywords) if multi_label else np.exp(keywords)
-            from_keywords = ~targets.any(axis=0) / (1 + chances.sum(axis=0))
+            from_keywords = ~targets.any(axis=0) / (1 + chances.sum(axis=0) / _FALSE_ALARMS)
         thresholds = np.full(classes * multi_label, 0.5)
         weights = np.repeat(weights[:, None], classes, axis=1)
         return cls(weights, np.zeros(classes), from_keywords, thresholds, np.array([1.0, 0.0]))
@@ -112,7 +114,7 @@ class Blend(NamedTuple):
         taught = np.flatnonzero(self.from_keywords == 0)
         if not (len(targets) and len(taught)):
             return self
-        spreads = _SPREAD * np.array([_USUAL[name] for name in names])
+        spreads = _SPREAD * np.sqrt(self.weights[:, 0] * [_USUAL[name] for name in names])
         weights, bias = self.weights.copy(), self.bias.copy()
         shared, bias[taught] = _regress(
             scores[:, :, taught], targets[:, taught], weights[:, 0], spreads, self.multi_label

@@ -40,7 +40,7 @@ def _wilson(accuracy: float, rows: int) -> tuple[float, float]:
 
 def fair_sample(validation: Validation, labels: Labels) -> Bool[np.ndarray, "held"]:
     """The held-out labels that may measure anything. One or two a class leave none to spare."""
-    fair = labels.random[validation.rows]
+    fair = labels.random[validation.rows] & validation.independent
     return fair & (fair.sum() >= FEWEST_RANDOM and same_for_each_class(labels) not in (1, 2))
 
 

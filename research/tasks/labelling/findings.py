@@ -122,9 +122,13 @@ class Findings:
         labels = self.dataset.labels
         if not (estimate := self.estimate):
             cause = f"it takes at least {FEWEST_RANDOM} labels of rows that were drawn at random"
-            if size := same_for_each_class(labels):
+            if (size := same_for_each_class(labels)) in (1, 2):
                 cause = f"with {size} label(s) for each class, none can be spared"
-            return f"There is no estimate of the accuracy: {cause}. review.csv offers such rows."
+            elif labels.random.sum() >= FEWEST_RANDOM:
+                cause = (
+                    f"apart from near copies, there are fewer than {FEWEST_RANDOM} random labels"
+                )
+            return f"There is no estimate of the accuracy: {cause}."
         what = "the rows without a label" if not self.dataset.wholly_labelled else "new texts"
         what += ", with all of a row's labels right" * labels.multi_label
         return (

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,6 @@ from wordlab.research.tasks.labelling.classifier import Classifier, Predictions
 from wordlab.research.tasks.labelling.dataset import Dataset
 from wordlab.research.tasks.labelling.methods import Labels
 from wordlab.research.tasks.labelling.phrases import Phrases, draft_keyword_file
-from wordlab.research.tasks.labelling.reasons import Examples
 from wordlab.research.tasks.labelling.space import Space
 from wordlab.research.tasks.labelling.svm import Fit
 from wordlab.research.tasks.labelling.topics import find_groups, silhouette, typical_texts
@@ -71,11 +70,12 @@ class Grouping:
         targets = groups[:, None] == np.arange(len(names := phrases.names()))
         labels = Labels(names, False, targets, groups >= 0, np.zeros(len(groups), bool))
         training = Training.start(dataset, labels, embedded, fit_of, always_smooth=True)
-        weights = np.array([_WEIGHTS.get(name, 0) for name in training.learner.names])
+        weights = np.array(
+            [[_WEIGHTS.get(name, 0)] * len(names) for name in training.learner.names]
+        )
         blend = training.learner.prior._replace(weights=weights)
         typical = np.isin(np.arange(len(groups)), sum(_typical(space, groups).values(), []))
-        examples = Examples.of(dataset.texts, space.vectors, labels._replace(known=typical))
-        classifier = replace(training.finish(blend, recall=False), examples=examples)
+        classifier = training.finish(blend, recall=False, examples=typical)
         predictions = classifier.predict(training.described)
         return cls(dataset, space, phrases, classifier, predictions, not count)
 

@@ -29,7 +29,7 @@ Table = Float[Array, "rows classes"]
 _DIRECTIONS = 6
 """In one step. The next starts again from the gradient, so nothing else has to be stored."""
 _NEWTON_STEPS = 2
-_MOST_STEPS = 20
+_MOST_STEPS = 30
 _TOLERANCE = 0.005
 """Training ends when a step's last direction lowers the objective by less than this share."""
 _SMALL = 2**19
@@ -158,7 +158,7 @@ class Machine:
     def __init__(
         self, features: Features, targets: Bool[np.ndarray, "texts classes"], balanced: bool = False
     ) -> None:
-        """If `balanced`, a class's texts count more, by the root of how far they are outnumbered."""
+        """If `balanced`, a class's texts count the root of how many times they are outnumbered."""
         sizes = targets.sum(axis=0) + 1
         emphasis = np.maximum(len(targets) / sizes - 1, 1, dtype=np.float32) ** (0.5 * balanced)
         self.features, self._signs = features.compact(), np.where(targets, 1, -1).astype(np.float32)

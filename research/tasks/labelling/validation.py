@@ -29,6 +29,8 @@ class Validation(NamedTuple):
 
     rows: Int[np.ndarray, "held"]
     """The distinct texts that were held out."""
+    independent: Bool[np.ndarray, "held"]
+    """One text of each group of near copies."""
     predicted: Bool[np.ndarray, "held classes"]
     confidence: Float[np.ndarray, "held"]
     doubt: Float[np.ndarray, "held"]
@@ -51,6 +53,8 @@ class Folds(NamedTuple):
 
     fold: Int[np.ndarray, "labelled"]
     half: Int[np.ndarray, "labelled"]
+    independent: Bool[np.ndarray, "labelled"]
+    """One text of each group of near copies."""
 
 
 def same_for_each_class(labels: Labels) -> int:
@@ -65,7 +69,7 @@ def balanced_folds(targets: Targets, seed: int) -> Folds:
     order = np.random.default_rng(seed).permutation(len(targets))
     rank = np.empty(len(order), int)
     rank[order] = (np.cumsum(targets[order], axis=0) - 1)[targets[order]]
-    return Folds(rank % 10, (rank + targets.argmax(axis=1)) % 2)
+    return Folds(rank % 10, (rank + targets.argmax(axis=1)) % 2, np.ones(len(rank), bool))
 
 
 def make_folds(
@@ -73,7 +77,7 @@ def make_folds(
 ) -> Folds:
     """A group stays together, and the random labels are the first to be held out."""
     size, rng = len(groups), np.random.default_rng(seed)
-    _, group = np.unique(groups, return_inverse=True)
+    _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
     order = rng.permutation(group.max() + 1)
     order = order[np.argsort(np.bincount(group, random)[order] == 0, kind="stable")]
     rank = np.argsort(order)[group]
@@ -83,7 +87,7 @@ def make_folds(
     half = rng.permutation(len(order))[rank] % 2
     if size > _MOST_IN_BOTH_HALVES:
         half = np.where(rank < len(order) / 2, 0, -1)
-    return Folds(np.where(held, rank % trained, -1), half)
+    return Folds(np.where(held, rank % trained, -1), half, np.isin(np.arange(size), firsts))
 
 
 def _doubt(blend: Blend, probabilities: np.ndarray, given: Targets) -> Float[np.ndarray, "held"]:
@@ -121,7 +125,7 @@ def _held_out_scores(
     scores = np.zeros((2, len(methods.names), len(held), methods.targets.shape[1]), np.float32)
     fits = [
         (into, name, parts != number, parts[held] == number)
-        for kind, parts in zip(scores, folds, strict=True)
+        for kind, parts in zip(scores, (folds.fold, folds.half), strict=True)
         for number in np.unique(parts[held][parts[held] >= 0])
         for into, name in zip(kind, methods.names, strict=True)
     ]
@@ -183,6 +187,7 @@ def cross_validate(
     spread = (blend.weights * scores.std(axis=1)).mean(axis=1)
     return blend, Validation(
         methods.rows[held],
+        folds.independent[held],
         predicted,
         blend.recalibrate(confidence),
         doubt,
