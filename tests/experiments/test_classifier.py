@@ -95,11 +95,11 @@ def test_predicting_gives_what_the_run_gave_whatever_stands_beside_a_text(partly
 
 def test_labels_that_say_nothing_get_no_credit():
     """Any leak from a label to its own prediction would lift the estimate above chance."""
-    frame = tickets(75)
-    frame["label"] = np.random.default_rng(0).choice(list("abcd"), 75)
+    frame = tickets(150)
+    frame["label"] = np.random.default_rng(0).choice(list("abcd"), 150)
     copies = frame.assign(text=frame["text"] + " (ticket 12345)")
     metrics, _ = train(pd.concat([frame, copies]))
-    assert metrics["estimated_accuracy_low"] < 0.25 < metrics["estimated_accuracy_high"] < 0.5
+    assert metrics["estimated_accuracy_low"] < 0.25 < metrics["estimated_accuracy_high"] < 0.45
 
 
 def test_chosen_labels_overrule_a_keyword_but_measure_nothing():

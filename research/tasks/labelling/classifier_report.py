@@ -67,8 +67,8 @@ def _next_steps(findings: Findings, scored: Scored | None) -> Section:
     sizes, count = labels.targets.sum(axis=0), int(labels.known.sum())
     if estimate:
         steps.append(
-            f"More labels: half of these {count:,} give {estimate.with_half:.1%}, so"
-            f" {2 * count:,} should give about {estimate.with_double:.1%}."
+            f"Twice as many labels, {2 * count:,}, should give about {estimate.with_double:.1%} in"
+            f" place of {estimate.value:.1%}, to judge by what the second half of these brought."
         )
     if not findings.dataset.wholly_labelled:
         steps.append(

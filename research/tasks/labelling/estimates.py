@@ -27,9 +27,8 @@ class Estimate(NamedTuple):
     """A 95% interval."""
     rows: int
     """The random labels that it rests on."""
-    with_half: float
     with_double: float
-    """The accuracy to expect from half as many labels, and from twice as many."""
+    """The accuracy to expect from twice as many labels."""
 
 
 def _wilson(accuracy: float, rows: int) -> tuple[float, float]:
@@ -53,8 +52,10 @@ def estimate_accuracy(validation: Validation | None, labels: Labels) -> Estimate
         return None
     right = validation.right(labels)[fair]
     accuracy, share = float(right.mean()), float(validation.share)
-    lost = right - validation.right_with_half[fair]
-    drop = max(float(np.nansum(lost) / max(np.isfinite(lost).sum(), 1)), 0)
+    lost = np.r_[0, right - validation.right_with_half[fair]]
+    drop = max(float(np.nanmean(lost)), 0)
+    noise = float(np.nanvar(lost) / np.isfinite(lost).sum())
+    drop *= drop**2 / (drop**2 + noise + 1e-12)
     # Each doubling removes a share of the errors.
     fall = math.log((1 - accuracy + drop + 1e-9) / (1 - accuracy + 1e-9))
     rate = _FLATTENING * min(fall, 1) / max(math.log2(2 * share), 0.5)
@@ -63,9 +64,8 @@ def estimate_accuracy(validation: Validation | None, labels: Labels) -> Estimate
     return Estimate(
         value,
         min(max(low + gain / 2, 0), value),
-        min(high + 1.5 * gain, 1),
+        max(min(high + 1.5 * gain, 1), value),
         len(right),
-        max(accuracy - drop, 0),
         1 - (1 - value) * math.exp(-_FLATTENING * rate),
     )
 

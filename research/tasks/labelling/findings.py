@@ -20,7 +20,7 @@ from wordlab.research.tasks.labelling.estimates import (
     estimate_accuracy,
     fair_sample,
 )
-from wordlab.research.tasks.labelling.featurizer import Latent
+from wordlab.research.tasks.labelling.featurizer import Described, Latent
 from wordlab.research.tasks.labelling.methods import TITLES
 from wordlab.research.tasks.labelling.scoring import Scored, against_truth, held_out, truth_metrics
 from wordlab.research.tasks.labelling.space import Space
@@ -45,6 +45,10 @@ class Findings:
     @property
     def dataset(self) -> Dataset:
         return self.training.dataset
+
+    @property
+    def described(self) -> Described:
+        return self.training.described
 
     @cached_property
     def estimate(self) -> Estimate | None:

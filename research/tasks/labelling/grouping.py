@@ -19,6 +19,7 @@ from wordlab.research.reporting.plots import COLOURS, plot
 from wordlab.research.reporting.projection import project
 from wordlab.research.tasks.labelling.classifier import Classifier, Predictions
 from wordlab.research.tasks.labelling.dataset import Dataset
+from wordlab.research.tasks.labelling.featurizer import Described
 from wordlab.research.tasks.labelling.methods import Labels
 from wordlab.research.tasks.labelling.phrases import Phrases, draft_keyword_file
 from wordlab.research.tasks.labelling.space import Space
@@ -53,6 +54,7 @@ class Grouping:
     space: Space
     phrases: Phrases
     classifier: Classifier
+    described: Described
     predictions: Predictions
     count_chosen: bool
 
@@ -77,7 +79,7 @@ class Grouping:
         typical = np.isin(np.arange(len(groups)), sum(_typical(space, groups).values(), []))
         classifier = training.finish(blend, recall=False, examples=typical)
         predictions = classifier.predict(training.described)
-        return cls(dataset, space, phrases, classifier, predictions, not count)
+        return cls(dataset, space, phrases, classifier, training.described, predictions, not count)
 
     @cached_property
     def groups(self) -> Int[np.ndarray, "texts"]:

@@ -138,7 +138,9 @@ def train(config: Any, task: Task, run: Run) -> Outcome:
     write_json(run.folder / "summary.json", first.summary())
     sizes = config.review_size, config.random_share, config.data_seed
     offer = offer_rows(dataset, first.space, first.predictions.probabilities, *sizes)
-    write_review_files(run.folder, dataset, first.classifier, first.predictions, offer)
+    write_review_files(
+        run.folder, dataset, first.classifier, first.described, first.predictions, offer
+    )
     log.info("The labels are in %s", run.folder / "predictions.csv")
     if isinstance(first, Grouping):
         first.write(run.folder)

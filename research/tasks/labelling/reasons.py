@@ -24,24 +24,25 @@ def _telling_words(
     if "svm" not in learned.weights:
         return telling, np.zeros(len(labels), bool)
     features, weights = described.inputs.features["svm"], learned.weights["svm"]
-    if not featurizer.multi_label:
-        weights = weights - weights.mean(axis=1, keepdims=True)
     terms, characters, _ = features.split(weights)
     columns = featurizer.ngrams.word_columns(bags)
     # A text's character n-grams are divided by about three times the length of its words and pairs.
     effects = columns @ terms[: columns.shape[1]] + features.spelling @ characters / 3
-    starts, words = features.words.indptr, features.words.indices
-    rows = np.repeat(np.arange(len(labels)), np.diff(starts))
-    pulls = features.words.data * effects[words, labels[rows]]
-    strong = 3 * np.bincount(rows, pulls.clip(0), len(labels)) >= _TELLING
-    pulls *= np.where(np.diff(columns.indptr), columns.sum(axis=1), columns.data.max(initial=1))[
-        words
-    ]
-    order = np.lexsort((-pulls, rows))  # rare words first, as they say more to a reader
+    if not featurizer.multi_label:
+        effects -= effects.mean(axis=1, keepdims=True)
+    asked = np.flatnonzero(labels >= 0)
+    often = features.words[asked]
+    starts, words = often.indptr, often.indices
+    rows = np.repeat(np.arange(len(asked)), np.diff(starts))
+    pulls = often.data * effects[words, labels[asked[rows]]]
+    strong = 3 * np.bincount(asked[rows], pulls.clip(0), len(labels)) >= _TELLING
+    rarity = np.where(np.diff(columns.indptr), columns.sum(axis=1), columns.data.max(initial=1))
+    pulls *= rarity[words]  # a rare word says more to a reader
+    order = np.lexsort((-pulls, rows))
     pulls, words = pulls[order], words[order]
     early = np.arange(len(rows)) - starts[rows] < _NAMED
-    kept = early & (pulls > np.maximum(0.2 * pulls[starts[rows]], 1e-9)) & (labels[rows] >= 0)
-    for row, word in zip(rows[kept].tolist(), words[kept].tolist(), strict=True):
+    kept = early & (pulls > np.maximum(0.2 * pulls[starts[rows]], 1e-9))
+    for row, word in zip(asked[rows[kept]].tolist(), words[kept].tolist(), strict=True):
         telling[row].append(bags.words[word])
     return telling, strong
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from wordlab.research.tasks.labelling.classifier import Classifier, Predictions
 from wordlab.research.tasks.labelling.dataset import Dataset
+from wordlab.research.tasks.labelling.featurizer import Described
 from wordlab.research.tasks.labelling.methods import Targets
 from wordlab.research.tasks.labelling.review_files import write_review
 from wordlab.research.tasks.labelling.selection import Offer
@@ -31,20 +32,23 @@ def _names(classes: list[str], chosen: Targets) -> list[list[str]]:
     return _lists(texts, np.array(classes, object)[labels], len(chosen))
 
 
-def _reasons(classifier: Classifier, texts: list[str], suggested: np.ndarray) -> list[list[str]]:
+def _reasons(
+    classifier: Classifier, described: Described, texts: np.ndarray, suggested: np.ndarray
+) -> list[list[str]]:
     """A reason for each of some texts' suggestions, which are -1 past the last."""
-    if not (described := classifier.describe(texts)):
-        return []
-    places, columns = described.bags.of_row, []
-    for labels in suggested.T:
-        asked = np.full(len(described.bags.texts), -1)
-        asked[places] = labels
-        columns.append(np.array(classifier.explain(described, asked), object)[places])
-    return np.transpose(columns).tolist()
+    asked = np.full((suggested.shape[1], len(described.vectors)), -1)
+    asked[:, texts] = suggested.T
+    columns = [classifier.explain(described, labels) for labels in asked] if len(texts) else []
+    return [[column[text] for column in columns] for text in texts]
 
 
 def write_review_files(
-    folder: Path, dataset: Dataset, classifier: Classifier, predictions: Predictions, offer: Offer
+    folder: Path,
+    dataset: Dataset,
+    classifier: Classifier,
+    described: Described,
+    predictions: Predictions,
+    offer: Offer,
 ) -> None:
     """review.csv, review.xlsx and texts.parquet."""
     labels, classes, size = dataset.labels, predictions.classes, len(dataset.texts)
@@ -60,8 +64,10 @@ def write_review_files(
         [reason] if fits else [] for reason, fits in zip(predictions.reasons, single, strict=True)
     ]
     asked = offer.texts[~offer.random]
-    texts, suggested = [dataset.texts[text] for text in asked], np.where(shown, top, -1)[asked]
-    for text, explained in zip(asked, _reasons(classifier, texts, suggested), strict=True):
+    suggested = np.where(shown, top, -1)[asked]
+    for text, explained in zip(
+        asked, _reasons(classifier, described, asked, suggested), strict=True
+    ):
         reasons[text] = explained
 
     turn, random = np.full(size, -1), labels.random.copy()
