@@ -170,7 +170,9 @@ class Grouping:
         def draw(axes: Axes) -> None:
             colours = [COLOURS[place % len(COLOURS)] for place in places]
             size = float(np.clip(15_000 / len(points), 8, 40))
-            axes.scatter(*points.T, c=colours, s=size, lw=0, alpha=0.7, rasterized=True)
+            axes.scatter(
+                points[:, 0], points[:, 1], c=colours, s=size, lw=0, alpha=0.7, rasterized=True
+            )
             box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.55}
             for place in np.unique(places):
                 dots = points[places == place]
@@ -195,7 +197,7 @@ class Grouping:
             for number, group in enumerate(self.order, 1)
         ]
         table = Grid(["", "Group", "Rows", "Further phrases", "Typical texts"], rows)
-        steps = [
+        steps: list[str | Code] = [
             "Name the groups and label some rows in the browser, where RUN is this folder:",
             Code("wordlab --review RUN"),
             f"Or edit {DRAFT}, which has a class for each group, and run the same command with"

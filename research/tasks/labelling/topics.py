@@ -80,8 +80,8 @@ def find_groups(space: Space, count: int | None = None, seed: int = 0) -> Groups
     """The groups of the graph's texts. Without a `count`, their number is chosen."""
     if len(space.anchors) < (count or 2):
         raise InputError(
-            f"{count or 2} groups need as many distinct texts that share words with others, and"
-            f" there are {len(space.anchors)}. Give more texts, or a lower --topics."
+            f"Too few texts can be told apart to make {count or 2} groups: there are"
+            f" {len(space.anchors)}. Check --text-column, give more texts, or lower --topics."
         )
     points = _smoothed(space)
     sample = points[np.random.default_rng(seed).permutation(len(points))[:_SAMPLE]]

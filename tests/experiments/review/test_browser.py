@@ -135,3 +135,32 @@ def test_from_an_unlabelled_file_to_the_download(browser, serve, run, tickets):
     assert table["predicted_label"].tolist() == ["shipping", *truth[1:]]
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     assert not errors
+
+
+def test_several_labels_long_texts_and_a_second_tab(browser, serve, run):
+    summary = json.loads((run / "summary.json").read_text())
+    (run / "summary.json").write_text(json.dumps(summary | {"multi_label": True}))
+    address, classes = serve(run), sorted(summary["classes"])
+    page, other = browser.new_page(), browser.new_page()
+    for tab in (page, other):
+        tab.goto(address + "#label")
+        expect(tab.locator("#label [aria-selected=true]")).to_have_count(1)
+    suggested = page.locator("#label [aria-selected=true] .name").inner_text()
+    second = next(name for name in classes if name != suggested)
+    page.keyboard.type(f"{1 + classes.index(second)}urgent\n\n")
+    expect(page.locator("#saved")).to_contain_text("Saved")
+    other.keyboard.press("Enter")
+    expect(other.locator("#problem")).to_contain_text("elsewhere, and that stands")
+    expect(other.locator("#label .about")).to_contain_text("drawn at random")
+    other.keyboard.press("Enter")
+    expect(other.locator("#saved")).to_contain_text("no class")
+    saved = pd.read_csv(f"{run}-review/answers.csv")["label"].tolist()
+    assert saved == [f"{suggested}; {second}; urgent", ";"]
+
+    page.goto(address + "#rows")
+    hebrew = page.locator("#rows .words").nth(1)
+    assert hebrew.evaluate("cell => getComputedStyle(cell).direction") == "rtl"
+    page.locator("#rows .chip").nth(3).click()
+    page.get_by_role("button", name="Show all 15,007 characters").click()
+    expect(page.locator("dialog .text")).to_contain_text("the end")
+    expect(page.locator("dialog [data-do=accept]")).to_be_in_viewport()
