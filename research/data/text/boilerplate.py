@@ -175,7 +175,7 @@ def _passages(texts: Sequence[_Text], fewest: int) -> Iterator[list[_Place]]:
                     endings[previous, last].append(_Place(text, stop - 2, stop))
         grown = [p for seed in endings.values() if len(seed) >= fewest for p in _grow(seed, fewest)]
         found = False
-        for places in sorted(grown, key=lambda own: -len(own) * own[0].length()):
+        for places in sorted(grown, key=lambda group: -len(group) * group[0].length()):
             free = [p for p in places if p.text.taken.isdisjoint(range(p.start, p.stop))]
             if len(one_a_text := {place.text: place for place in free}) >= fewest:
                 for text, start, stop in free:
@@ -200,12 +200,15 @@ def _is_boilerplate(
     stands_out = places[0].length() >= _LONG or share >= _LARGE_SHARE
     if not (named.any() or (stands_out and share >= 4 * _SMALLEST_SHARE)):
         return False
-    if fmean(bool(_SET_OFF.search(before[-80:] + own)) for before, own, _ in parts) > 0.8:
+    if fmean(bool(_SET_OFF.search(before[-80:] + text)) for before, text, _ in parts) > 0.8:
         return True
     rests = classes_in([f"{before}\n{after}" for before, _, after in parts])
-    own = named if named.any() else np.arange(len(named)) == rests.sum(axis=0).argmax()
-    agreeing, others = rests[:, own].any(axis=1).sum(), rests[:, ~own].any(axis=1).sum()
-    expected = len(places) * usual[:, ~own].any(axis=1).mean()
+    its_classes = named if named.any() else np.arange(len(named)) == rests.sum(axis=0).argmax()
+    agreeing, others = (
+        rests[:, its_classes].any(axis=1).sum(),
+        rests[:, ~its_classes].any(axis=1).sum(),
+    )
+    expected = len(places) * usual[:, ~its_classes].any(axis=1).mean()
     if max(others, expected) >= 3:
         return bool(others >= max(2, min(0.4 * expected, max(agreeing, 3))))
     left = median(len(place.text.words) - len(place.text.taken) for place in places)
@@ -237,6 +240,6 @@ def find_boilerplate(texts: Iterable[str], classes_in: ClassesIn = _no_classes) 
     if not (repeated := list(_passages(list(map(_Text, sample)), fewest))):
         return NO_BOILERPLATE
     usual = classes_in(sample)
-    found = [own for own in repeated[:_MOST_PASSAGES] if _is_boilerplate(own, classes_in, usual)]
+    found = [p for p in repeated[:_MOST_PASSAGES] if _is_boilerplate(p, classes_in, usual)]
     passages = dict.fromkeys(" ".join(places[0].parts()[1].split()) for places in found)
     return Boilerplate(sorted(passages, key=lambda passage: -len(passage)))

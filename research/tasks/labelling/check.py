@@ -87,7 +87,7 @@ def check_text(bags: Bags, matches: Matches, suggested: Suggested) -> str:
             lines += ["", f"{name}: takes the texts that fit no class"]
             continue
         lines += ["", f"{name}: {bags.copies @ (matches.votes == owner):,} texts"]
-        for index in np.flatnonzero(keywords.owners == owner):
+        for index in np.flatnonzero(keywords.owners == owner).tolist():
             lines.append(f"  {counts[index]:>7,}  {keywords.all[index].typed}")
             lines += [f"{'':11}as {listed}" for listed in [spellings(matches, index)] if listed]
         lines += ["  Suggested, with the texts that each would add:"] * bool(suggested[name])

@@ -244,7 +244,9 @@ class KeywordModel:
         classes_in = partial(self._keywords.classes_in, version=self._config.spelling_version)
         rows = list(map(self._boilerplate.strip, rows))
         passages = find_boilerplate(rows, classes_in).passages
-        misleading = list(itertools.compress(passages, classes_in(passages).any(axis=1)))
+        misleading = [
+            p for p, found in zip(passages, classes_in(passages), strict=True) if found.any()
+        ]
         outcome = "Its keyword sways their labels. Train a new run on these texts to ignore it."
         warn_of_boilerplate(Boilerplate(misleading), rows, outcome)
 

@@ -30,6 +30,8 @@ END = UNKNOWN + 1
 
 _END_WORD, _UNKNOWN_WORD = "\n", "<unk>"
 _BLOCKS, _HELD_BLOCKS, _LARGEST_BLOCK = 100, 5, 20_000
+_STOCK_COPIES = 20
+"""A text with this many copies, which fill a block, would unbalance whichever split it went to."""
 _SHORTEST_COPY = 6
 """Tokens. A shorter text that recurs is ordinary language."""
 _NO_SPACE = regex.compile(
@@ -102,9 +104,9 @@ def _draw(
             side_blocks[index][:] = side
     grouped = sides.copy()
     for spans in copies:
-        side = sides[spans[rng.integers(len(spans))].start]
+        leader = spans[int(rng.integers(len(spans)))]
         for span in spans:
-            grouped[span] = side
+            grouped[span] = sides[leader.start]
     if missing and copies:
         repeats = sum(len(spans) - 1 for spans in copies)
         if np.bincount(grouped, minlength=len(missing) + 1).all():
@@ -149,7 +151,15 @@ def read_streams(
         raise InputError(f"The corpus has only {len(train)} training tokens. Give more text.")
     missing = [split for split in held_out if not len(splits[split])]
     groups = [spans for spans in copies.values() if len(spans) > 1]
-    splits |= _draw(train, missing, groups, np.random.default_rng(data_seed))
+    small = [
+        s
+        for s in groups
+        if len(s) < _STOCK_COPIES or sum(x.stop - x.start for x in s) < len(train) / _BLOCKS
+    ]
+    if missing and len(small) < len(groups):
+        message = "%d stock text(s) recur in every split, which lowers the perplexity."
+        log.warning(message, len(groups) - len(small))
+    splits |= _draw(train, missing, small, np.random.default_rng(data_seed))
 
     names, counts = list(ids), np.bincount(splits["train"], minlength=len(ids))
     counts[[end, unknown]] = 0

@@ -98,3 +98,9 @@ def test_a_language_model_is_not_tested_on_copies_of_its_training_texts():
         return len(train & test)
 
     assert shared(2) == 0 and shared(1) > 15
+
+
+def test_a_language_model_learns_and_is_tested_on_a_stock_text(caplog):
+    documents = list(map(Document, sentences(2) * 150))
+    streams = read_streams(documents, "words", True, 1, 9999, ("test",), 0).splits
+    assert set(streams["test"]) == set(streams["train"]) and "2 stock text(s)" in caplog.text
