@@ -25,13 +25,17 @@ from wordlab.research.tasks.translation.pipeline import (
 
 _TINY_SIZES = {"layers": 4, "width": 128, "heads": 4, "feed_forward": 256}
 _PAPER = {"norm": "post", "decay": "inverse_sqrt", "weight_decay": 0.0, "average_steps": 500}
+_TINY_RECIPE = (
+    _TINY_SIZES
+    | _PAPER
+    | {"vocabulary_size": 10_000, "batch_tokens": 8192, "steps": 8000, "dropout": 0.3}
+    | {"learning_rate": 5e-3, "warmup_steps": 2000}
+)
+_EN_DE = {"data": "multi30k", "source_lang": "en", "target_lang": "de", "split_version": 1}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": _TINY_SIZES,
-    "tiny_full": _TINY_SIZES
-    | _PAPER
-    | {"vocabulary_size": 10_000, "batch_tokens": 8192, "steps": 8000, "dropout": 0.3}
-    | {"learning_rate": 5e-3, "warmup_steps": 2000},
+    "tiny_full": _TINY_RECIPE,
     "base": {"layers": 6, "width": 512, "heads": 8, "feed_forward": 2048}
     | _PAPER
     | {"dropout": 0.1, "learning_rate": 7e-4, "warmup_steps": 4000},
@@ -40,14 +44,18 @@ TUNED: dict[str, dict[str, Any]] = {
     "dates": {"layers": 2, "width": 64, "feed_forward": 128, "dropout": 0.0}
     | {"steps": 500, "warmup_steps": 100, "average_steps": 20, "evaluate_every": 100},
     "multi30k": {"epochs": 30, "evaluate_every": 500},
+    "multi30k_en_de": _TINY_RECIPE | _EN_DE | {"evaluate_every": 250},
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(TranslationConfig):
-    preset: Literal["tiny", "tiny_full", "base", "dates", "multi30k", "none"] | None = None
+    preset: (
+        Literal["tiny", "tiny_full", "base", "dates", "multi30k", "multi30k_en_de", "none"] | None
+    ) = None
     """A set of other defaults: Transformer-tiny's sizes, its whole recipe, the paper's model, or
-    those that --data of that name brings. A file gets the one that suits it, if any."""
+    those that --data of that name brings. multi30k_en_de is that whole recipe on Multi30k, from
+    English to German. A file gets the one that suits it, if any."""
     layers: Count = 4
     """In the encoder, and in the decoder."""
     width: Count = 128

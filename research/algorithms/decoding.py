@@ -1,7 +1,7 @@
 """The one decoder: batched beam search, which with one beam is greedy, or samples."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,12 @@ Step = Callable[
 
 
 class Found(NamedTuple):
-    tokens: Int[Array, "batch steps"]
+    """What `beam_search` gives. With `n_best`, both have an axis of that size after the batch."""
+
+    tokens: Int[Array, "batch *n steps"]
     """With the end token, and zeros after it."""
-    score: Float[Array, "batch"]
+    score: Float[Array, "batch *n"]
+    """The log-probability over the length penalty; -inf where there is no such sequence."""
 
 
 class _Search(NamedTuple):
@@ -24,13 +27,13 @@ class _Search(NamedTuple):
     state: PyTree
     previous: Int[Array, "batch beams"]
     tokens: Int[Array, "batch beams steps"]
-    log_chance: Float[Array, "batch beams"]
+    log_probability: Float[Array, "batch beams"]
     """-inf in a beam that is not alive."""
-    best: Found
+    finished: Found
 
 
-def length_penalty(length: Int[Array, "*shape"], alpha: float) -> Float[Array, "*shape"]:
-    """((5 + length) / 6)^α (Wu 2016)."""
+def length_penalty(length: Any, alpha: float) -> Any:
+    """((5 + length) / 6)^α (Wu 2016), of a number or an array."""
     return ((5 + length) / 6) ** alpha
 
 
@@ -43,25 +46,52 @@ def beam_search(
     beams: int,
     steps: int,
     alpha: float,
+    n_best: int | None = None,
 ) -> Found:
-    """For each text, the ending with the highest log-probability over its length penalty.
+    """For each text, the sequence with the highest log-probability over its length penalty.
 
-    The end token also comes before the first. Each step keeps the `beams` likeliest ways to go on;
-    one that ends leaves the beam. A text must end within its limit, of at most `steps` tokens, and
-    its search stops when no living beam could still win. So no text depends on its batch.
+    Each step keeps the `beams` likeliest ways to go on; one that ends leaves the beam. A text's
+    search stops when no living beam could still win, so no text depends on its batch.
+
+    Args:
+        step: `(state, previous tokens [rows], time) -> (log-probabilities [rows, vocabulary],
+            state)`. There are batch × beams rows, and a text's beams are adjacent. Time counts
+            from 0.
+        state: A tree of arrays [rows, ...], or None. For one with a row for each text, give
+            `jax.tree.map(lambda x: x.repeat(beams, axis=0), state)`.
+        limits: [batch], the most tokens of each text, its end included. At most `steps`.
+        end: The token that closes a sequence. It also comes before the first.
+        beams: The width of the search; 1 is greedy.
+        steps: The length of the result's rows.
+        alpha: The exponent of the length penalty ((5 + length) / 6)^α; 0 is none.
+        n_best: Give this many sequences for each text, the best first. Up to `beams` are sure
+            to be found, if the model allows so many.
+
+    Returns:
+        `tokens` [batch, steps] and `score` [batch]; with `n_best`, [batch, n_best, steps] and
+        [batch, n_best].
     """
-    batch = len(limits)
+    limits = jnp.asarray(limits)
+    batch, kept = len(limits), 1 if n_best is None else n_best
     texts = jnp.arange(batch)[:, None]
+    if min(beams, kept) < 1:
+        raise ValueError(f"beams and n_best must be at least 1, not {beams} and {n_best}.")
+    for leaf in jax.tree.leaves(state if beams > 1 else None):
+        if jnp.shape(leaf)[:1] != (batch * beams,):
+            raise ValueError(
+                f"The state has an array of shape {jnp.shape(leaf)}, but {batch} text(s) with"
+                f" {beams} beams need {batch * beams} rows. Repeat each row {beams} times."
+            )
 
     def could_win(search: _Search) -> Bool[Array, ""]:
-        at_best = search.log_chance.max(axis=1) / length_penalty(limits, alpha)
-        return (search.time < steps) & (at_best > search.best.score).any()
+        at_best = search.log_probability.max(axis=1) / length_penalty(limits, alpha)
+        return (search.time < steps) & (at_best > search.finished.score[:, -1]).any()
 
     def extend(search: _Search) -> _Search:
         time = search.time + 1
-        log_chances, state = step(search.state, search.previous.reshape(-1), search.time)
-        size = log_chances.shape[-1]
-        totals = search.log_chance[..., None] + log_chances.reshape(batch, beams, size)
+        following, state = step(search.state, search.previous.reshape(-1), search.time)
+        size = following.shape[-1]
+        totals = search.log_probability[..., None] + following.reshape(batch, beams, size)
         allowed = (time < limits)[:, None, None] | (jnp.arange(size) == end)
         totals, picked = jax.lax.top_k(
             jnp.where(allowed, totals, -jnp.inf).reshape(batch, -1), beams
@@ -72,22 +102,24 @@ def beam_search(
             state = jax.tree.map(lambda leaf: leaf[(texts * beams + parent).reshape(-1)], state)
 
         ended = jnp.where(token == end, totals / length_penalty(time, alpha), -jnp.inf)
-        winner, better = ended.argmax(axis=1), ended.max(axis=1) > search.best.score
-        best = Found(
-            jnp.where(better[:, None], tokens[texts[:, 0], winner], search.best.tokens),
-            jnp.maximum(ended.max(axis=1), search.best.score),
-        )
-        return _Search(time, state, token, tokens, jnp.where(token == end, -jnp.inf, totals), best)
+        scores, best = jax.lax.top_k(jnp.hstack([search.finished.score, ended]), kept)
+        finished = Found(jnp.hstack([search.finished.tokens, tokens])[texts, best], scores)
+        alive = jnp.where(token == end, -jnp.inf, totals)
+        return _Search(time, state, token, tokens, alive, finished)
 
     first = _Search(
         time=jnp.int32(0),
         state=state,
         previous=jnp.full((batch, beams), end, jnp.int32),
         tokens=jnp.zeros((batch, beams, steps), jnp.int32),
-        log_chance=jnp.full((batch, beams), -jnp.inf, jnp.float32).at[:, 0].set(0),
-        best=Found(jnp.zeros((batch, steps), jnp.int32), jnp.full(batch, -jnp.inf, jnp.float32)),
+        log_probability=jnp.full((batch, beams), -jnp.inf, jnp.float32).at[:, 0].set(0),
+        finished=Found(
+            jnp.zeros((batch, kept, steps), jnp.int32),
+            jnp.full((batch, kept), -jnp.inf, jnp.float32),
+        ),
     )
-    return jax.lax.while_loop(could_win, extend, first).best
+    found = jax.lax.while_loop(could_win, extend, first).finished
+    return found if n_best else Found(found.tokens[:, 0], found.score[:, 0])
 
 
 class Sampling(NamedTuple):
@@ -104,8 +136,9 @@ class Sampling(NamedTuple):
         if self.top_k or self.top_p < 1:
             logits, ids = jax.lax.top_k(logits, min(self.top_k or len(ids), len(ids)))
         if self.top_p < 1:
-            chances = jax.nn.softmax(logits)
-            logits = jnp.where(chances.cumsum() - chances < self.top_p, logits, -jnp.inf)
+            probabilities = jax.nn.softmax(logits)
+            before = probabilities.cumsum() - probabilities
+            logits = jnp.where(before < self.top_p, logits, -jnp.inf)
         return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
 
 

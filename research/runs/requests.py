@@ -1,6 +1,6 @@
 """The flags of --predict, and the files that they name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -59,18 +59,33 @@ class Request(Checked):
                 " Give it another name."
             )
 
+    def rows(self, columns: Sequence[str], flag: str) -> Table:
+        """The input. Any file that is not a table is lines of text, under the first column."""
+        source = Path(self.input)
+        if is_table(source):
+            table = read_table(source, columns, self.encoding, self.sheet, flag=flag)
+        else:
+            refuse_sheet(self.sheet, source)
+            lines = [[line] for line in read_lines(source, self.encoding)]
+            table = Table(self.input, [columns[0]], lines)
+        if not table.rows:
+            raise InputError(f"{source} is empty. Check that it was saved whole.")
+        return table
+
+    def extend(
+        self, table: Table, added: Sequence[str], answer: Callable[[], pd.DataFrame]
+    ) -> None:
+        """Write a table, with these columns of the answer. They are checked before the work."""
+        check_output(Path(self.output))
+        check_addable(table, added)
+        write_table(Path(self.output), with_columns(table, dict(answer()[list(added)].items())))
+
     def rewrite(
         self, column: str, flag: str, added: str, answer: Callable[[list[str]], list[str]]
     ) -> None:
         """Write a text for each text. Any file that is not a table is lines of text."""
-        source, output = Path(self.input), Path(self.output)
-        if is_table(source):
-            table = read_table(source, [column], self.encoding, self.sheet, flag=flag)
-        else:
-            refuse_sheet(self.sheet, source)
-            table = Table(self.input, [column], [[x] for x in read_lines(source, self.encoding)])
-        if not (texts := table.texts(column, flag)):
-            raise InputError(f"{source} is empty. Check that it was saved whole.")
+        table, output = self.rows([column], flag), Path(self.output)
+        texts = table.texts(column, flag)
         if output.suffix.lower() in (".gz", ".zip") or is_table(output):
             check_output(output)
             check_addable(table, [added])

@@ -9,7 +9,8 @@ import pytest
 
 from wordlab.research.algorithms.decoding import beam_search
 from wordlab.research.models.transformer import Transformer
-from wordlab.research.tasks.translation.training import Search, initial_weights, translate
+from wordlab.research.tasks.translation.decoding import Search, log_probabilities, translate
+from wordlab.research.tasks.translation.training import initial_weights
 
 END, TOKENS, STEPS, TEXTS = 0, 3, 5, 12
 
@@ -21,13 +22,17 @@ def chances():
     return np.asarray(jax.nn.log_softmax(logits))
 
 
-def search(chances, beams, alpha, limits):
+def run(chances, beams, alpha, limits, **more):
     def step(so_far, previous, time):
         so_far = so_far * TOKENS + previous
         return jnp.asarray(chances)[jnp.arange(len(so_far)) // beams, so_far], so_far
 
     start = jnp.zeros(TEXTS * beams, int)
-    found = beam_search(step, start, limits, end=END, beams=beams, steps=STEPS, alpha=alpha)
+    return beam_search(step, start, limits, end=END, beams=beams, steps=STEPS, alpha=alpha, **more)
+
+
+def search(*settings):
+    found = run(*settings)
     return [tuple(np.trim_zeros(row, "b")) for row in np.asarray(found.tokens)], found.score
 
 
@@ -38,9 +43,13 @@ def score(table, tokens, alpha):
     return total / ((5 + len(tokens) + 1) / 6) ** alpha
 
 
-def exhaustive(table, alpha, limit):
+def ranked(table, alpha, limit):
     endings = (e for length in range(limit) for e in itertools.product((1, 2), repeat=length))
-    return max(endings, key=lambda tokens: score(table, tokens, alpha))
+    return sorted(endings, key=lambda tokens: -score(table, tokens, alpha))
+
+
+def exhaustive(table, alpha, limit):
+    return ranked(table, alpha, limit)[0]
 
 
 def test_a_wide_beam_agrees_with_exhaustive_search(chances):
@@ -54,6 +63,21 @@ def test_a_wide_beam_agrees_with_exhaustive_search(chances):
     assert lengths[0] < lengths[2]  # so the penalty has made long endings win
 
 
+def test_the_n_best_are_those_of_exhaustive_search(chances):
+    limits = np.resize([STEPS, 2, 3], TEXTS)
+    found = jax.device_get(run(chances, 24, 1.0, limits, n_best=6))
+    for table, limit, lines, scores in zip(chances, limits, *found, strict=True):
+        wanted = ranked(table, 1.0, limit)[:6]
+        assert [tuple(np.trim_zeros(line, "b")) for line in lines[: len(wanted)]] == wanted
+        missing = [-np.inf] * (6 - len(wanted))
+        np.testing.assert_allclose(scores, [score(table, x, 1.0) for x in wanted] + missing, 1e-5)
+
+
+def test_a_state_without_a_row_for_each_beam_is_refused():
+    with pytest.raises(ValueError, match="need 6 rows"):
+        beam_search(None, jnp.zeros((2, 4)), [3, 3], end=0, beams=3, steps=3, alpha=0)
+
+
 def test_one_beam_is_greedy(chances):
     found, _ = search(chances, 1, 1.0, np.full(TEXTS, STEPS))
     for table, tokens in zip(chances, found, strict=True):
@@ -64,16 +88,18 @@ def test_one_beam_is_greedy(chances):
     assert found != search(chances, 24, 1.0, np.full(TEXTS, STEPS))[0]
 
 
-def test_a_translation_does_not_depend_on_its_batch():
+def test_translations_do_not_depend_on_the_batch_and_score_as_in_forced_decoding():
     model, rng = Transformer(20, 8, 2, feed_forward=8), np.random.default_rng(0)
     params = jax.jit(initial_weights, static_argnums=0)(model, jax.random.key(0))
     params = jax.tree.map(lambda x: 4 * x if x.shape == (8, 8) else x, params)  # heed the source
     params["embedding"] = params["embedding"].at[1].set(0)  # and do not end at once
     sources = [np.append(rng.integers(2, 20, length), 1) for length in (3, 20, 1, 9, 5, 14, 2)]
-    wide = Search(beams=3, length_penalty=1.0, stretch=1.5, longest=30)
+    wide = Search(beams=3, length_penalty=1.0, stretch=1.5, longest=30, n_best=3)
 
-    alone, together = (
-        [tuple(tokens) for tokens in translate(model, params, sources, wide, size)]
-        for size in (1, 7 * 3 * 32)
-    )
-    assert alone == together and len(set(alone)) > 2
+    found = [translate(model, params, sources, wide, size) for size in (1, 7 * 3 * 32)]
+    alone, together = ([tuple(ids) for best in each for ids, _ in best] for each in found)
+    assert alone == together and len(alone) == 21 and len(set(alone[::3])) > 2
+
+    pairs = [(sources[row // 3], np.array(ids)) for row, ids in enumerate(together)]
+    forced = log_probabilities(model, params, pairs) / [(5 + len(ids)) / 6 for ids in together]
+    np.testing.assert_allclose([value for best in found[1] for _, value in best], forced, 1e-4)

@@ -3,12 +3,15 @@ import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from wordlab import load
+from wordlab import InputError, load
 from wordlab.experiments import language_model, ulmfit
+from wordlab.experiments.harness.predict import stored_run
 from wordlab.research.runs import classifiers
+from wordlab.research.tasks.language.ulmfit_inputs import read_inputs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SMALL = {"width": 16, "layers": 1, "batch_size": 8, "window": 8, "min_count": 1}
@@ -19,7 +22,8 @@ def counting(tmp_path_factory):
     folder = tmp_path_factory.mktemp("counting")
     (folder / "corpus.txt").write_text("One, two, three.\nFour five six\n" * 150)
     settings = {"data": folder / "corpus.txt", "learning_rate": 0.1, "out": folder / "run"}
-    return language_model.run(language_model.Config(**SMALL, **settings))
+    config = language_model.Config(**SMALL, **settings, split_version=1)  # the test is all copies
+    return language_model.run(config)
 
 
 def test_a_corpus_is_learned_and_each_line_continued(counting, cli):
@@ -38,6 +42,33 @@ def test_a_seed_repeats_its_draws_whatever_the_other_lines(counting):
 
     once, again = write(["one", "one"], 1)
     assert once != again and write(["four five", "one"], 1)[1] == once != write(["one"], 2)[0]
+
+
+def test_texts_are_scored_as_a_whole_and_token_by_token(counting, cli):
+    Path("in.txt").write_text("One, two, three.\n\nthree, one two.\nFour Xq9 six\n")
+    for name in ("score", "surprisal"):
+        flags = f"--{name} --input in.txt --output {name}.csv"
+        ended = cli("--predict", counting["out"], *flags.split())
+        assert ended.code == 0 and "such as 'xq9'" in ended.err
+    texts, tokens = pd.read_csv("score.csv"), pd.read_csv("surprisal.csv")
+    assert texts["tokens"].tolist() == [7, 0, 6, 4] and texts["unknown"].tolist() == [0, 0, 0, 1]
+    assert texts["perplexity"][0] < 3 < texts["perplexity"][2] and np.isnan(texts["perplexity"][1])
+    by_row = tokens.groupby("row")["surprisal"]
+    np.testing.assert_allclose(-by_row.sum(), texts["log_probability"].dropna())
+    np.testing.assert_allclose(np.exp(by_row.mean()), texts["perplexity"].dropna())
+    assert tokens["token"][-4:].tolist() == ["four", "xq9", "six", "</s>"]
+
+
+def test_an_unknown_word_costs_its_spelling_too(counting):
+    model, texts = (
+        load(counting["out"]),
+        pd.Series(["four Otto", "four Ottotto", "four 東"], [7, 8, 9]),
+    )
+    spelt, plain = (model.score(texts, spelling)["log_probability"] for spelling in (True, False))
+    assert plain.nunique() == 1 and -np.inf < spelt[9] < plain[7] and spelt[8] < spelt[7] < plain[7]
+    assert model.score([]).empty and model.surprisal([""]).empty
+    with pytest.raises(InputError, match="no attention"):
+        model.attention(["four"])
 
 
 def test_ulmfit_learns_from_a_run_and_few_labels_without_the_test_texts(counting, reviews, cli):
@@ -73,7 +104,7 @@ def test_no_stage_of_ulmfit_reads_a_held_out_text(reviews, corpus_version):
     copies = pd.DataFrame({"Text": "Ticket #12: " + table["Text"].str.upper()})
     pd.concat([table, copies]).to_csv("marked.csv", index=False)
     settings = {"data": "marked.csv", "corpus": "marked.csv", "corpus_version": corpus_version}
-    inputs = ulmfit._read(ulmfit.Config(**SMALL, **settings))
+    inputs = read_inputs(ulmfit.Config(**SMALL, **settings), stored_run)
     known = {*inputs.general.words.words, *inputs.target.words.words}
     train, validation, test = (
         any(text.split()[-1] in known for text in part.texts)

@@ -3,11 +3,14 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from wordlab import load
+from wordlab import InputError, load
 from wordlab.experiments import transformer
 from wordlab.experiments.harness.cli import main
+from wordlab.research.data.text.subwords import Subwords
 
 WORDS = {"rot": "Red", "blau": "blue", "grün": "green,", "weiß": "$x^$", "grau": "<b>"}
 SHARED = "--width 32 --dropout 0 --warmup-steps 30 --average-steps 10 --batch-tokens 384"
@@ -51,7 +54,8 @@ def test_every_line_is_answered_and_odd_ones_are_named(trained, cli):
     found = Path("found.txt").read_text(encoding="utf-8").splitlines()
     assert len(found) == 5
     assert (found[0], found[1], found[4]) == ("Red green, blue", "", "<b> Red")
-    assert "translated in parts: line 4." in ended.err and "unknown: line 3." in ended.err
+    assert "translated in parts: line 4." in ended.err and "guess: line 3." in ended.err
+    assert "東京 🙂" in found[2]
     assert load(trained).predict(lines) == found
 
 
@@ -60,6 +64,80 @@ def test_a_table_gains_a_column(trained, cli):
     assert cli("--predict", trained, "--input", "new.csv", "--output", "found.csv").code == 0
     rows = list(csv.reader(Path("found.csv").read_text(encoding="utf-8-sig").splitlines()))
     assert rows == [["id", "Source", "translation"], ["007", "rot blau", "Red blue"]]
+
+
+def test_the_n_best_are_ranked_by_the_scores_of_their_pairs(trained, cli):
+    sources = ["rot grün blau", "", "grau rot"]
+    Path("new.txt").write_text("\n".join(sources), encoding="utf-8")
+    predict = ["--predict", trained, "--input", "new.txt"]
+    assert cli(*predict, "--n-best", 3, "--output", "best.csv").code == 0
+    best = pd.read_csv("best.csv")
+    texts, scores = best.filter(like="translation_"), best.filter(like="score_").to_numpy()
+    assert texts["translation_1"].fillna("").tolist() == ["Red green, blue", "", "<b> Red"]
+    assert texts.nunique(axis=1).tolist() == [3, 0, 3] and (np.diff(scores[::2]) < 0).all()
+
+    Path("second.txt").write_text("\n".join(texts["translation_2"].fillna("")), encoding="utf-8")
+    assert cli(*predict, "--score", "--target-data", "second.txt", "--output", "s.csv").code == 0
+    scored = pd.read_csv("s.csv")
+    np.testing.assert_allclose(scored["score"], best["score_2"], atol=1e-4)
+    np.testing.assert_allclose(scored["log_probability"], best["log_probability_2"], atol=1e-4)
+
+
+def test_a_pairs_score_is_the_modules_own_and_an_odd_pair_has_none(trained):
+    model = load(trained)
+    subwords = Subwords(**json.loads((trained / "subwords.json").read_text()))
+    source, target = subwords.encode(["rot blau", "Red blue"])
+    logits = np.array(model.module.apply(model.variables, source, np.roll(target, 1)))
+    wanted = (logits[range(3), target] - np.log(np.exp(logits[:, 1:]).sum(axis=1))).sum()
+
+    sources = pd.Series(["rot blau", "rot blau", "rot " * 20, "rot"], list("abcd"))
+    found = model.score(sources, ["Red blue", "blue Red", "Red", None])
+    assert found.loc["a"].tolist() == pytest.approx([wanted * 6 / 8, wanted, 3], abs=1e-4)
+    assert found["score"]["b"] < found["score"]["a"] - 1 and found["score"][2:].isna().all()
+    with pytest.raises(InputError, match="4 sources, but 1 targets"):
+        model.score(sources, ["Red"])
+
+
+def test_attention_comes_with_its_tokens(trained):
+    model = load(trained)
+    short, odd = model.attention(["rot grün blau", "rot 東"], ["Red green, blue", "Red 東"])
+    assert short.keys == ["▁rot", "▁grün", "▁blau", "</s>"] and "".join(odd.keys) == "▁rot▁東</s>"
+    assert short.queries == ["▁Red", "▁green", ",", "▁blue", "</s>"] and "東" in odd.queries
+    assert short.weights.shape[2:] == (5, 4)
+    np.testing.assert_allclose(short.weights.sum(axis=-1), 1, atol=1e-5)
+    if short.weights.shape[1] == 1:
+        with pytest.raises(InputError, match="no decoder attention"):
+            model.attention(["rot"], ["Red"], kind="decoder")
+    else:
+        (decoder,) = model.attention(["rot blau"], ["Red green, blue"], kind="decoder")
+        assert decoder.weights.shape == (1, 4, 5, 5) and not np.triu(decoder.weights, 1).any()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--n-best 2 --output out.txt", "end its name in one of .csv"),
+        ("--n-best 3 --beam-size 2 --output out.csv", "cannot find the 3 best"),
+        ("--score --output out.csv", "--target-data"),
+        ("--score --target-data two.txt --output out.csv", "has 1 lines, but two.txt has 2"),
+        ("--score --target-data two.txt --output two.txt", "would overwrite"),
+        ("--target-data two.txt --output out.csv", "Add --score"),
+    ],
+)
+def test_a_mistake_in_asking_for_scores_is_named(cli, flags, message):
+    Path("one.txt").write_text("3 May 1999\n")
+    Path("two.txt").write_text("a\nb\n")
+    run = Path(__file__).parents[1] / "fixtures/transformer/format-1"
+    ended = cli("--predict", run, "--input", "one.txt", *flags.split())
+    assert ended.code == 2 and message in ended.err and not list(Path().glob("out.*"))
+
+
+def test_the_english_to_german_preset_is_the_published_recipe_on_the_published_split():
+    config = transformer.Config(preset="multi30k_en_de")
+    assert config == transformer.Config(preset="multi30k_en_de", data="multi30k")
+    assert (config.data, config.source_lang, config.target_lang) == ("multi30k", "en", "de")
+    assert (config.layers, config.width, config.batch_tokens, config.steps) == (4, 128, 8192, 8000)
+    assert (config.dropout, config.learning_rate, config.split_version) == (0.3, 5e-3, 1)
 
 
 @pytest.mark.parametrize(

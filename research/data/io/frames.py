@@ -23,6 +23,11 @@ def as_texts(texts: Iterable[Any]) -> list[str]:
     return ["" if text is pd.NA else cell_text(text) for text in texts]
 
 
+def index_of(given: Any) -> pd.Index | None:
+    """The index for a result with a row for each text: that of a pandas column."""
+    return given.index if isinstance(given, pd.Series) else None
+
+
 def score_frame(
     scores: Scores, classes: Sequence[str], empty: Sequence[bool], given: Any
 ) -> pd.DataFrame:
@@ -30,7 +35,7 @@ def score_frame(
     if any(empty):
         log.warning("%d empty text(s) got no label.", sum(empty))
     scores = np.where(np.array(empty, bool)[:, None], np.nan, scores.astype(float))
-    return pd.DataFrame(scores, given.index if isinstance(given, pd.Series) else None, classes)
+    return pd.DataFrame(scores, index_of(given), classes)
 
 
 def label_frame(scores: pd.DataFrame) -> pd.DataFrame:

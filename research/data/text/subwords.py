@@ -1,6 +1,7 @@
 """Subwords for both languages at once, by byte-pair encoding (Sennrich 2016)."""
 
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -73,6 +74,28 @@ class Subwords:
     def encode_targets(self, texts: Sequence[str]) -> list[Int[np.ndarray, "length"]]:
         """A piece that cannot be written is unknown."""
         return [np.where(ids < self.outputs, ids, self.unknown) for ids in self.encode(texts)]
+
+    def encode_as_written(self, texts: Sequence[str]) -> list[Int[np.ndarray, "length"]]:
+        """A piece that cannot be written is spelt with the longest ones that can."""
+        return [
+            np.array([*chain.from_iterable(map(self._spelt, pieces)), END], np.int32)
+            for pieces in _pieces(self._tokenizer, texts)
+        ]
+
+    def _spelt(self, piece: str) -> Iterator[int]:
+        while piece:
+            ids = (self._ids.get(piece[:size], len(self)) for size in range(len(piece), 0, -1))
+            index = next((index for index in ids if index < self.outputs), self.unknown)
+            yield index
+            piece = piece[len(self.pieces[index]) :]
+
+    def tokens(self, text: str, ids: Int[np.ndarray, "length"]) -> list[str]:
+        """The pieces of an encoded text, without its end. An unknown one shows its character."""
+        rest, found = _SPACE + unicodedata.normalize("NFC", tidy(text)).replace(" ", _SPACE), []
+        for index in ids[:-1]:
+            found.append(rest[:1] if index == self.unknown else self.pieces[index])
+            rest = rest[len(found[-1]) :]
+        return found
 
     def decode(self, ids: Int[np.ndarray, "length"]) -> str:
         return tidy(self._tokenizer.decoder.decode([self.pieces[index] for index in ids]))

@@ -28,7 +28,7 @@ Stream = Int[np.ndarray, "tokens"]
 END = UNKNOWN + 1
 """Closes every text, and comes before the first."""
 
-_END_WORD, _UNKNOWN_WORD = "\n", "<unk>"
+UNKNOWN_WORD, _END_WORD = "<unk>", "\n"
 _BLOCKS, _HELD_BLOCKS, _LARGEST_BLOCK = 100, 5, 20_000
 _STOCK_COPIES = 20
 """A text with this many copies, which fill a block, would unbalance whichever split it went to."""
@@ -58,11 +58,14 @@ class Words:
     def __len__(self) -> int:
         return len(self.vocabulary)
 
+    def split(self, text: str) -> list[str]:
+        return list(_tokens(text, self.tokenizer, self.lowercase))
+
     def encode(self, text: str) -> Stream:
-        return self.vocabulary.encode(list(_tokens(text, self.tokenizer, self.lowercase)))
+        return self.vocabulary.encode(self.split(text))
 
     def decode(self, ids: Stream) -> str:
-        names = ["" if i == END else self.words[i - END] if i > END else _UNKNOWN_WORD for i in ids]
+        names = ["" if i == END else self.words[i - END] if i > END else UNKNOWN_WORD for i in ids]
         text = " ".join(names).strip()
         return _NO_SPACE.sub("", text) if self.tokenizer == "words" else text
 
@@ -134,7 +137,7 @@ def read_streams(
 ) -> Streams:
     """A split that the source lacks is five of a hundred or more stretches of its training text."""
     ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    end, unknown = ids[_END_WORD], ids[_UNKNOWN_WORD]
+    end, unknown = ids[_END_WORD], ids[UNKNOWN_WORD]
     read = {split: array("i") for split in ("train", *held_out)}
     copies: defaultdict[int, list[slice]] = defaultdict(list)
     for text, _, split in documents:
@@ -144,7 +147,7 @@ def read_streams(
             read[split].append(end)
             if version > 1 and split == "train" and len(read[split]) - start > _SHORTEST_COPY:
                 copies[copy_key(text)].append(slice(start, len(read[split])))
-    splits: dict[Any, Stream] = {split: np.array(own, np.int32) for split, own in read.items()}
+    splits: dict[Any, Stream] = {split: np.array(x, np.int32) for split, x in read.items()}
 
     train = splits["train"]
     if len(train) < _BLOCKS:

@@ -26,13 +26,13 @@ from wordlab.research.train.state import Algorithm, Metrics, TrainState
 _PROMPTS_AT_ONCE = 16
 
 
-def unigram_chances(stream: Stream, words: int) -> Float[np.ndarray, "words"]:
+def unigram_probabilities(stream: Stream, words: int) -> Float[np.ndarray, "words"]:
     return (np.bincount(stream, minlength=words) + 1) / (len(stream) + words)
 
 
 def unigram_start(stream: Stream, words: int) -> PyTree:
     """Weights to start from: a bias that already knows how common each word is."""
-    return {"bias": np.log(unigram_chances(stream, words)).astype(np.float32)}
+    return {"bias": np.log(unigram_probabilities(stream, words)).astype(np.float32)}
 
 
 def with_new_words(weights: PyTree, old_ids: Int[np.ndarray, "words"]) -> PyTree:

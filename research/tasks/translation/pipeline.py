@@ -30,24 +30,24 @@ from wordlab.research.runs.config import (
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.translation.corpus import Pair, Parallel, ParallelSource, split_pairs
+from wordlab.research.tasks.translation.decoding import Search, attention_weights, stretch_of
 from wordlab.research.tasks.translation.model import (
     LENGTHS,
     SENTENCES,
     SUBWORDS,
+    UNSEEN,
     Beams,
-    translate_texts,
 )
 from wordlab.research.tasks.translation.report import attention_section, samples_section, score_grid
 from wordlab.research.tasks.translation.scores import score_translations
 from wordlab.research.tasks.translation.sentences import usual_sentences
+from wordlab.research.tasks.translation.texts import TextTranslator
 from wordlab.research.tasks.translation.training import (
-    Search,
     initial_weights,
     side_by_side,
-    source_attention,
-    stretch_of,
     translation_loss,
 )
+from wordlab.research.tasks.translation.unseen import Unseen, from_vocabulary, learn_unseen
 from wordlab.research.train.job import Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping, best_accuracy
@@ -60,7 +60,7 @@ FEWEST_STEPS = 1000
 @dataclass(frozen=True, kw_only=True)
 class TranslationConfig(SplitConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "target_data")
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_sentences": False}
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_sentences": False, "copy_unseen": False}
 
     data: str = "dates"
     """A table, a file of source lines, a name or folder of files that end in their language,
@@ -117,6 +117,9 @@ class TranslationConfig(SplitConfig):
     """Higher favours longer translations."""
     split_sentences: bool = True
     """Whether a text with more sentences than the training sources have is translated in parts."""
+    copy_unseen: bool = True
+    """Whether a name or number that training never saw is copied to a translation that lacks it.
+    Web addresses, and words with unknown characters, always are."""
 
     def source(self) -> ParallelSource:
         files = self.data, self.target_data, self.source_lang, self.target_lang
@@ -230,10 +233,15 @@ def _outcome(
     most = None
     if config.split_sentences:
         most = run.remember(SENTENCES, lambda: usual_sentences(_sides(data.train)[0]))
+    unseen = from_vocabulary(subwords)
+    if config.copy_unseen:
+        unseen = Unseen(**run.remember(UNSEEN, partial(learn_unseen, *_sides(data.train))))
     members, tested = [], []
     for weights in fitted.weights:
-        texts = [*sources, *validation[0]]
-        found = translate_texts(network, weights, subwords, search, texts, "held-out pair", most)
+        translator = TextTranslator(
+            network, weights, subwords, search, unseen, most, "held-out pair"
+        )
+        found = translator.translate([*sources, *validation[0]], warn_of_copies=False)
         tested.append(found[: len(sources)])
         scores, signatures = score_translations(tested[-1], targets)
         tuning, _ = score_translations(found[len(sources) :], validation[1])
@@ -262,7 +270,7 @@ def _outcome(
     ]
     pairs = list(zip(subwords.encode(sources), subwords.encode_targets(tested[0]), strict=True))
     if shown := _legible(pairs, config.max_length):
-        maps = source_attention(network, fitted.weights[0], shown)
+        maps = attention_weights(network, fitted.weights[0], shown)
         names = [(subwords.names(source), subwords.names(target)) for source, target in shown]
         if maps:
             sections.append(attention_section(maps, names))

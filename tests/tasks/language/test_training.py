@@ -16,6 +16,7 @@ from wordlab.research.algorithms.transfer import (
 from wordlab.research.tasks.language import classifier_training as ulmfit
 from wordlab.research.tasks.language.classifier import PoolingClassifier
 from wordlab.research.tasks.language.networks import AwdLstm, CausalTransformer
+from wordlab.research.tasks.language.scoring import self_attention, surprisals
 from wordlab.research.tasks.language.streams import END, Windows
 from wordlab.research.tasks.language.training import (
     continuations,
@@ -63,6 +64,31 @@ def test_perplexity_in_windows_is_that_of_one_unbroken_reading():
     logits = logits_of(model, params, np.insert(STREAM[:-1], 0, END))
     wanted = np.exp(optax.softmax_cross_entropy_with_integer_labels(logits, STREAM).mean())
     assert perplexity(model, params, Windows(STREAM, 1, 5)) == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_surprisals_are_those_of_one_reading_whatever_the_batch(kind):
+    model, params = MODELS[kind], weights_of(MODELS[kind])
+    logits = logits_of(model, params, np.insert(STREAM, 0, END))
+    wanted = optax.softmax_cross_entropy_with_integer_labels(logits, np.append(STREAM, END))
+    (alone,) = surprisals(model, params, [STREAM])
+    np.testing.assert_allclose(alone, wanted, atol=1e-5)
+    others = [np.resize(STREAM[::-1], size) for size in range(70)]
+    found = surprisals(model, params, [*others, STREAM])
+    assert list(map(len, found)) == [*range(1, 71), 24]
+    np.testing.assert_allclose(found[-1], alone, atol=1e-6)
+
+
+def test_a_transformer_scores_a_long_text_with_half_a_window_of_context_or_more():
+    model, params = MODELS["transformer"], weights_of(MODELS["transformer"])
+    text = np.tile(STREAM, 3)
+    logits = logits_of(model, params, text[14:44])
+    wanted = optax.softmax_cross_entropy_with_integer_labels(logits, text[15:45])[15:]
+    np.testing.assert_allclose(surprisals(model, params, [text])[0][30:45], wanted, atol=1e-5)
+
+    weights = self_attention(model, params, STREAM[:4])
+    assert weights.shape == (1, 2, 5, 5) and not np.triu(weights, 1).any()
+    np.testing.assert_allclose(weights.sum(axis=-1), 1, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", MODELS)

@@ -1,11 +1,11 @@
-import numpy as np
 import pytest
 
 from wordlab.research.data.text.subwords import Subwords, learn_subwords
-from wordlab.research.tasks.translation import model
+from wordlab.research.tasks.translation import texts as module
+from wordlab.research.tasks.translation.decoding import Search
 from wordlab.research.tasks.translation.scores import score_translations
 from wordlab.research.tasks.translation.sentences import split_sentences, usual_sentences
-from wordlab.research.tasks.translation.training import Search
+from wordlab.research.tasks.translation.unseen import from_vocabulary
 
 
 @pytest.mark.parametrize(
@@ -30,13 +30,14 @@ def test_a_translator_of_single_sentences_gets_them_one_at_a_time(monkeypatch):
 
     def first_sentence(network, weights, texts, search):
         stops = [[i for i, t in enumerate(ids) if subwords.pieces[t] in ".。"] for ids in texts]
-        return [np.asarray(ids[: found[0] + 1]) for ids, found in zip(texts, stops, strict=True)]
+        return [[(ids[: found[0] + 1], 0.0)] for ids, found in zip(texts, stops, strict=True)]
 
     def translated(most):
         search = Search(1, 1.0, 2.0, 50)
-        return model.translate_texts(None, None, subwords, search, texts, "line", most)
+        unseen = from_vocabulary(subwords)
+        return module.TextTranslator(None, None, subwords, search, unseen, most).translate(texts)
 
-    monkeypatch.setattr(model, "translate", first_sentence)
+    monkeypatch.setattr(module, "translate", first_sentence)
     texts = ["One dog. Two cats. One dog.", "", "狗。猫。"]
     assert translated(usual_sentences(sources)) == texts
     assert translated(None) == ["One dog.", "", "狗。"]

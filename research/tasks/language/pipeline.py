@@ -1,0 +1,85 @@
+"""The language_model experiment's reading, training and report."""
+
+import math
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+
+from wordlab.research.algorithms.decoding import Sampling
+from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.data.text.vocabulary import UNKNOWN
+from wordlab.research.files import write_text
+from wordlab.research.reporting.page import Grid, Section
+from wordlab.research.runs.run import Outcome, Run
+from wordlab.research.tasks.language.networks import LanguageModel
+from wordlab.research.tasks.language.stages import (
+    WORDS,
+    LanguageConfig,
+    fit_language_model,
+    loss_curve,
+)
+from wordlab.research.tasks.language.streams import END, Streams
+from wordlab.research.tasks.language.training import (
+    continuations,
+    perplexity,
+    unigram_probabilities,
+    unigram_start,
+)
+
+_SAMPLES, _PROMPT = 6, 4
+
+
+def read_corpus(config: LanguageConfig) -> Streams:
+    return config.streams(config.source().documents(), ("test", "validation"), config.data)
+
+
+def train_language_model(config: Any, data: Streams, run: Run) -> Outcome:
+    """`config` is the experiment's."""
+    run.remember(WORDS, lambda: asdict(data.words))
+    words, train, test = data.words, data.splits["train"], data.splits["test"]
+    network, start = config.network(len(words)), unigram_start(train, len(words))
+    hyper = {"learning_rate": config.learning_rate}
+    optimizer = partial(scheduled, name=config.optimizer, b2=0.99, matrices_only=True)
+    fitted = fit_language_model(config, run, network, data, start, config.epochs, hyper, optimizer)
+
+    unigram = math.exp(-np.log(unigram_probabilities(train, len(words)))[test].mean())
+    members = [
+        {
+            "test_perplexity": perplexity(network, weights, config.windows(data, "test")),
+            "validation_perplexity": math.exp(kept["validation_loss"]),
+            "unigram_test_perplexity": unigram,
+        }
+        for weights, kept in zip(fitted.weights, fitted.kept_records(), strict=True)
+    ]
+    results = [
+        (f"wordlab {config.model.upper()}", np.mean([m["test_perplexity"] for m in members])),
+        ("Word frequencies alone", unigram),
+    ]
+    about = (
+        f"{config.data}: {len(train):,} training and {len(test):,} test tokens, with the end of"
+        f" each text. {np.mean(test == UNKNOWN):.1%} of the test tokens count as one unknown word,"
+        f" so compare only with models that know the same {len(words.words) - 1:,} words."
+    )
+    caption = "Training figures are measured with dropout on, from the sampled words."
+    sections = [
+        Section("Result", [Grid(["Model", "Test perplexity"], results), about]),
+        Section("Training", [loss_curve(fitted.history, caption)]),
+        _samples(config, data, network, fitted.weights[0], run),
+    ]
+    return Outcome(members, sections)
+
+
+def _samples(
+    config: LanguageConfig, data: Streams, network: LanguageModel, weights: PyTree, run: Run
+) -> Section:
+    test = data.splits["test"]
+    starts = [test[start : start + _PROMPT] for start in [0, *np.flatnonzero(test == END) + 1]]
+    starts = [ids for ids in starts if len(ids) and (ids > END).all()] or [test[:0]]
+    prompts = starts[:: max(len(starts) // _SAMPLES, 1)][:_SAMPLES]
+    found = continuations(network, weights, prompts, Sampling(top_k=40), 40, config.seed)
+    rows = [list(map(data.words.decode, pair)) for pair in zip(prompts, found, strict=True)]
+    write_text(run.folder / "samples.txt", "".join(" ".join(row) + "\n" for row in rows))
+    return Section("Samples", [Grid(["A test text's start", "Continued, with --top-k 40"], rows)])

@@ -1,0 +1,120 @@
+"""What ULMFiT reads: the labels, the texts of its language model, and any run to start from."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import PyTree
+
+from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.splits import Labelled, training_texts
+from wordlab.research.data.text.vocabulary import UNKNOWN
+from wordlab.research.errors import InputError
+from wordlab.research.runs.classifiers import (
+    warn_if_trained_on_data,
+)
+from wordlab.research.runs.config import flag
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.language.stages import (
+    WORDS,
+    LanguageConfig,
+)
+from wordlab.research.tasks.language.streams import END, Streams, Words
+from wordlab.research.train.checkpoint import digest
+
+log = logging.getLogger(__name__)
+
+PRETRAINING, TUNING, CLASSIFIER, SCRATCH = "pretraining", "tuning", "classifier", "scratch"
+SHAPE = "shape.json"
+_INHERITED = ("width", "hidden_size", "layers", "tokenizer", "lowercase")
+
+
+class Pretrained(NamedTuple):
+    """A language model to start from."""
+
+    words: Words
+    weights: PyTree
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a run reads."""
+
+    labelled: Labelled
+    shape: dict[str, Any]
+    """The settings that a starting run decides."""
+    general: Streams | Pretrained
+    """The corpus to pretrain on, or the model that takes its place."""
+    target: Streams
+
+    @property
+    def fingerprint(self) -> str:
+        general = self.general
+        start = general.fingerprint if isinstance(general, Streams) else digest(general.weights)
+        parts = self.labelled.fingerprint, self.target.fingerprint, start
+        return hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+def _starting_run(config: Any, stored: StoredRun) -> tuple[dict[str, Any], Pretrained]:
+    kind = stored.config.experiment
+    if kind == "ulmfit":
+        shape, weights = stored.recall(SHAPE), stored.weights(TUNING)
+    elif kind == "language_model" and stored.config.model == "lstm":
+        shape = {name: getattr(stored.config, name) for name in _INHERITED}
+        weights = stored.weights()
+    else:
+        kind = "Transformer" if kind == "language_model" else kind
+        raise InputError(
+            f"{config.language_model} is a {kind} run. --language-model takes a language_model run"
+            " with --model lstm, or a ulmfit run."
+        )
+    warn_if_trained_on_data(config, stored.config.settings(), "--language-model")
+    for name, value in config.chosen().items():
+        if shape.get(name, value) != value:
+            raise InputError(
+                f"{config.language_model} has {flag(name)} {shape[name]}. Leave it out."
+            )
+    return shape, Pretrained(Words(**stored.recall(WORDS)), weights)
+
+
+def read_inputs(config: Any, open_run: Callable[[str], StoredRun]) -> Inputs:
+    """`config` is the experiment's, and `open_run` opens its --language-model."""
+    documents = list(config.source().documents(labelled=True))
+    data = config.split(documents, reads_unlabelled=True)
+    known = len(data.train.texts) + len(data.validation.texts)
+    if config.labels and not len(data.classes) <= config.labels <= known:
+        raise InputError(
+            f"--labels {config.labels} must be at least the number of classes, {len(data.classes)},"
+            f" and at most that of the labels outside the test set, {known:,}."
+        )
+    if config.labels == len(data.classes):
+        log.warning("With one label a class, the training texts also serve for validation.")
+
+    held_out = data.test.texts
+    if config.corpus_version > 1 and not config.labels:
+        held_out = [*held_out, *data.validation.texts]
+
+    def streams(settings: LanguageConfig, documents: Iterable[Document], name: str) -> Streams:
+        texts = training_texts(documents, held_out, config.split_version)
+        return settings.streams(map(Document, texts), ["validation"], name)
+
+    general: Streams | Pretrained
+    if config.language_model:
+        shape, general = _starting_run(config, open_run(config.language_model))
+    else:
+        shape = {name: getattr(config, name) for name in _INHERITED}
+        source = replace(config.source(), name=config.corpus)
+        general = streams(config, source.documents(), config.corpus)
+    target = streams(replace(config, **shape), documents, config.data)
+
+    tokens = target.splits["train"]
+    strange = (target.words.ids_in(general.words) < 0) | (np.arange(len(target.words)) == UNKNOWN)
+    if (share := strange[tokens[tokens != END]].mean()) > 0.5:
+        log.warning(
+            "%.0f%% of the tokens of %s are unknown to the pretrained model, so pretraining helps"
+            " little. Give --corpus some text in the same language.", 100 * share, config.data,
+        )  # fmt: skip
+    return Inputs(data, shape, general, target)

@@ -1,0 +1,178 @@
+"""Finding the names, numbers and web addresses of a source that a translator cannot know."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import regex
+
+from wordlab.research.data.text.subwords import Subwords
+from wordlab.research.data.text.tokens import UNSPACED
+
+LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
+"""Of a word that ends at a space or a mark. It needs `regex.V1`."""
+
+_IN_URL = r'[[\p{L}\p{M}\p{N}!-~]--[<>"()' + UNSPACED + "]]"
+_PATH = rf"(?:{_IN_URL}|\({_IN_URL}*+\))+(?<![.,;:!?'\]])"
+_HOST = r"(?:[a-z0-9-]++\.)+"
+_ENDINGS = "com|org|net|edu|gov|info|io|ai|eu|uk|de|fr|es|it|nl|ch|ru|cn|jp"
+_ITEM = regex.compile(
+    rf"(?P<address>(?:[A-Za-z]++://|(?i:www)\.){_PATH}"
+    rf"|(?<![A-Za-z0-9_.+-])(?:[A-Za-z0-9_.+-]*+@{LETTER}+(?:[._-]{LETTER}+)*"
+    rf"|{_HOST}(?:[a-z]{{2,}}/{_PATH}|(?:{_ENDINGS})(?!{LETTER}))))"
+    rf"|(?P<number>\d++(?:[.,:/-]\d++)*+(?![A-Za-z]++\d))"
+    rf"|(?P<word>[{LETTER}--\p{{M}}]{LETTER}*+)"
+    rf"|(?P<sign>(?=[{UNSPACED}\p{{S}}])\X)",
+    regex.V1,
+)
+_DIGITS = regex.compile(r"\d+")
+
+_SHORTEST_PART, _LONGEST_PART = 4, 30
+_COPIED_SHARE, _RELIABLE_SHARE = 0.25, 0.8
+_FEWEST_COPIES, _FEWEST_OF_A_NAME, _STAND_INS = 3, 50, 24
+_MOST_PAIRS = 200_000
+
+
+class Item(NamedTuple):
+    """A stretch of a source: an `address`, a `number`, a `name`, a `compound`, which is a name that
+    begins or ends with a known word, or a `foreign` word or sign, with an unknown character."""
+
+    start: int
+    stop: int
+    text: str
+    kind: str
+
+    def is_in(self, translation: str) -> bool:
+        """A number may change its separators, and a name its letter case and its ending."""
+        if self.kind == "number":
+            wanted, found = _numbers(self.text), _numbers(translation)
+            return set(wanted) <= set(found) or _digits(self.text) in _whole_numbers(translation)
+        if self.kind in ("address", "foreign"):
+            return self.text in translation
+        name, words = self.text.casefold(), _items(translation, "word")
+        return any(word.casefold().startswith(name) for word in words)
+
+
+def _numbers(text: str) -> list[str]:
+    return ["".join(str(int(d)) for d in run).lstrip("0") for run in _DIGITS.findall(text)]
+
+
+def _digits(text: str) -> str:
+    return "".join(_DIGITS.findall(text))
+
+
+def _items(text: str, group: str) -> list[str]:
+    return [match[0] for match in _ITEM.finditer(text) if match.lastgroup == group]
+
+
+def _whole_numbers(text: str) -> set[str]:
+    return set(map(_digits, _items(text, "number")))
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """What the training pairs say about copying. Its fields are JSON."""
+
+    known: list[str]
+    """The words and numbers that the sources have at least twice, in lower case."""
+    letters: str
+    """The targets' usual letters. A name in other letters is for the model to transliterate."""
+    cased: bool
+    """Whether the sources have capitals, which then mark the names."""
+    copied: dict[str, bool]
+    """For each kind that is looked for, whether translations keep it as it is."""
+    stand_ins: dict[str, str]
+    """Words and numbers that translations nearly always keep, the best first, as each is written
+    in a source and in a target."""
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self.known)
+
+    def find(self, text: str, characters: frozenset[str]) -> Iterator[Item]:
+        """`characters` are those that the model can read."""
+        for match in _ITEM.finditer(text):
+            if match.lastgroup != "address" and not characters.issuperset(match[0]):
+                yield Item(*match.span(), match[0], "foreign")
+            elif (kind := self._kind(match)) in self.copied:
+                yield Item(*match.span(), match[0], kind)
+
+    def _kind(self, match: regex.Match[str]) -> str:
+        text, word = match[0], match[0].casefold()
+        if match.lastgroup == "address":
+            return "address"
+        if match.lastgroup == "sign" or word in self._known:
+            return ""
+        if match.lastgroup == "number":
+            return "number"
+        if 2 * sum(letter in self.letters for letter in word) < sum(map(str.isalpha, word)):
+            return ""
+        if _DIGITS.search(word):
+            return "name"
+        if self.cased and text == text.lower():
+            return ""
+        sizes = range(_SHORTEST_PART, min(len(word), _LONGEST_PART))
+        parts = (part for size in sizes for part in (word[:size], word[-size:]))
+        return "name" if self._known.isdisjoint(parts) else "compound"
+
+
+def from_vocabulary(subwords: Subwords) -> Unseen:
+    """For a run that kept no list of its words. Its subwords only hint at what training saw, so
+    names and numbers are looked for, but not copied."""
+    known = [piece[1:].casefold() for piece in subwords.pieces if piece.startswith("▁")]
+    written = "".join(subwords.pieces[: subwords.outputs]).casefold()
+    copied = {"address": True, "foreign": True, "number": False, "name": False}
+    return Unseen(known, "".join(set(filter(str.isalpha, written))), True, copied, {})
+
+
+def learn_unseen(sources: Sequence[str], targets: Sequence[str]) -> dict[str, Any]:
+    """The fields of `Unseen`. Words that occur once show what happens to those that never do."""
+    counts = Counter(match[0].casefold() for text in sources for match in _ITEM.finditer(text))
+    every = len(sources) // _MOST_PAIRS + 1
+    sources, targets = sources[::every], targets[::every]
+    letters = Counter(filter(str.isalpha, "".join(targets).casefold()))
+    fields: dict[str, Any] = {
+        "known": sorted(word for word, count in counts.items() if count > 1),
+        "letters": "".join(sorted(x for x, n in letters.items() if n > letters.total() / 5000)),
+        "cased": sum(text != text.lower() for text in sources) > len(sources) / 100,
+        "stand_ins": _stand_ins(sources, targets),
+    }
+    rule = Unseen(**fields, copied={"number": True, "name": True, "compound": True})
+    kept = {kind: [True, False] for kind in rule.copied}  # one of each, as a prior
+    for source, target in zip(sources, targets, strict=True):
+        for item in rule.find(source, frozenset(source)):
+            if item.kind == "number":
+                kept[item.kind].append(_digits(item.text) in _whole_numbers(target))
+            else:
+                kept[item.kind].append(item.is_in(target))
+    copied = {kind: sum(cases) >= _COPIED_SHARE * len(cases) for kind, cases in kept.items()}
+    return fields | {"copied": copied | {"address": True, "foreign": True}}
+
+
+def _stand_ins(sources: Sequence[str], targets: Sequence[str]) -> dict[str, str]:
+    """Common names come first, then other words with a capital on either side, such as the nouns
+    that German and English share. Numbers have several digits, so that none is spelt out."""
+    total: Counter[str] = Counter()
+    copies: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for source, target in zip(sources, targets, strict=True):
+        written = {match[0].casefold(): match[0] for match in _ITEM.finditer(target)}
+        for word in (match[0] for match in _ITEM.finditer(source)):
+            total[word] += 1
+            if copy := written.get(word.casefold()):
+                copies[word][copy] += 1
+    reliable = {
+        word: forms.most_common(1)[0][0]
+        for word, forms in copies.items()
+        if forms.total() >= max(_FEWEST_COPIES, _RELIABLE_SHARE * total[word])
+    }
+
+    def rank(word: str) -> tuple[int, int, str]:
+        capitals = word[0].isupper() + reliable[word][0].isupper()
+        return -min(capitals, 1 + (total[word] >= _FEWEST_OF_A_NAME)), -total[word], word
+
+    ranked = sorted(reliable, key=rank)
+    words = [word for word in ranked if word.isalpha() and len(word) > 2]
+    numbers = [word for word in ranked if word.isdecimal() and len(word) > 1]
+    return {word: reliable[word] for word in words[:_STAND_INS] + numbers[:_STAND_INS]}
