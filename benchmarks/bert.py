@@ -169,6 +169,7 @@ def fine_tune(checkpoint: str, data: str, *flags: object) -> None:
 
 
 def main() -> None:
+    args = argparse.Namespace()
     parts = {
         "parity": lambda: parity(args.checkpoints or CHECKPOINTS, args.peer_python, args.keep),
         "export": lambda: export(args.peer_python),
@@ -188,7 +189,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps transformers' outputs")
     parser.add_argument("--documents", type=int, default=7600, help="how many `speed` embeds")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with transformers")
-    args = parser.parse_args()
+    parser.parse_args(namespace=args)
     with devices.using("cpu"):
         parts[args.part]()
 

@@ -42,7 +42,7 @@ def warn_of_cuts(cut: int, texts: int, limit: int, kind: str = "", remedy: str =
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **named: Array) -> Any:
+def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **named: Any) -> Any:
     with jax.default_matmul_precision("highest"):  # or accelerators round to fewer bits
         return model.apply({"params": params}, *inputs, **named, method=method)
 
@@ -103,12 +103,10 @@ class Reader:
             for read, kept in windows(list(map(len, cut)), room):
                 texts.append(pieces.marked(np.concatenate(cut[read])))
                 wanted.append((sentence, np.cumsum([1, *map(len, cut[read])])[kept]))
-        found = {
-            text: [
-                head.labels[x.argmax()] for x in self.logits("tag_logits", all_[wanted[text][1]])
-            ]
-            for text, all_ in self.states(texts)
-        }
+        found = {}
+        for text, states in self.states(texts):
+            logits = self.logits("tag_logits", states[wanted[text][1]])
+            found[text] = [head.labels[int(row.argmax())] for row in logits]
         tags: list[list[str]] = [[] for _ in sentences]
         for text, (sentence, _) in enumerate(wanted):
             tags[sentence] += found[text]

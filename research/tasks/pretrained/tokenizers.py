@@ -35,7 +35,8 @@ class WordPieces:
 
     def _template(self, parts: int) -> list[tuple[int | None, int]]:
         """The id and the token type of each mark. The id is None where a text stands."""
-        sample = self._tokenizer.encode(*[f"{self.special['unk_token']} a"] * parts)
+        words = f"{self.special['unk_token']} a"
+        sample = self._tokenizer.encode(words, words if parts == 2 else None)
         template: list[tuple[int | None, int]] = []
         tokens = zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True)
         for text, run in groupby(tokens, lambda token: token[0]):
