@@ -39,6 +39,8 @@ CHECKPOINTS = [
 ]
 FIXTURES = ROOT / "tests/fixtures/encoders"
 
+_TOLERANCES = {"ForMaskedLM": 2e-4}
+"""Else 1e-4. The logits of words are far larger than the other outputs, and round more coarsely."""
 _CLASSES = {"id2label": dict(enumerate(["no", "maybe", "yes"]))}
 _TAGS = {"id2label": dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))}
 _TINY = {
@@ -75,13 +77,13 @@ def _compare(names: Mapping[str, Any], python: str, folder: Path) -> None:
     files = {name: folder / f"{name.replace('/', '--')}.npz" for name in names}
     if missing := {name: str(path) for name, path in files.items() if not path.exists()}:
         _ask("outputs", JOB | {"corpus": corpus, "checkpoints": missing}, python)
-    worst = 0.0
+    agreed = True
     for name, path in files.items():
         found = gaps(names[name] or load_checkpoint(name), dict(np.load(path)), corpus)
         print(f"{name}:", ", ".join(f"{kind} {gap:.2g}" for kind, gap in found.items()), flush=True)
-        worst = np.max([worst, *found.values()])
+        agreed &= all(gap <= _TOLERANCES.get(kind, 1e-4) for kind, gap in found.items())
     print(f"Tokens were compared on {len(corpus):,} paragraphs too.")
-    if not worst <= 1e-4:
+    if not agreed:
         sys.exit("wordlab and transformers disagree.")
 
 
