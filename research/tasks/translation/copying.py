@@ -105,7 +105,7 @@ def alternatives(plain: Masked, lost: Sequence[Item], stand_ins: Mapping[str, st
     kept = [copy for copy in plain.copies if copy.item not in lost]
     items = list(_joined(plain.source, lost))
     without = Masked(plain.source, sorted([*kept, *(Copy(item, "") for item in items)]))
-    source, found = plain.source.casefold(), []
+    source, found = plain.source.casefold(), list[Masked]()
     free = [word for word in stand_ins if word.casefold() not in source]
     while without.text and len(found) < _TRIES and len(free) >= len(items):
         copies = []

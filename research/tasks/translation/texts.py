@@ -52,7 +52,7 @@ def _combined(
     """The n best ways to take one translation of each part."""
 
     def joined(a: Scored, b: Scored) -> Scored:
-        sums = (x + y for x, y in zip(a[1:-1], b[1:-1], strict=True))  # type: ignore[operator]
+        sums = (x + y for x, y in zip(a[1:-1], b[1:-1], strict=True))
         return Scored._make([join([a.text, b.text]).strip(), *sums, a.unfinished or b.unfinished])
 
     def extend(so_far: Sequence[Scored], part: Sequence[Scored]) -> Sequence[Scored]:
@@ -107,7 +107,7 @@ class TextTranslator:
     def score(self, sources: Sequence[str], targets: Sequence[str], alpha: float) -> list[Scored]:
         """By forced decoding. A source that is translated in passages is scored in them too, if its
         target has as many."""
-        rows, sides, blank = [], [], []
+        rows, sides, blank = list[int](), [], []
         for row, pair in enumerate(zip(map(tidy, sources), map(tidy, targets), strict=True)):
             if not all(pair):
                 blank += [row] * any(pair)
