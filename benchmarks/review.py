@@ -9,6 +9,7 @@ import json
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -206,6 +207,7 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", choices=("banking77", "clinc150", "ag_news"))
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", "The number of unique classes")
     {
         "groups": lambda: groups(args.data or ["banking77", "ag_news"], args.seeds),
         "rounds": lambda: rounds(args.data or ["banking77", "clinc150"], args.seeds),

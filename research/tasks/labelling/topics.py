@@ -28,6 +28,8 @@ Groups = Int[np.ndarray, "texts"]
 _SIZE, _ALPHA, _ITERATIONS = 128, 0.98, 60
 _SAMPLE, _SCORED = 5000, 2000
 _COUNTS = (*range(2, 21), 25, 30, 35, 40, 50, 60, 70, 80, 100)
+_FEW, _CLEAR = 4, 0.5
+"""Fewer groups tell a user little, so they are chosen only if their silhouette is clear."""
 _NEARLY = 1.1
 """The smallest count is chosen whose silhouette is at most this many times as far from 1 as the
 best one's."""
@@ -72,6 +74,7 @@ def _best_count(tree: np.ndarray, distances: Float[np.ndarray, "n n"], texts: in
         for count, groups in cuts.items()
         if np.ptp(groups)
     }
+    scores = {count: score for count, score in scores.items() if count >= _FEW or score >= _CLEAR}
     enough = 1 - _NEARLY * (1 - max(scores.values(), default=0))
     return min((count for count, score in scores.items() if score >= enough), default=2)
 
