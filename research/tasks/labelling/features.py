@@ -14,6 +14,9 @@ from scipy import sparse
 Weights = Float[np.ndarray, "features classes"]
 Scores = Float[np.ndarray, "texts classes"]
 
+_MOST_COPIED = 5_000_000
+"""Entries. So many use nearly every column."""
+
 
 def _used_columns(matrix: sparse.csr_array) -> Int[np.ndarray, "used"]:
     return np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]))
@@ -47,6 +50,8 @@ class Features:
 
     def compact(self) -> Self:
         """Without the columns that no text uses, which changes no product of two rows."""
+        if self.terms.nnz > _MOST_COPIED:
+            return self
         spelling = self.spelling[words := _used_columns(self.words)]
         return replace(
             self,

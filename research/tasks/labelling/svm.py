@@ -70,7 +70,8 @@ def _entries(matrix: sparse.csr_array, classes: int, height: int) -> Entries:
     parts = rows, matrix.indices.astype(np.int32, copy=False), matrix.data
     padding = count - matrix.nnz + -count % size
     rows, columns, values = (np.pad(part, (0, padding)).reshape(-1, size) for part in parts)
-    return Entries(rows, columns, values, np.zeros((height, width, 0), np.float32))
+    blank = np.zeros((height, width, 0), np.float32)
+    return Entries(*jax.device_put((rows, columns, values)), blank)  # once, for all the fits
 
 
 def _times(matrix: Entries, table: Table, transposed: bool = False) -> Table:
