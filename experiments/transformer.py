@@ -44,7 +44,7 @@ TUNED: dict[str, dict[str, Any]] = {
     "dates": {"layers": 2, "width": 64, "feed_forward": 128, "dropout": 0.0}
     | {"steps": 500, "warmup_steps": 100, "average_steps": 20, "evaluate_every": 100},
     "multi30k": {"epochs": 30, "evaluate_every": 500},
-    "multi30k_en_de": _TINY_RECIPE | _EN_DE | {"evaluate_every": 250},
+    "multi30k_en_de": _EN_DE | {"epochs": 40, "evaluate_every": 500},
 }
 
 
@@ -54,8 +54,8 @@ class Config(TranslationConfig):
         Literal["tiny", "tiny_full", "base", "dates", "multi30k", "multi30k_en_de", "none"] | None
     ) = None
     """A set of other defaults: Transformer-tiny's sizes, its whole recipe, the paper's model, or
-    those that --data of that name brings. multi30k_en_de is that whole recipe on Multi30k, from
-    English to German. A file gets the one that suits it, if any."""
+    those that --data of that name brings. multi30k_en_de trains on Multi30k from English to
+    German. A file gets the one that suits it, if any."""
     layers: Count = 4
     """In the encoder, and in the decoder."""
     width: Count = 128
