@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import time
@@ -11,6 +13,13 @@ from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parents[1]
 
+_ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 29),
+    "MALLOC_ARENA_MAX": "1",
+}
+"""The settings that wordlab's command line gives glibc. Every peer gets them too."""
+
 
 class Measured(NamedTuple):
     result: dict[str, Any]
@@ -19,13 +28,25 @@ class Measured(NamedTuple):
     gigabytes: float
 
 
+def processor() -> str:
+    """Its name and the cores in use, to stand beside every ratio."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    name = platform.processor() or platform.machine()
+    if (path := Path("/proc/cpuinfo")).exists():
+        facts = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", path.read_text(), re.M))
+        name = (
+            "{model name} (family {cpu family}, model {model})".format(**facts) if facts else name
+        )
+    return f"{cores} cores of {name}"
+
+
 def measure(*words: object, python: str = sys.executable) -> tuple[bytes, float, float]:
     """A script's output, seconds and peak GB. The compilation cache is empty, as in a first run."""
     with TemporaryDirectory() as cache:
         started = time.perf_counter()
         command, env = (
             [python, *map(str, words)],
-            {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache},
+            {**os.environ, **_ALLOCATOR, "JAX_COMPILATION_CACHE_DIR": cache},
         )
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=env, cwd=ROOT) as process:
             assert process.stdout

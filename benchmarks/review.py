@@ -26,13 +26,13 @@ from benchmarks.launching import ROOT, wordlab
 from wordlab import load
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import data_folder
+from wordlab.research.tasks.labelling.basis import Basis
 from wordlab.research.tasks.labelling.dataset import Dataset, make_dataset
 from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, read_encoder
 from wordlab.research.tasks.labelling.grouping import Grouping
 from wordlab.research.tasks.labelling.learner import learn
 from wordlab.research.tasks.labelling.methods import Labels
 from wordlab.research.tasks.labelling.selection import offer_rows
-from wordlab.research.tasks.labelling.self_training import Basis
 from wordlab.research.tasks.labelling.topics import find_groups
 from wordlab.research.tasks.labelling.training import Embedded, Training
 from wordlab.research.tasks.labelling.worklist import read_worklist, write_worklist

@@ -12,18 +12,11 @@ from pydantic import Field
 
 from wordlab.experiments.harness import terminal
 from wordlab.experiments.harness.folder import SUGGESTED, RunFolder, default_folder
-from wordlab.experiments.harness.launch import launch
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.runs.config import Count, TextConfig, Texts
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.labelling.keyword_run import check_keywords
 from wordlab.research.tasks.labelling.ngrams import MAX_TERMS
-from wordlab.research.tasks.labelling.pipeline import (
-    StoredClassifier,
-    read_keyword_corpus,
-    read_task,
-    train,
-)
+from wordlab.research.tasks.labelling.predictor import StoredClassifier
 
 Columns = Annotated[Texts, Field(min_length=1)]
 
@@ -80,10 +73,17 @@ Model = StoredClassifier
 
 def run(config: Config) -> Result:
     """Label the texts, or go on doing so, and write the run folder; or only check the keywords."""
+    # Training is imported here, so that --predict starts without it.
+    from wordlab.experiments.harness.launch import launch
+    from wordlab.research.tasks.labelling.pipeline import read_task, train
+
     return _check(config) if config.check else launch(config, read_task, train)
 
 
 def _check(config: Config) -> Result:
+    from wordlab.research.tasks.labelling.keyword_run import check_keywords
+    from wordlab.research.tasks.labelling.pipeline import read_keyword_corpus
+
     folder = RunFolder(config.out or default_folder(config))
     folder.require_free_or_run()
     with terminal.notes():

@@ -7,24 +7,16 @@ docs/keyword_classifier.md has the guide, the method and the benchmark figures.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from wordlab.experiments.harness import terminal
 from wordlab.experiments.harness.folder import SUGGESTED, RunFolder, default_folder
-from wordlab.experiments.harness.launch import launch
 from wordlab.research.data.text.spelling import SpellingVersion
 from wordlab.research.runs.config import Count, TextConfig
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.labelling.keyword_run import (
-    KeywordModel,
-    check_keywords,
-    read_inputs,
-    read_matches,
-    train_from_keywords,
-)
-from wordlab.research.tasks.labelling.stages import RecipeName
+from wordlab.research.tasks.labelling.keyword_predictor import KeywordModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +35,7 @@ class Config(TextConfig):
     """2 matches a keyword as people type it, such as without accents; 1 only as it is spelt."""
     strip_boilerplate: bool = True
     """Whether footers and quoted replies that stand under many texts are ignored."""
-    recipe: RecipeName = "default"
+    recipe: Literal["default", "classic"] = "default"
     """`classic` is keywords, doc2vec and label spreading; the default is more accurate."""
     encoder: str | None = None
     """A BERT for the document vectors, such as sentence-transformers/all-MiniLM-L6-v2: a name on
@@ -74,10 +66,16 @@ Model = KeywordModel
 
 def run(config: Config) -> Result:
     """Label the texts, or go on doing so, and write the run folder; or only check the keywords."""
+    # Training is imported here, so that --predict starts without it.
+    from wordlab.experiments.harness.launch import launch
+    from wordlab.research.tasks.labelling.keyword_run import read_inputs, train_from_keywords
+
     return _check(config) if config.check else launch(config, read_inputs, train_from_keywords)
 
 
 def _check(config: Config) -> Result:
+    from wordlab.research.tasks.labelling.keyword_run import check_keywords, read_matches
+
     folder = RunFolder(config.out or default_folder(config))
     folder.require_free_or_run()
     with terminal.notes():

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -163,17 +164,28 @@ def _predict(run: str, name: str | None, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.folder import RunFolder
     from wordlab.experiments.harness.predict import load_model, stored_run
     from wordlab.experiments.harness.terminal import notes
-    from wordlab.research.train import devices
 
     module = stored_module(RunFolder(run).config()["experiment"], name, run)
     if not hasattr(getattr(module, "Model", None), "Request"):
         raise InputError(f"{name} cannot predict. It needs a class `Model` with a `Request`.")
     cls = module.Model.Request
     request = cls(**_given(cls, argv, f"--predict {run}"))
-    with notes(), devices.using(request.device):
+    with notes():
         request.protect(stored_run(run, module).config, RunFolder(run).path)
-        load_model(run, module).answer(request)
+        with _on_device(request.device):
+            model = load_model(run, module)
+        with _on_device(request.device):
+            model.answer(request)
     print(f"Wrote {request.output}")
+
+
+def _on_device(kind: str | None) -> AbstractContextManager[object]:
+    """Some models predict without JAX, and are spared its start. Loading one may import it."""
+    if not kind and "jax" not in sys.modules:
+        return nullcontext()
+    from wordlab.research.train import devices
+
+    return devices.using(kind)
 
 
 def _is_checkpoint(name: str) -> bool:

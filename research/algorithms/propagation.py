@@ -23,6 +23,7 @@ from scipy import sparse, special
 from scipy.sparse import csgraph
 
 from wordlab.research import shards
+from wordlab.research.algorithms.labels import Labels
 from wordlab.research.train.job import Fitted, Settings
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 from wordlab.research.train.stopping import Stopping
@@ -31,8 +32,6 @@ log = logging.getLogger(__name__)
 
 Method = Literal["spreading", "propagation", "poisson"]
 Scores = Float[Array, "points classes"]
-Labels = Float[np.ndarray, "points classes"]
-"""A weight for each point and class. The row of a point without a label is zero."""
 
 _LINKS = 8
 _CONTRAST = 3
@@ -129,11 +128,6 @@ def _walk(graph: sparse.csr_array, degree: Float[np.ndarray, "points"]) -> Spars
     targets, padded = np.repeat(owners, _LINKS), np.zeros(_LINKS * len(owners), np.float32)
     targets[places], padded[places] = graph.indices, chances
     return SparseWalk(owners, targets.reshape(-1, _LINKS).T, padded.reshape(-1, _LINKS).T)
-
-
-def one_hot(labels: Int[np.ndarray, "points"], classes: int) -> Labels:
-    """-1 gives a row of zeros."""
-    return (labels[:, None] == np.arange(classes)).astype(np.float32)
 
 
 class Solution(NamedTuple):

@@ -1,19 +1,22 @@
 """What an experiment trains through, and what it hands back. The harness implements `Run`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
-from jaxtyping import PyTree
+if TYPE_CHECKING:  # so that --predict need not import the loop
+    from jaxtyping import PyTree
 
-from wordlab.research.reporting.page import Section
-from wordlab.research.train.clock import Clock
-from wordlab.research.train.job import BatchAt, Fitted, Settings
-from wordlab.research.train.options import Options
-from wordlab.research.train.sharding import Placement
-from wordlab.research.train.state import Algorithm
+    from wordlab.research.reporting.page import Section
+    from wordlab.research.train.clock import Clock
+    from wordlab.research.train.job import BatchAt, Fitted, Settings
+    from wordlab.research.train.options import Options
+    from wordlab.research.train.sharding import Placement
+    from wordlab.research.train.state import Algorithm
 
 Result = dict[str, Any]
 """The content of `result.json`, and under `out` the run folder."""

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from jaxtyping import PyTree
 
 from wordlab.research.errors import InputError
-from wordlab.research.train.checkpoint import Checkpoints
-from wordlab.research.train.members import unstack
+from wordlab.research.train.checkpoint_reader import final_weights
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,6 @@ class StoredRun:
         with self._opened(name) as file:
             return dict(np.load(file, allow_pickle=False))
 
-    def weights(self, stage: str = "") -> PyTree:
+    def weights(self, stage: str = "") -> Any:
         """The first seed's weights: those that gave its figures."""
-        return unstack(Checkpoints(self.folder / stage).best(), 0)
+        return final_weights(self.folder / stage, 0)

@@ -10,9 +10,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.summary import scalar
 
 from wordlab.research.files import write_text
 from wordlab.research.train import hosts
@@ -55,6 +52,10 @@ def history_files(folder: Path | None, seeds: int) -> Iterator[Callable[[Sequenc
     if folder is None or not hosts.leading():
         yield lambda records: None
         return
+    from tensorboardX.event_file_writer import EventsWriter  # here, as predicting needs none
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.summary import scalar
+
     written = 0
 
     def update(records: Sequence[Record]) -> None:

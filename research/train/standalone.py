@@ -16,7 +16,8 @@ from jaxtyping import PyTree
 from wordlab.research.errors import InputError
 from wordlab.research.files import LOCK, PARTIAL, locked, user_path, write_json
 from wordlab.research.train import loop
-from wordlab.research.train.checkpoint import BEST, Checkpoints, digest
+from wordlab.research.train.checkpoint import Checkpoints, digest
+from wordlab.research.train.checkpoint_reader import BEST
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
 from wordlab.research.train.members import unstack

@@ -9,7 +9,8 @@ from sklearn import semi_supervised
 from sklearn.datasets import load_digits
 
 from wordlab.research.algorithms.graphs import Kernel
-from wordlab.research.algorithms.propagation import Propagation, one_hot
+from wordlab.research.algorithms.labels import one_hot
+from wordlab.research.algorithms.propagation import Propagation
 from wordlab.research.tasks.spreading.disputes import disputes
 from wordlab.research.train.loop import fit
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 from scipy import sparse
-from sklearn.preprocessing import normalize
 
 from wordlab.research.data.text.spelling import plain, unmarked
 from wordlab.research.tasks.labelling.bags import Bags
@@ -103,6 +102,8 @@ def unmatched(bags: Bags, matches: Matches) -> Iterator[tuple[Keyword, str]]:
 def _leanings(present: sparse.csr_array, matches: Matches) -> Int[np.ndarray, "texts"]:
     """A rough label for every text: the class whose matched texts share its rarer words."""
     rarity = np.log(present.shape[0] / present.sum(axis=0))
+    from sklearn.preprocessing import normalize
+
     texts = normalize(present @ sparse.diags_array(rarity))
     votes = matches.votes[:, None] == np.arange(len(matches.keywords.classes))
     usual = texts.mean(axis=0)[:, None] + 1e-9

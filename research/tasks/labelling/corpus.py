@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -13,12 +12,12 @@ from jaxtyping import Int
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.tables import Table
-from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, Boilerplate, find_boilerplate
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, find_boilerplate
 from wordlab.research.data.text.spelling import SpellingVersion
 from wordlab.research.errors import InputError
-from wordlab.research.reporting.page import excerpt
 from wordlab.research.tasks.labelling.bags import Bags
 from wordlab.research.tasks.labelling.builtin_keywords import TASKS, five_newsgroups
+from wordlab.research.tasks.labelling.footers import warn_of_boilerplate
 from wordlab.research.tasks.labelling.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.reviews import Review
 
@@ -26,7 +25,6 @@ log = logging.getLogger(__name__)
 
 MOST_SCORES = 10**8
 """Rows times classes."""
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -54,16 +52,6 @@ class KeywordCorpus:
     def accuracy(self, labels: Int[np.ndarray, "texts"]) -> float:
         """Over the rows with a text and a true label."""
         return float(np.mean((self.bags.by_row(labels, -1) == self.truth)[self.truth >= 0]))
-
-
-def warn_of_boilerplate(boilerplate: Boilerplate, texts: Sequence[str], outcome: str) -> None:
-    for passage, rows in list(zip(boilerplate.passages, boilerplate.counts(texts), strict=True))[
-        :_NAMED
-    ]:
-        message = "%d of %d texts repeat a footer or a quotation, %r. %s"
-        log.warning(message, rows, len(texts), excerpt(passage, 160), outcome)
-    if (more := len(boilerplate.passages) - _NAMED) > 0:
-        log.warning("The same holds for %d more repeated passage(s).", more)
 
 
 def read_corpus(

@@ -18,8 +18,9 @@ from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, find_boilerpl
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.bags import Bags
-from wordlab.research.tasks.labelling.corpus import MOST_SCORES, warn_of_boilerplate
+from wordlab.research.tasks.labelling.corpus import MOST_SCORES
 from wordlab.research.tasks.labelling.estimates import FEWEST_RANDOM
+from wordlab.research.tasks.labelling.footers import warn_of_boilerplate
 from wordlab.research.tasks.labelling.label_files import Answer, Cell, column_labels, read_labels
 from wordlab.research.tasks.labelling.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.methods import Labels

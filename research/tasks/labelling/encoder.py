@@ -8,7 +8,7 @@ from wordlab.research.models.encoders.bert import HEADS
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.bags import Vectors
-from wordlab.research.tasks.labelling.self_training import Basis
+from wordlab.research.tasks.labelling.basis import Basis
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts

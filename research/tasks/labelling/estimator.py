@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.basis import Basis
 from wordlab.research.tasks.labelling.classifier import GIVEN
 from wordlab.research.tasks.labelling.dataset import make_dataset
 from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, read_encoder
@@ -21,7 +22,6 @@ from wordlab.research.tasks.labelling.estimates import estimate_accuracy
 from wordlab.research.tasks.labelling.keyword_model import vet_keywords
 from wordlab.research.tasks.labelling.label_files import Cell
 from wordlab.research.tasks.labelling.matching import Keywords
-from wordlab.research.tasks.labelling.self_training import Basis
 from wordlab.research.tasks.labelling.training import Embedded, Training
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.inference import Reader

@@ -1,29 +1,22 @@
-"""The keyword classifier from end to end: reading its inputs, training, and predicting."""
+"""The keyword classifier from its inputs to its outputs: reading, checking and training."""
 
 import itertools
 import logging
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.io.outputs import check_addable, with_columns, write_table
-from wordlab.research.data.text.boilerplate import Boilerplate, find_boilerplate
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path, write_text
 from wordlab.research.reporting.classification import warn_of_unpredicted
 from wordlab.research.runs.config import TextConfig
-from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Run
-from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.advice import coverage, suggestions, without_vague
-from wordlab.research.tasks.labelling.bags import Bags, Vectors
+from wordlab.research.tasks.labelling.bags import Vectors
 from wordlab.research.tasks.labelling.builtin_keywords import TASKS
 from wordlab.research.tasks.labelling.check import (
     check_text,
@@ -32,9 +25,10 @@ from wordlab.research.tasks.labelling.check import (
     silent_cause,
     silent_classes,
 )
-from wordlab.research.tasks.labelling.corpus import KeywordCorpus, read_corpus, warn_of_boilerplate
+from wordlab.research.tasks.labelling.corpus import KeywordCorpus, read_corpus
 from wordlab.research.tasks.labelling.encoder import Encoded, encode_corpus, read_encoder
 from wordlab.research.tasks.labelling.keyword_files import read_keywords
+from wordlab.research.tasks.labelling.keyword_predictor import ADDED, BOILERPLATE, label_frame
 from wordlab.research.tasks.labelling.labellers import Labelling, digests, overruled
 from wordlab.research.tasks.labelling.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.report import (
@@ -44,13 +38,11 @@ from wordlab.research.tasks.labelling.report import (
 )
 from wordlab.research.tasks.labelling.review_files import write_review
 from wordlab.research.tasks.labelling.reviews import read_review, review_table, warn_if_chosen
-from wordlab.research.tasks.labelling.stages import Stages, stored_labeller
+from wordlab.research.tasks.labelling.stages import Stages
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
 log = logging.getLogger(__name__)
 
-ADDED = ("predicted_label", "confidence", "reason")
-_BOILERPLATE = "boilerplate.json"
 _STAGES = {
     "keywords_accuracy": "Keywords alone",
     "spreading_accuracy": "Label spreading",
@@ -165,7 +157,7 @@ def train_from_keywords(config: Any, inputs: KeywordInputs, run: Run) -> Outcome
     corpus, bags, review = inputs.corpus, inputs.corpus.bags, inputs.corpus.review
     run.remember("classes.json", inputs.training_matches.keywords.lists)
     run.remember("pieces.json", lambda: bags.costs)
-    run.remember(_BOILERPLATE, lambda: list(bags.boilerplate.passages))
+    run.remember(BOILERPLATE, lambda: list(bags.boilerplate.passages))
     run.remember("overruled.json", lambda: _reviewed_digests(corpus))
     encoded = encode_corpus(inputs.encoder, bags.texts, run) if inputs.encoder else None
     first = _train_seed(config, inputs, run, config.seed, encoded)
@@ -177,7 +169,7 @@ def train_from_keywords(config: Any, inputs: KeywordInputs, run: Run) -> Outcome
     named = np.unique(corpus.matches.keywords.owners)
     remedy = "Give it more keywords, or ones that other classes' texts do not use."
     warn_of_unpredicted(corpus.classes, bags.by_row(first.final.labels, -1), remedy, expected=named)
-    columns = dict(_frame(corpus.classes, bags, first.final).items())
+    columns = dict(label_frame(corpus.classes, bags, first.final).items())
     write_table(run.folder / "predictions.csv", with_columns(corpus.table, columns))
     sample = review_table(corpus.texts, bags, review, config.review_size, config.data_seed)
     write_review(run.folder / "review.csv", sample, corpus.classes)
@@ -201,54 +193,3 @@ def _reviewed_digests(corpus: KeywordCorpus) -> dict[str, int]:
     texts = np.flatnonzero(known >= 0)
     marks = digests(corpus.bags.texts[text] for text in texts)
     return dict(zip(marks, known[texts].tolist(), strict=True))
-
-
-def _frame(classes: list[str], bags: Bags, labelling: Labelling) -> pd.DataFrame:
-    if empty := int(np.sum(bags.of_row < 0)):
-        log.warning("%d empty text(s) got no label.", empty)
-    columns = (
-        bags.by_row(np.array(classes, object)[labelling.labels], None),
-        bags.by_row(labelling.confidence.astype(float).round(6), np.nan),
-        bags.by_row(np.array(labelling.reasons, object), "empty text"),
-    )
-    return pd.DataFrame(dict(zip(ADDED, columns, strict=True)))
-
-
-class KeywordModel:
-    """A trained keyword classifier, as `load` gives it."""
-
-    Request = TextRequest
-
-    def __init__(self, stored: StoredRun) -> None:
-        self._config: Any = stored.config
-        self._keywords = Keywords(stored.recall("classes.json"))
-        self.classes: list[str] = self._keywords.classes
-        self._reviewed: Mapping[str, int] = stored.recall("overruled.json")
-        self._costs = stored.recall("pieces.json")
-        strips = self._config.strip_boilerplate
-        self._boilerplate = Boilerplate(stored.recall(_BOILERPLATE) if strips else ())
-        self._label = stored_labeller(stored)
-
-    def predict(self, texts: Iterable[str]) -> pd.DataFrame:
-        """`predicted_label`, `confidence` and `reason` for each text, in order."""
-        rows = as_texts(texts)
-        bags = Bags(rows, self._costs, self._config.spelling_version, self._boilerplate)
-        self._warn_of_new_boilerplate(rows)
-        known = np.array([self._reviewed.get(mark, -1) for mark in digests(bags.texts)], int)
-        labelling = overruled(self._label(bags, self._keywords.match(bags)), known)
-        frame = _frame(self.classes, bags, labelling)
-        return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
-
-    def _warn_of_new_boilerplate(self, rows: list[str]) -> None:
-        """It is not removed, since a text's label must not depend on the texts beside it."""
-        classes_in = partial(self._keywords.classes_in, version=self._config.spelling_version)
-        rows = list(map(self._boilerplate.strip, rows))
-        passages = find_boilerplate(rows, classes_in).passages
-        misleading = [
-            p for p, found in zip(passages, classes_in(passages), strict=True) if found.any()
-        ]
-        outcome = "Its keyword sways their labels. Train a new run on these texts to ignore it."
-        warn_of_boilerplate(Boilerplate(misleading), rows, outcome)
-
-    def answer(self, request: TextRequest) -> None:
-        request.label(self._config, self.predict)

@@ -1,7 +1,7 @@
-"""What each keyword recipe learns, and the label, confidence and reason that it gives a text."""
+"""What the keywords teach, and the label, confidence and reason that it gives a text."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,14 +9,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
-from wordlab.research.algorithms.neighbors import nearest
-from wordlab.research.algorithms.propagation import Labels, one_hot
+from wordlab.research.algorithms.labels import Labels, one_hot
 from wordlab.research.data.text.spelling import plain
 from wordlab.research.tasks.labelling.bags import Bags, Terms, Vectors, words_of
 from wordlab.research.tasks.labelling.matching import Keyword, Matches
-from wordlab.research.tasks.labelling.recipes import Known, kernel_for, keyword_density
 
-_NAMED = 3
+Known = Int[np.ndarray, "texts"]
+"""The class that a person gave each text, or -1."""
+
+NAMED = 3
+"""How many keywords, words or rows a reason names."""
 
 
 class Labelling(NamedTuple):
@@ -41,18 +43,23 @@ def overruled(labelling: Labelling, known: Known) -> Labelling:
     )
 
 
-def _listed(title: str, names: Iterable[str]) -> list[str]:
-    return [f"{title}: {joined}"] if (joined := ", ".join(list(names)[:_NAMED])) else []
+def keyword_density(bags: Bags, matches: Matches) -> Labels:
+    """Roughly the share of a text's words that are each class's keywords."""
+    return np.log2(1 + matches.by_class) / (np.diff(bags.counts.indptr)[:, None] + 2)
 
 
-def _outweighed(matches: Matches, row: int, label: int) -> list[str]:
+def listed(title: str, names: Iterable[str]) -> list[str]:
+    return [f"{title}: {joined}"] if (joined := ", ".join(list(names)[:NAMED])) else []
+
+
+def outweighed(matches: Matches, row: int, label: int) -> list[str]:
     def named(keyword: Keyword) -> str:
         return f"{keyword.typed} ({matches.keywords.classes[keyword.owner]})"
 
-    return _listed("outweighed", (named(k) for k in matches.of(row) if k.owner != label))
+    return listed("outweighed", (named(k) for k in matches.of(row) if k.owner != label))
 
 
-def _guess(matches: Matches, shares: Float[np.ndarray, "classes"]) -> tuple[int, float, str]:
+def guess(matches: Matches, shares: Float[np.ndarray, "classes"]) -> tuple[int, float, str]:
     """For a text that gives no evidence at all."""
     other = matches.keywords.other
     if other is None:
@@ -116,11 +123,11 @@ class WordModel:
             span = slice(*often.indptr[row : row + 2])
             words = often.indices[span]
             if features is None and not (is_known[words].any() or matches.of(row)):
-                labels[row], confidence[row], reason = _guess(matches, weights["shares"])
+                labels[row], confidence[row], reason = guess(matches, weights["shares"])
                 reasons.append(reason)
                 continue
             pull = often.data[span] * (by_word[words] @ slopes[row])
-            strongest = np.argsort(-pull, kind="stable")[: 3 * _NAMED]
+            strongest = np.argsort(-pull, kind="stable")[: 3 * NAMED]
             least = 0.1 * pull.max(initial=0)
             telling = [bags.words[words[i]] for i in strongest if pull[i] > max(least, 1e-6)]
             alike = meanings[row] @ slopes[row] > max(least, 1e-6)
@@ -133,75 +140,11 @@ def _word_reason(matches: Matches, row: int, label: int, telling: list[str], ali
     said = {
         word for typed in typed_keywords for word in (plain(typed), *words_of(plain(typed), {}))
     }
-    parts = _listed("keyword", typed_keywords) + _listed(
+    parts = listed("keyword", typed_keywords) + listed(
         "words", (w for w in telling if w not in said)
     )
     parts += ["similar meaning"] * int(alike)
     if label == matches.keywords.other:
         parts.insert(0, "fits no class")
     parts = parts or ["no telling word: the larger class"]
-    return "; ".join(parts + _outweighed(matches, row, label))
-
-
-class NeighborModel(NamedTuple):
-    """The classic recipe's result, in plain arrays. A keyword's vote is never overruled."""
-
-    digests: np.ndarray
-    vectors: Vectors
-    distributions: Labels
-    seeds: Int[np.ndarray, "texts"]
-    """The class that each text spread, or -1."""
-    rows: Int[np.ndarray, "texts"]
-    """Each text's row in the training data, from 1."""
-
-    def label(
-        self, bags: Bags, matches: Matches, embed: Callable[[list[str]], Vectors], neighbors: int
-    ) -> Labelling:
-        return self.label_placed(matches, *self._place(bags, embed, neighbors))
-
-    def label_placed(self, matches: Matches, vectors: Vectors, shares: Labels) -> Labelling:
-        voted, classes = matches.votes >= 0, shares.shape[1]
-        connected = shares.sum(axis=1) > 0
-        shares[voted] = (shares[voted] + 1.001 * one_hot(matches.votes[voted], classes)) / 2.001
-        labels, confidence = shares.argmax(axis=1), shares.max(axis=1).astype(float)
-        sources = self._nearest_seeds(vectors, np.where(connected & ~voted, labels, -1))
-        reasons = []
-        for row, label in enumerate(labels):
-            if voted[row]:
-                parts = _listed("keyword", (k.typed for k in matches.of(row, label)))
-            elif not connected[row]:
-                labels[row], confidence[row], _ = _guess(matches, self.distributions.mean(axis=0))
-                parts = ["near no matched text: a guess"]
-            elif label == matches.keywords.other:
-                parts = ["fits no class: far from the matched texts"]
-            else:
-                parts = _listed("nearest matched rows", map(str, sources.get(row, ())))
-            reasons.append("; ".join(parts + _outweighed(matches, row, labels[row])))
-        return Labelling(labels, confidence, reasons)
-
-    def _place(
-        self, bags: Bags, embed: Callable[[list[str]], Vectors], neighbors: int
-    ) -> tuple[Vectors, Labels]:
-        """A text of the training data keeps its labels; a new one takes its neighbours' mean."""
-        places = {digest: index for index, digest in enumerate(self.digests.tolist())}
-        found = np.array([places.get(digest, -1) for digest in digests(bags.texts)], int)
-        vectors, shares = self.vectors[found], self.distributions[found]
-        if len(new := np.flatnonzero(found < 0)):
-            vectors[new], shares[new] = embed([bags.texts[row] for row in new]), 0
-            old = self.vectors.any(axis=1)
-            if len(new := new[vectors[new].any(axis=1)]):
-                kernel = kernel_for(neighbors, old.sum())
-                shares[new] = kernel.average(
-                    self.vectors[old], self.distributions[old], vectors[new]
-                )
-        return vectors, shares
-
-    def _nearest_seeds(
-        self, vectors: Vectors, labels: Int[np.ndarray, "texts"]
-    ) -> dict[int, np.ndarray]:
-        sources: dict[int, np.ndarray] = {}
-        for label in np.intersect1d(labels[labels >= 0], self.seeds):
-            asking, seeds = np.flatnonzero(labels == label), np.flatnonzero(self.seeds == label)
-            ids = nearest(self.vectors[seeds], vectors[asking], min(_NAMED, len(seeds))).ids
-            sources.update(zip(asking.tolist(), self.rows[seeds[ids]], strict=True))
-        return sources
+    return "; ".join(parts + outweighed(matches, row, label))

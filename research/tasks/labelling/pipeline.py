@@ -1,28 +1,22 @@
 """A `classifier` run from end to end: reading its inputs, training, and writing its outputs."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from wordlab.research.data.datasets.sources import TextSource
-from wordlab.research.data.io.frames import as_texts, score_frame
-from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import check_addable, with_columns, write_table
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path, write_json
-from wordlab.research.runs.config import Texts
-from wordlab.research.runs.requests import Request
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.blend import Blend
-from wordlab.research.tasks.labelling.classifier import ADDED, Classifier
+from wordlab.research.tasks.labelling.classifier import ADDED
 from wordlab.research.tasks.labelling.classifier_report import report_sections
 from wordlab.research.tasks.labelling.corpus import KeywordCorpus
-from wordlab.research.tasks.labelling.dataset import Dataset, joined_texts, read_dataset
+from wordlab.research.tasks.labelling.dataset import Dataset, read_dataset
 from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, encode_corpus, read_encoder
 from wordlab.research.tasks.labelling.estimates import fair_sample, promise
 from wordlab.research.tasks.labelling.findings import Findings
@@ -148,47 +142,3 @@ def train(config: Any, task: Task, run: Run) -> Outcome:
     if suspects := first.suspects():
         write_table(run.folder / "suspect_labels.csv", suspects)
     return Outcome(members, report_sections(first))
-
-
-@dataclass(frozen=True, kw_only=True)
-class ColumnsRequest(Request):
-    text_column: Texts = ()
-    """The columns that hold the texts; by default those that the run was trained on."""
-
-
-class StoredClassifier:
-    """A finished run, as `load` gives it."""
-
-    Request = ColumnsRequest
-
-    def __init__(self, stored: StoredRun) -> None:
-        self._config, self._classifier = stored.config, Classifier.restore(stored)
-        self.classes: list[str] = self._classifier.classes
-
-    def predict(self, texts: Iterable[str]) -> pd.DataFrame:
-        """`predicted_label`, `confidence` and `reason` for each text, in order."""
-        return self._classifier.frame(texts)
-
-    def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
-        """The model's probability of each class, also for a text whose label it was given."""
-        rows = as_texts(texts)
-        scores, of_row = np.zeros((1, len(self.classes))), np.full(len(rows), -1)
-        if described := self._classifier.describe(rows):
-            scores = self._classifier.learned.probabilities(described.inputs)
-            of_row = described.bags.of_row
-        return score_frame(scores[of_row], self.classes, (of_row < 0).tolist(), texts)
-
-    def answer(self, request: ColumnsRequest) -> None:
-        check_output(output := user_path(request.output))
-        columns, label = request.text_column or self._config.text_column, self._config.label_column
-        source = TextSource(
-            request.input, columns[0], label[0], request.encoding, sheet=request.sheet
-        )
-        table = source.table(*columns[1:], *["text"] * (not request.text_column))
-        if len(table.columns) == 1 or user_path(request.input).is_dir():
-            columns = columns[:1]
-        if not (request.text_column or any(map(table.has, columns))) and table.has("text"):
-            columns = ("text",)
-        check_addable(table, ADDED)
-        frame = self.predict(joined_texts(table, columns))
-        write_table(output, with_columns(table, dict(frame.items())))

@@ -9,20 +9,19 @@ Both spread over whatever document vectors they are given.
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Int
 from scipy import sparse
 
 from wordlab.research.algorithms.graphs import Kernel
-from wordlab.research.algorithms.propagation import Labels, Propagation, one_hot
+from wordlab.research.algorithms.labels import Labels, one_hot
+from wordlab.research.algorithms.propagation import Propagation
 from wordlab.research.tasks.labelling.bags import Bags, Vectors
+from wordlab.research.tasks.labelling.labellers import Known, keyword_density
 from wordlab.research.tasks.labelling.matching import Matches
 from wordlab.research.tasks.labelling.self_training import SELF_TRAINING, make_problem, schedule
 from wordlab.research.train.job import Fitted
 
 Fit = Callable[..., Fitted]
 """The loop, with its folder given."""
-Known = Int[np.ndarray, "texts"]
-"""The class that a person gave each text, or -1."""
 
 _ALPHA = 0.8
 _OTHER_MASS = 3.0
@@ -59,11 +58,6 @@ def spread(
             seeds[:, other] *= _OTHER_MASS
     method = Propagation("spreading", alpha=_ALPHA, tolerance=1e-4)
     return method.solve(graph, seeds, fit).distributions
-
-
-def keyword_density(bags: Bags, matches: Matches) -> Labels:
-    """Roughly the share of a text's words that are each class's keywords."""
-    return np.log2(1 + matches.by_class) / (np.diff(bags.counts.indptr)[:, None] + 2)
 
 
 def self_train(

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
-from scipy.stats import binomtest
 
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.tables import Table
@@ -34,6 +33,8 @@ class Review(NamedTuple):
     labels: Int[np.ndarray, "reviewed"]
 
     def estimate(self, guess: Int[np.ndarray, "texts"]) -> Estimate:
+        from scipy.stats import binomtest
+
         test = binomtest(int(np.sum(guess[self.texts] == self.labels)), len(self.labels))
         low, high = test.proportion_ci(method="wilson")
         return Estimate(test.statistic, low, high, len(self.labels))

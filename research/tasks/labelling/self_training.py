@@ -23,7 +23,6 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from scipy import sparse
 
 from wordlab.research import shards
-from wordlab.research.tasks.labelling.bags import Vectors, unit
 from wordlab.research.train.job import Settings
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 
@@ -36,7 +35,6 @@ HYPER = {
 }
 WITH_FEATURES = HYPER | {"features_share": 0.5, "bonus": 10.0, "anchor": 0.03}
 """An encoder knows what a keyword means in its text, so the bare match counts less."""
-_RIDGE = 2.0
 _LARGEST_SCALE = 30.0
 """Where the terms say next to nothing, their noise must not be blown up."""
 _KNOWN_WEIGHT = 3.0
@@ -70,26 +68,6 @@ class Problem(NamedTuple):
     """One-hot where a person gave the label."""
     features: Float[Array, "texts size"] | None
     """Scaled so that features · featuresᵀ is the ridge regression's hat matrix."""
-
-
-class Basis(NamedTuple):
-    """Turns an encoder's vectors into a `Problem`'s features."""
-
-    mean: Float[np.ndarray, "size"]
-    projection: Float[np.ndarray, "size size"]
-
-    @classmethod
-    def of(cls, vectors: Vectors) -> "Basis":
-        mean = unit(vectors).mean(axis=0)
-        centred = unit(unit(vectors) - mean)
-        values, axes = np.linalg.eigh((centred.T @ centred).astype(float))
-        return cls(mean, (axes / np.sqrt(values + _RIDGE)).astype(np.float32))
-
-    def centred(self, vectors: Vectors) -> Vectors:
-        return unit(unit(vectors) - self.mean)
-
-    def features(self, vectors: Vectors) -> Vectors:
-        return self.centred(vectors) @ self.projection
 
 
 def make_problem(

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -15,14 +15,13 @@ from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.embeddings.doc2vec import Inference, trained_vectors
 from wordlab.research.tasks.embeddings.training import Recipe, training
 from wordlab.research.tasks.labelling.bags import Bags, Terms, Vectors, latent_vectors, unit
-from wordlab.research.tasks.labelling.encoder import Encoded, stored_encoder
-from wordlab.research.tasks.labelling.labellers import Labelling, NeighborModel, WordModel, digests
+from wordlab.research.tasks.labelling.encoder import Encoded, Encoder
+from wordlab.research.tasks.labelling.keyword_predictor import REVIEWED
+from wordlab.research.tasks.labelling.labellers import Known, Labelling, WordModel, digests
 from wordlab.research.tasks.labelling.matching import Matches
-from wordlab.research.tasks.labelling.recipes import Fit, Known, neighbor_graph, self_train, spread
+from wordlab.research.tasks.labelling.neighbor_model import NeighborModel
+from wordlab.research.tasks.labelling.recipes import Fit, neighbor_graph, self_train, spread
 
-RecipeName = Literal["default", "classic"]
-
-_REVIEWED = "reviewed_"
 _NEIGHBORS = "neighbors.npz"
 
 
@@ -80,7 +79,7 @@ class Stages:
     def label(self, known: Known | None) -> tuple[Int[np.ndarray, "texts"], Labelling]:
         """The labels after spreading, and the final ones. `known` holds the reviewed labels."""
         config, bags, matches = self._config, self._bags, self._matches
-        prefix = "" if known is None else _REVIEWED
+        prefix = "" if known is None else REVIEWED
         known = np.full(len(bags.texts), -1) if known is None else known
         default = config.recipe == "default"
         features = self._encoded.features() if self._encoded else None
@@ -103,15 +102,10 @@ class Stages:
         return labelling.labels, labelling
 
 
-def stored_labeller(stored: StoredRun) -> Callable[[Bags, Matches], Labelling]:
+def stored_classic(
+    stored: StoredRun, encode: Encoder | None
+) -> Callable[[Bags, Matches], Labelling]:
     config = stored.config
-    encode = stored_encoder(stored) if config.encoder else None
-    if config.recipe == "default":
-        weights = stored.weights(f"{_REVIEWED if config.reviewed else ''}self_training")
-        label = WordModel(Terms(**stored.recall("terms.json")), weights).label
-        return lambda bags, matches: label(
-            bags, matches, encode(bags.texts).features() if encode else None
-        )
     neighbors = partial(
         NeighborModel(**stored.arrays(_NEIGHBORS)).label, neighbors=config.neighbors
     )

@@ -15,7 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wordlab.research.algorithms.graphs import Kernel, given_graph
-from wordlab.research.algorithms.propagation import Method, Propagation, one_hot
+from wordlab.research.algorithms.labels import one_hot
+from wordlab.research.algorithms.propagation import Method, Propagation
 from wordlab.research.errors import InputError
 from wordlab.research.train.loop import fit
 

@@ -12,8 +12,9 @@ from jaxtyping import Float
 from scipy import sparse
 
 from wordlab.research.algorithms.graphs import Kernel
+from wordlab.research.algorithms.labels import Labels, one_hot
 from wordlab.research.algorithms.neighbors import nearest
-from wordlab.research.algorithms.propagation import Labels, Propagation, one_hot
+from wordlab.research.algorithms.propagation import Propagation
 from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
 from wordlab.research.data.io.tables import Table, fold
 from wordlab.research.errors import InputError
