@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests' models are tiny, so compiling them fast matters more than running them fast.
 TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 %/bin/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-versions test-lowest test-newest bench check-install browser
+.PHONY: demo test test-versions test-lowest test-newest bench bench-device check-install browser
 
 demo: .venv/installed
 	$(BIN)/python launch.py --experiment keyword_classifier
@@ -40,12 +40,16 @@ check-install: .venv/installed
 # Every comparison with a peer, one after the other. It takes some hours, on a quiet machine.
 bench: .venv/installed
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
-	set -e; for words in keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
-	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" "bert speed" \
+	set -e; for words in classifier keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
+	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" sentence_vectors start \
 	    ulmfit "label_spreading agreement speed" \
 	    "review groups" "review rounds" "review speed" "review page" \
-	    dqn "loop overhead" "loop members"; \
+	    dqn minatar "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
+
+# Every experiment on the best device at hand. For an accelerator, first install its JAX into .venv.
+bench-device: .venv/installed
+	$(BIN)/python -m benchmarks.device
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""Encoders beside transformers: equal tokens and outputs, exports that it loads, memory and speed.
+"""Encoders beside transformers: equal tokens and outputs, exports that it loads, and memory.
 
 `fixtures` has transformers make the tiny checkpoints of the tests, and its outputs for them.
 """
@@ -6,10 +6,8 @@
 import argparse
 import json
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -148,23 +146,6 @@ def multilingual(names: list[str], pairs: int = 300) -> None:
         print(f"{name}: {share:.3f} of {pairs}", flush=True)
 
 
-def speed(python: str, documents: int) -> None:
-    """From texts to vectors, in alternating rounds. wordlab's first round includes compiling."""
-    texts = [document.text for document in TextSource("ag_news").documents()][:documents]
-    checkpoint, ratios = load_checkpoint(MINI_LM), []
-    for _ in range(3):
-        started = time.perf_counter()
-        checkpoint.embed(texts)
-        ours = time.perf_counter() - started
-        theirs = _ask("speed", {"checkpoint": MINI_LM, "texts": texts}, python)
-        ratios.append(theirs["seconds"] / ours)
-        print(
-            f"Documents a second: wordlab {len(texts) / ours:.1f},"
-            f" PyTorch {theirs['version']} {len(texts) / theirs['seconds']:.1f}"
-        )
-    print(f"wordlab is {median(ratios):.2f} times as fast")
-
-
 def fine_tune(checkpoint: str, data: str, *flags: object) -> None:
     run = wordlab("bert", "--checkpoint", checkpoint, "--data", data, *flags)
     print(run.result["metrics"], f"{run.seconds / 60:.1f} minutes, {run.gigabytes:.2f} GB")
@@ -181,7 +162,6 @@ def main() -> None:
         "multilingual": lambda: multilingual(
             args.checkpoints or [MULTILINGUAL, "FacebookAI/xlm-roberta-base", MINI_LM]
         ),
-        "speed": lambda: speed(args.peer_python, args.documents),
         "sst2": lambda: fine_tune("google-bert/bert-base-uncased", "sst2"),
         "stsb": lambda: fine_tune(MINI_LM, "stsb", "--epochs", 1),
     }
@@ -189,7 +169,6 @@ def main() -> None:
     parser.add_argument("part", nargs="?", choices=parts, default="parity")
     parser.add_argument("--checkpoints", nargs="+")
     parser.add_argument("--keep", type=Path, help="a folder that keeps transformers' outputs")
-    parser.add_argument("--documents", type=int, default=7600, help="how many `speed` embeds")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with transformers")
     parser.parse_args(namespace=args)
     with devices.using("cpu"):

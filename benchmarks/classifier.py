@@ -1,6 +1,6 @@
 """The classifier beside an SVM and a regression; its label curve, intervals and scaling.
 
-accuracy   on test splits. CASE+ adds MiniLM, and a regression on its vectors
+accuracy   on test splits. CASE+ adds MiniLM, and a regression on its vectors; see --int8
 curve      from keywords alone to all labels
 coverage   how often the interval holds the true accuracy, and --min-precision its promise
 scope      CLINC150's requests that fit no class
@@ -11,7 +11,7 @@ import argparse
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -84,7 +84,8 @@ def accuracy(args: argparse.Namespace) -> Iterator[Row]:
         def scores(guess: np.ndarray, truth: np.ndarray = test.labels) -> np.ndarray:
             return np.array([f1_score(truth, guess, average=mean) for mean in ("micro", "macro")])
 
-        models = [TextClassifier(encoder, random_state=s).fit(*train) for s in range(args.seeds)]
+        make = partial(TextClassifier, encoder, encoder_int8=args.int8)
+        models = [make(random_state=seed).fit(*train) for seed in range(args.seeds)]
         guesses = [model.predict(test.texts) for model in models]
         ours = np.array(list(map(scores, guesses)))
         right = (guesses[0] == test.labels).reshape(len(test.texts), -1).all(axis=1)
@@ -209,6 +210,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--int8", action="store_true", help="for the classifier's encoder")
     args = parser.parse_args()
     logging.getLogger("wordlab").setLevel(logging.ERROR)
     for row in parts[args.part](args):

@@ -1,56 +1,71 @@
-"""wordlab's DQN beside Stable-Baselines3's on CartPole-v1: `python -m benchmarks.dqn`.
+"""wordlab's DQN on CartPole-v1 beside Stable-Baselines3's and rejax's, for one seed and for many.
 
-Each side runs in its own process, one after the other, with its own tuned settings: wordlab's
-defaults, and RL Baselines3 Zoo's. The peer needs benchmarks/requirements.txt.
+Each side has its own tuned settings, and so its own number of steps. The whole command's time
+includes imports, compiling and the final evaluation. rejax needs an older gymnax, and so a Python
+of its own: `pip install rejax gymnax==0.0.9`.
 """
 
 import argparse
-import subprocess
+import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
+from typing import NamedTuple
 
-from benchmarks.launching import peer, wordlab
+from benchmarks.launching import peer, processor, wordlab
 
 SOLVED = 475
 
 
-def _line(name: str, returns: list[float], seconds: float) -> str:
-    solved = f"{sum(value >= SOLVED for value in returns)} of {len(returns)}"
-    return f"{name:28}{solved:>10}{fmean(returns):>13.1f}{min(returns):>8.1f}{seconds:>16.2f}"
+class Side(NamedTuple):
+    returns: list[float]
+    training: float
+    whole: float
+
+
+def ours(seeds: int) -> Side:
+    result, whole, _ = wordlab("dqn_cartpole", "--seeds", seeds)
+    returns = [member["metrics"]["final_return"] for member in result["members"]]
+    return Side(returns, result["seconds"]["train"], whole)
+
+
+def stable_baselines(seeds: int, python: str) -> Side:
+    """A process on each core."""
+    cores, started = min(os.cpu_count() or 1, seeds), time.perf_counter()
+    with ThreadPoolExecutor(cores) as pool:
+        runs = list(pool.map(lambda n: peer("sb3_dqn", n, python=python).result, range(seeds)))
+    training = sum(run["seconds"] for run in runs) / cores
+    return Side([run["return"] for run in runs], training, time.perf_counter() - started)
+
+
+def rejax(seeds: int, python: str) -> Side:
+    result, whole, _ = peer("rejax_dqn", seeds, python=python)
+    return Side(result["returns"], result["seconds"], whole)
+
+
+def show(name: str, side: Side) -> None:
+    solved = f"{sum(value >= SOLVED for value in side.returns)} of {len(side.returns)}"
+    print(
+        f"{name:20}{solved:>10}{fmean(side.returns):>13.1f}{side.training:>12.1f}{side.whole:>9.1f}",
+        flush=True,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=64, help="wordlab's seeds, from 0")
-    parser.add_argument("--peer-seeds", type=int, default=3, help="the peer's seeds, from 0")
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python with the peer")
+    parser.add_argument("--seeds", type=int, default=64, help="beside one seed")
+    parser.add_argument("--peer-seeds", type=int, help="fewer for the peers, to save time")
+    parser.add_argument("--peer-python", default=sys.executable, help="with Stable-Baselines3")
+    parser.add_argument("--rejax-python", help="without it, rejax is left out")
     args = parser.parse_args()
-    if min(args.seeds, args.peer_seeds) < 1:
-        parser.error("each side needs at least one seed")
-    find = "import importlib.metadata as m; print(m.version('stable-baselines3'))"
-    try:
-        version = subprocess.check_output(
-            [args.peer_python, "-c", find], text=True, stderr=subprocess.DEVNULL
-        )
-    except (OSError, subprocess.CalledProcessError):
-        parser.error(
-            f"{args.peer_python} has no Stable-Baselines3. Run `pip install -r"
-            " benchmarks/requirements.txt`, or name a Python that has it with --peer-python."
-        )
-
-    result, _, memory = wordlab("dqn_cartpole", "--seeds", args.seeds)
-    peers = [peer("sb3_dqn", n, python=args.peer_python).result for n in range(args.peer_seeds)]
-
-    seconds = result["seconds"]
-    ours, theirs = seconds["train"] / args.seeds, fmean(p["seconds"] for p in peers)
-    returns = [member["metrics"]["final_return"] for member in result["members"]]
-    print(f"{'':28}{'solved':>10}{'mean return':>13}{'worst':>8}{'seconds a seed':>16}")
-    print(_line("wordlab", returns, ours))
-    print(_line(f"Stable-Baselines3 {version.strip()}", [p["return"] for p in peers], theirs))
-    compiled = (seconds["train"] + seconds["compile"]) / args.seeds
-    print(f"Ratio of training time a seed: {theirs / ours:.1f}")
-    print(f"Counting wordlab's {seconds['compile']:.1f} s of compiling: {theirs / compiled:.1f}")
-    print(f"wordlab's peak memory: {memory:.2f} GB")
+    print(f"{processor()}\n{'':20}    solved  mean return  training s  whole s")
+    for seeds in (1, args.seeds):
+        show("wordlab", ours(seeds))
+        seeds = min(seeds, args.peer_seeds or seeds)
+        show("Stable-Baselines3", stable_baselines(seeds, args.peer_python))
+        if args.rejax_python:
+            show("rejax", rejax(seeds, args.rejax_python))
 
 
 if __name__ == "__main__":

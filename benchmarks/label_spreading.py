@@ -1,6 +1,6 @@
 """Label spreading beside scikit-learn: `python -m benchmarks.label_spreading [PART ...]`.
 
-speed      100,000 points in blobs, timed beside scikit-learn (the default)
+speed      100,000 points in blobs, beside scikit-learn, with exact and approximate neighbours
 million    the same with 1,000,000 points: time and peak memory, without scikit-learn
 agreement  the largest difference from scikit-learn's distributions on one shared graph
 imdb       the default graph beside the exact one, on 50,000 reviews
@@ -8,7 +8,8 @@ digits     the three methods with 1, 5 and 20 labels a class
 """
 
 import argparse
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +20,7 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from benchmarks.launching import wordlab
+from benchmarks.launching import peer, processor, wordlab
 from wordlab.research.algorithms.graphs import Kernel
 from wordlab.research.algorithms.neighbors import nearest
 from wordlab.research.data.datasets.sources import TextSource
@@ -45,48 +46,54 @@ def _blobs(rows: int) -> dict[str, Any]:
     return {"x": x, "y": _hidden(truth, 0.01), "truth": truth}
 
 
-def _launched(data: dict[str, Any]) -> float:
-    """Run the experiment with its defaults, in a new process; give compile + train seconds."""
+@contextmanager
+def _blobs_file(rows: int) -> Iterator[Path]:
     with TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "blobs.npz"), **data)
-        result, _, peak = wordlab("label_spreading", "--data", path, "--truth-column", "truth")
+        np.savez(path := Path(folder, "blobs.npz"), **_blobs(rows))
+        yield path
+
+
+def _launched(path: Path, *flags: str) -> float:
+    """Run the experiment in a new process; give its seconds of compiling and training."""
+    result, whole, peak = wordlab(
+        "label_spreading", "--data", path, "--truth-column", "truth", *flags
+    )
     seconds = result["seconds"]
     print(
-        f"wordlab, {len(data['x']):,} points: accuracy {result['metrics']['accuracy']:.4f},"
-        f" {result['step']} steps, {seconds['compile']:.2f} s compile + {seconds['train']:.2f} s"
-        f" train ({seconds['total']:.1f} s in all), peak {peak:.2f} GB"
+        f"wordlab: accuracy {result['metrics']['accuracy']:.4f}, {seconds['compile']:.2f} s compile"
+        f" + {seconds['train']:.2f} s train, {whole:.1f} s in all, peak {peak:.2f} GB"
     )
     return seconds["compile"] + seconds["train"]
 
 
 def speed() -> None:
-    ours = _launched(data := _blobs(100_000))
-    peer = semi_supervised.LabelSpreading(
-        "knn", n_neighbors=10, alpha=0.9, max_iter=1000, n_jobs=-1
-    )
-    start = time.perf_counter()
-    peer.fit(data["x"], data["y"])
-    theirs = time.perf_counter() - start
-    accuracy = _accuracy(peer.transduction_, data["y"], data["truth"])
-    print(f"scikit-learn: accuracy {accuracy:.4f}, {peer.n_iter_} steps, {theirs:.2f} s")
-    print(f"wordlab is {theirs / ours:.1f} times as fast")
+    print(processor())
+    with _blobs_file(100_000) as path:
+        for search in ("exact", "faiss"):
+            ours = _launched(path, "--search", search)
+            theirs, whole, _ = peer("sklearn_spreading", path, search)
+            print(
+                f"scikit-learn: accuracy {theirs['accuracy']:.4f}, {theirs['seconds']:.2f} s,"
+                f" {whole:.1f} s in all\n{search}: wordlab is {theirs['seconds'] / ours:.2f} times"
+                " as fast"
+            )
 
 
 def million() -> None:
-    small = _launched(_blobs(100_000))
-    print(f"Ten times the points take {_launched(_blobs(1_000_000)) / small:.1f} times as long")
+    with _blobs_file(100_000) as small, _blobs_file(1_000_000) as large:
+        print(f"Ten times the points take {_launched(large) / _launched(small):.1f} times as long")
 
 
 def agreement() -> None:
     digits = PointSource("digits").labelled().hiding_all_but(5, 0)
     graph = Kernel().graph(digits.x).astype(float)
     for ours, extra in ((LabelSpreading, {"alpha": 0.9}), (LabelPropagation, {})):
-        peer = getattr(semi_supervised, ours.__name__)
+        theirs = getattr(semi_supervised, ours.__name__)
         a, b = (
             model.fit(digits.x, digits.given).label_distributions_
             for model in (
                 ours(lambda *_: graph),
-                peer(lambda *_: graph.toarray(), tol=1e-6, max_iter=100_000, **extra),
+                theirs(lambda *_: graph.toarray(), tol=1e-6, max_iter=100_000, **extra),
             )
         )
         print(f"{ours.__name__}: the largest difference is {np.abs(a - b).max():.1e}")

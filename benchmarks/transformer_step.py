@@ -7,17 +7,15 @@ the residual branches, smooth the labels, clip, and apply AdamW. wordlab also av
 import argparse
 import sys
 from functools import partial
-from statistics import median
 
 import numpy as np
 
-from benchmarks.launching import peer
-from benchmarks.stepping import seconds_a_step
+from benchmarks.launching import processor
+from benchmarks.stepping import compare, print_step_time
 from wordlab.research.algorithms.gradient_descent import averaged, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.models.transformer import Transformer
 from wordlab.research.tasks.translation.training import initial_weights, translation_loss
-from wordlab.research.train import devices
 from wordlab.research.train.state import Algorithm
 
 ROWS, LENGTH, VOCABULARY, STEPS = 128, 16, 10_000, 10
@@ -32,24 +30,23 @@ def tiny_transformer() -> Algorithm:
     return averaged(algorithm, 200)
 
 
+def operations() -> int:
+    """Of the matrix products, forward and backward."""
+    attention, feed_forward = 4 * 128 * 128 + 2 * LENGTH * 128, 2 * 128 * 256
+    return 6 * ROWS * LENGTH * (4 * (3 * attention + 2 * feed_forward) + 128 * VOCABULARY)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with PyTorch")
-    python = parser.parse_args().peer_python
-    algorithm, ratios = tiny_transformer(), []
-    batch = np.random.default_rng(0).integers(2, VOCABULARY, (ROWS, LENGTH, 2), np.int32)
-    with devices.using("cpu"):
-        for _ in range(3):
-            ours = seconds_a_step(algorithm, HYPER, batch, STEPS)
-            theirs = peer(
-                "torch_transformer", ROWS, LENGTH, VOCABULARY, STEPS, python=python
-            ).result
-            ratios.append(theirs["seconds"] / ours)
-            print(
-                f"Target tokens a second: wordlab {ROWS * LENGTH / ours:,.0f},"
-                f" PyTorch {theirs['version']} {ROWS * LENGTH / theirs['seconds']:,.0f}"
-            )
-    print(f"wordlab is {median(ratios):.2f} times as fast")
+    parser.add_argument("--alone", nargs=4, type=int, help="time wordlab's side of one round")
+    if (args := parser.parse_args()).alone:
+        *shape, vocabulary, steps = args.alone
+        batch = np.random.default_rng(0).integers(2, vocabulary, (*shape, 2), np.int32)
+        print_step_time(tiny_transformer(), HYPER, batch, steps)
+    else:
+        print(processor())
+        compare("transformer", (ROWS, LENGTH, VOCABULARY, STEPS), operations(), args.peer_python)
 
 
 if __name__ == "__main__":

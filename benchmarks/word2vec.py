@@ -1,7 +1,8 @@
 """word2vec beside gensim, on IMDb's training and unlabelled reviews.
 
 Both sides read the same file of tokenised lines, with gensim's defaults and 3 epochs. gensim runs
-two workers in its `corpus_file` mode. `scaling` times one epoch of the corpus and of ten copies.
+a worker for each core, in its `corpus_file` mode. `scaling` times one epoch of the corpus and of
+ten copies.
 """
 
 import argparse
@@ -9,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.launching import Measured, peer, wordlab
+from benchmarks.launching import Measured, peer, processor, wordlab
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.text.tokens import tokenize
 
@@ -58,6 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts[:2])
     chosen = parser.parse_args().parts
+    print(processor())
     with TemporaryDirectory() as folder:
         corpus, documents = Path(folder, "imdb.txt"), TextSource("imdb").documents()
         write_tokenised(corpus, (d.text for d in documents if d.split == "train"))

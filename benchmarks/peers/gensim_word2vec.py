@@ -1,6 +1,7 @@
 """gensim's word2vec on a file of tokenised lines: `CORPUS MODEL VECTORS_TO_WRITE`."""
 
 import json
+import os
 import sys
 import time
 
@@ -12,7 +13,7 @@ def main(corpus: str, name: str, vectors: str) -> None:
     started = time.perf_counter()
     model = Word2Vec(
         sg=name == "skipgram", vector_size=100, window=5, negative=5, min_count=5, sample=1e-3,
-        workers=2,
+        workers=os.cpu_count(),
     )  # fmt: skip
     model.build_vocab(corpus_file=corpus)
     read = time.perf_counter()

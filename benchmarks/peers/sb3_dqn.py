@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any
 
+import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -27,6 +28,7 @@ ZOO: dict[str, Any] = {
 
 
 def main(seed: int) -> None:
+    torch.set_num_threads(1)  # so that each core can take a seed
     model = DQN("MlpPolicy", "CartPole-v1", seed=seed, device="cpu", **ZOO)
     started = time.perf_counter()
     model.learn(STEPS)

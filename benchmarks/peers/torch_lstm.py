@@ -10,6 +10,7 @@ from torch import nn
 
 
 def main() -> None:
+    torch.set_flush_denormal(True)  # as XLA does
     rows, length, width, layers, steps = map(int, sys.argv[1:])
     model = nn.LSTM(width, width, layers)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)

@@ -11,6 +11,7 @@ from torch import nn
 
 
 def main() -> None:
+    torch.set_flush_denormal(True)  # as XLA does
     warnings.filterwarnings("ignore", "enable_nested_tensor")  # a fast path of inference only
     rows, length, vocabulary, steps = map(int, sys.argv[1:])
     embed, drop = nn.Embedding(vocabulary, 128), nn.Dropout(0.3)

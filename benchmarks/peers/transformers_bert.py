@@ -1,19 +1,18 @@
 """Encoders in transformers and PyTorch.
 
-`outputs JOB.json` writes what each of the job's checkpoints gives; `speed JOB.json` times one;
+`outputs JOB.json` writes what each of the job's checkpoints gives;
 `tiny JOB.json` makes small random checkpoints, with each family's own kind of tokeniser.
 """
 
 import json
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
 BATCH = 32
 HEADS = ("ForSequenceClassification", "ForTokenClassification")
@@ -126,23 +125,10 @@ def tiny(job: dict) -> dict:
     return {"version": transformers.__version__}
 
 
-def speed(job: dict) -> dict:
-    """From texts to mean vectors, in batches sorted by their number of tokens."""
-    name = job["checkpoint"]
-    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
-    started = time.perf_counter()
-    rows = sorted(tokenizer(job["texts"], truncation=True, max_length=256).input_ids, key=len)
-    for start in range(0, len(rows), BATCH):
-        batch = tokenizer.pad({"input_ids": rows[start : start + BATCH]}, return_tensors="pt")
-        states = model(**batch).last_hidden_state * batch["attention_mask"][..., None]
-        torch.nn.functional.normalize(states.sum(dim=1))
-    return {"version": torch.__version__, "seconds": time.perf_counter() - started}
-
-
 if __name__ == "__main__":
     part, job = sys.argv[1:]
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with torch.no_grad():
-        task = {"outputs": outputs, "tiny": tiny, "speed": speed}[part]
+        task = {"outputs": outputs, "tiny": tiny}[part]
         print(json.dumps(task(json.loads(Path(job).read_bytes()))))

@@ -1,13 +1,12 @@
 """Nearest neighbours by Euclidean distance: exact, or approximate with faiss."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
 import faiss
 import numpy as np
 from jaxtyping import Float, Int
-from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
 Points = Float[np.ndarray, "points features"]
@@ -23,6 +22,9 @@ _SLICE = 25_000
 """Queries that a thread takes at a time. It is fixed, so that no result depends on the cores."""
 _BLOCK = 2**18
 """The most distances held at once."""
+_TILE = 512
+"""Queries and points on each side of one product of the exact search, which fits the cache."""
+_SPARE = 6
 
 
 class Neighbors(NamedTuple):
@@ -35,8 +37,10 @@ class Neighbors(NamedTuple):
 def nearest(points: Points, queries: Queries, count: int, search: Search = "auto") -> Neighbors:
     """The `count` points nearest to each query. The same arguments give the same answer."""
     small = len(points) <= MOST_EXACT or points.shape[1] <= _TREE_FEATURES
-    if search == "exact" or (search == "auto" and small):
+    if search != "faiss" and small:
         return _exact(points, queries, count)
+    if search == "exact":
+        return _exact_in_two_passes(points, queries, count)
     found = _approximate(np.asarray(points, np.float32), np.asarray(queries, np.float32), count)
     if (short := found.ids[:, -1] < 0).any():
         found.squared[short], found.ids[short] = _exact(points, queries[short], count)
@@ -44,6 +48,8 @@ def nearest(points: Points, queries: Queries, count: int, search: Search = "auto
 
 
 def _exact(points: Points, queries: Queries, count: int) -> Neighbors:
+    from sklearn.neighbors import NearestNeighbors  # slow to import
+
     distances, ids = NearestNeighbors(n_neighbors=count).fit(points).kneighbors(queries)
     return Neighbors(distances**2, ids)
 
@@ -97,10 +103,53 @@ def _scan(
         heap.finalize()
         return heap
 
+    return _in_threads(answer, range(0, len(queries), _SLICE))
+
+
+def _in_threads(answer: Callable[[int], faiss.ResultHeap], firsts: range) -> Neighbors:
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(faiss.omp_get_max_threads()) as pool:
-        heaps = list(pool.map(answer, range(0, len(queries), _SLICE)))
+        heaps = list(pool.map(answer, firsts))
     squared = np.concatenate([heap.D for heap in heaps]).clip(0)
     return Neighbors(squared, np.concatenate([heap.I for heap in heaps]))
+
+
+def _exact_in_two_passes(points: Points, queries: Queries, count: int) -> Neighbors:
+    """Find a few more candidates than needed in float32, and rank those in float64.
+
+    Where rounding could have hidden a nearer point, the query is searched again in float64.
+    """
+    origin, wanted = points.mean(axis=0, dtype=float), min(count + _SPARE, len(points))
+    centred, asked = ((x - origin).astype(np.float32) for x in (points, queries))
+    rough = _all_pairs(centred, centred if queries is points else asked, wanted)
+    squared = np.stack(
+        [np.square(queries - points[ids], dtype=float).sum(1) for ids in rough.ids.T], 1
+    )
+    order = np.argsort(squared, axis=1, kind="stable")[:, :count]
+    found = Neighbors(*(np.take_along_axis(x, order, axis=1) for x in (squared, rough.ids)))
+    # A nearer point lies within `reach` of the origin, which bounds the error of its product.
+    reach = np.linalg.norm(asked, axis=1) + np.sqrt(found.squared[:, -1])
+    error = 4 * (points.shape[1] + 4) * np.finfo(np.float32).eps * reach**2
+    if (unsure := ~(found.squared[:, -1] + error < rough.squared[:, -1])).any():
+        found.squared[unsure], found.ids[unsure] = _exact(points, queries[unsure], count)
+    return found
+
+
+def _all_pairs(points: Points, queries: Queries, count: int) -> Neighbors:
+    origin = np.zeros(points.shape[1], np.float32)
+    lifted, ids = _lifted(points, origin, query=False), np.arange(len(points))
+
+    def answer(first: int) -> faiss.ResultHeap:
+        faiss.omp_set_num_threads(1)  # for this thread alone
+        part = _lifted(queries[first : first + _TILE], origin, query=True)
+        heap = faiss.ResultHeap(len(part), count)
+        for start in range(0, len(points), _TILE):
+            squared = part @ lifted[start : start + _TILE].T
+            rows = np.flatnonzero(squared.min(axis=1) < heap.D[:, 0])  # the heaps' farthest
+            heap.add_result_subset(rows, squared[rows], ids[start : start + _TILE])
+        heap.finalize()
+        return heap
+
+    return _in_threads(answer, range(0, len(queries), _TILE))
 
 
 def _approximate(points: Points, queries: Queries, count: int) -> Neighbors:

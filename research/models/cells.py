@@ -9,6 +9,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax.nn import sigmoid, tanh
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
@@ -29,10 +30,30 @@ def _uniform_gates(key: PRNGKeyArray, size: int, gates: int) -> Float[Array, "fe
     return jax.random.uniform(key, (size, gates * size), minval=-1, maxval=1) / size**0.5
 
 
-def _lstm_update(gates: Gates, carry: LSTMCarry) -> LSTMCarry:
-    i, f, candidate, o = jnp.split(gates, 4, axis=-1)
-    c = sigmoid(f) * carry[0] + sigmoid(i) * tanh(candidate)
-    return c, sigmoid(o) * tanh(c)
+def _activated(gates: Gates) -> Gates:
+    """The sigmoid of i, f and o, and the tanh of the candidate, in one pass over them all.
+
+    σ(x) = tanh(x / 2) / 2 + 1 / 2. Taken gate by gate, XLA does not vectorise them on a CPU.
+    """
+    scale = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), gates.shape[-1] // 4)
+    return scale * tanh(scale * gates) + (1 - scale)
+
+
+def _lstm_update(activated: Gates, carry: LSTMCarry) -> LSTMCarry:
+    i, f, candidate, o = jnp.split(activated, 4, axis=-1)
+    c = f * carry[0] + i * candidate
+    return c, o * tanh(c)
+
+
+def _lstm_update_tangent(
+    activated: Gates, c_before: Hidden, squashed: Hidden, d_gates: Gates, d_c_before: Hidden
+) -> LSTMCarry:
+    """How the new carry changes with the old memory, and with the gates before activation."""
+    i, f, candidate, o = jnp.split(activated, 4, axis=-1)
+    d_i, d_f, d_candidate, d_o = jnp.split(d_gates, 4, axis=-1)
+    d_c = f * (d_c_before + (1 - f) * c_before * d_f)
+    d_c += i * ((1 - i) * candidate * d_i + (1 - candidate**2) * d_candidate)
+    return d_c, o * ((1 - o) * squashed * d_o + (1 - squashed**2) * d_c)
 
 
 def _skip_padding(mask: Bool[Array, "*batch"], after: PyTree, before: PyTree) -> PyTree:
@@ -60,7 +81,7 @@ class LSTMCell(nn.RNNCellBase):
         self, carry: LSTMCarry, inputs: Float[Array, "*batch width"]
     ) -> tuple[LSTMCarry, Hidden]:
         gates = self.project(inputs) + matmul(carry[1], self.recurrent, self.dtype)
-        carry = _lstm_update(gates, carry)
+        carry = _lstm_update(_activated(gates), carry)
         return carry, cast(carry[1], self.dtype)
 
     @nn.nowrap
@@ -213,12 +234,13 @@ def _lstm_scan(
 def _lstm_forward(
     reverse: bool, recurrent: Array, carry: LSTMCarry, projected: Array, mask: Array
 ) -> tuple[tuple[LSTMCarry, Array], list]:
-    """The scan's result, and each step's gates and incoming carry."""
+    """The scan's result, and each step's activated gates, incoming carry and new tanh(c)."""
 
     def step(before: LSTMCarry, now: tuple[Array, Array]) -> tuple[LSTMCarry, tuple]:
-        gates = now[0] + matmul(before[1], recurrent, recurrent.dtype)
-        after = _skip_padding(now[1], _lstm_update(gates, before), before)
-        return after, (after[1], gates, before)
+        gates = _activated(now[0] + matmul(before[1], recurrent, recurrent.dtype))
+        updated = _lstm_update(gates, before)
+        after = _skip_padding(now[1], updated, before)
+        return after, (after[1], gates, before, tanh(updated[0]))
 
     steps = _time_first(projected), mask
     carry, (outputs, *kept) = jax.lax.scan(step, carry, steps, reverse=reverse)
@@ -229,20 +251,18 @@ def _lstm_forward(
 def _lstm_tangents(reverse: bool, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """JAX transposes this for the gradient, so it serves both modes of differentiation."""
     (recurrent, _, _, mask), (d_recurrent, d_carry, d_projected, _) = primals, tangents
-    result, (gates, before) = _lstm_forward(reverse, *primals)
+    result, (gates, before, squashed) = _lstm_forward(reverse, *primals)
     transposed = recurrent.T  # once, so that the gradient's steps each take a plain product
 
-    @partial(jax.checkpoint, prevent_cse=False)  # computing the gates again beats storing them
+    @partial(jax.checkpoint, prevent_cse=False)  # computing the slopes again beats storing them
     def step(d_before: LSTMCarry, now: tuple) -> tuple[LSTMCarry, Array]:
-        d_gates, mask, *inputs = now
+        d_gates, mask, *values = now
         d_gates += upcast(jnp.inner(d_before[1].astype(recurrent.dtype), transposed))
-        _, d_after = jax.jvp(
-            lambda gates, old: _skip_padding(mask, _lstm_update(gates, old), old),
-            tuple(inputs),
-            (d_gates, d_before),
-        )
+        d_after = _lstm_update_tangent(*values, d_gates, d_before[0])
+        d_after = _skip_padding(mask, d_after, d_before)
         return d_after, d_after[1]
 
     h = jnp.moveaxis(before[1], 0, -2).astype(recurrent.dtype)
     d_gates = _time_first(d_projected + flat_dot(h, d_recurrent))
-    return result, jax.lax.scan(step, d_carry, (d_gates, mask, gates, before), reverse=reverse)
+    steps = d_gates, mask, gates, before[0], squashed
+    return result, jax.lax.scan(step, d_carry, steps, reverse=reverse)

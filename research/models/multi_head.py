@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from wordlab.research.models.dropout import Dropout, Rate
 from wordlab.research.models.dtypes import Dtype, upcast
-from wordlab.research.models.linear import Dense
+from wordlab.research.models.linear import Dense, flipped, in_memory
 from wordlab.research.models.masks import AttentionMask, require_attention_shape
 from wordlab.research.models.positions import (
     Heads,
@@ -128,11 +128,17 @@ class MultiHeadAttention(nn.Module):
         if (relative := scheme.bias(query_ids, key_ids, self.heads)) is not None:
             bias = relative if bias is None else bias + relative
 
-        if self.attention_fn is None:
-            mixed = self._dot_product(queries, memory, mask, bias, dropout).swapaxes(-2, -3)
+        if function := self.attention_fn or self._library_kernel(dropout):
+            mixed = _call(function, queries, memory, mask, bias)
         else:
-            mixed = _call(self.attention_fn, queries, memory, mask, bias)
+            mixed = self._dot_product(queries, memory, mask, bias, dropout).swapaxes(-2, -3)
         return self.output(mixed.reshape(*inputs.shape[:-1], self.width))
+
+    def _library_kernel(self, dropout: Rate) -> AttentionFunction | None:
+        """JAX's own serves an accelerator, unless the weights are dropped out or asked for."""
+        needs_weights = dropout is not None or self.is_mutable_collection("intermediates")
+        on_cpu = jax.default_backend() == "cpu"
+        return None if needs_weights or on_cpu else jax.nn.dot_product_attention
 
     def _split(self, x: Sequences) -> Heads:
         return x.reshape(*x.shape[:-1], self.heads, self.width // self.heads).swapaxes(-2, -3)
@@ -146,7 +152,7 @@ class MultiHeadAttention(nn.Module):
         dropout: Rate,
     ) -> Heads:
         """Adding the mask, and dividing after the product with V, spare passes over the scores."""
-        scores = upcast(queries / queries.shape[-1] ** 0.5 @ memory.keys.mT)
+        scores = upcast(_scores(queries / queries.shape[-1] ** 0.5, memory.keys))
         if bias is not None:
             scores += bias
         if mask is not None:
@@ -154,7 +160,22 @@ class MultiHeadAttention(nn.Module):
         odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
         total = odds.sum(axis=-1, keepdims=True)
         self.sow("intermediates", "attention_weights", odds / total)
-        return self.drop(odds, dropout).astype(queries.dtype) @ memory.values / total
+        return _mix(self.drop(odds, dropout).astype(queries.dtype), memory.values) / total
+
+
+@jax.custom_jvp
+def _scores(queries: Heads, keys: Heads) -> Float[Array, "*batch heads queries keys"]:
+    return queries @ keys.mT
+
+
+@jax.custom_jvp
+def _mix(weights: Float[Array, "*batch heads queries keys"], values: Heads) -> Heads:
+    return weights @ values
+
+
+# The usual rules, written so that no product of the gradient has a transposed left side.
+_scores.defjvps(lambda d, _, q, k: d @ k.mT, lambda d, _, q, k: in_memory(d @ q.mT).mT)
+_mix.defjvps(lambda d, _, w, v: d @ v, lambda d, _, w, v: in_memory(flipped(d) @ w.mT).mT)
 
 
 def _call(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from wordlab.research.models.dtypes import upcast
+from wordlab.research.models.linear import flipped
 
 Rows = tuple[Float[Array, "... width"], ...]
 Indices = tuple[Int[Array, "..."], ...]
@@ -21,11 +22,6 @@ def dots(
 ) -> Float[Array, "blocks m n"]:
     """Every dot product within each block."""
     return upcast(jnp.einsum("bmd,bnd->bmn", left, right))
-
-
-def flipped(matrices: Float[Array, "blocks m n"]) -> Float[Array, "blocks n m"]:
-    """A transpose made in memory: XLA's fast CPU product takes no transposed left side."""
-    return jax.lax.optimization_barrier(matrices.mT.ravel()).reshape(matrices.mT.shape)
 
 
 dots.defvjp(

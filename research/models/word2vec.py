@@ -13,13 +13,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from wordlab.research.models.dtypes import Dtype, cast
+from wordlab.research.models.linear import flipped
 from wordlab.research.models.output_layers import (
     Indices,
     NegativeSampling,
     OutputLayer,
     Prediction,
     Rows,
-    flipped,
 )
 
 WordModel = Literal["skipgram", "cbow"]

@@ -1,5 +1,6 @@
 import faiss
 import numpy as np
+import pytest
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
@@ -33,3 +34,20 @@ def test_a_query_whose_cells_are_too_small_still_gets_all_its_neighbours(monkeyp
     points = np.random.default_rng(0).standard_cauchy((2000, 6))
     ids = nearest(points, points, 10, "faiss").ids
     assert ids.min() >= 0 and all(len(set(row)) == 10 for row in ids)
+
+
+@pytest.mark.parametrize("gap, searched_again", [(0, False), (1e6, True)])
+def test_many_points_are_searched_exactly_also_where_float32_cannot_tell(
+    monkeypatch, gap, searched_again
+):
+    monkeypatch.setattr(neighbors, "MOST_EXACT", 100)
+    again, exact = [], neighbors._exact
+    monkeypatch.setattr(neighbors, "_exact", lambda *given: again.append(1) or exact(*given))
+    points = DIGITS + gap * (np.arange(len(DIGITS)) % 2)[:, None] * np.eye(64)[0]
+    for queries in (points, points[:50] + 0.5):
+        squared, found = cdist(queries, points, "sqeuclidean"), nearest(points, queries, 5, "exact")
+        np.testing.assert_allclose(found.squared, np.sort(squared)[:, :5], atol=0.01)
+        np.testing.assert_allclose(
+            np.take_along_axis(squared, found.ids, 1), found.squared, atol=0.01
+        )
+    assert bool(again) == searched_again

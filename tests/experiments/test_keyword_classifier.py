@@ -1,6 +1,8 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -247,3 +249,13 @@ def test_an_encoder_runs_once_and_the_run_predicts_without_it(bert_folder, monke
     shutil.rmtree(bert_folder)
     found = load("run").predict([*frame["text"][:8], "superb superb a"])
     assert list(found["predicted_label"]) == [*predictions(result)["predicted_label"][:8], "good"]
+
+
+def test_predicting_imports_no_library_of_training():
+    home = Path(__file__).parents[1] / "fixtures/keyword_classifier"
+    command = [sys.executable, "-X", "importtime", home.parents[2] / "launch.py"]
+    files = "--input", *home.glob("input.*"), "--output", "out.csv"
+    ended = subprocess.run([*command, "--predict", home / "format-1", *files], capture_output=True)
+    imported = set(ended.stderr.decode().split())
+    assert ended.returncode == 0 and "pandas" in imported
+    assert not imported & {"jax", "orbax", "sklearn", "matplotlib", "scipy.stats"}

@@ -70,3 +70,40 @@ def test_a_plain_init_makes_berts_heads(classes):
     params = jax.eval_shape(bert.init, jax.random.key(0), np.ones((1, 2), int))["params"]
     heads = {"pooler", "classifier"} if classes else {"pooler", "words", "follows"}
     assert params.keys() == {"tokens", "positions", "segments", "norm", "encoder", *heads}
+
+
+def test_attentions_own_derivatives_are_those_of_jaxs_function(random_variables):
+    x, memory = (jax.random.normal(jax.random.key(n), (2, n, 8)) for n in (3, 5))
+    ours, theirs = (
+        models.MultiHeadAttention(8, 2, attention_fn=f) for f in (None, nn.dot_product_attention)
+    )
+    variables = random_variables(ours, x, memory)
+
+    def derivatives(module):
+        def output(variables):
+            return jnp.sin(module.apply(variables, x, memory)).sum()
+
+        return jax.grad(output)(variables), jax.jvp(output, (variables,), (variables,))
+
+    found, wanted = (
+        jax.tree.leaves(jax.jit(derivatives, static_argnums=0)(m)) for m in (ours, theirs)
+    )
+    for a, b in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4)
+
+
+def test_an_accelerator_gets_jaxs_kernel_unless_the_weights_are_needed(
+    monkeypatch, random_variables
+):
+    x, mask = jax.random.normal(jax.random.key(0), (2, 3, 8)), np.tri(3, dtype=bool)[None, None]
+    module, calls, kernel = models.MultiHeadAttention(8, 2), [], jax.nn.dot_product_attention
+    variables = random_variables(module, x)
+    on_cpu = module.apply(variables, x, x, mask)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    monkeypatch.setattr(
+        jax.nn, "dot_product_attention", lambda *a, **k: calls.append(1) or kernel(*a, **k)
+    )
+    np.testing.assert_allclose(module.apply(variables, x, x, mask), on_cpu, atol=1e-5)
+    assert module.apply(variables, x, mutable="intermediates")[1]["intermediates"]
+    module.apply(variables, x, dropout=0.5, rngs={"dropout": jax.random.key(0)})
+    assert len(calls) == 1

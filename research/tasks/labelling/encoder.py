@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from wordlab.research.models.encoders.bert import HEADS
+from wordlab.research.errors import InputError
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.bags import Vectors
@@ -43,12 +43,21 @@ class Encoder(NamedTuple):
         return Encoded(vectors, self.basis)
 
 
-def read_encoder(name: str, length: int) -> Pretrained:
+def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
     bert = Pretrained.read(name)
     bert.pooling.require_supported()
     pooling = bert.pooling._replace(max_length=min(length, Reader(bert).longest_embedded))
-    weights = {part: tensors for part, tensors in bert.weights.items() if part not in HEADS}
-    return replace(bert, pooling=pooling, weights=weights)
+    bert = replace(bert.without_heads(), pooling=pooling)
+    return bert.in_int8() if int8 else bert
+
+
+def encoder_of(config: Any) -> Pretrained | None:
+    """The one that a run's flags name."""
+    if config.encoder:
+        return read_encoder(config.encoder, config.encoder_length, config.encoder_int8)
+    if config.encoder_int8:
+        raise InputError("--encoder-int8 needs an --encoder.")
+    return None
 
 
 def encode_corpus(bert: Pretrained, texts: Sequence[str], run: Run) -> Encoded:

@@ -43,6 +43,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     keywords : a list of keywords for each class; with them, `y` may be left out
     unlabelled : the value of `y` that marks a text without a label, beside None, NaN and ""
     encoder_length : how many tokens of a text the encoder reads
+    encoder_int8 : whether the encoder multiplies 8-bit integers
     random_state : seeds the folds of the cross-validation, and the samples
 
     Attributes
@@ -60,10 +61,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         keywords: Mapping[Any, Sequence[str]] | None = None,
         unlabelled: Any = -1,
         encoder_length: int = 128,
+        encoder_int8: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.encoder, self.keywords, self.unlabelled = encoder, keywords, unlabelled
         self.encoder_length, self.random_state = encoder_length, random_state
+        self.encoder_int8 = encoder_int8
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -117,7 +120,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         encoding, seed = None, self.random_state
         if self.encoder:
-            reader = Reader(read_encoder(str(self.encoder), self.encoder_length))
+            reader = Reader(read_encoder(str(self.encoder), self.encoder_length, self.encoder_int8))
             basis = Basis.of(vectors := cached_vectors(reader, dataset.stripped_texts()))
             encoding = Encoder(reader, basis), Encoded(vectors, basis)
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)

@@ -26,7 +26,7 @@ from wordlab.research.tasks.labelling.check import (
     silent_classes,
 )
 from wordlab.research.tasks.labelling.corpus import KeywordCorpus, read_corpus
-from wordlab.research.tasks.labelling.encoder import Encoded, encode_corpus, read_encoder
+from wordlab.research.tasks.labelling.encoder import Encoded, encode_corpus, encoder_of
 from wordlab.research.tasks.labelling.keyword_files import read_keywords
 from wordlab.research.tasks.labelling.keyword_predictor import ADDED, BOILERPLATE, label_frame
 from wordlab.research.tasks.labelling.labellers import Labelling, digests, overruled
@@ -113,7 +113,7 @@ def read_inputs(config: Any) -> KeywordInputs:
         review = read_review(path, corpus.texts, bags, corpus.classes, config.text_column)
         warn_if_chosen(review, bags, config.review_size, config.data_seed)
         corpus = replace(corpus, review=review)
-    encoder = read_encoder(config.encoder, config.encoder_length) if config.encoder else None
+    encoder = encoder_of(config)
     return KeywordInputs(corpus, taught, encoder)
 
 

@@ -17,7 +17,7 @@ from wordlab.research.tasks.labelling.classifier import ADDED
 from wordlab.research.tasks.labelling.classifier_report import report_sections
 from wordlab.research.tasks.labelling.corpus import KeywordCorpus
 from wordlab.research.tasks.labelling.dataset import Dataset, read_dataset
-from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, encode_corpus, read_encoder
+from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, encode_corpus, encoder_of
 from wordlab.research.tasks.labelling.estimates import fair_sample, promise
 from wordlab.research.tasks.labelling.findings import Findings
 from wordlab.research.tasks.labelling.grouping import Grouping
@@ -72,7 +72,7 @@ def read_task(config: Any) -> Task:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)
     if config.min_precision and not dataset.labels.classes:
         log.warning("--min-precision needs labels, so every row gets its group.")
-    encoder = read_encoder(config.encoder, config.encoder_length) if config.encoder else None
+    encoder = encoder_of(config)
     return Task(dataset, encoder)
 
 

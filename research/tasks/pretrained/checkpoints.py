@@ -19,6 +19,7 @@ from wordlab.research.models.encoders.layout import (
     to_tensors,
 )
 from wordlab.research.tasks.pretrained.heads import Head, read_head
+from wordlab.research.tasks.pretrained.int8 import quantize
 from wordlab.research.tasks.pretrained.pooling import Pooling, read_pooling
 from wordlab.research.tasks.pretrained.tokenizer_files import (
     declared_length,
@@ -93,6 +94,10 @@ class Pretrained:
     def longest(self) -> int:
         """The most tokens in a text, with its marks."""
         return min(self.max_length or self.config.max_length, self.config.max_length)
+
+    def in_int8(self) -> Self:
+        """With the encoder's dense layers quantised. Only a `Reader` can run it."""
+        return replace(self, weights={**self.weights, "encoder": quantize(self.weights["encoder"])})
 
     def without_heads(self) -> Self:
         weights = {name: part for name, part in self.weights.items() if name not in HEADS}

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -46,16 +47,22 @@ class Checkpoint:
         """The names of the head's classes or tags."""
 
     def embed(
-        self, texts: Iterable[str], prompt_name: str | None = None
+        self, texts: Iterable[str], prompt_name: str | None = None, *, int8: bool = False
     ) -> Float[np.ndarray, "texts size"]:
         """A vector for each text, pooled as the checkpoint declares, or else its tokens' mean.
 
         `prompt_name` puts one of the checkpoint's prompts, such as `query`, before each text.
+        `int8` takes the encoder's products in 8-bit integers.
         """
         prompt = self.pretrained.pooling.prompt(prompt_name)
-        vectors, cut = self._reader.embed(as_texts(texts), prompt)
+        reader = self._int8_reader if int8 else self._reader
+        vectors, cut = reader.embed(as_texts(texts), prompt)
         warn_of_cuts(cut, len(vectors), self._reader.longest_embedded)
         return vectors
+
+    @cached_property
+    def _int8_reader(self) -> Reader:
+        return Reader(self.pretrained.in_int8())
 
     def _fill(self, texts: list[str], top: int) -> list[Filled]:
         return self._reader.fill(texts, top)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from flax import linen as nn
 from jaxtyping import Array, Float, PyTree
 from scipy import special
 
@@ -16,6 +17,7 @@ from wordlab.research.data.text.windows import windows
 from wordlab.research.errors import InputError
 from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.int8 import int8_dense
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,8 @@ def warn_of_cuts(cut: int, texts: int, limit: int, kind: str = "", remedy: str =
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **named: Any) -> Any:
-    with jax.default_matmul_precision("highest"):  # or accelerators round to fewer bits
+    # Without the precision, accelerators round to fewer bits.
+    with jax.default_matmul_precision("highest"), nn.intercept_methods(int8_dense):
         return model.apply({"params": params}, *inputs, **named, method=method)
 
 
