@@ -62,7 +62,7 @@ def _peer(model: Any, train: Any, labels: np.ndarray, test: Any) -> np.ndarray:
 
 
 def _svm(train: Split, texts: list[str]) -> np.ndarray:
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
     union = make_union(words, characters).fit(train.texts)
     features = union.transform(train.texts), train.labels, union.transform(texts)

@@ -17,7 +17,8 @@ NEIGHBORS = 10
 
 def approximate_graph(points: np.ndarray, _: np.ndarray) -> sparse.csr_matrix:
     points = points.astype(np.float32)
-    index = faiss.index_factory(points.shape[1], f"IVF{int(1.5 * len(points) ** 0.5)},Flat")
+    size, cells = points.shape[1], int(1.5 * len(points) ** 0.5)
+    index = faiss.IndexIVFFlat(faiss.IndexFlatL2(size), size, cells)
     index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 4, 32, 16
     index.cp.min_points_per_centroid = 1
     index.train(points)

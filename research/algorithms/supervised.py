@@ -68,7 +68,7 @@ def supervised(
             given = {"params": params, **state.extra}
             metrics, updated = run(given, batch, state.rng("loss"), True)
             total, count = metrics["loss"]
-            return total / jnp.where(count, count, 1), (metrics, updated)
+            return jnp.divide(total, jnp.where(count, count, 1)), (metrics, updated)
 
         gradient = jax.value_and_grad(objective, has_aux=True)
         (value, (metrics, extra)), grads = gradient(state.params)

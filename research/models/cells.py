@@ -35,8 +35,8 @@ def _activated(gates: Gates) -> Gates:
 
     σ(x) = tanh(x / 2) / 2 + 1 / 2. Taken gate by gate, XLA does not vectorise them on a CPU.
     """
-    scale = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), gates.shape[-1] // 4)
-    return scale * tanh(scale * gates) + (1 - scale)
+    scale = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), gates.shape[-1] // 4)
+    return tanh(gates * scale) * scale + (1 - scale)
 
 
 def _lstm_update(activated: Gates, carry: LSTMCarry) -> LSTMCarry:
@@ -256,9 +256,9 @@ def _lstm_tangents(reverse: bool, primals: tuple, tangents: tuple) -> tuple[tupl
 
     @partial(jax.checkpoint, prevent_cse=False)  # computing the slopes again beats storing them
     def step(d_before: LSTMCarry, now: tuple) -> tuple[LSTMCarry, Array]:
-        d_gates, mask, *values = now
+        d_gates, mask, gates, c, squashed = now
         d_gates += upcast(jnp.inner(d_before[1].astype(recurrent.dtype), transposed))
-        d_after = _lstm_update_tangent(*values, d_gates, d_before[0])
+        d_after = _lstm_update_tangent(gates, c, squashed, d_gates, d_before[0])
         d_after = _skip_padding(mask, d_after, d_before)
         return d_after, d_after[1]
 

@@ -110,7 +110,7 @@ def _confused(findings: Findings, scored: Scored, about: str) -> list[Section]:
     for row in wrong[np.argsort(-scored.confidence[wrong], kind="stable")]:
         for true in np.flatnonzero(scored.truth[row] & ~scored.predicted[row]):
             for taken in np.flatnonzero(scored.predicted[row] & ~scored.truth[row]):
-                pairs[true, taken].append(scored.texts[row])
+                pairs[int(true), int(taken)].append(scored.texts[row])
     rows = [
         [
             classes[true],
@@ -160,7 +160,7 @@ def _confidence(findings: Findings, evidence: tuple[Scored, str] | None) -> Sect
         new = findings.predictions.confidence[~findings.dataset.labels.known]
 
         def histogram(axes: Axes) -> None:
-            axes.hist(new, np.linspace(0, 1, 21), rwidth=0.9)
+            axes.hist(new, 20, range=(0, 1), rwidth=0.9)
             axes.set(xlabel="confidence", ylabel="texts")
 
         caption = "Until some rows are labelled, the confidence is only a guide."

@@ -143,7 +143,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             predicted, of_row = self.classifier_.predict(described, False), described.bags.of_row
             given = np.array([reason == GIVEN for reason in predicted.reasons])[:, None]
             chances = np.where(given, predicted.chosen, predicted.probabilities)
-            places = np.ix_(of_row >= 0, self._columns)
+            places = np.ix_(of_row >= 0, np.array(self._columns))
             probabilities[places] = chances[of_row[of_row >= 0]]
             chosen[places] = predicted.chosen[of_row[of_row >= 0]]
         if not self.multi_label_:

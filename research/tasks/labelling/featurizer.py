@@ -116,7 +116,7 @@ class Featurizer:
     def _described(
         self, bags: Bags, vectors: Vectors, smoothed: Vectors | None, encoded: Encoded | None
     ) -> Described:
-        hints = self.keywords and self.keywords.hints(bags, encoded and encoded.features())
+        hints = self.keywords.hints(bags, encoded and encoded.features()) if self.keywords else None
         dense = {"vectors": vectors} if self.with_vectors else {}
         inputs = Inputs.of(
             self.ngrams.features(bags),

@@ -28,8 +28,10 @@ _LONGEST_NGRAM = 5
 _LONGEST_WORD = 40
 """The rest of a longer word, such as an address, gives no character n-grams."""
 _SHORT = 24
-"""Where most texts have at most this many different words, nearby words count as pairs too."""
+"""Where most texts have at most this many different words, nearby words and junctions count too."""
 _WINDOW, _NEARBY_WORDS, _STEM, _NEARBY_WEIGHT = 4, 64, 5, 0.7
+_JUNCTION, _JUNCTION_WEIGHT = 4, 0.5
+"""So many characters around a gap, as in `ho|wa` of `who was`."""
 _BLOCK = 500_000
 """Characters that are handled together."""
 _SAMPLE = 20_000_000
@@ -80,8 +82,9 @@ def _runs(
         yield rows[:-more] == rows[more:], joined
 
 
-def _pairs(texts: Sequence[str], nearby: bool) -> tuple[_Counts, _Counts]:
-    """Adjacent tokens, and the stems of nearby words in either order.
+def _pairs(texts: Sequence[str], nearby: bool) -> tuple[_Counts, _Counts, _Counts]:
+    """Adjacent tokens; and with `nearby`, the stems of nearby words in either order, and the
+    characters on both sides of each gap between tokens.
 
     Punctuation also counts alone. In a script without spaces, where a token is a character, the
     runs of one to four count.
@@ -101,13 +104,20 @@ def _pairs(texts: Sequence[str], nearby: bool) -> tuple[_Counts, _Counts]:
 
     early = np.arange(len(rows)) - np.searchsorted(rows, rows) <= _NEARBY_WORDS
     used = is_word & early & nearby
+    gaps = np.flatnonzero(early[1:] & nearby & (rows[:-1] == rows[1:]) & ~unspaced[1:])
+    junctions = []
+    for left in range(1, _JUNCTION):
+        ends = _hashes(f"{left}{token[-left:]}" for token in ids)[tokens[gaps]]
+        starts = _hashes(token[: _JUNCTION - left] for token in ids)[tokens[gaps + 1]]
+        junctions.append((rows[gaps], _joined(ends, starts)))
     rows, stems = rows[used], _hashes(token[:_STEM] for token in ids)[tokens[used]]
     near = []
     for gap in range(1, _WINDOW + 1):
         inside = rows[:-gap] == rows[gap:]
         one, other = stems[:-gap][inside], stems[gap:][inside]
         near.append((rows[gap:][inside], _joined(np.minimum(one, other), np.maximum(one, other))))
-    return _Counts.of(adjacent, len(texts)), _Counts.of(near, len(texts))
+    size = len(texts)
+    return _Counts.of(adjacent, size), _Counts.of(near, size), _Counts.of(junctions, size)
 
 
 def _spellings(words: Sequence[str]) -> _Counts:
@@ -180,6 +190,7 @@ class NGrams(NamedTuple):
     words: Vocabulary
     adjacent: Vocabulary
     nearby: Vocabulary
+    junctions: Vocabulary
     characters: Vocabulary
 
     @classmethod
@@ -191,16 +202,16 @@ class NGrams(NamedTuple):
         sample = np.sort(sample[: 1 + _SAMPLE * size // sum(map(len, bags.texts))])
         texts, often = [bags.texts[row] for row in sample], words.matrix[sample]
         short = bool(np.median(np.diff(often.indptr)) <= _SHORT)
-        adjacent, nearby, characters = [], [], np.zeros(len(spellings.keys), int)
+        pairs, characters = [], np.zeros(len(spellings.keys), int)
         for block in _blocks(texts):
-            one, other = _pairs(texts[block], short)
-            adjacent.append((one.keys, one.frequencies()))
-            nearby.append((other.keys, other.frequencies()))
+            pairs.append([(kind.keys, kind.frequencies()) for kind in _pairs(texts[block], short)])
             characters += _Counts(often[block] @ spellings.matrix, spellings.keys).frequencies()
+        adjacent, nearby, junctions = zip(*pairs, strict=True)
         return cls(
             Vocabulary.of([(words.keys, words.frequencies())], size, most, 1),
             Vocabulary.of(adjacent, len(texts), most, 1),
             Vocabulary.of(nearby, len(texts), most, 2),
+            Vocabulary.of(junctions, len(texts), most, 2),
             Vocabulary.of([(spellings.keys, characters)], len(texts), most, 1),
         )
 
@@ -216,13 +227,14 @@ class NGrams(NamedTuple):
         whole = spellings.matrix @ every
         terms, spelt = [], []
         for block in _blocks(bags.texts):
-            one, other = _pairs(bags.texts[block], len(self.nearby.keys) > 0)
+            one, other, across = _pairs(bags.texts[block], len(self.nearby.keys) > 0)
             adjacent, squares = self.adjacent.weighted(one)
             plain = _divided(
                 sparse.hstack([single[block], adjacent], "csr"), lengths[block] + squares
             )
             nearby = _divided(*self.nearby.weighted(other)) * np.float32(_NEARBY_WEIGHT)
-            terms.append(sparse.hstack([plain, nearby], "csr"))
+            junctions = _divided(*self.junctions.weighted(across)) * np.float32(_JUNCTION_WEIGHT)
+            terms.append(sparse.hstack([plain, nearby, junctions], "csr"))
             spelt.append(_squares(words.matrix[block] @ whole))
         return Features(
             sparse.vstack(terms, "csr"),

@@ -85,12 +85,12 @@ def read_review(
     if blank := sum(not row.label for row in rows):
         message = "%d row(s) of %s have no label. If they are the hard ones, the estimate is high."
         log.warning(message, blank, path.name)
-    if torn := sum(len(set(own)) > 1 for own in given.values()):
+    if torn := sum(len(set(labels)) > 1 for labels in given.values()):
         log.warning("%d text(s) have two labels in %s, so neither overrules.", torn, path.name)
     pairs = [  # a row that stands twice is no second observation
         (text, label)
-        for text, own in sorted(given.items())
-        for label in sorted(own)[: max(bags.copies[text], len(set(own)) > 1 and len(own))]
+        for text, labels in sorted(given.items())
+        for label in sorted(labels)[: max(bags.copies[text], len(set(labels)) > 1 and len(labels))]
     ]
     return Review(*np.array(pairs).T)
 

@@ -69,9 +69,9 @@ def _entries(matrix: sparse.csr_array, classes: int, height: int) -> Entries:
     rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
     parts = rows, matrix.indices.astype(np.int32, copy=False), matrix.data
     padding = count - matrix.nnz + -count % size
-    rows, columns, values = (np.pad(part, (0, padding)).reshape(-1, size) for part in parts)
-    blank = np.zeros((height, width, 0), np.float32)
-    return Entries(*jax.device_put((rows, columns, values)), blank)  # once, for all the fits
+    blocks = [np.pad(part, (0, padding)).reshape(-1, size) for part in parts]
+    on_device = jax.device_put(blocks)  # once, for all the fits
+    return Entries._make([*on_device, np.zeros((height, width, 0), np.float32)])
 
 
 def _times(matrix: Entries, table: Table, transposed: bool = False) -> Table:
@@ -122,9 +122,9 @@ def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState,
     def shortfall(scores: Table) -> Table:
         return counts * signs * jnp.maximum(1 - signs * scores, 0)
 
-    def descend(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def descend(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         """Along a direction by Polak and Ribière's rule. An `image` is a product with X Xᵀ."""
-        amounts, scores, direction, image, last_downhill, last_size, _ = carry
+        amounts, scores, direction, image, last_downhill, last_size = carry[:-1]
         downhill = shortfall(scores) - penalty * amounts
         size = _dot(downhill, downhill_image := _gram(problem, downhill))
         kept = jnp.maximum(_ratio(size - _dot(last_downhill, downhill_image), last_size), 0)
