@@ -1,5 +1,7 @@
+import dataclasses
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,8 @@ from gensim.models import KeyedVectors
 
 import wordlab
 from wordlab.experiments import word2vec
+from wordlab.research.tasks.embeddings.training import Recipe
+from wordlab.research.train.sharding import Placement
 
 CITIES = ["new_york", "東京", "paris", "<b>rome</b>", "oslo"]
 FRUITS = ["apple", "pear", "plum", "=fig", "lime"]
@@ -92,3 +96,27 @@ def test_bad_input_is_refused_before_anything_is_written(cli, content, flags, me
     ended = cli("--experiment", "word2vec", "--data", "corpus.txt", "--out", "run", *flags)
     assert ended.code == 2 and message in ended.err
     assert not Path("run").exists()
+
+
+def test_only_a_large_corpus_gets_larger_steps():
+    recipe = Recipe("skipgram", epochs=3)
+    sizes = [
+        recipe.accelerator_step(SimpleNamespace(counts=[n])) for n in (10**5, 4 * 10**6, 10**9)
+    ]
+    assert sizes == [1024, 2048, 8192]
+
+
+def test_a_run_keeps_an_accelerators_steps_on_the_cpu(monkeypatch):
+    config = dataclasses.replace(word2vec.TINY, out="moved")
+    with monkeypatch.context() as patch:
+        patch.setattr(Placement, "accelerated", True)
+        patch.setattr(Recipe, "accelerator_step", lambda *_: 2048)
+        word2vec.run(dataclasses.replace(config, stop_after=3))
+    asked = word2vec.run(dataclasses.replace(config, out="asked", step_words=2048))
+    assert word2vec.run(config)["params_sha256"] == asked["params_sha256"]
+    assert asked["step"] < word2vec.run(dataclasses.replace(config, out="usual"))["step"]
+
+
+def test_a_stored_cbow_run_keeps_its_steps():
+    stored, new = word2vec.Config.restored({"model": "cbow"}), word2vec.Config(model="cbow")
+    assert (stored.recipe().shape(), new.recipe().shape()) == ((16, 32, 5, 32), (32, 32, 5, 16))

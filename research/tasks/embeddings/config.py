@@ -2,9 +2,9 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -59,7 +59,11 @@ class EmbeddingConfig(TextConfig):
     """One pass joins two words; two also find longer phrases, such as new_york_times."""
 
     def recipe(self) -> Recipe:
-        return Recipe(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Recipe)})
+        names = (field.name for field in dataclasses.fields(Recipe))
+        return Recipe(**{name: getattr(self, name) for name in names if hasattr(self, name)})
+
+    def recipe_for(self, corpus: Corpus, run: Run) -> Recipe:
+        return self.recipe()
 
     def corpus(self, texts: Iterable[str], earlier: Lexicon | None = None) -> Corpus:
         if self.output_layer == "negative" and not self.negative:
@@ -90,6 +94,7 @@ class EmbeddingConfig(TextConfig):
 @dataclass(frozen=True, kw_only=True)
 class Word2VecConfig(EmbeddingConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"step_version": 1}
 
     model: WordModel = "skipgram"
     """Skip-gram predicts between single words; CBOW predicts a word from its context's mean."""
@@ -103,8 +108,25 @@ class Word2VecConfig(EmbeddingConfig):
     """The longest n-gram."""
     bucket: Count | None = None
     """The rows that n-grams are hashed to; by default 40 a word, from 100,000 to 2 million."""
+    step_words: Annotated[int, Field(ge=64, le=65_536)] | None = None
+    """Words in a step; by default about 1,000, and for a large corpus on an accelerator more."""
+    step_version: Literal[1, 2] = 2
+    """1 gives CBOW smaller steps with more noise words, and an accelerator the CPU's steps."""
     query_words: tuple[str, ...] = ()
     """The words whose neighbours the report shows; by default some common ones."""
+
+    def recipe_for(self, corpus: Corpus, run: Run) -> Recipe:
+        """A run keeps the size of step that it began with, on whatever device it goes on."""
+        recipe = self.recipe()
+        if (
+            self.step_words
+            or self.step_version == 1
+            or self.subwords
+            or self.output_layer != "negative"
+        ):
+            return recipe
+        words = recipe.accelerator_step(corpus.lexicon) if run.placement.accelerated else None
+        return dataclasses.replace(recipe, step_words=run.remember("step.json", lambda: words))
 
     def check_subwords(self) -> None:
         self._warn_unused("subwords", "min_n", "max_n", "bucket")
@@ -132,7 +154,7 @@ def fit_embeddings(
     """Train, and also return the words read in a second, by all seeds together."""
     log.info("%s", corpus_summary(config, corpus))
     with run.clock.training():
-        fitted = run.fit(*training(corpus, config.recipe(), subwords, start))
+        fitted = run.fit(*training(corpus, config.recipe_for(corpus, run), subwords, start))
     words = corpus.words_read * config.recipe().passes(corpus.lexicon) * config.seeds
     return fitted, words / run.clock.seconds()["train"]
 

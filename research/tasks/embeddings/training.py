@@ -61,6 +61,8 @@ class Recipe:
     alpha: float = 0.025
     min_alpha: float = 1e-4
     precision: Precision = "float32"
+    step_words: int | None = None
+    step_version: Literal[1, 2] = 2
 
     def passes(self, lexicon: Lexicon) -> int:
         """`epochs`, or without it, more for a smaller corpus."""
@@ -69,12 +71,23 @@ class Recipe:
         usual, tiny = np.clip(words / total, fewest, 50), min(2e6 / total, 200)
         return self.epochs or round(max(usual, tiny))
 
+    def accelerator_step(self, lexicon: Lexicon) -> int:
+        """More words in a step, as long as a training still has thousands of steps."""
+        words = self.passes(lexicon) * sum(lexicon.counts)
+        return 1024 * int(np.clip(words // 6_000_000, 1, 8 if self.model == "skipgram" else 4))
+
     def shape(self, subwords: bool = False) -> Shape:
+        shape = self._usual_shape(subwords)
+        return shape._replace(blocks=self.step_words // shape.targets) if self.step_words else shape
+
+    def _usual_shape(self, subwords: bool) -> Shape:
         window = 0 if self.model == "dbow" else self.window
         if self.output_layer == "negative":  # the fastest shapes that keep gensim's accuracy
             blocks, noise = {"skipgram": (32, 16), "dbow": (32, 32)}.get(self.model, (16, 32))
             if subwords and self.model == "cbow":  # longer blocks have fewer margins to look up
                 return Shape(blocks, 64, window, max(48, 2 * self.negative))
+            if self.model == "cbow" and self.step_version > 1:
+                blocks, noise = 32, 16
             return Shape(blocks, 32, window, max(noise, 2 * self.negative))
         # The others need no noise, but an empty array crashes the compiler of JAX 0.11's pmap.
         if self.output_layer == "hierarchical":  # a block scores every path against every place
