@@ -12,8 +12,8 @@ from wordlab.research.tasks.labelling.validation import Validation, same_for_eac
 
 FEWEST_RANDOM = 10
 
-_Z = 2.1
-"""In place of 1.96, since folds that share their training texts do not err independently."""
+_Z = 2.0
+_MOST_INFLATION = 2.5
 _FLATTENING = 0.7
 """A doubling of the labels brings about this much of what the last one brought."""
 _RISK = 0.05
@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
     """The accuracy to expect from twice as many labels."""
 
 
-def _wilson(accuracy: float, rows: int) -> tuple[float, float]:
+def _wilson(accuracy: float, rows: float) -> tuple[float, float]:
     middle, scale = accuracy + _Z**2 / (2 * rows), 1 + _Z**2 / rows
     reach = _Z * math.sqrt(accuracy * (1 - accuracy) / rows + (_Z / (2 * rows)) ** 2)
     return (middle - reach) / scale, (middle + reach) / scale
@@ -60,11 +60,14 @@ def estimate_accuracy(validation: Validation | None, labels: Labels) -> Estimate
     fall = math.log((1 - accuracy + drop + 1e-9) / (1 - accuracy + 1e-9))
     rate = _FLATTENING * min(fall, 1) / max(math.log2(2 * share), 0.5)
     value = 1 - (1 - accuracy) * math.exp(rate * math.log2(share))
-    gain, (low, high) = value - accuracy, _wilson(accuracy, len(right))
+    # Folds share their training texts, so they do not err independently. In simulations, that adds
+    # to the variance about the share of texts whose outcome changes with the training texts.
+    inflation = min(1 + float(np.nanmean(lost**2)) / (right.var() + 1e-9), _MOST_INFLATION)
+    gain, (low, high) = value - accuracy, _wilson(accuracy, len(right) / inflation)
     return Estimate(
         value,
         min(max(low + gain / 2, 0), value),
-        max(min(high + 1.5 * gain, 1), value),
+        max(min(high + 1.5 * gain + 1 / len(right), 1), value),  # few labels make the folds gloomy
         len(right),
         1 - (1 - value) * math.exp(-_FLATTENING * rate),
     )

@@ -22,6 +22,13 @@ def test_the_interval_holds_the_truth(size, truth):
     assert 0.93 <= np.mean([draw.low <= truth <= draw.high for draw in draws]) < 1
 
 
+def test_an_unstable_learner_gets_a_wider_interval():
+    rows = np.arange(400)
+    steady, unstable = estimate(rows < 200), estimate(rows < 200, with_half=np.roll(rows < 200, 50))
+    assert unstable.value == pytest.approx(steady.value)
+    assert unstable.high - unstable.low == pytest.approx(2**0.5 * (steady.high - steady.low), 0.02)
+
+
 def test_only_random_labels_count():
     right = np.arange(100) < 40
     assert estimate(right, np.arange(100) < 50).value == pytest.approx(0.8)
