@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs, so that --list answers at once."""
 
 import argparse
+import atexit
 import dataclasses
 import difflib
+import gc
 import io
 import os
 import re
@@ -42,6 +44,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' words may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or leaving Python spends a third of a second collecting garbage
     try:
         _dispatch(sys.argv[1:] if argv is None else argv)
     except InputError as error:
