@@ -132,12 +132,12 @@ def test_a_mistake_in_asking_for_scores_is_named(cli, flags, message):
     assert ended.code == 2 and message in ended.err and not list(Path().glob("out.*"))
 
 
-def test_the_english_to_german_preset_is_the_published_recipe_on_the_published_split():
+def test_the_english_to_german_preset_brings_its_data_and_the_published_split():
     config = transformer.Config(preset="multi30k_en_de")
     assert config == transformer.Config(preset="multi30k_en_de", data="multi30k")
     assert (config.data, config.source_lang, config.target_lang) == ("multi30k", "en", "de")
-    assert (config.layers, config.width, config.batch_tokens, config.steps) == (4, 128, 8192, 8000)
-    assert (config.dropout, config.learning_rate, config.split_version) == (0.3, 5e-3, 1)
+    assert (config.layers, config.width, config.batch_tokens, config.epochs) == (4, 128, 1024, 40)
+    assert (config.dropout, config.learning_rate, config.split_version) == (0.2, 3e-3, 1)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ take a data row for the header and drop the rows above it without a word.
 
 import csv
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -134,6 +135,8 @@ class DelimitedFile:
 
 def _lines_like_rows(lines: list[str], separator: str, width: int) -> int:
     """How many of a record's lines are whole rows without quoting; 0 if prose could explain it."""
+    if re.match(r'[\s.!?]*"(,|$)', lines[-1]):  # only the end of a text that ends in a line break
+        lines = lines[:-1]
     widths = [line.count(separator) + 1 for line in lines if line.strip()]
     rows = widths.count(width)
     return rows if rows > 1 and (separator == "\t" or 4 * rows >= 3 * len(widths)) else 0

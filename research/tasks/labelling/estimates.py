@@ -16,6 +16,8 @@ _Z = 2.0
 _MOST_INFLATION = 2.5
 _FLATTENING = 0.7
 """A doubling of the labels brings about this much of what the last one brought."""
+_EVEN_ODDS = 0.5
+"""A row that is likelier wrong than right is held back, however good the others are."""
 _RISK = 0.05
 """The chance that a promised precision is missed."""
 
@@ -116,7 +118,8 @@ def promise(
     cuts = np.flatnonzero(np.diff(confidence[order], append=-1))  # equal rows go together
     hits, rows = np.cumsum(right[order])[cuts], cuts + 1
     if (assured := _assured(hits, rows, precision)).any():
-        return Promise(precision, float(confidence[order][cuts[assured][-1]]), 0)
+        lowest = float(confidence[order][cuts[assured][-1]])
+        return Promise(precision, max(lowest, min(precision, _EVEN_ODDS)), 0)
     # Further rows are expected to do as these did, or as their confidence says while they are few.
     expected = np.cumsum(confidence[order])[cuts] / rows
     rates = (hits + fewest * expected) / (rows + fewest)

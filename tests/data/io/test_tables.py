@@ -245,3 +245,9 @@ def test_a_parquet_column_of_several_types_is_text():
     rows = [[datetime.date(2024, 3, 4), {}, "\ud83d"], [7, {}, None]]
     write_table(Path("a.parquet"), Table("", ["a", "b", "c"], rows))
     assert read_table(Path("a.parquet")).rows == [["2024-03-04", "{}", "\ufffd"], ["7", "{}", None]]
+
+
+@pytest.mark.parametrize("end", ["", "."])
+def test_a_text_that_ends_in_a_line_break_is_no_stray_quote(end, caplog):
+    Path("rows.csv").write_text(f'text,label\nplain,a\n"Lost it, sadly.\n{end}",b\n')
+    assert len(read_table(Path("rows.csv"), ["text"]).rows) == 2 and not caplog.text

@@ -50,6 +50,11 @@ def test_a_promised_precision_is_kept_without_holding_back_much_more_than_it_mus
     assert np.mean(np.array(thresholds) >= 0.8) >= 0.92 and np.median(thresholds) < 0.85
 
 
+def test_sure_rows_do_not_carry_a_row_that_is_probably_wrong():
+    confidence = np.r_[np.full(990, 0.99), np.full(10, 0.1)]
+    assert promise(confidence, confidence > 0.5, 0.95).threshold == 0.5
+
+
 def test_too_few_labels_say_how_many_are_needed():
     def perfect(size):
         return promise(np.full(size, 0.9999), np.ones(size, bool), 0.95)

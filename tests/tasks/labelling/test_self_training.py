@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from wordlab.research.tasks.labelling import self_training
+from wordlab.research.tasks.labelling.basis import Basis
 from wordlab.research.train.loop import fit
 
 
@@ -78,7 +79,7 @@ def test_whole_rounds_agree_with_a_dense_oracle(with_features):
     density, vectors, features = 0.01 * votes, None, None
     if with_features:
         raw = rng.normal(size=(18, 4)) + np.eye(4)[truth]
-        basis = self_training.Basis.of(raw)
+        basis = Basis.of(raw)
         vectors, features = basis.centred(raw), basis.features(raw)
     problem = self_training.make_problem(
         sparse.csr_array(tfidf.astype("f")), labels, votes, density, known, features
