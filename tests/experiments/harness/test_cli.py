@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import shlex
 import signal
@@ -139,7 +140,9 @@ def test_a_nan_loss_is_reported_without_a_traceback(cli, small):
     assert ended.code == 1 and "NaN" in ended.err
 
 
-def test_signals_and_a_kill_change_no_bit(cli, small):
+def test_signals_and_a_kill_change_no_bit(cli, small, monkeypatch):
+    if hasattr(os, "sched_getaffinity"):  # the simulated devices give this process four threads
+        monkeypatch.setenv("PJRT_NPROC", str(max(4, len(os.sched_getaffinity(0)))))
     words = [*small, "--epochs", "15", "--patience", "15"]
     main([*words, "--out", "unbroken"])
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
