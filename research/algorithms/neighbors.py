@@ -120,7 +120,7 @@ def _exact_in_two_passes(points: Points, queries: Queries, count: int) -> Neighb
     """
     origin, wanted = points.mean(axis=0, dtype=float), min(count + _SPARE, len(points))
     centred, asked = ((x - origin).astype(np.float32) for x in (points, queries))
-    rough = _all_pairs(centred, centred if queries is points else asked, wanted)
+    rough = _all_pairs(centred, asked, wanted)
     squared = np.stack(
         [np.square(queries - points[ids], dtype=float).sum(1) for ids in rough.ids.T], 1
     )
