@@ -29,14 +29,18 @@ from benchmarks import keyword_cases
 from benchmarks.classifier_cases import CASES, Split, banking77, clinc150
 from benchmarks.launching import wordlab
 from wordlab.estimators import TextClassifier
-from wordlab.research.tasks.labelling.basis import Basis
-from wordlab.research.tasks.labelling.dataset import make_dataset
-from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, read_encoder
-from wordlab.research.tasks.labelling.estimates import calibration_error, estimate_accuracy, promise
-from wordlab.research.tasks.labelling.learner import learn
-from wordlab.research.tasks.labelling.matching import Keywords
-from wordlab.research.tasks.labelling.methods import Inputs, Labels
-from wordlab.research.tasks.labelling.training import Embedded, Training
+from wordlab.research.tasks.labelling.features.basis import Basis
+from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
+from wordlab.research.tasks.labelling.keywords.matching import Keywords
+from wordlab.research.tasks.labelling.learning.estimates import (
+    calibration_error,
+    estimate_accuracy,
+    promise,
+)
+from wordlab.research.tasks.labelling.learning.learner import learn
+from wordlab.research.tasks.labelling.learning.methods import Inputs, Labels
+from wordlab.research.tasks.labelling.model.training import Embedded, Training
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.inference import Reader
 

@@ -14,7 +14,7 @@ from benchmarks.launching import peer, wordlab
 from benchmarks.word2vec import write_tokenised
 from wordlab.experiments.doc2vec import Config
 from wordlab.research.data.datasets.sources import TextSource
-from wordlab.research.tasks.embeddings.probe import Probe
+from wordlab.research.tasks.embeddings.doc2vec.probe import Probe
 
 SHARED = ("vector_size", "min_count", "sample", "negative", "epochs", "alpha", "min_alpha")
 

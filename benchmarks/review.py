@@ -26,16 +26,16 @@ from benchmarks.launching import ROOT, wordlab
 from wordlab import load
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import data_folder
-from wordlab.research.tasks.labelling.basis import Basis
-from wordlab.research.tasks.labelling.dataset import Dataset, make_dataset
-from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, read_encoder
-from wordlab.research.tasks.labelling.grouping import Grouping
-from wordlab.research.tasks.labelling.learner import learn
-from wordlab.research.tasks.labelling.methods import Labels
-from wordlab.research.tasks.labelling.selection import offer_rows
-from wordlab.research.tasks.labelling.topics import find_groups
-from wordlab.research.tasks.labelling.training import Embedded, Training
-from wordlab.research.tasks.labelling.worklist import read_worklist, write_worklist
+from wordlab.research.tasks.labelling.features.basis import Basis
+from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.groups.grouping import Grouping
+from wordlab.research.tasks.labelling.groups.topics import find_groups
+from wordlab.research.tasks.labelling.inputs.dataset import Dataset, make_dataset
+from wordlab.research.tasks.labelling.learning.learner import learn
+from wordlab.research.tasks.labelling.learning.methods import Labels
+from wordlab.research.tasks.labelling.model.training import Embedded, Training
+from wordlab.research.tasks.labelling.review.selection import offer_rows
+from wordlab.research.tasks.labelling.review.worklist import read_worklist, write_worklist
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.inference import Reader
 from wordlab.research.train.loop import fit

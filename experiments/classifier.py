@@ -15,7 +15,7 @@ from wordlab.experiments.harness.folder import SUGGESTED, RunFolder, default_fol
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.runs.config import Count, TextConfig, Texts
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.labelling.ngrams import MAX_TERMS
+from wordlab.research.tasks.labelling.features.ngrams import MAX_TERMS
 from wordlab.research.tasks.labelling.predictor import StoredClassifier
 
 Columns = Annotated[Texts, Field(min_length=1)]
@@ -83,7 +83,7 @@ def run(config: Config) -> Result:
 
 
 def _check(config: Config) -> Result:
-    from wordlab.research.tasks.labelling.keyword_run import check_keywords
+    from wordlab.research.tasks.labelling.keyword_classifier.pipeline import check_keywords
     from wordlab.research.tasks.labelling.pipeline import read_keyword_corpus
 
     folder = RunFolder(config.out or default_folder(config))

@@ -13,8 +13,8 @@ from wordlab.experiments.harness.launch import launch
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
 from wordlab.research.tasks.embeddings.config import Doc2VecConfig
-from wordlab.research.tasks.embeddings.documents import Model as Model
-from wordlab.research.tasks.embeddings.documents import read, train
+from wordlab.research.tasks.embeddings.doc2vec.pipeline import Model as Model
+from wordlab.research.tasks.embeddings.doc2vec.pipeline import read, train
 
 TUNED: dict[str, dict[str, Any]] = {
     "imdb": {"sample": 0.0, "alpha": 0.035, "epochs": 10},

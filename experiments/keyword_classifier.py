@@ -16,7 +16,7 @@ from wordlab.experiments.harness.folder import SUGGESTED, RunFolder, default_fol
 from wordlab.research.data.text.spelling import SpellingVersion
 from wordlab.research.runs.config import Count, TextConfig
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.labelling.keyword_predictor import KeywordModel
+from wordlab.research.tasks.labelling.keyword_classifier.predictor import KeywordModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,13 +70,19 @@ def run(config: Config) -> Result:
     """Label the texts, or go on doing so, and write the run folder; or only check the keywords."""
     # Training is imported here, so that --predict starts without it.
     from wordlab.experiments.harness.launch import launch
-    from wordlab.research.tasks.labelling.keyword_run import read_inputs, train_from_keywords
+    from wordlab.research.tasks.labelling.keyword_classifier.pipeline import (
+        read_inputs,
+        train_from_keywords,
+    )
 
     return _check(config) if config.check else launch(config, read_inputs, train_from_keywords)
 
 
 def _check(config: Config) -> Result:
-    from wordlab.research.tasks.labelling.keyword_run import check_keywords, read_matches
+    from wordlab.research.tasks.labelling.keyword_classifier.pipeline import (
+        check_keywords,
+        read_matches,
+    )
 
     folder = RunFolder(config.out or default_folder(config))
     folder.require_free_or_run()

@@ -17,7 +17,7 @@ from wordlab.research.models.attention import SCORES, WINDOWS, Attention
 from wordlab.research.models.seq2seq import Seq2Seq
 from wordlab.research.runs.config import Count
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.translation.model import TranslationModel
+from wordlab.research.tasks.translation.inference.model import TranslationModel
 from wordlab.research.tasks.translation.pipeline import (
     TranslationConfig,
     read_pairs,

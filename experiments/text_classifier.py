@@ -13,8 +13,8 @@ from pydantic import Field
 
 from wordlab.experiments.harness.launch import launch
 from wordlab.research.models.positions import PositionName
-from wordlab.research.runs.classifiers import LabelledConfig
 from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share
+from wordlab.research.runs.labelled import LabelledConfig
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
 from wordlab.research.runs.transformers import warn_of_unused_positions

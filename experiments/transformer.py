@@ -16,7 +16,7 @@ from wordlab.research.models.transformer import Transformer
 from wordlab.research.runs.config import Count
 from wordlab.research.runs.run import Result
 from wordlab.research.runs.transformers import require_heads
-from wordlab.research.tasks.translation.model import TranslationModel
+from wordlab.research.tasks.translation.inference.model import TranslationModel
 from wordlab.research.tasks.translation.pipeline import (
     TranslationConfig,
     read_pairs,

@@ -14,11 +14,8 @@ from tyro.conf import Suppress
 
 from wordlab.experiments.harness.launch import launch
 from wordlab.experiments.harness.predict import stored_run
-from wordlab.research.runs.classifiers import (
-    HeldOut,
-    LabelledConfig,
-)
 from wordlab.research.runs.config import Count, NonNegative, Positive, Share
+from wordlab.research.runs.labelled import HeldOut, LabelledConfig
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
 from wordlab.research.tasks.language.stages import (

@@ -12,8 +12,8 @@ from wordlab.experiments.harness.predict import stored_run
 from wordlab.research.files import user_path
 from wordlab.research.runs.run import Result
 from wordlab.research.tasks.embeddings.config import Word2VecConfig
-from wordlab.research.tasks.embeddings.word2vec import Inputs, read, train
-from wordlab.research.tasks.embeddings.word_model import Model as Model
+from wordlab.research.tasks.embeddings.word2vec.model import Model as Model
+from wordlab.research.tasks.embeddings.word2vec.pipeline import Inputs, read, train
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from wordlab.experiments.harness.backup import Backup
 from wordlab.experiments.harness.folder import AnyConfig, RunFolder, default_folder
 from wordlab.experiments.harness.invocation import invoked
 from wordlab.experiments.harness.lifecycle import Experiment, execute
-from wordlab.experiments.harness.sweep import swept
+from wordlab.experiments.harness.sweeps.sweep import swept
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.runs.config import RunConfig

@@ -13,7 +13,7 @@ from jaxtyping import Bool
 from wordlab.experiments.harness.folder import RunFolder, read_json
 from wordlab.experiments.review.answers import Names
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.worklist import GROUPS, read_worklist
+from wordlab.research.tasks.labelling.review.worklist import GROUPS, read_worklist
 
 EXPERIMENT = "classifier"
 

@@ -9,7 +9,7 @@ import numpy as np
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.workspace import FIRST, Conflict, Workspace
 from wordlab.research.data.io.tables import Row, Table, read_table
-from wordlab.research.tasks.labelling.review_files import unguarded
+from wordlab.research.tasks.labelling.inputs.review_files import unguarded
 
 Json = dict[str, Any]
 Status = Literal["all", "labelled", "unlabelled"]

@@ -9,7 +9,11 @@ import pytest
 
 from wordlab.research.algorithms.decoding import beam_search
 from wordlab.research.models.transformer import Transformer
-from wordlab.research.tasks.translation.decoding import Search, log_probabilities, translate
+from wordlab.research.tasks.translation.inference.decoding import (
+    Search,
+    log_probabilities,
+    translate,
+)
 from wordlab.research.tasks.translation.training import initial_weights
 
 END, TOKENS, STEPS, TEXTS = 0, 3, 5, 12

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from wordlab import load
 from wordlab.experiments.keyword_classifier import Config, run
-from wordlab.research.tasks.labelling.keyword_files import read_keywords
+from wordlab.research.tasks.labelling.keywords.files import read_keywords
 from wordlab.research.tasks.pretrained import cache as vector_cache
 
 TOPICS = {

@@ -10,7 +10,7 @@ import pytest
 from wordlab import InputError, load
 from wordlab.experiments import language_model, ulmfit
 from wordlab.experiments.harness.predict import stored_run
-from wordlab.research.runs import classifiers
+from wordlab.research.tasks.classification import outcome as classifiers
 from wordlab.research.tasks.language.ulmfit_inputs import read_inputs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -10,7 +10,7 @@ from gensim.models import KeyedVectors
 
 import wordlab
 from wordlab.experiments import word2vec
-from wordlab.research.tasks.embeddings.training import Recipe
+from wordlab.research.tasks.embeddings.training.sgd import Recipe
 from wordlab.research.train.sharding import Placement
 
 CITIES = ["new_york", "東京", "paris", "<b>rome</b>", "oslo"]

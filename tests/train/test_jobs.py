@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from wordlab.experiments.harness.sweep import vmap_groups
+from wordlab.experiments.harness.sweeps.sweep import vmap_groups
 from wordlab.research.train import devices
 from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.loop import Control, fit, train

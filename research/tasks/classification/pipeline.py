@@ -24,19 +24,22 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.models.convolution import TextCNN
 from wordlab.research.models.recurrent import Recurrent
-from wordlab.research.runs.classifiers import classifier_outcome, warn_if_trained_on_data
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.runs.transformers import require_heads
 from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
+from wordlab.research.tasks.classification.outcome import (
+    classifier_outcome,
+    warn_if_trained_on_data,
+)
 from wordlab.research.tasks.classification.spelling import CUES, SPELLING_IDS, spelling_ids
 from wordlab.research.tasks.classification.training import (
     classifier_loss,
     initial_weights,
     probabilities,
 )
-from wordlab.research.tasks.embeddings.vector_files import WordVectors, read_vectors
+from wordlab.research.tasks.embeddings.formats.vectors import WordVectors, read_vectors
 from wordlab.research.train.job import Settings
 from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping, best_accuracy

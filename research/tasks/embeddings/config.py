@@ -14,8 +14,8 @@ from wordlab.research.errors import InputError
 from wordlab.research.models.word2vec import DocumentModel, WordModel
 from wordlab.research.runs.config import Count, NonNegative, Positive, SplitConfig, TextConfig, flag
 from wordlab.research.runs.run import Run
-from wordlab.research.tasks.embeddings.subword_rows import SubwordTable
-from wordlab.research.tasks.embeddings.training import LayerName, Recipe, training
+from wordlab.research.tasks.embeddings.training.sgd import LayerName, Recipe, training
+from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
 from wordlab.research.train.job import Fitted
 
 log = logging.getLogger(__name__)

@@ -14,15 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.basis import Basis
-from wordlab.research.tasks.labelling.classifier import GIVEN
-from wordlab.research.tasks.labelling.dataset import make_dataset
-from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, read_encoder
-from wordlab.research.tasks.labelling.estimates import estimate_accuracy
-from wordlab.research.tasks.labelling.keyword_model import vet_keywords
-from wordlab.research.tasks.labelling.label_files import Cell
-from wordlab.research.tasks.labelling.matching import Keywords
-from wordlab.research.tasks.labelling.training import Embedded, Training
+from wordlab.research.tasks.labelling.features.basis import Basis
+from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
+from wordlab.research.tasks.labelling.inputs.label_files import Cell
+from wordlab.research.tasks.labelling.keywords.matching import Keywords
+from wordlab.research.tasks.labelling.keywords.method import vet_keywords
+from wordlab.research.tasks.labelling.learning.estimates import estimate_accuracy
+from wordlab.research.tasks.labelling.model.classifier import GIVEN
+from wordlab.research.tasks.labelling.model.training import Embedded, Training
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.inference import Reader
 

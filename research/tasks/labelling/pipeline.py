@@ -12,22 +12,27 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import user_path, write_json
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.labelling.blend import Blend
-from wordlab.research.tasks.labelling.classifier import ADDED
-from wordlab.research.tasks.labelling.classifier_report import report_sections
-from wordlab.research.tasks.labelling.corpus import KeywordCorpus
-from wordlab.research.tasks.labelling.dataset import Dataset, read_dataset
-from wordlab.research.tasks.labelling.encoder import Encoded, Encoder, encode_corpus, encoder_of
-from wordlab.research.tasks.labelling.estimates import fair_sample, promise
-from wordlab.research.tasks.labelling.findings import Findings
-from wordlab.research.tasks.labelling.grouping import Grouping
-from wordlab.research.tasks.labelling.keyword_files import read_keywords
-from wordlab.research.tasks.labelling.keyword_model import vet_keywords
-from wordlab.research.tasks.labelling.review_outputs import write_review_files
-from wordlab.research.tasks.labelling.selection import offer_rows
-from wordlab.research.tasks.labelling.svm import Fit
-from wordlab.research.tasks.labelling.training import Choice, Embedded, Training
-from wordlab.research.tasks.labelling.validation import Validation
+from wordlab.research.tasks.labelling.features.encoder import (
+    Encoded,
+    Encoder,
+    encode_corpus,
+    encoder_of,
+)
+from wordlab.research.tasks.labelling.groups.grouping import Grouping
+from wordlab.research.tasks.labelling.inputs.dataset import Dataset, read_dataset
+from wordlab.research.tasks.labelling.keyword_classifier.corpus import KeywordCorpus
+from wordlab.research.tasks.labelling.keywords.files import read_keywords
+from wordlab.research.tasks.labelling.keywords.method import vet_keywords
+from wordlab.research.tasks.labelling.learning.blend import Blend
+from wordlab.research.tasks.labelling.learning.estimates import fair_sample, promise
+from wordlab.research.tasks.labelling.learning.svm import Fit
+from wordlab.research.tasks.labelling.learning.validation import Validation
+from wordlab.research.tasks.labelling.model.classifier import ADDED
+from wordlab.research.tasks.labelling.model.training import Choice, Embedded, Training
+from wordlab.research.tasks.labelling.reports.findings import Findings
+from wordlab.research.tasks.labelling.reports.sections import report_sections
+from wordlab.research.tasks.labelling.review.outputs import write_review_files
+from wordlab.research.tasks.labelling.review.selection import offer_rows
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.inference import Reader
 

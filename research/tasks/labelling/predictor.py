@@ -13,8 +13,8 @@ from wordlab.research.files import user_path
 from wordlab.research.runs.config import Texts
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.labelling.classifier import ADDED, Classifier
-from wordlab.research.tasks.labelling.dataset import joined_texts
+from wordlab.research.tasks.labelling.inputs.dataset import joined_texts
+from wordlab.research.tasks.labelling.model.classifier import ADDED, Classifier
 
 
 @dataclass(frozen=True, kw_only=True)

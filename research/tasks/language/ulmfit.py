@@ -19,13 +19,10 @@ from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
 from wordlab.research.data.text.batching import Buckets, with_labels
 from wordlab.research.errors import DivergedError
 from wordlab.research.reporting.page import Picture, Section
-from wordlab.research.runs.classifiers import (
-    Scores,
-    classifier_outcome,
-)
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.classification.outcome import Scores, classifier_outcome
 from wordlab.research.tasks.language.classifier import PoolingClassifier
 from wordlab.research.tasks.language.classifier_training import (
     encode,

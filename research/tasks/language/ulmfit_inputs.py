@@ -13,11 +13,9 @@ from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.splits import Labelled, training_texts
 from wordlab.research.data.text.vocabulary import UNKNOWN
 from wordlab.research.errors import InputError
-from wordlab.research.runs.classifiers import (
-    warn_if_trained_on_data,
-)
 from wordlab.research.runs.config import flag
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.classification.outcome import warn_if_trained_on_data
 from wordlab.research.tasks.language.stages import (
     WORDS,
     LanguageConfig,

@@ -9,8 +9,8 @@ from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.benchmarks import PAIRED
 from wordlab.research.errors import InputError
-from wordlab.research.runs.classifiers import LabelledConfig
 from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share, Whole
+from wordlab.research.runs.labelled import LabelledConfig
 
 _PRETRAINING_STEPS = 300
 _HEAD_WIDTH = 32

@@ -17,9 +17,9 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, same_file, user_path
 from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
-from wordlab.research.runs.tag_request import TagRequest
 from wordlab.research.tasks.pretrained.encoder import Checkpoint, load_checkpoint
 from wordlab.research.tasks.pretrained.inference import MASK
+from wordlab.research.tasks.pretrained.tag_request import TagRequest
 
 log = logging.getLogger(__name__)
 

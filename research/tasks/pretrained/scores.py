@@ -16,7 +16,7 @@ from wordlab.research.data.datasets.splits import Examples, Labelled
 from wordlab.research.data.io.numeric import numbers
 from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
-from wordlab.research.runs.classifiers import LabelledConfig
+from wordlab.research.runs.labelled import LabelledConfig
 
 log = logging.getLogger(__name__)
 

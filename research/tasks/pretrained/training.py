@@ -12,8 +12,8 @@ from wordlab.research.data.datasets.splits import Labelled
 from wordlab.research.data.io.hub import EXPORT
 from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
 from wordlab.research.models.encoders.bert import BertConfig
-from wordlab.research.runs.classifiers import classifier_outcome
 from wordlab.research.runs.run import Outcome, Run
+from wordlab.research.tasks.classification.outcome import classifier_outcome
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.heads import Head

@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from wordlab.research.errors import InputError
-from wordlab.research.runs.classifiers import HeldOut
 from wordlab.research.runs.config import (
     Count,
     NonNegative,
@@ -18,6 +17,7 @@ from wordlab.research.runs.config import (
     Texts,
     flag,
 )
+from wordlab.research.runs.labelled import HeldOut
 from wordlab.research.tasks.tagging.corpus import Corpus, TaggedSource, split_corpus
 
 _BILSTM_ONLY = (

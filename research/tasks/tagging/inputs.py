@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from wordlab.research.data.text.windows import windows
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.embeddings.vector_files import read_vectors
+from wordlab.research.tasks.embeddings.formats.vectors import read_vectors
 from wordlab.research.tasks.pretrained.encoder import Checkpoint
 from wordlab.research.tasks.tagging.lexicon import VECTOR, Lexicon, folded
 

@@ -11,8 +11,8 @@ from wordlab.research.data.io.hub import EXPORT
 from wordlab.research.data.text.spans import tag_sentences, word_offsets
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.runs.tag_request import TagRequest
 from wordlab.research.tasks.pretrained.encoder import load_checkpoint
+from wordlab.research.tasks.pretrained.tag_request import TagRequest
 from wordlab.research.tasks.tagging.config import TaggerConfig
 from wordlab.research.tasks.tagging.corpus import Corpus
 from wordlab.research.tasks.tagging.inputs import PieceReader, Reader, WordReader

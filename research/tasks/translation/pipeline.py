@@ -30,24 +30,32 @@ from wordlab.research.runs.config import (
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.translation.corpus import Pair, Parallel, ParallelSource, split_pairs
-from wordlab.research.tasks.translation.decoding import Search, attention_weights, stretch_of
-from wordlab.research.tasks.translation.model import (
+from wordlab.research.tasks.translation.inference.decoding import (
+    Search,
+    attention_weights,
+    stretch_of,
+)
+from wordlab.research.tasks.translation.inference.model import (
     LENGTHS,
     SENTENCES,
     SUBWORDS,
     UNSEEN,
     Beams,
 )
+from wordlab.research.tasks.translation.inference.sentences import usual_sentences
+from wordlab.research.tasks.translation.inference.texts import TextTranslator
+from wordlab.research.tasks.translation.inference.unseen import (
+    Unseen,
+    from_vocabulary,
+    learn_unseen,
+)
 from wordlab.research.tasks.translation.report import attention_section, samples_section, score_grid
 from wordlab.research.tasks.translation.scores import score_translations
-from wordlab.research.tasks.translation.sentences import usual_sentences
-from wordlab.research.tasks.translation.texts import TextTranslator
 from wordlab.research.tasks.translation.training import (
     initial_weights,
     side_by_side,
     translation_loss,
 )
-from wordlab.research.tasks.translation.unseen import Unseen, from_vocabulary, learn_unseen
 from wordlab.research.train.job import Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
 from wordlab.research.train.stopping import Stopping, best_accuracy

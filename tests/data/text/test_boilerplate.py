@@ -3,7 +3,7 @@ import random
 import pytest
 
 from wordlab.research.data.text.boilerplate import Boilerplate, find_boilerplate
-from wordlab.research.tasks.labelling.matching import Keywords
+from wordlab.research.tasks.labelling.keywords.matching import Keywords
 
 KEYWORDS = Keywords({"billing": ["refund"], "login": ["password"], "phone": ["iphone", "退款"]})
 LEGAL = "Our refund policy is on the website, where you can also find the terms of sale."

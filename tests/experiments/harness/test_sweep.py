@@ -7,7 +7,7 @@ import pytest
 from wordlab import load
 from wordlab.experiments import label_spreading, text_classifier
 from wordlab.experiments.harness import invocation
-from wordlab.experiments.harness.grid import grid
+from wordlab.experiments.harness.sweeps.grid import grid
 
 
 def result(run):

@@ -3,7 +3,7 @@ import json
 import pandas as pd
 
 import wordlab
-from wordlab.research.tasks.labelling.keyword_files import read_keywords
+from wordlab.research.tasks.labelling.keywords.files import read_keywords
 
 
 def test_the_groups_are_the_classes_and_are_named_by_their_words(grouped, tickets):

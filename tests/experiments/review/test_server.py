@@ -13,7 +13,7 @@ from wordlab.experiments import classifier
 from wordlab.experiments.review import retraining
 from wordlab.experiments.review.server import create_app, opened
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.label_files import read_labels
+from wordlab.research.tasks.labelling.inputs.label_files import read_labels
 
 
 class Page:

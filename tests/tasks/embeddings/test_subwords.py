@@ -10,10 +10,10 @@ from gensim.models.fasttext import ft_ngram_hashes, load_facebook_vectors
 from gensim.test.utils import datapath
 
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.embeddings.fasttext_files import read_fasttext
+from wordlab.research.tasks.embeddings.formats.fasttext import read_fasttext
+from wordlab.research.tasks.embeddings.formats.vectors import read_vectors
 from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors
-from wordlab.research.tasks.embeddings.subword_rows import SubwordTable
-from wordlab.research.tasks.embeddings.vector_files import read_vectors
+from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
 
 ODD = ["a", "", "aaaaaaaa", "naïve", "東京", "🙂x", "преступление", "<b>", "x" * 90 + "y"]
 WORDS = [*filter(None, ODD), *(f"w{n * n}ing" for n in range(90))]

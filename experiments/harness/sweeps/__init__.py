@@ -1,0 +1,1 @@
+"""Several settings in one command: their grid, their training, and their ranking."""

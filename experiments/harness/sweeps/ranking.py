@@ -1,0 +1,85 @@
+"""Ranking a sweep's settings on validation data."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from statistics import stdev
+from typing import Any
+
+from wordlab.experiments.harness.sweeps.grid import Point
+from wordlab.research.reporting.page import Grid, Section, shown
+from wordlab.research.reporting.plots import curves, series
+from wordlab.research.runs.run import Result
+from wordlab.research.train.history import Record
+
+log = logging.getLogger(__name__)
+
+_MOST_CURVES = 8
+_CURVES = ("validation_loss", "greedy_return", "loss", "changed", "residual")
+
+
+def _criterion(results: Mapping[int, Result]) -> str | None:
+    names = (name for _, result in sorted(results.items()) for name in result["metrics"])
+    return next((name for name in names if name.startswith("validation_")), None)
+
+
+def _lower_is_better(name: str) -> bool:
+    return name.rpartition("_")[2] in ("loss", "perplexity", "error", "mse", "rmse", "mae", "nll")
+
+
+def ranked(results: Mapping[int, Result]) -> list[int]:
+    """The settings' numbers, best first. Ties keep their order, and those that failed come last."""
+    name = _criterion(results) or ""
+    sign = 1 if _lower_is_better(name) else -1
+
+    def badness(number: int) -> tuple[bool, float, int]:
+        score = results[number]["metrics"].get(name, sign * float("inf"))
+        return results[number]["status"] != "finished", sign * score, number
+
+    return sorted(results, key=badness)
+
+
+def ranking_section(
+    points: Sequence[Point], results: Mapping[int, Result], histories: Sequence[Sequence[Record]]
+) -> Section:
+    order, name = ranked(results), _criterion(results)
+    best, seeds = points[order[0]], points[0].config.seeds
+    others = [metric for metric in results[order[0]]["metrics"] if metric != name][:1]
+    spread = ["standard deviation"] * bool(name and seeds > 1)
+
+    def row(rank: int, number: int) -> list[Any]:
+        result, point = results[number], points[number]
+        scores = [m["metrics"][name] for m in result["members"] if name in m["metrics"]]
+        failed = sum(member["status"] == "failed" for member in result["members"])
+        return [
+            *([rank if result["metrics"] else None] if name else []),
+            *map(str, point.values.values()),
+            *([result["metrics"].get(name)] if name else []),
+            *[stdev(scores) if scores[1:] else None] * len(spread),
+            *map(result["metrics"].get, others),
+            point.folder.as_posix() + (f": {failed} of {seeds} seed(s) failed" if failed else ""),
+        ]
+
+    columns = [*(["Rank"] if name else []), *best.values, *filter(None, [name]), *spread, *others]
+    rows = [row(*pair) for pair in enumerate(order, 1)]
+    caption = (
+        f"Means of {seeds} seeds." if seeds > 1 else "One seed each; --seeds shows the spread."
+    )
+    if name:
+        score = shown(results[order[0]]["metrics"].get(name))
+        end = "lowest" if _lower_is_better(name) else "highest"
+        log.info("The best setting is %s, with the %s %s: %s.", best, end, name, score)
+        about = f"The best on validation data is {best}, with the {end} {name}."
+    else:
+        log.warning(
+            "This run has no validation data, so the sweep is not ranked. See docs/sweeps.md."
+        )
+        about = f"Nothing ranks these settings, so the first stands for them: {best}."
+    about += " The sections below, the output files and --predict are that setting's."
+
+    pictures, shown_ones = [], order[:_MOST_CURVES]
+    for metric in [m for m in _CURVES if series(histories[order[0]], m)][:1]:
+        labels = {n: ", ".join(map(str, points[n].values.values())) for n in shown_ones}
+        lines = {labels[n]: line for n in shown_ones if (line := series(histories[n], metric))}
+        text = f"By {', '.join(best.values)}, for the first {len(lines)} rows."
+        pictures.append(curves(lines, metric.replace("_", " "), text, log=metric == "residual"))
+    return Section("Sweep", [Grid([*columns, "Folder"], rows, caption), about, *pictures])

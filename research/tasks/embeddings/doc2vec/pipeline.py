@@ -1,0 +1,175 @@
+"""A doc2vec run: reading the documents, training, the probe, and the finished model."""
+
+import hashlib
+import itertools
+import logging
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wordlab.research.data.datasets.documents import Document, Split
+from wordlab.research.data.datasets.labels import unify_labels
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.text.copies import SplitVersion, copy_key
+from wordlab.research.data.text.corpus import Corpus, Lexicon
+from wordlab.research.errors import InputError
+from wordlab.research.files import replacing
+from wordlab.research.reporting.page import Grid, Section, excerpt
+from wordlab.research.runs.requests import TextRequest
+from wordlab.research.runs.run import Outcome, Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.embeddings.config import (
+    LEXICON,
+    Doc2VecConfig,
+    corpus_summary,
+    fit_embeddings,
+)
+from wordlab.research.tasks.embeddings.doc2vec.probe import plan_probe
+from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, Vectors, trained_vectors
+from wordlab.research.tasks.embeddings.report import (
+    document_sections,
+    phrase_section,
+    training_section,
+)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Catalogue:
+    """What is kept of every document, in input order, and the whole texts of those held out."""
+
+    split_version: SplitVersion
+    labels: list[str] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)
+    openings: list[str] = field(default_factory=list)
+    checksums: list[int] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)
+    """The checksum of the first labelled text that each is a near copy of."""
+    first_copies: dict[int, int] = field(default_factory=dict)
+    held_out: list[str] = field(default_factory=list)
+
+    def training_texts(self, documents: Iterable[Document]) -> Iterator[str]:
+        """Note each document as it streams by."""
+        for text, label, split in documents:
+            self.labels.append(label)
+            self.splits.append(split)
+            self.openings.append(excerpt(text[:400], 200))
+            self.checksums.append(zlib.crc32(text.encode(errors="replace")))
+            group = self.checksums[-1]
+            if label and self.split_version > 1:
+                group = self.first_copies.setdefault(copy_key(text), group)
+            self.groups.append(group)
+            if split == "train":
+                yield text
+            else:
+                self.held_out.append(text)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    corpus: Corpus
+    catalogue: _Catalogue
+    fingerprint: str
+
+
+def read(config: Doc2VecConfig) -> Inputs:
+    seen = _Catalogue(config.split_version)
+    labelled = config.label_column != Doc2VecConfig.label_column  # a named column must exist
+    corpus = config.corpus(seen.training_texts(config.source().streamed(labelled)))
+    content = ascii((corpus.fingerprint, seen.labels, seen.splits, seen.checksums))
+    return Inputs(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
+
+
+def _count_zeros(vectors: Vectors) -> int:
+    if zeros := int(np.sum(~vectors.any(axis=1))):
+        message = "%d of %d document(s) have no known word, and got a zero vector."
+        log.warning(message, zeros, len(vectors))
+    return zeros
+
+
+def _save(path: Path, vectors: Vectors) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.save(file, vectors)
+
+
+def _vectors(config: Doc2VecConfig, data: Inputs, weights: dict[str, Any]) -> Vectors:
+    """In input order: trained for the training documents, and inferred for the others."""
+    trained = np.array([split == "train" for split in data.catalogue.splits])
+    vectors = np.zeros((len(trained), config.vector_size), np.float32)
+    vectors[trained] = trained_vectors(data.corpus, weights)
+    if held_out := data.catalogue.held_out:
+        log.info("Inferring the vectors of %d validation and test documents.", len(held_out))
+        inference = Inference(config.recipe(), data.corpus.lexicon, weights)
+        vectors[~trained] = inference.vectors(held_out)
+    return vectors
+
+
+def train(config: Doc2VecConfig, data: Inputs, run: Run) -> Outcome:
+    seen = data.catalogue
+    labels = unify_labels(seen.labels)
+    probe = plan_probe(labels, seen.splits, seen.groups, config.test_share, config.data_seed)
+    run.remember(LEXICON, lambda: asdict(data.corpus.lexicon))
+    fitted, speed = fit_embeddings(config, data.corpus, run)
+    first = _vectors(config, data, fitted.weights[0])
+    _save(run.folder / "doc_vectors.npy", first)
+
+    shared = {"zero_vectors": _count_zeros(first), "words_per_second": speed}
+    members = [shared] * len(run.seeds)
+    inferred = f" The vectors of {len(seen.held_out):,} held-out documents were then inferred."
+    blocks: list[Grid | str] = [
+        f"{config.data}, with {config.model}, at {speed:,.0f} words a second."
+        f" {corpus_summary(config, data.corpus)}{inferred if len(seen.held_out) else ''}"
+        f" doc_vectors.npy, --predict and the pictures use seed {run.seeds[0]}."
+    ]
+    if probe:
+        others = (_vectors(config, data, weights) for weights in fitted.weights[1:])
+        majority = probe.majority_accuracy()
+        members = [
+            {"test_accuracy": probe.accuracy(vectors), "majority_test_accuracy": majority, **shared}
+            | ({"validation_accuracy": probe.validation_accuracy(vectors)} if run.swept else {})
+            for vectors in itertools.chain([first], others)
+        ]
+        accuracies = [member["test_accuracy"] for member in members]
+        rows = [("Linear probe on the vectors", np.mean(accuracies)), ("Majority class", majority)]
+        unseen = seen.splits[probe.test[0]] == "test"
+        caption = (
+            f"The probe learns from {len(probe.train):,} labels, and is tested on"
+            f" {len(probe.test):,} documents, whose texts doc2vec"
+            f" {'never saw in training' if unseen else 'saw in training, without their labels'}."
+        )
+        if not unseen and (copies := probe.repeated_rows()):
+            caption += f" {copies:,} copies and near copies were kept on one side of the split."
+        blocks.insert(0, Grid(["Model", "Test accuracy"], rows, caption))
+    sections = document_sections(seen.openings, labels, first) + phrase_section(data.corpus.lexicon)
+    return Outcome(members, [Section("Result", blocks), *sections, training_section(fitted)])
+
+
+class Model:
+    """A trained doc2vec, as `load` gives it."""
+
+    Request = TextRequest
+
+    def __init__(self, stored: StoredRun) -> None:
+        self._config: Doc2VecConfig = stored.config
+        lexicon = Lexicon(**stored.recall(LEXICON))
+        recipe, weights = self._config.recipe(), stored.weights()
+        self.module = recipe.network(lexicon, len(weights["documents"]))
+        self.variables = {"params": weights}
+        self._inference = Inference(recipe, lexicon, weights)
+
+    def predict(self, texts: Iterable[str]) -> Vectors:
+        """A row for each text, in order; zeros for a text without a known word."""
+        vectors = self._inference.vectors(as_texts(texts))
+        _count_zeros(vectors)
+        return vectors
+
+    def answer(self, request: TextRequest) -> None:
+        output = Path(request.output)
+        if output.suffix.lower() != ".npy":
+            raise InputError(f"The vectors are a NumPy array, so {output} should end in .npy.")
+        _save(output, self.predict(request.read(self._config)[1]))

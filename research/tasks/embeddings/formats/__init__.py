@@ -1,0 +1,1 @@
+"""The files of word vectors that other tools read and write."""

@@ -1,0 +1,1 @@
+"""From texts to numbers: bags of words, n-grams, document vectors and their graph."""

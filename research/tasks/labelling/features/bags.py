@@ -1,0 +1,222 @@
+"""Texts as bags of words, their TF-IDF terms, and document vectors made from those."""
+
+import itertools
+import unicodedata
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import regex
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, Boilerplate
+from wordlab.research.data.text.spelling import JOINERS, SpellingVersion, plain, unmarked
+from wordlab.research.data.text.tokens import tokenize
+from wordlab.research.tasks.labelling.features.segmentation import RUN, Costs, learn_costs, pieces
+
+STEM = 5
+"""A longer word also counts as its first letters, which joins its forms in most languages."""
+
+_FEWEST_SHARED = 100
+_JOINED = regex.compile(rf"[\p{{Hangul}}{JOINERS}]")
+_AFFIXED = regex.compile(rf"[\p{{Hangul}}\p{{Arabic}}\p{{Hebrew}}{JOINERS}]")
+"""Where these occur, a keyword may be only a part of a token."""
+_BREAKS = dict.fromkeys(map(ord, f" -{JOINERS}"))
+
+Vectors = Float[np.ndarray, "texts size"]
+
+
+def words_of(text: str, costs: Costs) -> list[str]:
+    """The tokens of a `plain` text, with `costs` cutting the scripts that have no spaces."""
+    if text.isascii():
+        return tokenize(text.replace("'", " "))
+    unspaced = [piece for run in RUN.findall(text) for piece in pieces(run, costs)]
+    return tokenize(RUN.sub(" ", text).replace("'", " ")) + unspaced
+
+
+def _is_word(token: str) -> bool:
+    return token.isalnum() or not (token.isascii() or unicodedata.category(token[0])[0] == "P")
+
+
+class Bags:
+    """The distinct texts among some rows, sorted, so that neither copies nor order matter."""
+
+    def __init__(
+        self,
+        rows: Iterable[str],
+        costs: Costs | None = None,
+        version: SpellingVersion = 2,
+        boilerplate: Boilerplate = NO_BOILERPLATE,
+    ) -> None:
+        """New texts take `costs`, `version` and `boilerplate` from the training corpus."""
+        self.version, self.boilerplate = version, boilerplate
+        keys = list(map(self.plain, rows))
+        self.texts = sorted(set(keys) - {""})
+        places = {text: index for index, text in enumerate(self.texts)}
+        self.of_row = np.array([places.get(key, -1) for key in keys], int)
+        """Which text each row holds; -1 for an empty one."""
+        self.copies = np.bincount(self.of_row[self.of_row >= 0], minlength=len(self.texts))
+        self.first_row = np.unique(self.of_row, return_index=True)[1][int("" in keys) :]
+
+        self.costs = learn_costs(self.texts) if costs is None else costs
+        ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        columns, counts, starts = array("i"), array("f"), [0]
+        for text in self.texts:
+            bag = Counter(words_of(text, self.costs))
+            columns.extend(map(ids.__getitem__, bag))
+            counts.extend(bag.values())
+            starts.append(len(columns))
+        parts = np.asarray(counts), np.asarray(columns), np.array(starts, np.int32)
+        kept = np.array(list(map(_is_word, ids)), bool)
+        self.words = list(itertools.compress(ids, kept))
+        self.counts = sparse.csr_array(parts, (len(self.texts), len(ids)))[:, kept]
+        """How often each text holds each word. Punctuation is left out."""
+
+    def plain(self, row: str) -> str:
+        """A row's text, as `texts` has it."""
+        return plain(self.boilerplate.strip(row), self.version)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words)}
+
+    @cached_property
+    def frequencies(self) -> Int[np.ndarray, "words"]:
+        """How many texts hold each word."""
+        return np.bincount(self.counts.indices, minlength=len(self.words))
+
+    @cached_property
+    def _by_word(self) -> sparse.csc_array:
+        return self.counts.tocsc()
+
+    def with_word(self, word: int) -> Int[np.ndarray, "_"]:
+        return self._by_word.indices[slice(*self._by_word.indptr[word : word + 2])]
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[int]]:
+        """The words that have each `unmarked` form."""
+        spellings = defaultdict(list)
+        for index, word in enumerate(self.words):
+            spellings[unmarked(word)].append(index)
+        return spellings
+
+    @cached_property
+    def _joined(self) -> list[int]:
+        return [
+            i for i, text in enumerate(self.texts) if not text.isascii() and _JOINED.search(text)
+        ]
+
+    @cached_property
+    def _letters(self) -> list[str]:
+        return [unmarked(text).translate(_BREAKS) for text in self.texts]
+
+    def holding(self, phrase: str) -> list[int]:
+        """The texts that may hold a `plain` phrase: those with its rarest word, or its letters."""
+        if self.version == 1:
+            return self._holding_as_spelt(phrase)
+        words = words_of(RUN.sub(" ", phrase := unmarked(phrase)), {})
+        whole = [w for w in words if w[0].isalnum() and not _AFFIXED.search(w)]
+        rows: set[int] = set()
+        searched: Sequence[int] = range(len(self.texts))
+        if whole and "\u200b" not in phrase:
+            spellings = (self._spellings.get(word, []) for word in whole)
+            for word in min(spellings, key=lambda ids: self.frequencies[ids].sum()):
+                rows.update(self.with_word(word).tolist())
+            searched = self._joined
+        letters = max(phrase.replace("-", " ").split() or [""], key=len).translate(_BREAKS)
+        return sorted(rows.union(row for row in searched if letters in self._letters[row]))
+
+    def _holding_as_spelt(self, phrase: str) -> list[int]:
+        ids = [self.ids.get(w, -1) for w in words_of(RUN.sub(" ", phrase), {}) if _is_word(w)]
+        if -1 in ids:
+            return []
+        rows: Iterable[int] = range(len(self.texts))
+        if ids:
+            rows = self.with_word(min(ids, key=self.frequencies.__getitem__)).tolist()
+        return [row for row in rows if phrase in self.texts[row]]
+
+    @cached_property
+    def stems(self) -> list[str]:
+        """Each word's first letters, without accents. In Korean, two syllables are as many."""
+        if self.version == 1:
+            return [word[:STEM] for word in self.words]
+        return [w[: 2 if "가" <= w[:1] <= "힣" else STEM] or "-" for w in map(unmarked, self.words)]
+
+    def by_row(self, values: np.ndarray, empty: object) -> np.ndarray:
+        """From a value for each distinct text to one for each row."""
+        return np.append(values, np.array([empty], values.dtype))[self.of_row]
+
+
+def _terms_in(bags: Bags, terms: Sequence[str]) -> sparse.csr_array:
+    """Words by terms, with a 1 where the term is the word or its stem."""
+    ids = {term: index for index, term in enumerate(terms)}
+    forms = enumerate(zip(bags.words, bags.stems, strict=True))
+    pairs = [(word, ids[term]) for word, both in forms for term in set(both) if term in ids]
+    places = tuple(np.array(pairs, np.int32).reshape(-1, 2).T)
+    shape = len(bags.words), len(terms)
+    return sparse.csr_array((np.ones(len(pairs), np.float32), places), shape)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The words and stems that a model knows. Its fields are JSON."""
+
+    terms: list[str]
+    frequencies: list[int]
+    texts: int
+    usual_length: float
+    """The median number of terms in a text."""
+
+    @classmethod
+    def of(cls, bags: Bags, most: int) -> Self:
+        """The commonest terms; unless the corpus is tiny, only those that texts share."""
+        terms = sorted({*bags.words, *bags.stems})
+        held = bags.counts @ _terms_in(bags, terms)
+        frequencies = np.bincount(held.indices, minlength=len(terms))
+        if (shared := int((frequencies > 1).sum())) >= _FEWEST_SHARED:
+            most = min(most, shared)
+        kept = np.argsort(-frequencies, kind="stable")[:most]
+        length = float(np.median(np.diff(held[:, kept].indptr)))
+        return cls([terms[i] for i in kept], frequencies[kept].tolist(), len(bags.texts), length)
+
+    def factors(self, bags: Bags) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Texts by words (1 + log count) and words by terms (log rarity).
+
+        A term of very few texts counts less, or near copies would only confirm each other.
+        """
+        often = bags.counts.copy()
+        often.data = 1 + np.log(often.data)
+        frequencies = np.array(self.frequencies, np.float32)
+        rarity = np.log((self.texts + 1) / frequencies) * (1 - 0.99 / frequencies)
+        return often, _terms_in(bags, self.terms) @ sparse.diags_array(rarity)
+
+    def tfidf(self, bags: Bags) -> sparse.csr_array:
+        """The product of the factors. A row has length 1, or is zero if it holds no known term."""
+        often, rarity = self.factors(bags)
+        weights = often @ rarity
+        weights.sort_indices()
+        lengths = np.sqrt(weights.power(2).sum(axis=1))
+        weights.data /= np.repeat(lengths, np.diff(weights.indptr))
+        return weights
+
+
+def unit(vectors: Vectors) -> Vectors:
+    """Rows of length 1. A row of zeros stays one."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def latent_vectors(tfidf: sparse.csr_array, size: int, seed: int) -> Vectors:
+    """Latent semantic analysis (Deerwester 1990), less the direction that all texts share."""
+    from sklearn.utils.extmath import randomized_svd
+
+    known = np.diff(tfidf.indptr) > 0
+    if not known.any():
+        return np.zeros((len(known), 1), np.float32)
+    left, values, _ = randomized_svd(tfidf, min(size, *tfidf.shape), n_iter=3, random_state=seed)
+    vectors = unit(left * values)
+    return unit(vectors - vectors[known].mean(axis=0)) * known[:, None]

@@ -1,0 +1,75 @@
+"""A keyword run's pretrained encoder: its vectors, and its copy in the run folder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from wordlab.research.errors import InputError
+from wordlab.research.runs.run import Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.tasks.labelling.features.basis import Basis
+from wordlab.research.tasks.pretrained.cache import cached_vectors
+from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
+
+_STAGE, _DESCRIPTION, _BASIS = "encoder", "encoder.json", "basis.npz"
+_FEWEST_CACHED = 200
+"""Fewer new texts are encoded in about the time that it takes to look for them."""
+
+
+class Encoded(NamedTuple):
+    vectors: Vectors
+    basis: Basis
+
+    def centred(self) -> Vectors:
+        return self.basis.centred(self.vectors)
+
+    def features(self) -> Vectors:
+        return self.basis.features(self.vectors)
+
+
+class Encoder(NamedTuple):
+    """Encodes new texts as a corpus was encoded."""
+
+    reader: Reader
+    basis: Basis
+
+    def __call__(self, texts: Sequence[str]) -> Encoded:
+        if len(texts) >= _FEWEST_CACHED:
+            return Encoded(cached_vectors(self.reader, texts), self.basis)
+        vectors, cut = self.reader.embed(texts)
+        warn_of_cuts(cut, len(texts), self.reader.longest_embedded, remedy=" for the encoder")
+        return Encoded(vectors, self.basis)
+
+
+def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
+    bert = Pretrained.read(name)
+    bert.pooling.require_supported()
+    pooling = bert.pooling._replace(max_length=min(length, Reader(bert).longest_embedded))
+    bert = replace(bert.without_heads(), pooling=pooling)
+    return bert.in_int8() if int8 else bert
+
+
+def encoder_of(config: Any) -> Pretrained | None:
+    """The one that a run's flags name."""
+    if config.encoder:
+        return read_encoder(config.encoder, config.encoder_length, config.encoder_int8)
+    if config.encoder_int8:
+        raise InputError("--encoder-int8 needs an --encoder.")
+    return None
+
+
+def encode_corpus(bert: Pretrained, texts: Sequence[str], run: Run) -> Encoded:
+    with run.progress("encoding", len(texts)) as show:
+        vectors = cached_vectors(Reader(bert), texts, show)
+    basis = Basis.of(vectors)
+    run.remember(_DESCRIPTION, bert.stored)
+    run.keep_weights(bert.weights, _STAGE)
+    run.keep_arrays(_BASIS, basis._asdict())
+    return Encoded(vectors, basis)
+
+
+def stored_encoder(stored: StoredRun) -> Encoder:
+    reader = Reader(Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE)))
+    return Encoder(reader, Basis(**stored.arrays(_BASIS)))

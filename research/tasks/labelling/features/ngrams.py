@@ -1,0 +1,244 @@
+"""TF-IDF of words, of pairs of words and of the character n-grams in words.
+
+An n-gram is known by a 64-bit hash, so the pairs of a whole corpus are found with a few array
+operations, and a model stores numbers only. Stored runs depend on these rules.
+"""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt64
+from scipy import sparse
+
+from wordlab.research.data.text.spelling import unmarked
+from wordlab.research.data.text.tokens import tokenize
+from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.matrix import Features
+from wordlab.research.tasks.labelling.features.segmentation import RUN
+
+Keys = UInt64[np.ndarray, "entries"]
+
+MAX_TERMS = 400_000
+
+_LONGEST_NGRAM = 5
+_LONGEST_WORD = 40
+"""The rest of a longer word, such as an address, gives no character n-grams."""
+_SHORT = 24
+"""Where most texts have at most this many different words, nearby words and junctions count too."""
+_WINDOW, _NEARBY_WORDS, _STEM, _NEARBY_WEIGHT = 4, 64, 5, 0.7
+_JUNCTION, _JUNCTION_WEIGHT = 4, 0.5
+"""So many characters around a gap, as in `ho|wa` of `who was`."""
+_BLOCK = 500_000
+"""Characters that are handled together."""
+_SAMPLE = 20_000_000
+"""Characters in which pairs are looked for."""
+_MOST_WEIGHTS = 8_000_000
+"""For each kind of n-gram: terms times classes."""
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _hashes(strings: Iterable[str]) -> Keys:
+    encoded = (string.encode(errors="surrogatepass") for string in strings)
+    return np.frombuffer(
+        b"".join(hashlib.blake2b(s, digest_size=8).digest() for s in encoded), "<u8"
+    )
+
+
+def _joined(first: Keys, second: Keys) -> Keys:
+    return (first ^ (first >> np.uint64(29))) * _MIX + second
+
+
+class _Counts(NamedTuple):
+    """A matrix with a column for each of its sorted keys. An entry is 1 + log count."""
+
+    matrix: sparse.csr_array
+    keys: Keys
+
+    @classmethod
+    def of(cls, entries: Sequence[tuple[Int[np.ndarray, "entries"], Keys]], size: int) -> Self:
+        """From the row and the key of each occurrence."""
+        rows, keys = map(np.concatenate, zip(*entries, strict=True))
+        keys, columns = np.unique(keys, return_inverse=True)
+        places = rows.astype(np.int32), columns.astype(np.int32)
+        matrix = sparse.csr_array((np.ones(len(rows), np.float32), places), (size, len(keys)))
+        matrix.data = 1 + np.log(matrix.data)
+        return cls(matrix, keys)
+
+    def frequencies(self) -> Int[np.ndarray, "keys"]:
+        return np.bincount(self.matrix.indices, minlength=len(self.keys))
+
+
+def _runs(
+    rows: np.ndarray, keys: Keys, longest: int
+) -> Iterator[tuple[Bool[np.ndarray, "_"], Keys]]:
+    """For each length from 2: where a run that long starts and stays in its row, and its key."""
+    joined = keys
+    for more in range(1, longest):
+        joined = _joined(joined[:-1], keys[more:])
+        yield rows[:-more] == rows[more:], joined
+
+
+def _pairs(texts: Sequence[str], nearby: bool) -> tuple[_Counts, _Counts, _Counts]:
+    """Adjacent tokens; and with `nearby`, the stems of nearby words in either order, and the
+    characters on both sides of each gap between tokens.
+
+    Punctuation also counts alone. In a script without spaces, where a token is a character, the
+    runs of one to four count.
+    """
+    ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    lists = [[ids[token] for token in ("", *tokenize(unmarked(text)), "")] for text in texts]
+    tokens = np.fromiter(itertools.chain.from_iterable(lists), int)
+    rows = np.repeat(np.arange(len(texts)), list(map(len, lists)))
+    keys = _hashes(ids)[tokens]
+    unspaced = np.array([bool(RUN.match(token)) for token in ids])[tokens]
+    is_word = np.array([token[:1].isalnum() for token in ids])[tokens]
+    alone = (unspaced | ~is_word) & (tokens != ids[""])
+    adjacent = [(rows[alone], _joined(keys[alone], keys[alone] * _MIX))]
+    for more, (inside, joined) in enumerate(_runs(rows, keys, 4), 1):
+        kept = inside if more == 1 else inside & unspaced[:-more] & unspaced[more:]
+        adjacent.append((rows[:-more][kept], joined[kept]))
+
+    early = np.arange(len(rows)) - np.searchsorted(rows, rows) <= _NEARBY_WORDS
+    used = is_word & early & nearby
+    gaps = np.flatnonzero(early[1:] & nearby & (rows[:-1] == rows[1:]) & ~unspaced[1:])
+    junctions = []
+    for left in range(1, _JUNCTION):
+        ends = _hashes(f"{left}{token[-left:]}" for token in ids)[tokens[gaps]]
+        starts = _hashes(token[: _JUNCTION - left] for token in ids)[tokens[gaps + 1]]
+        junctions.append((rows[gaps], _joined(ends, starts)))
+    rows, stems = rows[used], _hashes(token[:_STEM] for token in ids)[tokens[used]]
+    near = []
+    for gap in range(1, _WINDOW + 1):
+        inside = rows[:-gap] == rows[gap:]
+        one, other = stems[:-gap][inside], stems[gap:][inside]
+        near.append((rows[gap:][inside], _joined(np.minimum(one, other), np.maximum(one, other))))
+    size = len(texts)
+    return _Counts.of(adjacent, size), _Counts.of(near, size), _Counts.of(junctions, size)
+
+
+def _spellings(words: Sequence[str]) -> _Counts:
+    """Words by their character n-grams, with a space on either side of a word."""
+    padded = [f" {word[:_LONGEST_WORD]} " for word in words]
+    codes = np.frombuffer("".join(padded).encode("utf-32-le", "surrogatepass"), "<u4")
+    rows = np.repeat(np.arange(len(words)), np.array(list(map(len, padded)), int))
+    runs = _runs(rows, codes.astype(np.uint64) * _MIX, _LONGEST_NGRAM)
+    return _Counts.of([(rows[: len(ok)][ok], keys[ok]) for ok, keys in runs], len(words))
+
+
+def _blocks(texts: Sequence[str]) -> list[slice]:
+    ends = np.cumsum([len(text) for text in texts]) // _BLOCK
+    edges = [0, *(np.flatnonzero(np.diff(ends)) + 1), len(texts)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def _squares(matrix: sparse.csr_array) -> Float[np.ndarray, "rows"]:
+    parts = matrix.data**2, matrix.indices, matrix.indptr
+    return sparse.csr_array(parts, matrix.shape).sum(axis=1)
+
+
+def _divided(matrix: sparse.csr_array, squares: Float[np.ndarray, "rows"]) -> sparse.csr_array:
+    return sparse.diags_array(np.maximum(squares, 1e-12).astype(np.float32) ** -0.5) @ matrix
+
+
+class Vocabulary(NamedTuple):
+    """The sorted keys of one kind of n-gram, with their inverse document frequencies."""
+
+    keys: Keys
+    rarity: Float[np.ndarray, "keys"]
+    unseen: Float[np.ndarray, ""]
+    """The rarity of any other key. It has no column, but adds to a text's length."""
+
+    @classmethod
+    def of(
+        cls, found: Sequence[tuple[Keys, np.ndarray]], texts: int, most: int, fewest: int
+    ) -> Self:
+        """The commonest keys, given how many texts hold each, in parts."""
+        keys, counts = map(np.concatenate, zip(*found, strict=True))
+        keys, places = np.unique(keys, return_inverse=True)
+        counts = np.bincount(places, counts, len(keys))
+        kept = np.argsort(-counts, kind="stable")[:most]
+        kept = np.sort(kept[counts[kept] >= fewest])
+        rarity = 1 + np.log((texts + 1) / (np.append(counts[kept], 1) + 1), dtype=np.float32)
+        return cls(keys[kept], rarity[:-1], rarity[-1])
+
+    def columns(self, keys: Keys) -> tuple[sparse.csr_array, sparse.dia_array]:
+        """Maps from a column for each key to weighted ones: this vocabulary's, and all."""
+        places = np.searchsorted(self.keys, keys).astype(np.int32)
+        known = np.append(self.keys, ~keys[:1])[places] == keys
+        rarity = np.where(known, np.append(self.rarity, self.unseen)[places], self.unseen)
+        entries = rarity[known], (np.flatnonzero(known).astype(np.int32), places[known])
+        return sparse.csr_array(entries, (len(keys), len(self.keys))), sparse.diags_array(rarity)
+
+    def weighted(self, counts: _Counts) -> tuple[sparse.csr_array, Float[np.ndarray, "rows"]]:
+        """The TF-IDF, and each row's squared length."""
+        known, every = self.columns(counts.keys)
+        return counts.matrix @ known, _squares(counts.matrix @ every)
+
+
+def _words(bags: Bags) -> tuple[_Counts, _Counts]:
+    """Texts by words, and words by character n-grams."""
+    often, words = bags.counts.copy(), list(map(unmarked, bags.words))
+    often.data = 1 + np.log(often.data)
+    return _Counts(often, _hashes(words)), _spellings(words)
+
+
+class NGrams(NamedTuple):
+    words: Vocabulary
+    adjacent: Vocabulary
+    nearby: Vocabulary
+    junctions: Vocabulary
+    characters: Vocabulary
+
+    @classmethod
+    def of(cls, bags: Bags, classes: int, max_terms: int = MAX_TERMS) -> Self:
+        """The n-grams of a corpus. With many classes, only the commoner ones are kept."""
+        most, size = min(_MOST_WEIGHTS // classes, max_terms), len(bags.texts)
+        words, spellings = _words(bags)
+        sample = np.random.default_rng(0).permutation(size)
+        sample = np.sort(sample[: 1 + _SAMPLE * size // sum(map(len, bags.texts))])
+        texts, often = [bags.texts[row] for row in sample], words.matrix[sample]
+        short = bool(np.median(np.diff(often.indptr)) <= _SHORT)
+        pairs, characters = [], np.zeros(len(spellings.keys), int)
+        for block in _blocks(texts):
+            pairs.append([(kind.keys, kind.frequencies()) for kind in _pairs(texts[block], short)])
+            characters += _Counts(often[block] @ spellings.matrix, spellings.keys).frequencies()
+        adjacent, nearby, junctions = zip(*pairs, strict=True)
+        return cls(
+            Vocabulary.of([(words.keys, words.frequencies())], size, most, 1),
+            Vocabulary.of(adjacent, len(texts), most, 1),
+            Vocabulary.of(nearby, len(texts), most, 2),
+            Vocabulary.of(junctions, len(texts), most, 2),
+            Vocabulary.of([(spellings.keys, characters)], len(texts), most, 1),
+        )
+
+    def word_columns(self, bags: Bags) -> sparse.csr_array:
+        """The words of `bags` by the first columns of `Features.terms`."""
+        return self.words.columns(_hashes(map(unmarked, bags.words)))[0]
+
+    def features(self, bags: Bags) -> Features:
+        """Words with adjacent pairs have length 1, and so have the character n-grams."""
+        words, spellings = _words(bags)
+        single, lengths = self.words.weighted(words)
+        spelling, every = self.characters.columns(spellings.keys)
+        whole = spellings.matrix @ every
+        terms, spelt = [], []
+        for block in _blocks(bags.texts):
+            one, other, across = _pairs(bags.texts[block], len(self.nearby.keys) > 0)
+            adjacent, squares = self.adjacent.weighted(one)
+            plain = _divided(
+                sparse.hstack([single[block], adjacent], "csr"), lengths[block] + squares
+            )
+            nearby = _divided(*self.nearby.weighted(other)) * np.float32(_NEARBY_WEIGHT)
+            junctions = _divided(*self.junctions.weighted(across)) * np.float32(_JUNCTION_WEIGHT)
+            terms.append(sparse.hstack([plain, nearby, junctions], "csr"))
+            spelt.append(_squares(words.matrix[block] @ whole))
+        return Features(
+            sparse.vstack(terms, "csr"),
+            _divided(words.matrix, np.concatenate(spelt)),
+            spellings.matrix @ spelling,
+            np.zeros((len(bags.texts), 0), np.float32),
+        )

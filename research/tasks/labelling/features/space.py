@@ -1,0 +1,92 @@
+"""Texts as points, and the same points smoothed over their neighbour graph.
+
+Smoothing solves Z = (1 - α) V + α P Z, where P averages over a text's neighbours. It is label
+spreading (Zhou 2004) applied to the vectors in place of the labels. The unlabelled texts thus
+help the labelled ones, and since no label takes part, it is done once for every fold.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Int
+from scipy import sparse
+
+from wordlab.research.algorithms.graphs import Kernel
+from wordlab.research.tasks.labelling.features.bags import Vectors, unit
+
+MOST_ANCHORS = 20_000
+
+_NEIGHBORS, _ALPHA, _ITERATIONS = 10, 0.9, 7
+_MOST_EXACT = 4000
+_BLOCK = 50_000
+
+
+def _kernel(texts: int) -> Kernel:
+    neighbors = max(1, min(_NEIGHBORS, int(texts**0.5), texts - 1))
+    return Kernel(neighbors=neighbors, search="exact" if texts <= _MOST_EXACT else "faiss")
+
+
+def smooth(graph: sparse.csr_array, vectors: Vectors, alpha: float = _ALPHA) -> Vectors:
+    """Z, by Chebyshev's acceleration of the plain iteration."""
+    degrees = np.maximum(graph.sum(axis=1), 1e-30).astype(np.float32)
+    walk, source = sparse.diags_array(alpha / degrees) @ graph, (1 - alpha) * vectors
+    before, now, stride = vectors, walk @ vectors + source, 2.0
+    for _ in range(_ITERATIONS - 1):
+        stride = 1 / (1 - alpha**2 * stride / 4)
+        before, now = now, stride * (walk @ now + source - before) + before
+    return now
+
+
+class Anchors(NamedTuple):
+    """The texts of the graph, from which any other text takes its smoothed vector."""
+
+    vectors: Vectors
+    smoothed: Vectors
+    """Not of length 1."""
+
+    def place(self, vectors: Vectors, places: Int[np.ndarray, "texts"]) -> Vectors:
+        """`places` says which anchor each text is, or -1."""
+        smoothed, kernel = np.zeros_like(vectors), _kernel(len(self.vectors))
+        smoothed[places >= 0] = self.smoothed[places[places >= 0]]
+        others = np.flatnonzero((places < 0) & vectors.any(axis=1) & bool(len(self.vectors)))
+        for start in range(0, len(others), _BLOCK):
+            rows = others[start : start + _BLOCK]
+            around = kernel.average(self.vectors, self.smoothed, vectors[rows])
+            smoothed[rows] = (1 - _ALPHA) * vectors[rows] + _ALPHA * around
+        return unit(smoothed)
+
+
+@dataclass(frozen=True)
+class Space:
+    """The graph is built when it is first asked for."""
+
+    vectors: Vectors
+    """Centred and of length 1, or zero for a text of which nothing is known."""
+    anchors: Int[np.ndarray, "anchors"]
+    """The texts of the graph: all that have a vector, or a sample of them."""
+
+    @classmethod
+    def of(cls, vectors: Vectors, seed: int = 0) -> Self:
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(vectors.any(axis=1)))
+        return cls(vectors, np.sort(rows[:MOST_ANCHORS]))
+
+    @cached_property
+    def graph(self) -> sparse.csr_array:
+        """Symmetric, among the anchors."""
+        if len(self.anchors) < 2:
+            return sparse.eye_array(len(self.anchors), dtype=np.float32, format="csr")
+        return _kernel(len(self.anchors)).graph(self.vectors[self.anchors])
+
+    @cached_property
+    def fitted(self) -> Anchors:
+        vectors = self.vectors[self.anchors]
+        return Anchors(vectors, smooth(self.graph, vectors))
+
+    @cached_property
+    def smoothed(self) -> Vectors:
+        """For every text, and of length 1."""
+        places = np.full(len(self.vectors), -1)
+        places[self.anchors] = np.arange(len(self.anchors))
+        return self.fitted.place(self.vectors, places)

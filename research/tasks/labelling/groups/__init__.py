@@ -1,0 +1,1 @@
+"""Groups of similar texts, with their names, for a corpus without labels or keywords."""

@@ -1,0 +1,211 @@
+"""A `classifier` run without keywords or labels: its groups, their names, and its report."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
+from sklearn.metrics import normalized_mutual_info_score
+
+from wordlab.research.data.datasets.labels import label_key
+from wordlab.research.files import write_json, write_text
+from wordlab.research.reporting.page import Code, Grid, Picture, Section, excerpt
+from wordlab.research.reporting.plots import COLOURS, plot
+from wordlab.research.reporting.projection import project
+from wordlab.research.tasks.labelling.features.space import Space
+from wordlab.research.tasks.labelling.groups.phrases import Phrases, draft_keyword_file
+from wordlab.research.tasks.labelling.groups.topics import find_groups, silhouette, typical_texts
+from wordlab.research.tasks.labelling.inputs.dataset import Dataset
+from wordlab.research.tasks.labelling.learning.methods import Labels
+from wordlab.research.tasks.labelling.learning.svm import Fit
+from wordlab.research.tasks.labelling.model.classifier import Classifier, Predictions
+from wordlab.research.tasks.labelling.model.featurizer import Described
+from wordlab.research.tasks.labelling.model.training import Embedded, Training
+from wordlab.research.tasks.labelling.review.worklist import GROUPS, text_id
+
+log = logging.getLogger(__name__)
+
+DRAFT = "draft_keywords.yaml"
+
+_WEIGHTS = {"graph": 2.4, "bayes": 0.03}
+"""The smoothed vectors decide. Naive Bayes breaks ties, and gives the reasons their words."""
+_TYPICAL, _IN_REPORT = 5, 3
+_ON_MAP = 1500
+
+
+def _typical(space: Space, groups: Int[np.ndarray, "texts"]) -> dict[int, list[int]]:
+    members = {int(g): np.flatnonzero(groups == g) for g in np.unique(groups[groups >= 0])}
+    return {
+        group: texts[typical_texts(space.vectors[texts], _TYPICAL)].tolist()
+        for group, texts in members.items()
+    }
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A classifier that has learnt the groups, so that it can place new texts in them too."""
+
+    dataset: Dataset
+    space: Space
+    phrases: Phrases
+    classifier: Classifier
+    described: Described
+    predictions: Predictions
+    count_chosen: bool
+
+    @classmethod
+    def train(
+        cls,
+        dataset: Dataset,
+        embedded: Embedded,
+        count: int | None,
+        seed: int,
+        fit_of: Callable[[str], Fit],
+    ) -> Self:
+        groups = find_groups(space := embedded.space, count, seed)
+        phrases = Phrases(dataset.bags, groups)
+        targets = groups[:, None] == np.arange(len(names := phrases.names()))
+        labels = Labels(names, False, targets, groups >= 0, np.zeros(len(groups), bool))
+        training = Training.start(dataset, labels, embedded, fit_of, always_smooth=True)
+        weights = np.array(
+            [[_WEIGHTS.get(name, 0)] * len(names) for name in training.learner.names]
+        )
+        blend = training.learner.prior._replace(weights=weights)
+        typical = np.isin(np.arange(len(groups)), sum(_typical(space, groups).values(), []))
+        classifier = training.finish(blend, recall=False, examples=typical)
+        predictions = classifier.predict(training.described)
+        return cls(dataset, space, phrases, classifier, training.described, predictions, not count)
+
+    @cached_property
+    def groups(self) -> Int[np.ndarray, "texts"]:
+        return self.predictions.chosen.argmax(axis=1)
+
+    @cached_property
+    def sizes(self) -> Int[np.ndarray, "groups"]:
+        """In rows."""
+        return self.dataset.copies @ self.predictions.chosen
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The groups that have a text, the largest first."""
+        return [int(g) for g in np.argsort(-self.sizes, kind="stable") if self.sizes[g]]
+
+    @cached_property
+    def typical(self) -> dict[int, list[str]]:
+        found = _typical(self.space, self.groups)
+        return {
+            group: [self.dataset.texts[text] for text in places] for group, places in found.items()
+        }
+
+    @cached_property
+    def map(self) -> tuple[Float[np.ndarray, "shown 2"], Int[np.ndarray, "shown"]]:
+        """A sample of the texts: their places from 0 to 1, and their groups' places in `order`."""
+        texts, points = project(self.space.vectors + self.space.smoothed, _ON_MAP)
+        points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
+        return points, np.array([self.order.index(group) for group in self.groups[texts]])
+
+    def metrics(self, swept: bool = False) -> dict[str, float]:
+        """A sweep ranks by the silhouette, which needs no true label."""
+        dataset, metrics = self.dataset, {}
+        scored = [
+            row for row, cell in enumerate(dataset.truth) if cell and dataset.of_row[row] >= 0
+        ]
+        if scored:
+            truth = [";".join(sorted(map(label_key, dataset.truth[row] or ()))) for row in scored]
+            groups = self.groups[dataset.of_row[scored]]
+            metrics["nmi"] = float(normalized_mutual_info_score(truth, groups))
+        if swept and 1 < len(self.order) < len(self.groups):
+            metrics["validation_silhouette"] = silhouette(self.space.smoothed, self.groups)
+        return metrics | {"topics": len(self.order), "labels": 0}
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "classes": [self.predictions.classes[group] for group in self.order],
+            "multi_label": self.dataset.labels.multi_label,
+            "labels": 0,
+            "random_labels": 0,
+            "method": self.method(),
+            "verdict": "Groups are not labels, so they have no accuracy.",
+            "estimate": None,
+        }
+
+    def method(self) -> str:
+        number = " Their number was chosen; --topics sets another." * self.count_chosen
+        return (
+            f"With no keywords and no labels, the texts fall into {len(self.order)} groups.{number}"
+        )
+
+    def announce(self) -> None:
+        log.info("%s", self.method())
+
+    def write(self, folder: Path) -> None:
+        """The draft keyword file, unless its owner may have begun on it, and groups.json."""
+        names = self.predictions.classes
+        if not (folder / DRAFT).exists():
+            lists = {names[group]: self.phrases.keywords(group) for group in self.order}
+            sizes = dict(zip(names, self.sizes.tolist(), strict=True))
+            write_text(folder / DRAFT, draft_keyword_file(lists, sizes, self.dataset.bags))
+        groups = [
+            {
+                "name": names[group],
+                "size": int(self.sizes[group]),
+                "phrases": self.phrases.distinctive(group),
+                "typical": [{"id": text_id(t), "text": excerpt(t)} for t in self.typical[group]],
+            }
+            for group in self.order
+        ]
+        places = zip(self.map[0].round(3).tolist(), self.map[1].tolist(), strict=True)
+        write_json(folder / GROUPS, {"groups": groups, "map": [[*xy, n] for xy, n in places]})
+        log.info("Name them with --review %s, or edit %s for --keywords.", folder, folder / DRAFT)
+
+    def _picture(self) -> Picture:
+        (points, places), names = self.map, self.predictions.classes
+        few = len(self.order) <= 12
+
+        def draw(axes: Axes) -> None:
+            colours = [COLOURS[place % len(COLOURS)] for place in places]
+            size = float(np.clip(15_000 / len(points), 8, 40))
+            axes.scatter(
+                points[:, 0], points[:, 1], c=colours, s=size, lw=0, alpha=0.7, rasterized=True
+            )
+            box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.55}
+            for place in np.unique(places):
+                dots = points[places == place]
+                middle = dots[np.abs(dots[:, None] - dots).sum(axis=(1, 2)).argmin()]
+                name = f". {excerpt(names[self.order[place]], 30)}" * few
+                axes.annotate(f"{place + 1}{name}", middle, ha="center", va="center", bbox=box)
+            axes.set_axis_off()
+
+        caption = f"{len(points):,} of the texts, with similar ones close together (t-SNE)."
+        return plot(draw, f"{caption} The numbers are those of the table.", (8.5, 5.5))
+
+    def sections(self) -> list[Section]:
+        names = self.predictions.classes
+        rows = [
+            [
+                number,
+                names[group],
+                int(self.sizes[group]),
+                ", ".join(self.phrases.distinctive(group)[3:]),
+                " ".join(f"“{excerpt(t, 110)}”" for t in self.typical[group][:_IN_REPORT]),
+            ]
+            for number, group in enumerate(self.order, 1)
+        ]
+        table = Grid(["", "Group", "Rows", "Further phrases", "Typical texts"], rows)
+        steps: list[str | Code] = [
+            "Name the groups and label some rows in the browser, where RUN is this folder:",
+            Code("wordlab --review RUN"),
+            f"Or edit {DRAFT}, which has a class for each group, and run the same command with"
+            " another --out and:",
+            Code(f"--keywords RUN/{DRAFT}"),
+            "Or fill in review.xlsx, and give it as --reviewed.",
+        ]
+        return [
+            Section("Groups", [self.method(), self._picture(), table]),
+            Section("What to do next", steps),
+        ]

@@ -1,0 +1,151 @@
+"""The phrases that set each group of texts apart: for its name, and for a draft keyword file."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+from jaxtyping import Int
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+
+from wordlab.research.data.datasets.labels import label_key
+from wordlab.research.data.text.tokens import tokenize
+from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.segmentation import RUN, pieces
+from wordlab.research.tasks.labelling.keywords.advice import without_vague
+from wordlab.research.tasks.labelling.keywords.check import silent_classes
+from wordlab.research.tasks.labelling.keywords.matching import Keywords
+
+_READ = 1000
+"""Phrases are taken from this many characters of each text."""
+_LONGEST_WORD, _STEM = 30, 4
+_CANDIDATES, _SHOWN, _IN_NAME, _KEYWORDS = 60, 8, 3, 6
+_FUNCTION_WORDS = ENGLISH_STOP_WORDS.union(
+    ["did", "does", "didn", "doesn", "don", "hasn", "haven", "isn", "wasn", "won", "just"]
+).difference(["amount", "bill", "call", "fire", "interest", "name", "system", "top"])
+"""In other languages, such words rank low only because every group has them."""
+_PARTICLES = ("up", "out", "off", "back")
+_PUREST = 0.7
+"""At least this share of a keyword's texts are in its group, unless the group has no such word."""
+
+
+def _is_word(token: str) -> bool:
+    return token[0].isalpha() and len(token) <= _LONGEST_WORD
+
+
+def _phrases(text: str, bags: Bags) -> Iterator[str]:
+    """Words and pairs of words; in a script without spaces, its pieces."""
+    if not text.isascii():
+        yield from (piece for run in RUN.findall(text) for piece in pieces(run, bags.costs))
+        text = RUN.sub(".", text)
+    tokens = tokenize(text)
+    yield from filter(_is_word, tokens)
+    yield from (f"{a} {b}" for a, b in pairwise(tokens) if _is_word(a) and _is_word(b))
+
+
+def _readability(phrase: str) -> float:
+    """A pair of words says more than one. A phrase with a function word is a last resort."""
+    words = phrase.split()
+    words = words[:1] if words[-1] in _PARTICLES else words
+    if any((len(w) < 2 and w.isascii()) or w.partition("'")[0] in _FUNCTION_WORDS for w in words):
+        return 0.05
+    return 1.4 if " " in phrase else 1
+
+
+class Phrases:
+    """Counts of the texts that hold each phrase, in each group."""
+
+    def __init__(self, bags: Bags, groups: Int[np.ndarray, "texts"]) -> None:
+        rows = np.flatnonzero(groups >= 0)
+        self._groups, self._sizes = groups[rows], np.bincount(groups[rows])
+        counter = CountVectorizer(analyzer=lambda text: [*_phrases(text, bags), "."], binary=True)
+        cut = (bags.texts[row] for row in rows)
+        held = counter.fit_transform(
+            t if len(t) < _READ else t[:_READ].rsplit(" ", 1)[0] for t in cut
+        )
+        self._words = counter.get_feature_names_out()
+        self._held, self._totals = held.tocsc(), np.asarray(held.sum(axis=0)).ravel()
+        self._ranked = [self._rank(held, group) for group in range(len(self._sizes))]
+
+    def _rank(self, held: np.ndarray, group: int) -> list[int]:
+        """By each phrase's term in the divergence of the group from the other texts."""
+        inside, size = (
+            np.asarray(held[self._groups == group].sum(axis=0)).ravel(),
+            self._sizes[group],
+        )
+        found = np.flatnonzero(inside >= min(2, max(size, 1)))
+        share = inside[found] / size
+        outside = (self._totals[found] - inside[found] + 0.5) / (len(self._groups) - size + 0.5)
+        scores = share * np.log(share / outside)
+        best = np.argsort(-scores, kind="stable")[:_CANDIDATES]
+        weighted = {found[i]: scores[i] * _readability(self._words[found[i]]) for i in best}
+        return sorted((i for i in weighted if weighted[i] > 0), key=lambda i: -weighted[i])
+
+    def distinctive(self, group: int) -> list[str]:
+        """The best phrases that repeat no word of a better one."""
+        chosen, used = [], set[str]()
+        for phrase in self._words[self._ranked[group]]:
+            stems = {word.removesuffix("s")[:_STEM] for word in phrase.split()}
+            if used.isdisjoint(stems):
+                chosen.append(phrase)
+                used |= stems
+        return ([p for p in chosen if _readability(p) >= 1] or chosen)[:_SHOWN]
+
+    def names(self) -> list[str]:
+        """A name for each group, all different."""
+        names: dict[str, str] = {}
+        for group in range(len(self._sizes)):
+            name = " / ".join(self.distinctive(group)[:_IN_NAME]) or f"group {group + 1}"
+            name += f" ({group + 1})" * (label_key(name) in names)
+            names[label_key(name)] = name
+        return list(names.values())
+
+    def keywords(self, group: int) -> list[str]:
+        """Phrases that are found mostly in this group, each of which matches further texts."""
+        for purest, readable in ((_PUREST, 1), (0.5, 1), (0.5, 0)):
+            chosen, matched = [], np.zeros(len(self._groups), bool)
+            for index in self._ranked[group]:
+                if _readability(self._words[index]) < readable:
+                    continue
+                texts = self._held.indices[slice(*self._held.indptr[index : index + 2])]
+                inside = texts[self._groups[texts] == group]
+                if len(inside) > purest * len(texts) and np.mean(matched[inside]) < 0.7:
+                    chosen.append(str(self._words[index]))
+                    matched[inside] = True
+            if chosen:
+                return chosen[:_KEYWORDS]
+        return []
+
+
+def usable_keywords(lists: Mapping[str, Sequence[str]], bags: Bags) -> dict[str, Sequence[str]]:
+    """Without the classes for which a run would be refused, since they would get no text."""
+    kept = {name: words for name, words in lists.items() if words}
+    while len(kept) > 1:
+        if not (silent := silent_classes(without_vague(bags, Keywords(kept).match(bags)))):
+            break
+        kept = {name: words for name, words in kept.items() if name not in silent}
+    return kept
+
+
+def draft_keyword_file(
+    lists: Mapping[str, Sequence[str]], sizes: Mapping[str, int], bags: Bags
+) -> str:
+    """YAML that `--keywords` takes as it is. `sizes` has each group's rows."""
+
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=not text.isprintable())
+
+    usable = usable_keywords(lists, bags)
+    lines = [
+        "# A class for each group. Rename them, edit their keywords, and give this file as",
+        "# --keywords. Groups that you give the same name become one class.",
+    ]
+    for name in lists:
+        if name in usable:
+            lines += ["", f"{quoted(name)}:  # {sizes[name]:,} rows"]
+            lines += [f"  - {quoted(word)}" for word in usable[name]]
+        else:
+            lines += ["", f"# {quoted(name)}: {sizes[name]:,} rows, which no phrase sets apart"]
+    if len(usable) < 2:
+        lines += ["", '"other": []  # takes the texts that fit no class']
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""A user's tables of texts and labels, read into one dataset."""

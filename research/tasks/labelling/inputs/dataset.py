@@ -1,0 +1,246 @@
+"""All that a `classifier` run is given: the rows, and any labels, keywords and reviewed files."""
+
+import hashlib
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from wordlab.research.data.datasets.labels import label_key, unify_labels
+from wordlab.research.data.datasets.sources import TextSource, is_named
+from wordlab.research.data.io.tables import Table, fold
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, find_boilerplate
+from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
+from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.footers import warn_of_boilerplate
+from wordlab.research.tasks.labelling.inputs.label_files import (
+    Answer,
+    Cell,
+    column_labels,
+    read_labels,
+)
+from wordlab.research.tasks.labelling.keyword_classifier.corpus import MOST_SCORES
+from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
+from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
+from wordlab.research.tasks.labelling.learning.methods import Labels
+
+log = logging.getLogger(__name__)
+
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`texts`, `labels` and `matches` have an entry for each distinct text of `bags`."""
+
+    table: Table
+    rows: list[str]
+    """The text of each of the table's rows."""
+    bags: Bags
+    """Of those rows, and then of the reviewed texts that are not among them."""
+    texts: list[str]
+    """As they were typed."""
+    labels: Labels
+    assumed: bool
+    """Whether it is only an assumption that `labels.random` were drawn at random."""
+    truth: list[Cell]
+    """For each row. It serves only for scoring."""
+    tested: Bool[np.ndarray, "rows"]
+    """The rows of the source's own test split."""
+    matches: Matches | None
+
+    @property
+    def of_row(self) -> Int[np.ndarray, "rows"]:
+        """Which text each of the table's rows holds; -1 for an empty one."""
+        return self.bags.of_row[: len(self.rows)]
+
+    @cached_property
+    def copies(self) -> Int[np.ndarray, "texts"]:
+        """How many of the table's rows hold each text."""
+        return np.bincount(self.of_row[self.of_row >= 0], minlength=len(self.texts))
+
+    def stripped_texts(self) -> list[str]:
+        """`texts` without the boilerplate, for an encoder."""
+        return list(map(self.bags.boilerplate.strip, self.texts))
+
+    @cached_property
+    def wholly_labelled(self) -> bool:
+        """Whether every text has a label, but for those of a test split."""
+        return bool(self.labels.known[self.of_row[(self.of_row >= 0) & ~self.tested]].all())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        classes, _, *arrays = self.labels
+        keywords = self.matches and self.matches.keywords.lists()
+        outside = [self.texts[text] for text in np.flatnonzero(self.copies == 0)]
+        sha = hashlib.sha256(ascii((classes, keywords, outside)).encode())
+        for array in arrays:
+            sha.update(np.packbits(array).tobytes())
+        for row in (self.table.columns, *self.table.rows):
+            sha.update(ascii(row).encode())
+        return sha.hexdigest()
+
+
+def joined_texts(table: Table, columns: Sequence[str]) -> list[str]:
+    """Each row's text: its cells in these columns, with a line break between them."""
+    cells = zip(*(table.texts(column, "--text-column") for column in columns), strict=True)
+    return ["\n".join(cell for cell in row if cell.strip()) for row in cells]
+
+
+def read_dataset(
+    source: TextSource,
+    text_columns: Sequence[str],
+    label_columns: Sequence[str] = ("label",),
+    truth_columns: Sequence[str] = (),
+    reviewed: Sequence[Path] = (),
+    keywords: Keywords | None = None,
+    multi_label: bool = False,
+    strip_boilerplate: bool = True,
+) -> Dataset:
+    """A column of true labels is never learnt from, and neither is a source's own test split."""
+    table, tested = _table(source, text_columns)
+    rows = joined_texts(table, text_columns)
+    truths = set(map(fold, truth_columns))
+    if both := [
+        name for name in text_columns if fold(name) in {*truths, *map(fold, label_columns)}
+    ]:
+        raise InputError(f"{both[0]!r} is named both as a text and as a label. Keep it as one.")
+    given: list[Cell] = [None] * len(rows)
+    named = tuple(label_columns) != ("label",)
+    if (named or table.has("label")) and not truths & set(map(fold, label_columns)):
+        given = column_labels(table, label_columns, multi_label, "--label-column")
+    multi_label |= any(cell is not None and len(cell) != 1 for cell in given)
+    truth = [cell if test else None for cell, test in zip(given, tested, strict=True)]
+    given = [None if test else cell for cell, test in zip(given, tested, strict=True)]
+    if truth_columns:
+        truth = column_labels(table, truth_columns, multi_label, "--truth-column")
+    column = text_columns[0] if len(text_columns) == 1 else "text"
+    answers = [a for path in reviewed for a in read_labels(path, rows, column, multi_label)]
+    dataset = make_dataset(rows, given, multi_label, keywords, answers, strip_boilerplate, tested)
+    return replace(dataset, table=table, truth=truth)
+
+
+def _table(source: TextSource, text_columns: Sequence[str]) -> tuple[Table, np.ndarray]:
+    if not (is_named(source.name) or user_path(source.name).is_dir()):
+        table = source.table(*text_columns[1:])
+        return table, np.zeros(len(list(table.rows)), bool)
+    tested = np.array([document.split == "test" for document in source.documents()], bool)
+    return source.table(), tested & ~tested.all()
+
+
+def make_dataset(
+    rows: list[str],
+    given: Sequence[Cell],
+    multi_label: bool = False,
+    keywords: Keywords | None = None,
+    answers: Sequence[Answer] = (),
+    strip_boilerplate: bool = True,
+    tested: Bool[np.ndarray, "rows"] | None = None,
+) -> Dataset:
+    """`given` has each row's labels. An answer overrules them, and any earlier answer."""
+    tested = np.zeros(len(rows), bool) if tested is None else tested
+    boilerplate = NO_BOILERPLATE
+    if strip_boilerplate and 2 * sum(cell is not None for cell in given) < np.sum(~tested):
+        boilerplate = find_boilerplate(rows, *[keywords.classes_in] if keywords else [])
+        warn_of_boilerplate(boilerplate, rows, "It is ignored; --no-strip-boilerplate keeps it.")
+    inside = set(rows)
+    every = [*rows, *dict.fromkeys(answer.text for answer in answers if answer.text not in inside)]
+    bags = Bags(every, boilerplate=boilerplate)
+    if not np.any(bags.of_row[: len(rows)] >= 0):
+        raise InputError("Every text is empty. Check --text-column.")
+    places = dict(zip(every, bags.of_row.tolist(), strict=True)) if answers else {}
+    answered = [(places[answer.text], answer) for answer in answers if places[answer.text] >= 0]
+    labelled = [(text, c) for text, c in zip(bags.of_row, given, strict=False) if c is not None]
+    if empty := sum(text < 0 for text, _ in labelled):
+        log.warning("%d labelled row(s) have no text, and teach nothing.", empty)
+    labelled = [(text, cell) for text, cell in labelled if text >= 0]
+
+    spelling = _spellings(
+        [cell for _, cell in labelled] + [a.labels for _, a in answered], keywords
+    )
+    cells = _by_majority(labelled, spelling, bags)
+    sure, unsure = np.zeros((2, len(bags.texts)), bool)
+    whole = len(labelled) == np.sum((bags.of_row[: len(rows)] >= 0) & ~tested)
+    (sure if whole else unsure)[list(cells)] = True
+    for text, answer in answered:
+        cells[text] = frozenset(spelling[name] for name in answer.labels)
+        sure[text] |= answer.drawn == "random"
+        unsure[text] |= answer.drawn == "unknown"
+    assumed = bool(sure.sum() < FEWEST_RANDOM and unsure.any())
+
+    names = {name for cell in cells.values() for name in cell}
+    classes = sorted(names | set(keywords.classes if keywords else ()), key=label_key)
+    _check_classes(classes, len(bags.texts), multi_label, bool(cells))
+    ids = {name: index for index, name in enumerate(classes)}
+    targets, known = np.zeros((len(sure), len(classes)), bool), np.zeros(len(sure), bool)
+    for text, cell in cells.items():
+        known[text], targets[text, [ids[name] for name in cell]] = True, True
+    return Dataset(
+        Table("the texts", ["text"], [[row] for row in rows]),
+        rows,
+        bags,
+        [every[row] for row in bags.first_row],
+        Labels(classes, multi_label, targets, known, sure | (unsure & assumed)),
+        assumed,
+        [None] * len(rows),
+        tested,
+        keywords.match(bags) if keywords else None,
+    )
+
+
+def _spellings(cells: Sequence[tuple[str, ...]], keywords: Keywords | None) -> dict[str, str]:
+    """The class that each label names: as the keywords spell it, or else as most labels do."""
+    typed = [name for cell in cells for name in cell]
+    named = {label_key(name): name for name in (keywords.classes if keywords else ())}
+    unified = dict(zip(typed, unify_labels(typed), strict=True))
+    spelling = {name: named.get(label_key(name), usual) for name, usual in unified.items()}
+    if keywords and (new := sorted(set(spelling.values()) - set(keywords.classes))):
+        shown = ", ".join(repr(name[:40]) for name in new[:5])
+        log.warning("%d class(es) have labels but no keywords: %s.", len(new), shown)
+    return spelling
+
+
+def _by_majority(
+    labelled: Sequence[tuple[int, tuple[str, ...]]], spelling: Mapping[str, str], bags: Bags
+) -> dict[int, frozenset[str]]:
+    """Each text's labels. Where its rows disagree, the commonest stand, and of those the first."""
+    votes: defaultdict[int, list[frozenset[str]]] = defaultdict(list)
+    for text, cell in labelled:
+        votes[text].append(frozenset(spelling[name] for name in cell))
+    if torn := [text for text, cells in votes.items() if len(set(cells)) > 1]:
+        log.warning(
+            "%d text(s) have different labels in different rows, such as that of row %d. Each keeps"
+            " its commonest label, or its first.",
+            *(len(torn), bags.first_row[torn[0]] + 1),
+        )
+    return {text: max(cells, key=Counter(cells).__getitem__) for text, cells in votes.items()}
+
+
+def _check_classes(classes: Sequence[str], texts: int, multi_label: bool, labelled: bool) -> None:
+    if labelled and len(classes) < 2 - multi_label:
+        raise InputError(
+            f"Every label is {classes[0]!r}, and at least two classes are needed. Label some texts"
+            " of another class too."
+            if classes
+            else "No labelled row has any class. Check --label-column."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise InputError(
+            f"The labels name {len(classes):,} classes; the limit is {MOST_CLASSES:,}. Check"
+            " --label-column, and add --multi-label if a cell holds several."
+        )
+    if texts * len(classes) > MOST_SCORES:
+        raise InputError(
+            f"{texts:,} texts of {len(classes)} classes need more than the limit of {MOST_SCORES:,}"
+            " scores. Train on a sample, and label the rest with --predict."
+        )
+    if multi_label and (joined := [name for name in classes if ";" in name]):
+        raise InputError(
+            f"The class {joined[0]!r} holds a semicolon, which parts labels. Rename it."
+        )

@@ -1,0 +1,104 @@
+"""All that a keyword run is given: the rows, the keywords, and any true or reviewed labels."""
+
+import hashlib
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from jaxtyping import Int
+
+from wordlab.research.data.datasets.labels import label_key
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.io.tables import Table
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, find_boilerplate
+from wordlab.research.data.text.spelling import SpellingVersion
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.footers import warn_of_boilerplate
+from wordlab.research.tasks.labelling.keyword_classifier.reviews import Review
+from wordlab.research.tasks.labelling.keywords.builtin import TASKS, five_newsgroups
+from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
+
+log = logging.getLogger(__name__)
+
+MOST_SCORES = 10**8
+"""Rows times classes."""
+
+
+@dataclass(frozen=True)
+class KeywordCorpus:
+    table: Table
+    texts: list[str]
+    truth: Int[np.ndarray, "rows"]
+    """For scoring alone: -1 where it is unknown, and past the last class where it is none."""
+    bags: Bags
+    matches: Matches
+    review: Review | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return self.matches.keywords.classes
+
+    @cached_property
+    def fingerprint(self) -> str:
+        reviewed = [part.tolist() for part in self.review or ()]
+        sha = hashlib.sha256(ascii((self.matches.keywords.lists(), reviewed)).encode())
+        for row in (self.table.columns, *self.table.rows):
+            sha.update(ascii(row).encode())
+        return sha.hexdigest()
+
+    def accuracy(self, labels: Int[np.ndarray, "texts"]) -> float:
+        """Over the rows with a text and a true label."""
+        return float(np.mean((self.bags.by_row(labels, -1) == self.truth)[self.truth >= 0]))
+
+
+def read_corpus(
+    source: TextSource,
+    keywords: Keywords,
+    labelled: bool,
+    version: SpellingVersion = 2,
+    strip_boilerplate: bool = True,
+) -> KeywordCorpus:
+    """With `labelled`, a missing label column is an error."""
+    if source.name == "20newsgroups" and {*keywords.classes} == TASKS[source.name].keys():
+        log.info("With these classes, the newsgroups are merged into five, without misc.forsale.")
+        rows = [[post.text, post.label] for post in five_newsgroups(source.documents())]
+        table = Table(source.name, [source.text_column, source.label_column], rows)
+    else:
+        table = source.table()
+    texts = table.texts(source.text_column, "--text-column")
+    if len(texts) * len(keywords.classes) > MOST_SCORES:
+        raise InputError(
+            f"{len(texts):,} rows of {len(keywords.classes)} classes need more than the limit of"
+            f" {MOST_SCORES:,} scores. Train on a sample, and label the rest with --predict."
+        )
+    boilerplate = NO_BOILERPLATE
+    if strip_boilerplate:
+        boilerplate = find_boilerplate(texts, partial(keywords.classes_in, version=version))
+        warn_of_boilerplate(boilerplate, texts, "It is ignored; --no-strip-boilerplate keeps it.")
+    if not (bags := Bags(texts, None, version, boilerplate)).texts:
+        raise InputError(f"Every text in {source.name} is empty. Check --text-column.")
+    truth = np.full(len(texts), -1)
+    if labelled or table.has(source.label_column):
+        truth = _truth(table.texts(source.label_column, "--label-column"), keywords)
+    return KeywordCorpus(
+        table, texts, np.where(bags.of_row >= 0, truth, -1), bags, keywords.match(bags)
+    )
+
+
+def _truth(labels: list[str], keywords: Keywords) -> Int[np.ndarray, "rows"]:
+    ids = {label_key(name): index for index, name in enumerate(keywords.classes)} | {"": -1}
+    found = {label: ids.get(label_key(label)) for label in set(labels)}
+    strange = Counter(label for label in labels if found[label] is None)
+    named = ", ".join(repr(label[:40]) for label, _ in strange.most_common(5))
+    if strange and not set(found.values()) - {-1, None}:
+        log.warning("No label of the data (%s) names a class, so nothing is scored.", named)
+        return np.full(len(labels), -1)
+    none = len(keywords.classes) if keywords.other is None else keywords.other
+    if strange:
+        fate = "wrong" if keywords.other is None else repr(keywords.classes[none])
+        message = "%d row(s) have a label that names no class (%s). They are scored as %s."
+        log.warning(message, strange.total(), named, fate)
+    return np.array([none if found[label] is None else found[label] for label in labels])

@@ -1,0 +1,102 @@
+"""A finished keyword run, opened for prediction.
+
+The default recipe predicts with NumPy alone. JAX is imported only for a run that needs it, since
+that takes longer than labelling thousands of texts.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.text.boilerplate import Boilerplate, find_boilerplate
+from wordlab.research.runs.requests import TextRequest
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.features.bags import Bags, Terms
+from wordlab.research.tasks.labelling.features.footers import warn_of_boilerplate
+from wordlab.research.tasks.labelling.keywords.labellers import (
+    Labelling,
+    WordModel,
+    digests,
+    overruled,
+)
+from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
+
+log = logging.getLogger(__name__)
+
+ADDED = ("predicted_label", "confidence", "reason")
+BOILERPLATE = "boilerplate.json"
+REVIEWED = "reviewed_"
+"""The prefix of the stages that also learn from reviewed labels."""
+
+
+def _stored_labeller(stored: StoredRun) -> Callable[[Bags, Matches], Labelling]:
+    config, encode = stored.config, None
+    if config.encoder:
+        from wordlab.research.tasks.labelling.features.encoder import stored_encoder
+
+        encode = stored_encoder(stored)
+    if config.recipe == "classic":
+        from wordlab.research.tasks.labelling.keyword_classifier.stages import stored_classic
+
+        return stored_classic(stored, encode)
+    weights = stored.weights(f"{REVIEWED if config.reviewed else ''}self_training")
+    label = WordModel(Terms(**stored.recall("terms.json")), weights).label
+    return lambda bags, matches: label(
+        bags, matches, encode(bags.texts).features() if encode else None
+    )
+
+
+def label_frame(classes: list[str], bags: Bags, labelling: Labelling) -> pd.DataFrame:
+    if empty := int(np.sum(bags.of_row < 0)):
+        log.warning("%d empty text(s) got no label.", empty)
+    columns = (
+        bags.by_row(np.array(classes, object)[labelling.labels], None),
+        bags.by_row(labelling.confidence.astype(float).round(6), np.nan),
+        bags.by_row(np.array(labelling.reasons, object), "empty text"),
+    )
+    return pd.DataFrame(dict(zip(ADDED, columns, strict=True)))
+
+
+class KeywordModel:
+    """A trained keyword classifier, as `load` gives it."""
+
+    Request = TextRequest
+
+    def __init__(self, stored: StoredRun) -> None:
+        self._config: Any = stored.config
+        self._keywords = Keywords(stored.recall("classes.json"))
+        self.classes: list[str] = self._keywords.classes
+        self._reviewed: Mapping[str, int] = stored.recall("overruled.json")
+        self._costs = stored.recall("pieces.json")
+        strips = self._config.strip_boilerplate
+        self._boilerplate = Boilerplate(stored.recall(BOILERPLATE) if strips else ())
+        self._label = _stored_labeller(stored)
+
+    def predict(self, texts: Iterable[str]) -> pd.DataFrame:
+        """`predicted_label`, `confidence` and `reason` for each text, in order."""
+        rows = as_texts(texts)
+        bags = Bags(rows, self._costs, self._config.spelling_version, self._boilerplate)
+        self._warn_of_new_boilerplate(rows)
+        known = np.array([self._reviewed.get(mark, -1) for mark in digests(bags.texts)], int)
+        labelling = overruled(self._label(bags, self._keywords.match(bags)), known)
+        frame = label_frame(self.classes, bags, labelling)
+        return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
+
+    def _warn_of_new_boilerplate(self, rows: list[str]) -> None:
+        """It is not removed, since a text's label must not depend on the texts beside it."""
+        classes_in = partial(self._keywords.classes_in, version=self._config.spelling_version)
+        rows = list(map(self._boilerplate.strip, rows))
+        passages = find_boilerplate(rows, classes_in).passages
+        misleading = [
+            p for p, found in zip(passages, classes_in(passages), strict=True) if found.any()
+        ]
+        outcome = "Its keyword sways their labels. Train a new run on these texts to ignore it."
+        warn_of_boilerplate(Boilerplate(misleading), rows, outcome)
+
+    def answer(self, request: TextRequest) -> None:
+        request.label(self._config, self.predict)

@@ -1,0 +1,127 @@
+"""The stages of a keyword run in its folder: training them, and opening them again."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from scipy import sparse
+
+from wordlab.research.data.text.corpus import Corpus, Lexicon
+from wordlab.research.runs.run import Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, trained_vectors
+from wordlab.research.tasks.embeddings.training.sgd import Recipe, training
+from wordlab.research.tasks.labelling.features.bags import (
+    Bags,
+    Terms,
+    Vectors,
+    latent_vectors,
+    unit,
+)
+from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder
+from wordlab.research.tasks.labelling.keyword_classifier.neighbor_model import NeighborModel
+from wordlab.research.tasks.labelling.keyword_classifier.predictor import REVIEWED
+from wordlab.research.tasks.labelling.keywords.labellers import Known, Labelling, WordModel, digests
+from wordlab.research.tasks.labelling.keywords.matching import Matches
+from wordlab.research.tasks.labelling.keywords.recipes import (
+    Fit,
+    neighbor_graph,
+    self_train,
+    spread,
+)
+
+_NEIGHBORS = "neighbors.npz"
+
+
+def _doc2vec(config: Any) -> Recipe:
+    return Recipe("dbow", vector_size=config.vector_size)
+
+
+class Stages:
+    """One seed's pipeline. Only the first seed's model is stored whole, for --predict."""
+
+    def __init__(
+        self,
+        config: Any,
+        bags: Bags,
+        matches: Matches,
+        run: Run,
+        seed: int,
+        encoded: Encoded | None,
+    ) -> None:
+        self._config, self._run, self._seed = config, run, seed
+        self._bags, self._matches, self._encoded = bags, matches, encoded
+        self._first = seed == config.seed
+
+    def _fit(self, stage: str) -> Fit:
+        stage = stage if self._first else f"seed_{self._seed}/{stage}"
+        return partial(self._run.fit, stage=stage, seeds=[self._seed])
+
+    @cached_property
+    def _terms(self) -> Terms:
+        def make() -> dict[str, Any]:
+            return vars(Terms.of(self._bags, self._config.max_terms))
+
+        return Terms(**self._run.remember("terms.json", make))
+
+    @cached_property
+    def _tfidf(self) -> sparse.csr_array:
+        return self._terms.tfidf(self._bags)
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        if self._encoded:
+            return self._encoded.centred()
+        if self._config.recipe == "default":
+            return latent_vectors(self._tfidf, self._config.vector_size, self._seed)
+        shared = np.sum(self._bags.frequencies > 1)
+        corpus = Corpus(self._bags.texts, min_count=2 if shared >= 100 else 1)
+        self._run.remember("vocabulary.json", lambda: dataclasses.asdict(corpus.lexicon))
+        fitted = self._fit("doc2vec")(*training(corpus, _doc2vec(self._config)))
+        return unit(trained_vectors(corpus, fitted.weights[0]))
+
+    @cached_property
+    def _graph(self) -> sparse.csr_array:
+        return neighbor_graph(self.vectors, self._config.neighbors)
+
+    def label(self, known: Known | None) -> tuple[Int[np.ndarray, "texts"], Labelling]:
+        """The labels after spreading, and the final ones. `known` holds the reviewed labels."""
+        config, bags, matches = self._config, self._bags, self._matches
+        prefix = "" if known is None else REVIEWED
+        known = np.full(len(bags.texts), -1) if known is None else known
+        default = config.recipe == "default"
+        features = self._encoded.features() if self._encoded else None
+        with self._run.clock.training():
+            shares = spread(self._graph, matches, known, default, self._fit(f"{prefix}spreading"))
+            if default:
+                fit = self._fit(f"{prefix}self_training")
+                fitted = self_train(
+                    bags, self._tfidf, matches, known, shares, config.rounds, fit, features
+                )
+        if default:
+            labelling = WordModel(self._terms, fitted.weights[0]).label(bags, matches, features)
+            return np.where(shares.any(axis=1), shares.argmax(axis=1), -1), labelling
+
+        marks, seeds = np.array(digests(bags.texts)), np.where(known >= 0, known, matches.votes)
+        model = NeighborModel(marks, self.vectors, shares, seeds, bags.first_row + 1)
+        if self._first:
+            self._run.keep_arrays(_NEIGHBORS, model._asdict())
+        labelling = model.label_placed(matches, self.vectors, shares.copy())
+        return labelling.labels, labelling
+
+
+def stored_classic(
+    stored: StoredRun, encode: Encoder | None
+) -> Callable[[Bags, Matches], Labelling]:
+    config = stored.config
+    neighbors = partial(
+        NeighborModel(**stored.arrays(_NEIGHBORS)).label, neighbors=config.neighbors
+    )
+    if encode:
+        return partial(neighbors, embed=lambda texts: encode(texts).centred())
+    lexicon = Lexicon(**stored.recall("vocabulary.json"))
+    inference = Inference(_doc2vec(config), lexicon, stored.weights("doc2vec"))
+    return partial(neighbors, embed=lambda texts: unit(inference.vectors(texts)))

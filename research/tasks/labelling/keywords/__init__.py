@@ -1,0 +1,1 @@
+"""Keywords: reading, matching and checking them, and the model that they teach."""

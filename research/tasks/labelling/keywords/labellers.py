@@ -1,0 +1,150 @@
+"""What the keywords teach, and the label, confidence and reason that it gives a text."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special
+
+from wordlab.research.algorithms.labels import Labels, one_hot
+from wordlab.research.data.text.spelling import plain
+from wordlab.research.tasks.labelling.features.bags import Bags, Terms, Vectors, words_of
+from wordlab.research.tasks.labelling.keywords.matching import Keyword, Matches
+
+Known = Int[np.ndarray, "texts"]
+"""The class that a person gave each text, or -1."""
+
+NAMED = 3
+"""How many keywords, words or rows a reason names."""
+
+
+class Labelling(NamedTuple):
+    labels: Int[np.ndarray, "texts"]
+    confidence: Float[np.ndarray, "texts"]
+    reasons: list[str]
+
+
+def digests(texts: Iterable[str]) -> list[str]:
+    """Short hashes, by which a run recognises a text without storing it."""
+    encoded = (text.encode(errors="surrogatepass") for text in texts)
+    return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in encoded]
+
+
+def overruled(labelling: Labelling, known: Known) -> Labelling:
+    """The labelling, with a person's label wherever there is one."""
+    given = known >= 0
+    return Labelling(
+        np.where(given, known, labelling.labels),
+        np.where(given, 1.0, labelling.confidence),
+        ["reviewed" if flag else why for flag, why in zip(given, labelling.reasons, strict=True)],
+    )
+
+
+def keyword_density(bags: Bags, matches: Matches) -> Labels:
+    """Roughly the share of a text's words that are each class's keywords."""
+    return np.log2(1 + matches.by_class) / (np.diff(bags.counts.indptr)[:, None] + 2)
+
+
+def listed(title: str, names: Iterable[str]) -> list[str]:
+    return [f"{title}: {joined}"] if (joined := ", ".join(list(names)[:NAMED])) else []
+
+
+def outweighed(matches: Matches, row: int, label: int) -> list[str]:
+    def named(keyword: Keyword) -> str:
+        return f"{keyword.typed} ({matches.keywords.classes[keyword.owner]})"
+
+    return listed("outweighed", (named(k) for k in matches.of(row) if k.owner != label))
+
+
+def guess(matches: Matches, shares: Float[np.ndarray, "classes"]) -> tuple[int, float, str]:
+    """For a text that gives no evidence at all."""
+    other = matches.keywords.other
+    if other is None:
+        return int(shares.argmax()), shares.max(), "no known word: a guess of the largest class"
+    return other, shares[other], "fits no class: no known word"
+
+
+def _confidence(
+    log_odds: Float[np.ndarray, "texts"],
+    terms: Float[np.ndarray, "texts"],
+    share: Float[np.ndarray, "texts"],
+    voted: Bool[np.ndarray, "texts"],
+    classes: int,
+) -> Float[np.ndarray, "texts"]:
+    """The chance that a label is right. A self-trained model's own probabilities are far too high.
+
+    The coefficients are a maximum-likelihood fit, on the tuning third of every benchmark case.
+    """
+    evidence = (
+        1.53 * np.log1p(log_odds.clip(0))
+        + 0.70 * np.log1p(terms)
+        + 1.06 * np.log(np.minimum(share * classes, 4))
+        + 0.73 * voted
+    )
+    return 1 / classes + (1 - 1 / classes) * special.expit(evidence - 4.63)
+
+
+@dataclass(frozen=True)
+class WordModel:
+    """The default recipe's result. It is linear, so a reason can name what raised the score."""
+
+    terms: Terms
+    weights: Mapping[str, Any]
+
+    def scores(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labels:
+        scores = self.terms.tfidf(bags) @ self.weights["terms"] + self.weights["bias"]
+        if features is not None:
+            scores += features @ self.weights["features"]
+        scores += self.weights["bonus"] * keyword_density(bags, matches)
+        return scores
+
+    def label(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labelling:
+        tfidf, weights = self.terms.tfidf(bags), self.weights
+        scores = self.scores(bags, matches, features)
+        meanings = np.zeros_like(scores) if features is None else features @ weights["features"]
+        labels = scores.argmax(axis=1)
+        chosen = one_hot(labels, scores.shape[1])
+        rivals = np.where(chosen, -np.inf, scores)
+        confidence = _confidence(
+            scores.max(axis=1) - special.logsumexp(rivals, axis=1),
+            np.minimum(np.diff(tfidf.indptr), self.terms.usual_length),
+            weights["shares"][labels],
+            matches.votes == labels,
+            scores.shape[1],
+        )
+        slopes = chosen - special.softmax(rivals, axis=1)  # of the chosen class's log odds
+        often, rarity = self.terms.factors(bags)
+        by_word, is_known = rarity @ weights["terms"], np.diff(rarity.indptr) > 0
+        reasons = []
+        for row, label in enumerate(labels):
+            span = slice(*often.indptr[row : row + 2])
+            words = often.indices[span]
+            if features is None and not (is_known[words].any() or matches.of(row)):
+                labels[row], confidence[row], reason = guess(matches, weights["shares"])
+                reasons.append(reason)
+                continue
+            pull = often.data[span] * (by_word[words] @ slopes[row])
+            strongest = np.argsort(-pull, kind="stable")[: 3 * NAMED]
+            least = 0.1 * pull.max(initial=0)
+            telling = [bags.words[words[i]] for i in strongest if pull[i] > max(least, 1e-6)]
+            alike = meanings[row] @ slopes[row] > max(least, 1e-6)
+            reasons.append(_word_reason(matches, row, label, telling, alike))
+        return Labelling(labels, confidence, reasons)
+
+
+def _word_reason(matches: Matches, row: int, label: int, telling: list[str], alike: bool) -> str:
+    typed_keywords = [keyword.typed for keyword in matches.of(row, label)]
+    said = {
+        word for typed in typed_keywords for word in (plain(typed), *words_of(plain(typed), {}))
+    }
+    parts = listed("keyword", typed_keywords) + listed(
+        "words", (w for w in telling if w not in said)
+    )
+    parts += ["similar meaning"] * int(alike)
+    if label == matches.keywords.other:
+        parts.insert(0, "fits no class")
+    parts = parts or ["no telling word: the larger class"]
+    return "; ".join(parts + outweighed(matches, row, label))

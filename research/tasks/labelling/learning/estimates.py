@@ -1,0 +1,130 @@
+"""What the held-out random labels say of the model that learnt from every label."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import special
+
+from wordlab.research.tasks.labelling.learning.methods import Labels, Targets
+from wordlab.research.tasks.labelling.learning.validation import Validation, same_for_each_class
+
+FEWEST_RANDOM = 10
+
+_Z = 2.0
+_MOST_INFLATION = 2.5
+_FLATTENING = 0.7
+"""A doubling of the labels brings about this much of what the last one brought."""
+_EVEN_ODDS = 0.5
+"""A row that is likelier wrong than right is held back, however good the others are."""
+_RISK = 0.05
+"""The chance that a promised precision is missed."""
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+    """A 95% interval."""
+    rows: int
+    """The random labels that it rests on."""
+    with_double: float
+    """The accuracy to expect from twice as many labels."""
+
+
+def _wilson(accuracy: float, rows: float) -> tuple[float, float]:
+    middle, scale = accuracy + _Z**2 / (2 * rows), 1 + _Z**2 / rows
+    reach = _Z * math.sqrt(accuracy * (1 - accuracy) / rows + (_Z / (2 * rows)) ** 2)
+    return (middle - reach) / scale, (middle + reach) / scale
+
+
+def fair_sample(validation: Validation, labels: Labels) -> Bool[np.ndarray, "held"]:
+    """The held-out labels that may measure anything. One or two a class leave none to spare."""
+    fair = labels.random[validation.rows] & validation.independent
+    return fair & (fair.sum() >= FEWEST_RANDOM and same_for_each_class(labels) not in (1, 2))
+
+
+def estimate_accuracy(validation: Validation | None, labels: Labels) -> Estimate | None:
+    """A fold learns from fewer labels than the final model, which is therefore a little better.
+
+    The models that learnt from half of the labels show by how much.
+    """
+    if validation is None or not (fair := fair_sample(validation, labels)).any():
+        return None
+    right = validation.right(labels)[fair]
+    accuracy, share = float(right.mean()), float(validation.share)
+    lost = np.r_[0, right - validation.right_with_half[fair]]
+    drop = max(float(np.nanmean(lost)), 0)
+    noise = float(np.nanvar(lost) / np.isfinite(lost).sum())
+    drop *= drop**2 / (drop**2 + noise + 1e-12)
+    # Each doubling removes a share of the errors.
+    fall = math.log((1 - accuracy + drop + 1e-9) / (1 - accuracy + 1e-9))
+    rate = _FLATTENING * min(fall, 1) / max(math.log2(2 * share), 0.5)
+    value = 1 - (1 - accuracy) * math.exp(rate * math.log2(share))
+    # Folds share their training texts, so they do not err independently. In simulations, that adds
+    # to the variance about the share of texts whose outcome changes with the training texts.
+    inflation = min(1 + float(np.nanmean(lost**2)) / (right.var() + 1e-9), _MOST_INFLATION)
+    gain, (low, high) = value - accuracy, _wilson(accuracy, len(right) / inflation)
+    return Estimate(
+        value,
+        min(max(low + gain / 2, 0), value),
+        max(min(high + 1.5 * gain + 1 / len(right), 1), value),  # few labels make the folds gloomy
+        len(right),
+        1 - (1 - value) * math.exp(-_FLATTENING * rate),
+    )
+
+
+def f1_scores(truth: Targets, predicted: Targets) -> dict[str, float]:
+    """The mean over classes leaves out those that are neither true nor predicted anywhere."""
+    hits, sizes = 2 * (truth & predicted).sum(axis=0), truth.sum(axis=0) + predicted.sum(axis=0)
+    if not sizes.any():
+        return {"micro_f1": 1.0, "macro_f1": 1.0}
+    macro = np.mean(hits[sizes > 0] / sizes[sizes > 0])
+    return {"micro_f1": float(hits.sum() / sizes.sum()), "macro_f1": float(macro)}
+
+
+def calibration_error(
+    confidence: Float[np.ndarray, "rows"], right: Bool[np.ndarray, "rows"]
+) -> float:
+    """The mean gap between confidence and accuracy, over 15 bins of equal width (Guo 2017)."""
+    bins = np.minimum(confidence * 15, 14).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+
+
+class Promise(NamedTuple):
+    """The confidence from which labels are as precise as was asked."""
+
+    precision: float
+    threshold: float
+    """Above 1 where no confidence is enough."""
+    needed: int
+    """In that case, about how many random labels would do; 0 if the model is too weak for any."""
+
+
+def _assured(hits: np.ndarray, rows: np.ndarray, precision: float) -> Bool[np.ndarray, "cuts"]:
+    """Whether Clopper and Pearson's lower bound reaches the precision."""
+    return special.betainc(np.maximum(hits, 1e-9), rows - hits + 1, precision) <= _RISK
+
+
+def promise(
+    confidence: Float[np.ndarray, "fair"], right: Bool[np.ndarray, "fair"], precision: float
+) -> Promise:
+    """The lowest threshold above which the held-out rows prove the precision."""
+    fewest = math.ceil(math.log(_RISK) / math.log(precision))
+    if not len(right):
+        return Promise(precision, 2.0, fewest)
+    order = np.argsort(-confidence, kind="stable")
+    cuts = np.flatnonzero(np.diff(confidence[order], append=-1))  # equal rows go together
+    hits, rows = np.cumsum(right[order])[cuts], cuts + 1
+    if (assured := _assured(hits, rows, precision)).any():
+        lowest = float(confidence[order][cuts[assured][-1]])
+        return Promise(precision, max(lowest, min(precision, _EVEN_ODDS)), 0)
+    # Further rows are expected to do as these did, or as their confidence says while they are few.
+    expected = np.cumsum(confidence[order])[cuts] / rows
+    rates = (hits + fewest * expected) / (rows + fewest)
+    for size in np.geomspace(max(fewest, 1.1 * len(right)), 100 * max(fewest, len(right)), 60):
+        more = rows * size / len(right)
+        if _assured(rates * more, more, precision).any():
+            return Promise(precision, 2.0, 10 * math.ceil(size / 10))
+    return Promise(precision, 2.0, 0 if len(right) >= fewest else fewest)

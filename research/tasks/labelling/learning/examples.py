@@ -1,0 +1,47 @@
+"""A sample of each class's labelled texts, and the nearest of them to any text."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.tasks.labelling.features.matrix import Scores
+
+_MOST, _FEWEST_EACH, _MOST_EACH = 20_000, 20, 1000
+_BLOCK = 10_000
+
+
+class Examples(NamedTuple):
+    rows: Int[np.ndarray, "examples"]
+    vectors: Float[np.ndarray, "examples size"]
+    classes: Int[np.ndarray, "examples"]
+
+    @classmethod
+    def of(cls, vectors: Vectors, targets: Bool[np.ndarray, "texts classes"]) -> Self:
+        most = int(np.clip(_MOST // targets.shape[1], _FEWEST_EACH, _MOST_EACH))
+        order = np.random.default_rng(0).permutation(len(targets))
+        chosen = [order[column][:most] for column in targets[order].T]
+        rows = np.concatenate(chosen)
+        classes = np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
+        return cls(rows, vectors[rows].astype(np.float16), classes)
+
+    def nearest(
+        self, vectors: Vectors, label: int
+    ) -> tuple[Int[np.ndarray, "texts"], Float[np.ndarray, "texts"]]:
+        """Each text's nearest example of one class, and their cosine; -1 and 0 if it has none."""
+        found, cosines = np.full(len(vectors), -1), np.zeros(len(vectors), np.float32)
+        if len(members := np.flatnonzero(self.classes == label)):
+            examples = self.vectors[members].astype(np.float32).T
+            for start in range(0, len(vectors), _BLOCK):
+                products = vectors[block := slice(start, start + _BLOCK)] @ examples
+                found[block], cosines[block] = (
+                    members[products.argmax(axis=1)],
+                    products.max(axis=1),
+                )
+        return found, cosines
+
+    def scores(self, vectors: Vectors, classes: int) -> Scores:
+        """How much less similar each class's nearest example is than the nearest of all."""
+        cosines = np.stack([self.nearest(vectors, label)[1] for label in range(classes)], axis=1)
+        return cosines - cosines.max(axis=1, keepdims=True)

@@ -1,0 +1,198 @@
+"""Cross-validation: what the model says of labelled texts that it has not learnt from."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from wordlab.research.tasks.labelling.features.matrix import Scores
+from wordlab.research.tasks.labelling.learning.blend import Blend, Stacked
+from wordlab.research.tasks.labelling.learning.methods import Labels, Methods, Targets
+
+MOST_HELD_OUT = 10_000
+"""With more labels than this, only as many folds are trained as it takes to hold this many out."""
+FEWEST_LABELS = 4
+
+_FEWEST_TO_TUNE, _CLEAN, _STRONG_PENALTY = 1000, 0.92, 6.0
+_MOST_AT_ONCE = 5_000_000
+"""Texts times classes."""
+_BLEND_FOLDS = 5
+_FEWEST_TO_CALIBRATE = 50
+_MOST_IN_BOTH_HALVES = 2000
+
+
+class Validation(NamedTuple):
+    """In plain arrays. No entry comes from a method or a blend that had seen its text's label."""
+
+    rows: Int[np.ndarray, "held"]
+    """The distinct texts that were held out."""
+    independent: Bool[np.ndarray, "held"]
+    """One text of each group of near copies."""
+    predicted: Bool[np.ndarray, "held classes"]
+    confidence: Float[np.ndarray, "held"]
+    doubt: Float[np.ndarray, "held"]
+    """How far the prediction's probability exceeds the given label's."""
+    right_with_half: Float[np.ndarray, "held"]
+    """1 or 0, for a model that learnt from half of the labels; NaN where it was not asked."""
+    share: Float[np.ndarray, ""]
+    """The share of the labels that each of the other predictions learnt from."""
+    alone: Float[np.ndarray, "methods"]
+    """Each method's own accuracy."""
+    influence: Float[np.ndarray, "methods"]
+    """Each method's share of the blend's scores."""
+
+    def right(self, labels: Labels) -> Bool[np.ndarray, "held"]:
+        return (self.predicted == labels.targets[self.rows]).all(axis=1)
+
+
+class Folds(NamedTuple):
+    """For each labelled text, the fold and the half that hold it out, or -1."""
+
+    fold: Int[np.ndarray, "labelled"]
+    half: Int[np.ndarray, "labelled"]
+    independent: Bool[np.ndarray, "labelled"]
+    """One text of each group of near copies."""
+
+
+def same_for_each_class(labels: Labels) -> int:
+    """How many labels each class has, if they are so few and so equal that chance is no cause."""
+    sizes = labels.targets[labels.random].sum(axis=0)
+    equal = not labels.multi_label and len(sizes) >= 5 and np.ptp(sizes) == 0
+    return int(sizes[0]) if equal and sizes[0] <= 20 else 0
+
+
+def balanced_folds(targets: Targets, seed: int) -> Folds:
+    """For equal classes, which stay equal: a fold takes one label of each, or two."""
+    order = np.random.default_rng(seed).permutation(len(targets))
+    rank = np.empty(len(order), int)
+    rank[order] = (np.cumsum(targets[order], axis=0) - 1)[targets[order]]
+    return Folds(rank % 10, (rank + targets.argmax(axis=1)) % 2, np.ones(len(rank), bool))
+
+
+def make_folds(
+    groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int, parts: int | None = None
+) -> Folds:
+    """A group stays together, and the random labels are the first to be held out."""
+    size, rng = len(groups), np.random.default_rng(seed)
+    _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
+    order = rng.permutation(group.max() + 1)
+    order = order[np.argsort(np.bincount(group, random)[order] == 0, kind="stable")]
+    rank = np.argsort(order)[group]
+    parts = parts or (10 if size <= 2000 else max(5, size // MOST_HELD_OUT))
+    trained = min(parts, max(1, round(MOST_HELD_OUT * parts / size)))
+    held = rank < np.ceil(len(order) * trained / parts)
+    half = rng.permutation(len(order))[rank] % 2
+    if size > _MOST_IN_BOTH_HALVES:
+        half = np.where(rank < len(order) / 2, 0, -1)
+    return Folds(np.where(held, rank % trained, -1), half, np.isin(np.arange(size), firsts))
+
+
+def _doubt(blend: Blend, probabilities: np.ndarray, given: Targets) -> Float[np.ndarray, "held"]:
+    if blend.multi_label:
+        return np.where(given, 1 - 2 * probabilities, 2 * probabilities - 1).max(axis=1)
+    return probabilities.max(axis=1) - probabilities[given]
+
+
+def _choose_penalty(
+    methods: Methods, used: np.ndarray, asked: Int[np.ndarray, "asked"], usual: float
+) -> tuple[float, Scores]:
+    """A stronger penalty is tried where many labels fit badly. Also gives the winner's scores."""
+    targets = methods.targets[asked]
+
+    def quality(scores: Scores) -> float:
+        """The mean over classes of the average precision."""
+        hits = np.take_along_axis(targets, np.argsort(-scores, axis=0), axis=0)[
+            :, targets.any(axis=0)
+        ]
+        precision = hits.cumsum(axis=0) / np.arange(1, len(hits) + 1)[:, None]
+        return float(np.mean((precision * hits).sum(axis=0) / hits.sum(axis=0))) if hits.size else 1
+
+    first = methods.held_out_scores("svm", used, asked, usual)
+    if len(used) < _FEWEST_TO_TUNE or quality(first) > _CLEAN:
+        return usual, first
+    second = methods.held_out_scores("svm", used, asked, _STRONG_PENALTY)
+    return (_STRONG_PENALTY, second) if quality(second) > quality(first) else (usual, first)
+
+
+def _held_out_scores(
+    methods: Methods, folds: Folds, penalty: float, on_progress: Callable[[float], None]
+) -> tuple[Stacked, Stacked, float]:
+    """Each method's scores from the folds and from the halves, and the penalty that was chosen."""
+    held = np.flatnonzero(folds.fold >= 0)
+    scores = np.zeros((2, len(methods.names), len(held), methods.targets.shape[1]), np.float32)
+    fits = [
+        (into, name, parts != number, parts[held] == number)
+        for kind, parts in zip(scores, (folds.fold, folds.half), strict=True)
+        for number in np.unique(parts[held][parts[held] >= 0])
+        for into, name in zip(kind, methods.names, strict=True)
+    ]
+    into, _, used, asked = fits.pop(0)
+    penalty, into[asked] = _choose_penalty(methods, used, held[asked], penalty)
+
+    def score(into: Scores, name: str, used: np.ndarray, asked: np.ndarray) -> None:
+        into[asked] = methods.held_out_scores(name, used, held[asked], penalty)
+
+    # One fit keeps one core busy. Large ones take turns, to save memory.
+    threads = min(os.cpu_count() or 1, 4, 1 + _MOST_AT_ONCE // methods.targets.size)
+    with ThreadPoolExecutor(threads) as pool:
+        for done, _ in enumerate(pool.map(score, *zip(*fits, strict=True))):
+            on_progress(done / len(fits))
+    return scores[0], scores[1], penalty
+
+
+def cross_validate(
+    methods: Methods,
+    prior: Blend,
+    folds: Folds,
+    random: Bool[np.ndarray, "labelled"],
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> tuple[Blend, Validation]:
+    """The blend for the methods, and how well it does."""
+    held = np.flatnonzero(folds.fold >= 0)
+    fold, half, targets = folds.fold[held], folds.half[held], methods.targets[held]
+    scores, with_half, penalty = _held_out_scores(methods, folds, float(prior.penalty), on_progress)
+    prior = prior._replace(penalty=np.array(penalty))
+
+    # A text whose class its fold never saw says nothing about the methods.
+    usable = np.ones(len(held), bool)
+    for number in () if prior.multi_label else np.unique(fold):
+        seen = methods.targets[folds.fold != number].any(axis=0)
+        usable[fold == number] = targets[fold == number][:, seen].any(axis=1)
+
+    def probabilities(blend: Blend, stacked: Stacked) -> np.ndarray:
+        keywords = stacked[-1] if "keywords" in methods.names else None
+        return blend.probabilities(blend.total(stacked), keywords)
+
+    def fitted(rows: Bool[np.ndarray, "held"]) -> Blend:
+        blend = prior.fitted(methods.names, scores[:, rows & usable], targets[rows & usable])
+        return blend.with_thresholds(probabilities(blend, scores[:, rows]))
+
+    predicted, (confidence, doubt, right_with_half) = targets.copy(), np.zeros((3, len(held)))
+    parts = fold if fold.any() else np.arange(len(held))
+    for number in np.unique(parts % _BLEND_FOLDS):
+        blend = fitted(~(rows := parts % _BLEND_FOLDS == number))
+        chances = probabilities(blend, scores[:, rows])
+        predicted[rows], confidence[rows] = blend.decide(chances)
+        doubt[rows] = _doubt(blend, chances, targets[rows])
+        halved = blend.decide(probabilities(blend, with_half[:, rows]))[0]
+        right_with_half[rows] = (halved == targets[rows]).all(axis=1)
+
+    fair = random[held] if random[held].sum() >= _FEWEST_TO_CALIBRATE else usable
+    right = (predicted == targets).all(axis=1)
+    blend = fitted(np.ones(len(held), bool)).calibrated(confidence[fair], right[fair])
+    alone = [one > 0 if blend.multi_label else blend.decide(one)[0] for one in scores]
+    spread = (blend.weights * scores.std(axis=1)).mean(axis=1)
+    return blend, Validation(
+        methods.rows[held],
+        folds.independent[held],
+        predicted,
+        blend.recalibrate(confidence),
+        doubt,
+        np.where(half >= 0, right_with_half, np.nan),
+        np.asarray(1 - np.bincount(fold)[fold].mean() / len(folds.fold)),
+        np.array([(one == targets).all(axis=1).mean() for one in alone]),
+        spread / (spread.sum() or 1),
+    )

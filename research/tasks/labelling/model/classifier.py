@@ -1,0 +1,190 @@
+"""A trained classifier: its predictions, and the files that hold it."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.text.boilerplate import Boilerplate
+from wordlab.research.runs.run import Run
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.features.bags import Bags, Terms
+from wordlab.research.tasks.labelling.features.encoder import stored_encoder
+from wordlab.research.tasks.labelling.features.matrix import Scores
+from wordlab.research.tasks.labelling.features.segmentation import Costs
+from wordlab.research.tasks.labelling.keywords import method as keyword_model
+from wordlab.research.tasks.labelling.keywords.labellers import WordModel, digests
+from wordlab.research.tasks.labelling.keywords.matching import Keywords
+from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
+from wordlab.research.tasks.labelling.learning.blend import Blend
+from wordlab.research.tasks.labelling.learning.examples import Examples
+from wordlab.research.tasks.labelling.learning.learner import Learned
+from wordlab.research.tasks.labelling.learning.methods import Targets
+from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer, Latent
+from wordlab.research.tasks.labelling.model.reasons import explain
+
+log = logging.getLogger(__name__)
+
+ADDED = ("predicted_label", "confidence", "reason")
+GIVEN = "given label"
+
+_DESCRIPTION, _ARRAYS, _STAGE = "classifier.json", "classifier.npz", "classifier"
+_EXPLAINED = 3
+"""Of a text's labels."""
+
+
+class Predictions(NamedTuple):
+    """For each distinct text. A text whose label was given keeps it."""
+
+    classes: list[str]
+    probabilities: Scores
+    """The model's own, also for a text with a given label."""
+    chosen: Targets
+    """Also where the text is held back."""
+    confidence: Float[np.ndarray, "texts"]
+    reasons: list[str]
+    held_back: Bool[np.ndarray, "texts"]
+
+    def names(self) -> list[str]:
+        """Each text's labels, between semicolons."""
+        names: list[list[str]] = [[] for _ in self.reasons]
+        for row, label in np.argwhere(self.chosen).tolist():
+            names[row].append(self.classes[label])
+        return [";".join(labels) for labels in names]
+
+    def frame(self, of_row: Int[np.ndarray, "rows"]) -> pd.DataFrame:
+        """The columns that an output gains, for rows that hold these texts, or -1 for none."""
+        if empty := int(np.sum(of_row < 0)):
+            log.warning("%d empty text(s) got no label.", empty)
+        names, reasons = np.array([*self.names(), None], object), [*self.reasons, "empty text"]
+        for row in np.flatnonzero(self.held_back):
+            reasons[row] = f"held back, probably {names[row] or 'no label'}; {reasons[row]}"
+            names[row] = None
+        columns = names, np.append(self.confidence.round(6), np.nan), np.array(reasons, object)
+        return pd.DataFrame(
+            {name: column[of_row] for name, column in zip(ADDED, columns, strict=True)}
+        )
+
+
+@dataclass(frozen=True)
+class Classifier:
+    featurizer: Featurizer
+    learned: Learned
+    excerpts: list[str]
+    """Of the learned examples."""
+    costs: Costs
+    boilerplate: Boilerplate
+    given_digests: np.ndarray
+    given_targets: Targets
+    threshold: float = 0.0
+    """A text of lower confidence is held back."""
+
+    @property
+    def classes(self) -> list[str]:
+        return self.featurizer.classes
+
+    @cached_property
+    def _given(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.given_digests.astype(str).tolist())}
+
+    def describe(self, rows: Sequence[str]) -> Described | None:
+        """New texts, as the model sees them; None if all are empty."""
+        if not (bags := Bags(rows, self.costs, boilerplate=self.boilerplate)).texts:
+            return None
+        texts = [self.boilerplate.strip(rows[row]) for row in bags.first_row]
+        return self.featurizer.describe(bags, texts)
+
+    def explain(self, described: Described, labels: Int[np.ndarray, "texts"]) -> list[str]:
+        """A reason for any one class of each text; blank where it is -1."""
+        return explain(described, self.featurizer, self.learned, self.excerpts, labels)
+
+    def predict(self, described: Described, with_reasons: bool = True) -> Predictions:
+        probabilities = self.learned.probabilities(described.inputs)
+        chosen, confidence = self.learned.blend.decide(probabilities)
+        found = np.array([self._given.get(name, -1) for name in digests(described.bags.texts)])
+        given, reasons = found >= 0, [""] * len(found)
+        if with_reasons:
+            reasons = self._reasons(described, probabilities * (chosen & ~given[:, None]))
+        chosen[given], confidence[given] = self.given_targets[found[given]], 1
+        reasons = [GIVEN if flag else reason for flag, reason in zip(given, reasons, strict=True)]
+        held_back = ~given & (confidence < self.threshold)
+        return Predictions(self.classes, probabilities, chosen, confidence, reasons, held_back)
+
+    def _reasons(self, described: Described, chosen: Scores) -> list[str]:
+        """`chosen` is above 0 for the labels to explain. It is used up."""
+        parts: list[list[str]] = [[] for _ in chosen]
+        for _ in range(_EXPLAINED):
+            if not (left := chosen.any(axis=1)).any():
+                break
+            labels = np.where(left, chosen.argmax(axis=1), -1)
+            for row, reason in enumerate(self.explain(described, labels)):
+                if reason and self.featurizer.multi_label:
+                    reason = f"{self.classes[labels[row]]} ({reason})"
+                parts[row] += [reason] * bool(reason)
+            chosen[np.arange(len(labels)), labels] = 0
+        return ["; ".join(reasons) or "no label is likely enough" for reasons in parts]
+
+    def frame(self, texts: Iterable[str]) -> pd.DataFrame:
+        """`predicted_label`, `confidence` and `reason` for each text, in order."""
+        if described := self.describe(rows := as_texts(texts)):
+            frame = self.predict(described).frame(described.bags.of_row)
+        else:
+            none = np.zeros((0, len(self.classes)), bool)
+            empty = Predictions(self.classes, none, none, np.zeros(0), [], np.zeros(0, bool))
+            frame = empty.frame(np.full(len(rows), -1))
+        return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
+
+    def store(self, run: Run) -> None:
+        """The encoder and the keywords' weights are stored by their own stages."""
+        featurizer, keywords = self.featurizer, self.featurizer.keywords
+        latent = featurizer.embedding if isinstance(featurizer.embedding, Latent) else None
+        terms = keywords.words.terms if keywords else latent and latent.terms
+        description = {
+            "classes": self.classes,
+            "multi_label": featurizer.multi_label,
+            "threshold": self.threshold,
+            "keywords": keywords and keywords.keywords.lists(),
+            "boilerplate": list(self.boilerplate.passages),
+            "examples": self.excerpts,
+            "pieces": self.costs,
+            "terms": terms and vars(terms),
+        }
+        run.remember(_DESCRIPTION, lambda: description)
+        arrays = {
+            **{f"example_{name}": part for name, part in self.learned.examples._asdict().items()},
+            "given_digests": self.given_digests,
+            "given_targets": np.packbits(self.given_targets, axis=1),
+            **{f"blend_{name}": part for name, part in self.learned.blend._asdict().items()},
+        }
+        run.keep_arrays(_ARRAYS, arrays | featurizer.arrays())
+        if self.learned.weights:
+            run.keep_weights(dict(self.learned.weights), _STAGE)
+
+    @classmethod
+    def restore(cls, stored: StoredRun) -> Self:
+        saved, arrays = stored.recall(_DESCRIPTION), stored.arrays(_ARRAYS)
+        terms: Any = saved["terms"] and Terms(**saved["terms"])
+        keywords = None
+        if saved["keywords"]:
+            words = WordModel(terms, stored.weights(keyword_model.STAGE))
+            keywords = KeywordMethod(Keywords(saved["keywords"]), words)
+        embedding = stored_encoder(stored) if stored.config.encoder else terms
+        classes, blend = saved["classes"], Blend(*(arrays[f"blend_{n}"] for n in Blend._fields))
+        examples = Examples(*(arrays[f"example_{name}"] for name in Examples._fields))
+        trained = blend.weights[: len(blend.weights) - bool(keywords)].any()
+        return cls(
+            Featurizer.restore(arrays, classes, saved["multi_label"], embedding, keywords),
+            Learned(stored.weights(_STAGE) if trained else {}, blend, examples),
+            saved["examples"],
+            saved["pieces"],
+            Boilerplate(saved["boilerplate"]),
+            arrays["given_digests"],
+            np.unpackbits(arrays["given_targets"], axis=1, count=len(classes)).astype(bool),
+            saved["threshold"],
+        )

@@ -1,0 +1,1 @@
+"""A `classifier` run's metrics, findings and report."""

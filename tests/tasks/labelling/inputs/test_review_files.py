@@ -1,0 +1,94 @@
+import csv
+import io
+from pathlib import Path
+
+import pytest
+
+from wordlab.research.data.io.tables import Table, read_table
+from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed, write_review
+
+TEXTS = [
+    "it’s urgent, für mich 😀",
+    "=1+1",
+    "-refund is late",
+    'one; two, "three"',
+    "Возврат денег",
+    "请退款",
+    "two\nlines",
+    "007",
+    "zażółć the rest",
+]
+LABELS = ["a", "b", "Rückgabe"] * 3
+
+
+def written(labels=("",) * 9, extra=()):
+    rows = [[i + 1, t, x, *extra] for i, (t, x) in enumerate(zip(TEXTS, labels, strict=True))]
+    columns = ["row", "text", "label", "drawn"][: len(rows[0])]
+    write_review(Path("review.csv"), Table("", columns, rows), ["a", "b"])
+    return Path("review.csv").read_bytes()
+
+
+def saved(rows, encoding, separator=","):
+    text = io.StringIO(newline="")
+    csv.writer(text, delimiter=separator).writerows(rows)
+    Path("filled.csv").write_bytes(text.getvalue().encode(encoding, "replace"))
+    return Path("filled.csv")
+
+
+def assert_whole(path):
+    rows = read_reviewed(path, TEXTS)
+    assert [row.index for row in rows] == list(range(9))
+    assert [(row.text, row.label) for row in rows] == list(zip(TEXTS, LABELS, strict=True))
+
+
+def test_the_workbook_holds_every_text_as_it_is_and_the_csv_has_no_byte_order_mark():
+    assert written(LABELS).startswith(b"row,")
+    assert read_table(Path("review.xlsx"), ["text"]).texts("text", "") == TEXTS
+    assert_whole(Path("review.xlsx"))
+    assert_whole(Path("review.csv"))
+
+
+def test_a_begun_file_is_kept_and_the_unfilled_twin_points_to_it():
+    Path("review.xlsx").write_text("begun")
+    written()
+    assert Path("review.xlsx").read_text() == "begun"
+    with pytest.raises(InputError, match="If you filled in review.xlsx"):
+        read_reviewed(Path("review.csv"), TEXTS)
+
+
+@pytest.mark.parametrize("opened", ["utf-8", "cp1252", "cp1251", "mac_roman"])
+@pytest.mark.parametrize("separator", ",;")
+def test_a_csv_comes_back_from_any_code_page(opened, separator):
+    header, *rows = csv.reader(io.StringIO(written().decode(opened, "replace"), newline=""))
+    rows = [[*row[:2], label] for row, label in zip(rows, LABELS, strict=True)]
+    rows[1][1], rows[2][1], rows[7][1] = "2", "#NAME?", "7"
+    assert_whole(saved([header, *rows], "utf-8-sig", separator))
+
+
+@pytest.mark.parametrize("extra", [(), ("random",)])
+def test_lines_that_excel_put_in_one_column_with_the_labels_beside_them(extra):
+    header, *rows = csv.reader(io.StringIO(written(extra=extra).decode()), delimiter=";")
+    labels = iter(LABELS)
+    rows = [row if row == ['7,"two'] else [*row, next(labels)] for row in rows]
+    assert_whole(saved([[*header, "", ""], *rows], "utf-8-sig", ";"))
+
+
+@pytest.mark.parametrize("name", ["review_excel_utf8.csv", "review_excel_ansi.csv"])
+def test_files_that_excel_saved(name, cases):
+    texts = read_table(cases / "files" / "accents.csv", ["text"]).texts("text", "")
+    rows = read_reviewed(cases / "files" / name, texts)
+    assert sorted(row.index for row in rows) == list(range(122))
+
+
+def test_a_row_number_does_not_pass_another_text_off_as_the_datas():
+    others = ["für dich", "other", "-refund is early", "one", "Возврат товара", "请登录"]
+    rows = [[number, text, "a"] for number, text in enumerate(others, 1)]
+    found = read_reviewed(saved([["row", "text", "label"], *rows], "utf-8"), TEXTS)
+    assert [(row.index, row.text) for row in found] == [(-1, text) for text in others]
+
+
+def test_labels_that_excel_added_to_a_utf8_file_in_its_own_code_page():
+    mixed = written(LABELS).replace("Rückgabe".encode(), "Rückgabe".encode("cp1252"))
+    Path("filled.csv").write_bytes(mixed)
+    assert_whole(Path("filled.csv"))
