@@ -6,20 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import numpy as np
 
 from wordlab.research.errors import InputError
 from wordlab.research.train.checkpoint_reader import final_weights
 
+ConfigT = TypeVar("ConfigT", covariant=True)
+
 
 @dataclass(frozen=True)
-class StoredRun:
-    """What an experiment's `Model` is built from."""
+class StoredRun(Generic[ConfigT]):
+    """What an experiment's `Model` is built from. `StoredRun[Config]` gives `config` its type.
+
+    Attributes:
+        folder: the run's folder; of a sweep, that of the best setting.
+        config: the settings that the run was trained with.
+    """
 
     folder: Path
-    config: Any
+    config: ConfigT
 
     @contextmanager
     def _opened(self, name: str) -> Iterator[BinaryIO]:
