@@ -5,6 +5,7 @@ resumes   with tiny settings, a paused run ends with the same bits as an unbroke
 CPU gap   the largest relative difference from the CPU, in that tiny run's first record
 steps/s   over the training time, which leaves out compiling
 waiting   the share of that time in which the device had nothing to do
+seconds   of the run with the defaults, with reading, compiling and the report
 """
 
 import argparse
@@ -13,14 +14,14 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import replace
 from io import StringIO
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import jax
@@ -31,6 +32,7 @@ from wordlab.research.train.history import read_history
 from wordlab.research.train.members import Members
 
 Metrics = Mapping[str, float]
+T = TypeVar("T")
 
 LARGEST_GAP = 0.02
 
@@ -84,30 +86,50 @@ def idle_spans() -> Iterator[list[float]]:
         yield spans
 
 
-def resumes_and_gap(module: ModuleType, device: str | None, scratch: Path) -> tuple[bool, float]:
-    def run(name: str, **changes: Any) -> dict[str, Any]:
-        settings = {"device": device, "precision": "float32", **changes}
-        return module.run(replace(module.TINY, out=scratch / name, **settings))
-
-    unbroken = run("unbroken")
-    run("paused", stop_after=min(7, unbroken["step"] - 1))
-    run("cpu", device="cpu")
-    here, cpu = (read_history(scratch / name)[0] for name in ("unbroken", "cpu"))
-    numbers = [name for name, value in cpu.items() if isinstance(value, float)]
-    gap = max(abs(here[name] - cpu[name]) / max(abs(cpu[name]), 1) for name in numbers)
-    return run("paused")["params_sha256"] == unbroken["params_sha256"], gap
+def hardware(device: str | None) -> str:
+    found = jax.devices(device)
+    return f"{len(found)} × {found[0].device_kind}, beside {processor()}; JAX {jax.__version__}"
 
 
-def check(name: str, device: str | None, scratch: Path) -> bool:
-    module, started = experiment_module(name), time.perf_counter()
-    with redirect_stderr(StringIO()):
-        with idle_spans() as spans:
-            result = module.run(module.Config(out=scratch / "default", device=device))
-        resumes, gap = resumes_and_gap(module, device, scratch)
-    learns, training = LEARNT[name](result["metrics"]), result["seconds"]["train"]
+def learning(name: str, device: str | None) -> tuple[bool, float, float, float]:
+    """Whether the defaults learn; the steps a second, the share of waiting, and all the seconds."""
+    module = experiment_module(name)
+    with TemporaryDirectory() as out, redirect_stderr(StringIO()), idle_spans() as spans:
+        result = module.run(module.Config(out=out, device=device))
+    training, total = result["seconds"]["train"], result["seconds"]["total"]
+    return LEARNT[name](result["metrics"]), result["step"] / training, sum(spans) / training, total
+
+
+def repeating(name: str, device: str | None) -> tuple[bool, float]:
+    """Whether a resume is exact, and the gap to the CPU. A GPU needs the slow, fixed order."""
+    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
+    module = experiment_module(name)
+    with TemporaryDirectory() as scratch, redirect_stderr(StringIO()):
+
+        def run(folder: str, **changes: Any) -> dict[str, Any]:
+            settings = {"device": device, "precision": "float32", **changes}
+            return module.run(replace(module.TINY, out=Path(scratch, folder), **settings))
+
+        unbroken = run("unbroken")
+        run("paused", stop_after=min(7, unbroken["step"] - 1))
+        run("cpu", device="cpu")
+        here, cpu = (read_history(Path(scratch, folder))[0] for folder in ("unbroken", "cpu"))
+        numbers = [key for key, value in cpu.items() if isinstance(value, float)]
+        gap = max(abs(here[key] - cpu[key]) / max(abs(cpu[key]), 1) for key in numbers)
+        return run("paused")["params_sha256"] == unbroken["params_sha256"], gap
+
+
+def in_own_process(function: Callable[..., T], *arguments: Any) -> T:
+    """XLA reads its flags once in a process, and only one process can hold a TPU."""
+    with ProcessPoolExecutor(1, get_context("spawn"), logging.disable) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def check(name: str, device: str | None) -> bool:
+    learns, rate, waiting, seconds = in_own_process(learning, name, device)
+    resumes, gap = in_own_process(repeating, name, device)
     print(
-        f"{name:20}{learns!s:>7}{resumes!s:>9}{gap:>9.0e}{result['step'] / training:>9.0f}"
-        f"{sum(spans) / training:>9.0%}{time.perf_counter() - started:>9.0f}",
+        f"{name:20}{learns!s:>7}{resumes!s:>9}{gap:>9.0e}{rate:>9.0f}{waiting:>9.0%}{seconds:>9.0f}",
         flush=True,
     )
     return learns and resumes and gap <= LARGEST_GAP
@@ -119,15 +141,10 @@ def main() -> None:
     )
     parser.add_argument("--device", choices=("cpu", "gpu", "tpu"))
     parser.add_argument("--experiments", nargs="+", choices=summaries(), default=summaries())
-    args, failed = parser.parse_args(), []
-    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
-    logging.disable()
-    found = jax.devices(args.device)
-    print(f"{len(found)} × {found[0].device_kind}, beside {processor()}; JAX {jax.__version__}")
+    args = parser.parse_args()
+    print(in_own_process(hardware, args.device))
     print(f"{'':20} learns  resumes  CPU gap  steps/s  waiting  seconds")
-    for name in args.experiments:
-        with TemporaryDirectory() as scratch:
-            failed += [] if check(name, args.device, Path(scratch)) else [name]
+    failed = [name for name in args.experiments if not check(name, args.device)]
     sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
 
 
