@@ -7,17 +7,26 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests' models are tiny, so compiling them fast matters more than running them fast.
 TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 %/bin/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-versions test-lowest test-newest bench bench-device check-install browser
+.PHONY: demo lint test test-quick test-versions test-lowest test-newest bench bench-device check-install browser
 
+# The built-in paragraphs have labels. Here they only score the groups, as if you had none.
 demo: .venv/installed
-	$(BIN)/python launch.py --experiment keyword_classifier
+	$(BIN)/python launch.py --experiment classifier --truth-column label --out runs/demo
+	@echo
+	@echo "To name the groups and label texts in your browser, run:"
+	@echo "    $(BIN)/python launch.py --review runs/demo"
 
-test: .venv/installed browser
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+test: lint browser
 	$(subst %,.venv,$(TESTS))
+
+test-quick: .venv/installed
+	$(subst %,.venv,$(TESTS)) -m "not slow"
 
 test-versions: test-lowest test-newest
 

@@ -48,7 +48,7 @@ def main() -> None:
         build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", name, source]
         subprocess.run(build, check=True)
         from_git = _installed(scratch / "git", source)
-        passed = [_finishes(from_git, "keyword_classifier", scratch / "demo", scratch / "cache")]
+        passed = [_finishes(from_git, "classifier", scratch / "demo", scratch / "cache")]
         from_wheel = _installed(scratch / "wheel", next(scratch.glob("*.whl")))
         passed += [
             _finishes(from_wheel, each, runs / each, scratch / each / "cache")

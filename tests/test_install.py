@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,7 +19,7 @@ def installed(tmp_path_factory):
     for name in "wordlab", "experiments", "research":
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=ignored)
-    for name in "pyproject.toml", "requirements.txt", "README.md", "LICENSE":
+    for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
     offline = "--no-deps --no-index --no-build-isolation --no-compile --disable-pip-version-check"
     words = ["install", "--quiet", *offline.split(), "--target", target, source]
@@ -61,6 +63,15 @@ def test_every_source_file_is_installed(installed):
         return {p.relative_to(root) for p in found if p.is_file() and p.suffix != ".pyc"}
 
     assert files(installed / "wordlab") == files(ROOT)
+
+
+def test_the_wheel_needs_all_of_requirements_txt_but_the_tools_for_tests(installed):
+    (wheel,) = metadata.distributions(path=[str(installed)])
+    needed = {one for one in map(Requirement, wheel.requires) if not one.marker}
+    lines = (line.partition("#")[0] for line in (ROOT / "requirements.txt").read_text().split("\n"))
+    listed = {Requirement(line) for line in lines if line}
+    assert needed <= listed
+    assert {one.name for one in listed - needed} == {"pytest", "hypothesis"}
 
 
 def test_released_imports_work_beside_a_projects_plain_folders(installed):
