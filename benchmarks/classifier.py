@@ -1,6 +1,6 @@
-"""The classifier beside an SVM and a regression; its label curve, intervals and scaling.
+"""The classifier beside a tuned SVM and regression; its label curve, intervals and scaling.
 
-accuracy   on test splits. CASE+ adds MiniLM, and a regression on its vectors; see --int8
+accuracy   on test splits. CASE+ gives every model MiniLM's vectors; see --int8
 curve      from keywords alone to all labels
 coverage   how often the interval holds the true accuracy, and --min-precision its promise
 scope      CLINC150's requests that fit no class
@@ -18,16 +18,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import make_union
-from sklearn.svm import LinearSVC
 
 from benchmarks import keyword_cases
-from benchmarks.classifier_cases import CASES, Split, banking77, clinc150
+from benchmarks.classifier_cases import BY_MACRO_F1, CASES, Split, banking77, clinc150
 from benchmarks.launching import wordlab
+from benchmarks.peers import sklearn_classifier as peer
 from wordlab.estimators import TextClassifier
 from wordlab.research.tasks.labelling.features.basis import Basis
 from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
@@ -46,6 +42,7 @@ from wordlab.research.tasks.pretrained.inference import Reader
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 PRECISION = 0.95
+RESAMPLES = 2000
 Row = list[Any]
 
 
@@ -59,48 +56,62 @@ def _encoding(texts: list[str]) -> tuple[Encoder, Encoded]:
     return Encoder(_reader(), basis), Encoded(vectors, basis)
 
 
-def _peer(model: Any, train: Any, labels: np.ndarray, test: Any) -> np.ndarray:
-    if labels.ndim == 2:
-        return OneVsRestClassifier(model).fit(train, labels).predict(test)
-    return model.fit(train[labels != ""], labels[labels != ""]).predict(test)
+def _peers(train: Split, texts: list[str], with_encoder: bool, average: str) -> list[peer.Tuned]:
+    """The SVM on n-grams. An encoder's vectors are joined to those, and get a regression too."""
+    terms = peer.ngrams(train.texts, texts)
+    if not with_encoder:
+        return [peer.svm(terms, train.labels, average)]
+    vectors = peer.centred(*(cached_vectors(_reader(), part) for part in (train.texts, texts)))
+    return [
+        peer.svm(peer.joined(terms, vectors), train.labels, average),
+        peer.regression(vectors, train.labels, average),
+    ]
 
 
-def _svm(train: Split, texts: list[str]) -> np.ndarray:
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")
-    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    union = make_union(words, characters).fit(train.texts)
-    features = union.transform(train.texts), train.labels, union.transform(texts)
-    return _peer(LinearSVC(random_state=0), *features)
-
-
-def _regression(train: Split, texts: list[str]) -> np.ndarray:
-    seen, new = (cached_vectors(_reader(), part) for part in (train.texts, texts))
-    return _peer(LogisticRegression(C=30, max_iter=1000), seen, train.labels, new)
+def _resampled_f1(truth: np.ndarray, guess: np.ndarray, average: str) -> np.ndarray:
+    """The F1 of each bootstrap sample of the test rows. Every call draws the same samples."""
+    if truth.ndim == 1:
+        classes = np.union1d(truth, guess)
+        truth, guess = (labels[:, None] == classes for labels in (truth, guess))
+    truth, guess, size = truth.astype(float), guess.astype(float), len(truth)
+    counts = np.random.default_rng(0).multinomial(size, np.full(size, 1 / size), RESAMPLES)
+    hits, sizes = counts @ (truth * guess), counts @ (truth + guess)
+    if average == "micro":
+        return 2 * hits.sum(axis=1) / sizes.sum(axis=1)
+    return (2 * hits / np.maximum(sizes, 1)).sum(axis=1) / (sizes > 0).sum(axis=1)
 
 
 def accuracy(args: argparse.Namespace) -> Iterator[Row]:
-    """Each cell has the accuracy (with several labels a row, micro-F1) and the macro-F1."""
-    yield ["Case", "classifier", "By seed", "SVM", "Regression", "Estimate", "Calibration error"]
+    """The lead is the first seed's over the better peer, with a paired 95% bootstrap interval."""
+    yield [
+        *("Case", "Measure", "classifier", "By seed", "SVM", "Regression", "Lead"),
+        *("Estimate", "Calibration error"),
+    ]
     usual = ["banking77+", "banking77_five+", "nlupp+", *(n for n in CASES if "five" not in n)]
     for name in args.cases or usual:
         (train, test), encoder = CASES[name.rstrip("+")](), MINILM if "+" in name else None
-
-        def scores(guess: np.ndarray, truth: np.ndarray = test.labels) -> np.ndarray:
-            return np.array([f1_score(truth, guess, average=mean) for mean in ("micro", "macro")])
-
+        average = "macro" if name.rstrip("+") in BY_MACRO_F1 else "micro"
+        score = partial(f1_score, test.labels, average=average)
         make = partial(TextClassifier, encoder, encoder_int8=args.int8)
         models = [make(random_state=seed).fit(*train) for seed in range(args.seeds)]
         guesses = [model.predict(test.texts) for model in models]
-        ours = np.array(list(map(scores, guesses)))
+        ours = np.array(list(map(score, guesses)))
         right = (guesses[0] == test.labels).reshape(len(test.texts), -1).all(axis=1)
         confidence = models[0].explain(test.texts)["confidence"].to_numpy()
         estimate = models[0].estimate_
+
+        peers = _peers(train, test.texts, bool(encoder), average)
+        best = max((tuned.guess for tuned in peers), key=score)
+        resampled = partial(_resampled_f1, test.labels, average=average)
+        low, high = np.quantile(resampled(guesses[0]) - resampled(best), [0.025, 0.975])
         yield [
             name,
-            ours.mean(axis=0),
-            ours[:, 0],
-            scores(_svm(train, test.texts)),
-            scores(_regression(train, test.texts)) if encoder else "",
+            "accuracy" if (average, test.labels.ndim) == ("micro", 1) else f"{average}-F1",
+            ours.mean(),
+            ours,
+            *(f"{score(tuned.guess):.4f} ({tuned.settings})" for tuned in peers),
+            *[""] * (not encoder),
+            f"{ours[0] - score(best):+.4f} ({low:+.4f} to {high:+.4f})",
             np.array(estimate[:3]) if estimate else "",
             calibration_error(confidence, right),
         ]

@@ -103,3 +103,5 @@ CASES: dict[str, Callable[[], Case]] = {
     "nlupp": nlupp,
     "goemotions": goemotions,
 }
+BY_MACRO_F1 = {"unequal", "goemotions"}
+"""The others are scored by micro-F1, which with one label a row is the accuracy."""

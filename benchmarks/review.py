@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import normalized_mutual_info_score
 
 from benchmarks.launching import ROOT, wordlab
+from benchmarks.peers import sklearn_classifier as peer
 from wordlab import load
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import data_folder
@@ -97,7 +97,7 @@ def _curves(name: str, seeds: int) -> Iterator[tuple[str, list[float]]]:
         rows["label"].to_numpy()[blank.bags.first_row],
         Embedded.of(blank, encoding, 0),
     )
-    test_vectors = encoding[0](test["text"].tolist()).vectors
+    seen, new = peer.centred(encoding[1].vectors, encoding[0](test["text"].tolist()).vectors)
 
     def labelled(texts: Sequence[int], random: bool) -> Dataset:
         known = np.isin(np.arange(len(truth)), texts)
@@ -122,9 +122,8 @@ def _curves(name: str, seeds: int) -> Iterator[tuple[str, list[float]]]:
                 chances = learned.probabilities(training.described.inputs)
                 guess = learned.probabilities(unseen.inputs).argmax(axis=1)[unseen.bags.of_row]
                 ours.append(np.mean(np.array(dataset.labels.classes)[guess] == test["label"]))
-                regression = LogisticRegression(C=100, class_weight="balanced", max_iter=1000)
-                regression.fit(encoding[1].vectors[texts], truth[texts])
-                theirs.append(regression.score(test_vectors, test["label"]))
+                tuned = peer.regression([seen[texts], new], truth[texts])
+                theirs.append(np.mean(tuned.guess == test["label"]))
             yield f"{title}, wordlab", ours
             yield f"{title}, logistic regression", theirs
 
