@@ -2,7 +2,6 @@
 
 import argparse
 import time
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,8 +12,8 @@ from benchmarks.launching import wordlab
 from benchmarks.transformer_step import HYPER, VOCABULARY, tiny_transformer
 from wordlab.research.data.text.batching import Buckets
 from wordlab.research.train import devices
-from wordlab.research.train.job import Settings
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import train_job
+from wordlab.research.train.job import Job, Settings
 from wordlab.research.train.members import blank_state
 
 STEPS = 250
@@ -45,10 +44,11 @@ def overhead() -> None:
         return time.perf_counter() - started
 
     def loop(steps: int) -> float:
-        train = partial(fit, algorithm, lambda seed, step: batches.at(seed, step).tokens, None)
+        settings = Settings(steps, steps, log_every=10, hyper=HYPER)
+        job = Job(algorithm, lambda seed, step: batches.at(seed, step).tokens, None, settings)
         with TemporaryDirectory() as folder:
             started = time.perf_counter()
-            train(Settings(steps, steps, log_every=10, hyper=HYPER), Path(folder))
+            train_job(job._replace(folder=Path(folder)))
             return time.perf_counter() - started
 
     bare(2), loop(2)

@@ -38,7 +38,7 @@ from wordlab.research.tasks.labelling.review.selection import offer_rows
 from wordlab.research.tasks.labelling.review.worklist import read_worklist, write_worklist
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.inference import Reader
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROUNDS = (150, 50, 50, 50)

@@ -80,9 +80,9 @@ class Invocation:
                 should_pause=hosts.polled(self.should_pause),
                 on_progress=on_progress,
                 on_save=on_save,
-                placement=replace(self.placement, precision=calls[0].precision),
             )
-            return train([call.job for call in calls], control, width)
+            placement = replace(self.placement, precision=calls[0].precision)
+            return train([call.job for call in calls], placement, control, width)
 
 
 def _join(config: RunConfig) -> None:

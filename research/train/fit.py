@@ -13,13 +13,13 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from wordlab.research.errors import InputError
+from wordlab.research.errors import DivergedError, InputError
 from wordlab.research.files import LOCK, PARTIAL, locked, user_path, write_json
-from wordlab.research.train import loop
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.checkpoint_reader import BEST
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.loop import Control, train
 from wordlab.research.train.members import unstack
 from wordlab.research.train.options import Options, make_job
 from wordlab.research.train.sharding import Placement
@@ -79,15 +79,28 @@ def fit(
             on_record(record)
         reported = len(history)
 
-    control = loop.Control(stop_after, on_progress=on_progress, placement=Placement(tuple(devices)))
     here = [device for device in devices if device.process_index == jax.process_index()]
     with (
         _claimed(path, _manifest(job, data, options)) if path else nullcontext(),
         jax.default_device(here[0]) if here else nullcontext(),
     ):
-        fitted = loop.fit(*job, control)
+        fitted = train_job(
+            job, Control(stop_after, on_progress=on_progress), Placement(tuple(devices))
+        )
     for failure in fitted.failures.values():
         log.warning("%s That seed is left out of the result.", failure)
+    return fitted
+
+
+def train_job(
+    job: Job,
+    control: Control = Control(),  # noqa: B008 (it is frozen)
+    placement: Placement = Placement(),  # noqa: B008 (it is frozen)
+) -> Fitted:
+    """Train a job whose folder needs no checking. It is an error if every seed diverges."""
+    (fitted,) = train([job], placement, control)
+    if not fitted.seeds:
+        raise DivergedError(fitted.failures)
     return fitted
 
 

@@ -7,33 +7,30 @@ folded from the step, and logs, evaluations and checkpoints fall on absolute ste
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from jaxtyping import PyTree
 
-from wordlab.research.errors import DivergedError
 from wordlab.research.train.history import Record
-from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.members import Member, Members, shapes, stack
 from wordlab.research.train.sharding import Placement
-from wordlab.research.train.state import Algorithm
 from wordlab.research.train.tracing import vmap_width
 from wordlab.research.train.tracker import MetricQueue, Tracker, load_checkpoints
 
 
 @dataclass(frozen=True)
 class Control:
-    """Where training runs, who watches it, and when it pauses. None of it changes the result."""
+    """Who watches the training, and when it pauses. None of it changes the result."""
 
     stop_after: int | None = None
     should_pause: Callable[[], bool] = lambda: False
     on_progress: Callable[[int, Sequence[Record]], None] = lambda step, history: None
     on_save: Callable[[], object] = lambda: None
-    placement: Placement = Placement()
 
 
-def train(jobs: Sequence[Job], control: Control, width: int | None = None) -> list[Fitted]:
+def train(
+    jobs: Sequence[Job], placement: Placement, control: Control, width: int | None = None
+) -> list[Fitted]:
     """Train a member for each seed of each job, `width` of them to a `vmap`.
 
     Only a sweep gives several jobs. They differ in nothing but their arrays and stopping rules.
@@ -41,7 +38,6 @@ def train(jobs: Sequence[Job], control: Control, width: int | None = None) -> li
     algorithm, settings = jobs[0].algorithm, jobs[0].settings
     evaluate_every, log_every, save_every = settings.periods
     end = settings.steps if control.stop_after is None else min(settings.steps, control.stop_after)
-    placement = control.placement
     chunk, width = placement.chunk(settings.chunk), width or vmap_width(jobs[0], placement)
     everyone = [Member(seed, job.settings.hyper, job.fixed) for job in jobs for seed in job.seeds]
     members = Members(algorithm, everyone, chunk, width, placement)
@@ -122,19 +118,3 @@ def _chunk(job: Job, seed: int, step: int, limit: int, size: int) -> tuple[PyTre
             break
         batches.append(batch)
     return stack(batches + batches[-1:] * (size - len(batches))), len(batches)
-
-
-def fit(
-    algorithm: Algorithm,
-    batch_at: BatchAt | None,
-    fixed: Any,
-    settings: Settings,
-    folder: Path | None = None,
-    seeds: Sequence[int] = (0,),
-    control: Control = Control(),  # noqa: B008 (it is frozen)
-) -> Fitted:
-    """Train one job. It is an error if every seed diverges."""
-    (fitted,) = train([Job(algorithm, batch_at, fixed, settings, folder, seeds)], control)
-    if not fitted.seeds:
-        raise DivergedError(fitted.failures)
-    return fitted

@@ -12,7 +12,7 @@ from wordlab.research.algorithms.graphs import Kernel
 from wordlab.research.algorithms.labels import one_hot
 from wordlab.research.algorithms.propagation import Propagation
 from wordlab.research.tasks.spreading.disputes import disputes
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 METHODS = ["spreading", "propagation", "poisson"]
 X, TRUTH = (part[:300] for part in load_digits(return_X_y=True))

@@ -7,7 +7,8 @@ import pytest
 from wordlab.experiments.harness.sweeps.sweep import vmap_groups
 from wordlab.research.train import devices
 from wordlab.research.train.checkpoint import Checkpoints
-from wordlab.research.train.loop import Control, fit, train
+from wordlab.research.train.fit import train_job
+from wordlab.research.train.loop import Control, train
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.stopping import Stopping
 from wordlab.research.train.tracing import vmap_width
@@ -31,17 +32,17 @@ def test_members_that_do_not_fit_together_take_turns(job, monkeypatch):
     memory = devices.memory(())
     monkeypatch.setattr(devices, "memory", lambda _: 2.5 * memory / plenty)
     assert vmap_groups(jobs, VMAP) == [([0], 2), ([1], 2)]
-    found = train(jobs[1:], Control(placement=VMAP))[0].weights[2]["w"]
-    np.testing.assert_allclose(found, fit(*job(rate=0.2, seeds=(2,))).weights[0]["w"], 1e-5)
+    found = train(jobs[1:], VMAP, Control())[0].weights[2]["w"]
+    np.testing.assert_allclose(found, train_job(job(rate=0.2, seeds=(2,))).weights[0]["w"], 1e-5)
 
 
 def test_each_job_ends_as_it_would_alone_and_a_nan_spares_the_others(job):
     at_once = Stopping(converged=lambda record: True)
     jobs = [job(), job(rate=np.inf), job(rate=0.3, fixed=2), job(stopping=at_once)]
-    first, failed, *others = train(jobs, Control(placement=VMAP), 4)
+    first, failed, *others = train(jobs, VMAP, Control(), 4)
     assert not failed.seeds and "NaN" in failed.failures[0]
     for found, own in zip([first, *others], [jobs[0], *jobs[2:]], strict=True):
-        alone = fit(*own)
+        alone = train_job(own)
         assert (found.finished, found.step) == (True, alone.step)
         np.testing.assert_allclose(found.weights[0]["w"], alone.weights[0]["w"], 1e-5)
     assert others[1].step == 4
@@ -55,10 +56,10 @@ def test_a_failed_seed_leaves_the_result_and_the_final_weights(job, vectorize):
             at(n, step) * (np.nan if (n, step) == (0, 5) else 1)
         )
     )
-    fit(*own, Control(stop_after=9))
-    fitted = fit(*own)
+    train_job(own, Control(stop_after=9))
+    fitted = train_job(own)
     assert fitted.seeds == [1] and list(fitted.failures) == [0]
-    wanted = [fit(*job(seeds=(1,))).weights[0]["w"]]
+    wanted = [train_job(job(seeds=(1,))).weights[0]["w"]]
     np.testing.assert_allclose(Checkpoints(Path("run")).best()["w"], wanted, 1e-5)
     shutil.rmtree("run/checkpoints/best")
     np.testing.assert_allclose(Checkpoints(Path("run")).best()["w"], wanted, 1e-5)
@@ -67,7 +68,7 @@ def test_a_failed_seed_leaves_the_result_and_the_final_weights(job, vectorize):
 def test_a_kill_between_two_jobs_checkpoints_changes_no_bit(job):
     def run(prefix, stop_after=None):
         jobs = [job(f"{prefix}{rate}", rate) for rate in (0.1, 0.2, 0.3)]
-        return [(f.sha256, f.history) for f in train(jobs, Control(stop_after), 3)]
+        return [(f.sha256, f.history) for f in train(jobs, Placement(), Control(stop_after), 3)]
 
     run("broken", 8)
     shutil.rmtree("broken0.2/checkpoints/8")

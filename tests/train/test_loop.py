@@ -12,9 +12,10 @@ from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.errors import InputError, TrainingError
 from wordlab.research.train import tracker
 from wordlab.research.train.checkpoint import Checkpoints
+from wordlab.research.train.fit import fit, train_job
 from wordlab.research.train.history import read_history
-from wordlab.research.train.job import Settings
-from wordlab.research.train.loop import Control, fit
+from wordlab.research.train.job import Job, Settings
+from wordlab.research.train.loop import Control
 from wordlab.research.train.members import Members
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Algorithm
@@ -42,7 +43,9 @@ def two_shapes(seed, step):
 
 def regress(folder, seeds=(0,), stop_after=None, algorithm=REGRESSION, **changes):
     settings = dataclasses.replace(SETTINGS, validation=[two_shapes(9, 0)], **changes)
-    return fit(algorithm, two_shapes, None, settings, Path(folder), seeds, Control(stop_after))
+    return train_job(
+        Job(algorithm, two_shapes, None, settings, Path(folder), seeds), Control(stop_after)
+    )
 
 
 def counting(value):
@@ -168,7 +171,7 @@ def test_each_member_stops_alone_and_keeps_its_best(vectorize):
     valley = counting(lambda state: jnp.abs(state.params["w"] - state.key[1]))  # lowest at the seed
     stopping = Stopping(score=lambda record: -record["held_out"], patience=2)
     settings = Settings(100, evaluate_every=2, chunk=2, stopping=stopping, vectorize=vectorize)
-    fit(valley, None, None, settings, Path("run"), (4, 10), Control(stop_after=9))
+    fit(valley, None, None, settings, Path("run"), (4, 10), stop_after=9)
     fitted = fit(valley, None, None, settings, Path("run"), (4, 10))
     assert fitted.finished and fitted.step == 14
     assert [weights["w"] for weights in fitted.weights] == fitted.kept_steps == [4, 10]

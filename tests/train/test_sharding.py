@@ -6,14 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from wordlab.research.train.loop import Control, fit
+from wordlab.research.train.fit import train_job
+from wordlab.research.train.loop import Control
 from wordlab.research.train.members import Member, Members
 from wordlab.research.train.precision import has_bfloat16, with_fast_products
 from wordlab.research.train.sharding import Placement
 
 
 def placed(job, devices, parallel="jit", stop_after=None, **more):
-    return fit(*job, Control(stop_after, placement=Placement(devices, parallel, **more)))
+    return train_job(job, Control(stop_after), Placement(devices, parallel, **more))
 
 
 def assert_same(found, wanted):
@@ -29,7 +30,7 @@ def test_a_run_goes_on_under_any_mode_and_number_of_devices(job, four_devices, s
     own = own._replace(algorithm=own.algorithm._replace(splits=splits))
     for step, count, parallel in [(2, 4, "pmap"), (5, 2, "jit"), (7, 2, "pmap"), (9, 4, "jit")]:
         assert placed(own, four_devices[:count], parallel, step).step == step
-    assert_same(fit(*own), fit(*job(seeds=(0, 1, 2))))
+    assert_same(train_job(own), train_job(job(seeds=(0, 1, 2))))
 
 
 def test_each_device_gets_its_rows_or_its_members(job, four_devices):

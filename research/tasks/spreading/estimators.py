@@ -18,7 +18,7 @@ from wordlab.research.algorithms.graphs import Kernel, given_graph
 from wordlab.research.algorithms.labels import one_hot
 from wordlab.research.algorithms.propagation import Method, Propagation
 from wordlab.research.errors import InputError
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 _FLOATS = [np.float64, np.float32]
 

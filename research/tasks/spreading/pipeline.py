@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,8 @@ from wordlab.research.tasks.spreading.disputes import disputes
 from wordlab.research.tasks.spreading.points import BUILT_IN, LabelledPoints, PointSource, as_points
 from wordlab.research.tasks.spreading.report import dispute_grid, graph_sections
 from wordlab.research.tasks.spreading.scaling import standard_scales
-from wordlab.research.train.loop import Control, fit
+from wordlab.research.train.fit import train_job
+from wordlab.research.train.job import Fitted, Job
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +148,10 @@ def _cross_validated(
     """The share of the given labels that are found again, each while its fold is hidden."""
     known, right = np.flatnonzero(data.given >= 0), 0
     known = known[np.argsort(data.given[known], kind="stable")]
-    solver = partial(fit, control=Control(placement=run.placement))
+
+    def solver(*job: Any) -> Fitted:
+        return train_job(Job(*job), placement=run.placement)
+
     for start in range(min(_FOLDS, len(known)) if len(known) > 1 else 0):
         labels = one_hot(data.given, len(data.classes))
         labels[hidden := known[start::_FOLDS]] = 0

@@ -20,7 +20,7 @@ from wordlab.research.tasks.labelling.learning.validation import (
     make_folds,
     same_for_each_class,
 )
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 
 class Learned(NamedTuple):

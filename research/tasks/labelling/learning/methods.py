@@ -11,7 +11,7 @@ from wordlab.research.tasks.labelling.features.bags import Vectors
 from wordlab.research.tasks.labelling.features.matrix import Features, Scores, Weights
 from wordlab.research.tasks.labelling.learning.examples import Examples
 from wordlab.research.tasks.labelling.learning.svm import Fit, Machine
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 Targets = Bool[np.ndarray, "texts classes"]
 

@@ -23,7 +23,7 @@ from wordlab.research.tasks.labelling.learning.svm import Fit
 from wordlab.research.tasks.labelling.learning.validation import Validation
 from wordlab.research.tasks.labelling.model.classifier import Classifier
 from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer, Latent
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 _EXCERPT = 80
 _MOST_STEMS = 50_000

@@ -5,7 +5,7 @@ from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, trained_vectors
 from wordlab.research.tasks.embeddings.similarity import unit
 from wordlab.research.tasks.embeddings.training.sgd import Recipe, training
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 
 def text(topic, length, seed):

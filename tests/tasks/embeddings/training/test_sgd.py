@@ -21,7 +21,7 @@ from wordlab.research.tasks.embeddings.training.sgd import (
     training,
 )
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 from wordlab.research.train.members import Member, Members, stack
 from wordlab.research.train.state import TrainState
 
@@ -173,7 +173,7 @@ def test_topics_are_learnt_though_one_word_is_a_third_of_the_text(
     ]
     corpus = Corpus(texts)
     recipe = Recipe(model, output_layer, vector_size=16, sample=sample, epochs=5)
-    fitted = fit(*training(corpus, recipe), tmp_path)
+    fitted = fit(*training(corpus, recipe), tmp_path / "run")
     vectors = fitted.weights[0]["words"]
     assert np.linalg.norm(vectors, axis=1).max() < 10
     assert fitted.history[-1]["loss"] < fitted.history[0]["loss"]

@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from wordlab.research.tasks.labelling.features.basis import Basis
 from wordlab.research.tasks.labelling.keywords import self_training
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 
 def test_a_texts_scores_come_from_the_counts_of_the_others(monkeypatch):

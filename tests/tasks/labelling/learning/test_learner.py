@@ -11,7 +11,7 @@ from wordlab.research.tasks.labelling.features.space import Space, smooth
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.svm import Machine
 from wordlab.research.tasks.labelling.learning.validation import make_folds
-from wordlab.research.train.loop import fit
+from wordlab.research.train.fit import fit
 
 
 def written_out(features):
