@@ -15,7 +15,7 @@ from wordlab.research.runs.run import Result
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.encoder import load_checkpoint
 from wordlab.research.tasks.pretrained.inputs import read_inputs
-from wordlab.research.tasks.pretrained.model import Model
+from wordlab.research.tasks.pretrained.model import BertModel
 from wordlab.research.tasks.pretrained.training import train
 
 __all__ = ["TINY", "Config", "Model", "load_checkpoint", "run"]
@@ -49,6 +49,8 @@ TINY = Config(
     width=8, layers=1, vocabulary_size=200, max_length=16, pretrain_length=16, pretrain_steps=8,
     epochs=2, batch_size=32, learning_rate=0.03,
 )  # fmt: skip
+
+Model = BertModel
 
 
 def run(config: Config) -> Result:

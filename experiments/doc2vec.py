@@ -12,8 +12,8 @@ from typing import Any, Literal
 from wordlab.experiments.harness.launch import launch
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.embeddings.config import Doc2VecConfig
-from wordlab.research.tasks.embeddings.doc2vec.pipeline import Model as Model
+from wordlab.research.tasks.embeddings.doc2vec.config import Doc2VecConfig
+from wordlab.research.tasks.embeddings.doc2vec.model import Doc2VecModel
 from wordlab.research.tasks.embeddings.doc2vec.pipeline import read, train
 
 TUNED: dict[str, dict[str, Any]] = {
@@ -35,6 +35,8 @@ class Config(Doc2VecConfig):
 
 
 TINY = Config(vector_size=4, min_count=20, epochs=2)
+
+Model = Doc2VecModel
 
 
 def run(config: Config) -> Result:

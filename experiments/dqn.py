@@ -10,23 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from wordlab.experiments.harness.launch import launch
-from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.rl.config import AgentSettings, Method, defaults
+from wordlab.research.tasks.rl.config import AgentConfig, defaults
 from wordlab.research.tasks.rl.environments import shows_images
-from wordlab.research.tasks.rl.model import Model
+from wordlab.research.tasks.rl.model import AgentModel
 from wordlab.research.tasks.rl.training import read, train
-
-__all__ = ["Config", "Model", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(AgentSettings, RunConfig):
-    env: str = "CartPole-v1"
-    """A gymnax environment with discrete actions."""
-    method: Method = "dqn"
-    """Learn from a replay with a target network, or from fresh rollouts of many environments."""
-
+class Config(AgentConfig):
     def tuned(self) -> Mapping[str, Any]:
         return defaults(self.method, shows_images(self.env))
 
@@ -35,6 +27,8 @@ TINY = Config(
     env="Catch-bsuite", method="pqn", steps=12, environments=4, rollout=5, batch_size=8,
     filters=2, hidden_size=8,
 )  # fmt: skip
+
+Model = AgentModel
 
 
 def run(config: Config) -> Result:

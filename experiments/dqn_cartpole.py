@@ -8,22 +8,20 @@ docs/dqn.md has the method, the ablations and the benchmark figures.
 from dataclasses import dataclass
 
 from wordlab.experiments.harness.launch import launch
-from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.rl.config import DQNSettings
-from wordlab.research.tasks.rl.model import Model
+from wordlab.research.tasks.rl.config import DQNConfig
+from wordlab.research.tasks.rl.model import AgentModel
 from wordlab.research.tasks.rl.training import read, train
-
-__all__ = ["Config", "Model", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DQNSettings, RunConfig):
-    env: str = "CartPole-v1"
-    """A gymnax environment with discrete actions."""
+class Config(DQNConfig):
+    pass
 
 
 TINY = Config(steps=40, environments=4, batch_size=8, replay_size=64, hidden_size=8, n_step=2)
+
+Model = AgentModel
 
 
 def run(config: Config) -> Result:

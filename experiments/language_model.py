@@ -10,19 +10,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from wordlab.experiments.harness.launch import launch
-from wordlab.research.models.positions import PositionName
-from wordlab.research.runs.config import Positive
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
-from wordlab.research.runs.transformers import require_heads, warn_of_unused_positions
+from wordlab.research.runs.transformer_checks import warn_of_unused_positions
+from wordlab.research.tasks.language.config import LanguageModelConfig
 from wordlab.research.tasks.language.model import TrainedLanguageModel
-from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel
 from wordlab.research.tasks.language.pipeline import read_corpus, train_language_model
-from wordlab.research.tasks.language.stages import (
-    LanguageConfig,
-)
 
-HEADS = 4
 TUNED: dict[str, dict[str, Any]] = {
     "wikipedia": {"width": 64, "layers": 1, "max_vocabulary": 8000, "candidates": 1024}
     | {"epochs": 2, "learning_rate": 1e-2},
@@ -37,20 +31,10 @@ PAPER = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(LanguageConfig):
-    data: str = "wikipedia"
-    """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
-    model: Literal["lstm", "transformer"] = "lstm"
-    """AWD-LSTM, or a causal Transformer with four heads."""
-    positions: PositionName = "sinusoidal"
-    """How the Transformer learns of word order: added waves, or rotated queries and keys."""
+class Config(LanguageModelConfig):
     preset: Literal["paper", "wikipedia", "ptb", "none"] | None = None
     """The AWD-LSTM paper's sizes and dropout, for an accelerator; or the defaults that --data of
     that name brings. A file gets the one that suits it, if any."""
-    epochs: Positive = 6
-    """Passes over the corpus; it may be a fraction."""
-    learning_rate: Positive = 6e-3
-    """The peak rate."""
 
     def suited_preset(self) -> str | None:
         data = traits_of(self.source().streamed())
@@ -61,12 +45,6 @@ class Config(LanguageConfig):
         name = self.preset if self.preset in (*TUNED, "none") else self.data
         settings = TUNED.get(name, {}) | (deeper if self.model == "transformer" else {})
         return {**super().tuned(), **settings} | (PAPER if self.preset == "paper" else {})
-
-    def network(self, words: int) -> LanguageModel:
-        if self.model == "lstm":
-            return self.lstm(words)
-        require_heads(self.width, HEADS, self.positions)
-        return CausalTransformer(words, self.width, HEADS, self.layers, self.window, self.positions)
 
 
 TINY = Config(

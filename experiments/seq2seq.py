@@ -17,12 +17,9 @@ from wordlab.research.models.attention import SCORES, WINDOWS, Attention
 from wordlab.research.models.seq2seq import Seq2Seq
 from wordlab.research.runs.config import Count
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.translation.inference.model import TranslationModel
-from wordlab.research.tasks.translation.pipeline import (
-    TranslationConfig,
-    read_pairs,
-    train_translator,
-)
+from wordlab.research.tasks.translation.config import TranslationConfig
+from wordlab.research.tasks.translation.model import TranslationModel
+from wordlab.research.tasks.translation.pipeline import read_pairs, train_translator
 
 TUNED: dict[str, dict[str, Any]] = {
     "dates": {"width": 96, "dropout": 0.0, "learning_rate": 1e-2}

@@ -15,13 +15,10 @@ from wordlab.research.models.positions import PositionName
 from wordlab.research.models.transformer import Transformer
 from wordlab.research.runs.config import Count
 from wordlab.research.runs.run import Result
-from wordlab.research.runs.transformers import require_heads
-from wordlab.research.tasks.translation.inference.model import TranslationModel
-from wordlab.research.tasks.translation.pipeline import (
-    TranslationConfig,
-    read_pairs,
-    train_translator,
-)
+from wordlab.research.runs.transformer_checks import require_heads
+from wordlab.research.tasks.translation.config import TranslationConfig
+from wordlab.research.tasks.translation.model import TranslationModel
+from wordlab.research.tasks.translation.pipeline import read_pairs, train_translator
 
 _TINY_SIZES = {"layers": 4, "width": 128, "heads": 4, "feed_forward": 256}
 _PAPER = {"norm": "post", "decay": "inverse_sqrt", "weight_decay": 0.0, "average_steps": 500}

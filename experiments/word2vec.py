@@ -11,8 +11,8 @@ from wordlab.experiments.harness.launch import launch
 from wordlab.experiments.harness.predict import stored_run
 from wordlab.research.files import user_path
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.embeddings.config import Word2VecConfig
-from wordlab.research.tasks.embeddings.word2vec.model import Model as Model
+from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
+from wordlab.research.tasks.embeddings.word2vec.model import Word2VecModel
 from wordlab.research.tasks.embeddings.word2vec.pipeline import Inputs, read, train
 
 
@@ -23,6 +23,8 @@ class Config(Word2VecConfig):
 
 
 TINY = Config(data="wikipedia_topics", vector_size=4, min_count=20, epochs=2)
+
+Model = Word2VecModel
 
 
 def run(config: Config) -> Result:

@@ -226,8 +226,8 @@ def _review(run: str, argv: Sequence[str]) -> None:
 
 
 def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
+    from wordlab.experiments.harness.ablation import SUFFIXES
     from wordlab.experiments.harness.compare import compare
-    from wordlab.experiments.harness.sweeps.ablation import SUFFIXES
     from wordlab.research.reporting.page import shown
 
     parser = _Parser(prog="launch.py --compare RUN RUN ...", allow_abbrev=False)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from wordlab.experiments.harness.ablation import SUFFIXES, Ablation, Variant
 from wordlab.experiments.harness.folder import RunFolder
-from wordlab.experiments.harness.sweeps.ablation import SUFFIXES, Ablation, Variant
 from wordlab.research.reporting.page import Grid, Section, write_page
 from wordlab.research.reporting.plots import curves, series
 from wordlab.research.runs.config import flag

@@ -25,7 +25,7 @@ SUGGESTED = "suggested_"
 """How the files begin that a check leaves in a folder, before a run starts there."""
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
-AnyConfig = TypeVar("AnyConfig", bound=RunConfig)
+RunConfigT = TypeVar("RunConfigT", bound=RunConfig)
 
 
 def read_json(path: Path) -> Any:
@@ -101,7 +101,7 @@ class RunFolder:
                 f"{self.path} holds something that is not a run. Give --out a new or empty folder."
             )
 
-    def adopt(self, config: AnyConfig) -> AnyConfig:
+    def adopt(self, config: RunConfigT) -> RunConfigT:
         """The settings to go on with. Where both commands left a default, the saved one wins."""
         saved = self.config()
         if saved["experiment"] != config.experiment:

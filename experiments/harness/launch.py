@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from wordlab.experiments.harness.backup import Backup
-from wordlab.experiments.harness.folder import AnyConfig, RunFolder, default_folder
+from wordlab.experiments.harness.folder import RunConfigT, RunFolder, default_folder
 from wordlab.experiments.harness.invocation import invoked
 from wordlab.experiments.harness.lifecycle import Experiment, execute
 from wordlab.experiments.harness.sweeps.sweep import swept
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 Data = TypeVar("Data")
 
 
-def _with_defaults_for_data(config: AnyConfig) -> AnyConfig:
+def _with_defaults_for_data(config: RunConfigT) -> RunConfigT:
     """A run that was started without a preset goes on without one."""
     home = RunFolder(config.out or default_folder(config))
     if not home.started or home.config()["settings"].get("preset"):
@@ -42,9 +42,9 @@ def _backup(config: RunConfig) -> Backup | None:
 
 
 def launch(
-    config: AnyConfig,
-    read: Callable[[AnyConfig], Data],
-    train: Callable[[AnyConfig, Data, Run], Outcome],
+    config: RunConfigT,
+    read: Callable[[RunConfigT], Data],
+    train: Callable[[RunConfigT, Data, Run], Outcome],
 ) -> Result:
     """Run an experiment, with its flags' seeds, sweep and devices, or resume it.
 

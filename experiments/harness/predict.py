@@ -8,10 +8,13 @@ from typing import Any
 from wordlab.experiments.harness.folder import RunFolder
 from wordlab.experiments.harness.registry import UserExperiment, stored_module
 from wordlab.research.errors import InputError
+from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.stored import StoredRun
 
 
-def stored_run(run: str | os.PathLike[str], experiment: UserExperiment | None = None) -> StoredRun:
+def stored_run(
+    run: str | os.PathLike[str], experiment: UserExperiment | None = None
+) -> StoredRun[RunConfig]:
     return _open(run, experiment)[1]
 
 
@@ -22,7 +25,7 @@ def load_model(run: str | os.PathLike[str], experiment: UserExperiment | None = 
 
 def _open(
     run: str | os.PathLike[str], experiment: UserExperiment | None
-) -> tuple[ModuleType, StoredRun]:
+) -> tuple[ModuleType, StoredRun[RunConfig]]:
     folder = RunFolder(Path(run))
     folder.config()
     if not folder.finished:

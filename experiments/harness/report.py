@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from wordlab.experiments.harness.ablation import Variant, estimate
 from wordlab.experiments.harness.folder import RunFolder
-from wordlab.experiments.harness.sweeps.ablation import Variant, estimate
 from wordlab.research.reporting.page import Code, Grid, Section, write_page
 from wordlab.research.reporting.plots import curves, series
 from wordlab.research.runs.config import RunConfig, flag

@@ -13,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 from tyro.conf import Suppress
 
+from wordlab.research.data.datasets.benchmarks import PUBLISHED_SPLITS
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.text.copies import SplitVersion
 from wordlab.research.errors import InputError
@@ -41,8 +42,6 @@ INVOCATION = (
     *("coordinator", "hosts", "host_id", "join_seconds", "backup", "backup_minutes"),
 )
 """These belong to one invocation: a resume neither restores nor compares them."""
-_PUBLISHED_SPLITS = ("20newsgroups", "imdb", "multi30k", "ptb", "sst2", "trec")
-"""These have test splits of their own, and their rows are used as they come."""
 
 
 def flag(name: str) -> str:
@@ -224,7 +223,7 @@ class SplitConfig(RunConfig):
     """2 keeps near copies of a text on one side of a split; 1 only exact copies."""
 
     def tuned(self) -> Mapping[str, Any]:
-        return {"split_version": 1} if getattr(self, "data", "") in _PUBLISHED_SPLITS else {}
+        return {"split_version": 1} if getattr(self, "data", "") in PUBLISHED_SPLITS else {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,7 +56,12 @@ def as_flags(settings: Mapping[str, Any]) -> str:
     return shlex.join(words)
 
 
-def _brought(config: Any, base: Any) -> dict[str, Any]:
+def _without_data(config: RunConfig, preset: str | None = None) -> RunConfig:
+    """Only for an experiment that has both settings, which a `RunConfig` need not."""
+    return dataclasses.replace(config, data="", preset=preset)  # type: ignore[call-arg]
+
+
+def _brought(config: RunConfig, base: RunConfig) -> dict[str, Any]:
     """The defaults that `config` has and `base` lacks, unless a flag overrules them."""
     usual = {field.name: field.default for field in dataclasses.fields(base)} | {**base.tuned()}
     tuned = config.tuned().items()
@@ -68,16 +73,14 @@ def defaults_note(config: RunConfig) -> str | None:
     data, preset = getattr(config, "data", ""), getattr(config, "preset", None)
     if not hasattr(config, "preset") or not (preset or is_named(data)):
         return None
-    unnamed: Any = dataclasses.replace(config, data="", preset=None)  # type: ignore[call-arg]
+    unnamed = _without_data(config)
     if not (settings := _brought(config, unnamed)):
         return None
     if preset:
         return f"With --preset {preset}, this run has {as_flags(settings)}"
     note = f"--data {data} brings {as_flags(settings)}"
     presets = get_args(get_args(get_type_hints(type(config))["preset"])[0])
-    offered = (
-        _brought(dataclasses.replace(unnamed, preset=data), unnamed) if data in presets else {}
-    )
+    offered = _brought(_without_data(config, data), unnamed) if data in presets else {}
     if not offered:
         return note
     rest = {name: value for name, value in settings.items() if name not in offered}

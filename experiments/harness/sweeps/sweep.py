@@ -17,12 +17,12 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
+from wordlab.experiments.harness.ablation import SUFFIXES, Ablation, Variant
 from wordlab.experiments.harness.folder import OWN_FILES, read_json
 from wordlab.experiments.harness.invocation import FitCall, Invocation
 from wordlab.experiments.harness.lifecycle import Experiment, execute
 from wordlab.experiments.harness.report import default_sections
 from wordlab.experiments.harness.run import FolderRun, Paused, member_entry
-from wordlab.experiments.harness.sweeps.ablation import SUFFIXES, Ablation, Variant
 from wordlab.experiments.harness.sweeps.grid import grid
 from wordlab.experiments.harness.sweeps.ranking import ranked, ranking_section
 from wordlab.research.errors import DivergedError, InputError, TrainingError

@@ -23,6 +23,8 @@ _UNER = f"{_GITHUB}/UniversalNER/UNER_English-EWT/8ed072de2fd24022cc62458997fe96
 
 PAIRED = ("stsb",)
 """The benchmarks whose documents are pairs of texts, with a line break between the two."""
+PUBLISHED_SPLITS = ("20newsgroups", "imdb", "multi30k", "ptb", "sst2", "trec")
+"""The benchmarks that have test splits of their own, and whose rows are used as they come."""
 TAGGED = ("bookings", "wnut17", "uner")
 """The names of tagged sentences, which `TaggedSource` reads."""
 PARALLEL = ("dates", "multi30k")

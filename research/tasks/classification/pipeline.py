@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +26,8 @@ from wordlab.research.models.recurrent import Recurrent
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.runs.transformers import require_heads
+from wordlab.research.runs.transformer_checks import require_heads
+from wordlab.research.tasks.classification.config import NeuralClassifierConfig
 from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
 from wordlab.research.tasks.classification.outcome import (
     classifier_outcome,
@@ -66,7 +66,7 @@ class ClassifierInputs:
         return hashlib.sha256(named + self.vectors.vectors.tobytes()).hexdigest()
 
 
-def read_inputs(config: Any) -> ClassifierInputs:
+def read_inputs(config: NeuralClassifierConfig) -> ClassifierInputs:
     data = config.split(config.source().documents(labelled=True))
     tokens = (tokenize(text, config.lowercase)[: config.max_length] for text in data.train.texts)
     if not (words := commonest(tokens, config.min_count, config.max_vocabulary)):
@@ -78,11 +78,13 @@ def read_inputs(config: Any) -> ClassifierInputs:
     )
 
 
-def _with_vectors(config: Any, data: Labelled, words: list[str]) -> ClassifierInputs:
+def _with_vectors(
+    config: NeuralClassifierConfig, data: Labelled, words: list[str]
+) -> ClassifierInputs:
     """The file's commonest words fill the vocabulary up, so that new texts may use them."""
     spelling = partial(normalize, lowercase=config.lowercase)
     found = read_vectors(str(config.vectors), words, spelling, first=config.max_vocabulary)
-    if (saved := user_path(config.vectors) / "config.json").is_file():
+    if (saved := user_path(str(config.vectors)) / "config.json").is_file():
         with suppress(ValueError, KeyError, TypeError):  # only the vectors' file has to be whole
             earlier = dict(json.loads(saved.read_bytes())["settings"])
             warn_if_trained_on_data(config, earlier, "--vectors")
@@ -101,7 +103,9 @@ def _with_vectors(config: Any, data: Labelled, words: list[str]) -> ClassifierIn
     )
 
 
-def _network(config: Any, words: int, size: int, classes: Sequence[str]) -> TextClassifier:
+def _network(
+    config: NeuralClassifierConfig, words: int, size: int, classes: Sequence[str]
+) -> TextClassifier:
     encoder: nn.Module
     if config.model == "cnn":
         encoder = TextCNN(config.hidden_size, config.filter_sizes, config.layers)
@@ -113,7 +117,9 @@ def _network(config: Any, words: int, size: int, classes: Sequence[str]) -> Text
     return TextClassifier(encoder, words, SPELLING_IDS, size, len(classes), config.pooling)
 
 
-def _encode(config: Any, vocabulary: Vocabulary, texts: Sequence[str], kind: str) -> list[Tokens]:
+def _encode(
+    config: NeuralClassifierConfig, vocabulary: Vocabulary, texts: Sequence[str], kind: str
+) -> list[Tokens]:
     sequences, cut = [], 0
     for text in texts:
         tokens = tokenize(text, config.lowercase)
@@ -127,7 +133,7 @@ def _encode(config: Any, vocabulary: Vocabulary, texts: Sequence[str], kind: str
     return sequences
 
 
-def train_classifier(config: Any, inputs: ClassifierInputs, run: Run) -> Outcome:
+def train_classifier(config: NeuralClassifierConfig, inputs: ClassifierInputs, run: Run) -> Outcome:
     data = inputs.labelled
     names = run.remember(
         "vocabulary.json", lambda: {"classes": data.classes, "words": inputs.words}
@@ -142,11 +148,15 @@ def train_classifier(config: Any, inputs: ClassifierInputs, run: Run) -> Outcome
 
     batches = Buckets(train, config.batch_size, config.data_seed)
     epoch = len(batches) * -(-SHORTEST_EPOCH // len(batches))
-    hyper = ("learning_rate", "weight_decay", "dropout", "word_dropout")
     settings = Settings(
         steps=config.epochs * epoch,
         evaluate_every=epoch,
-        hyper={name: getattr(config, name) for name in hyper},
+        hyper={
+            "learning_rate": config.learning_rate,
+            "weight_decay": config.weight_decay,
+            "dropout": config.dropout,
+            "word_dropout": config.word_dropout,
+        },
         validation=[
             with_labels(batch, data.validation.labels)
             for batch in Buckets(validation, config.batch_size).in_order()
@@ -174,10 +184,10 @@ class ClassifierModel:
 
     Request = TextRequest
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[NeuralClassifierConfig]) -> None:
         names = stored.recall("vocabulary.json")
         self.classes: list[str] = names["classes"]
-        self._config: Any = stored.config
+        self._config = stored.config
         self._vocabulary = Vocabulary(names["words"])
         self._weights = stored.weights()
         words, size = self._weights["embed"]["embedding"].shape

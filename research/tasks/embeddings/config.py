@@ -1,10 +1,9 @@
-"""What word2vec and doc2vec share: gensim's settings, and the step from them to training."""
+"""The settings that word2vec and doc2vec share. Those that gensim has too keep its names."""
 
-import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated
 
 from pydantic import Field
 
@@ -12,11 +11,8 @@ from wordlab.research.data.text.corpus import Corpus, Lexicon, Tokenizer
 from wordlab.research.data.text.phrases import Phrasing
 from wordlab.research.errors import InputError
 from wordlab.research.models.word2vec import DocumentModel, WordModel
-from wordlab.research.runs.config import Count, NonNegative, Positive, SplitConfig, TextConfig, flag
-from wordlab.research.runs.run import Run
-from wordlab.research.tasks.embeddings.training.sgd import LayerName, Recipe, training
-from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
-from wordlab.research.train.job import Fitted
+from wordlab.research.runs.config import Count, NonNegative, Positive, TextConfig, flag
+from wordlab.research.tasks.embeddings.training.sgd import LayerName, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +53,23 @@ class EmbeddingConfig(TextConfig):
     """A pair seen less often than this, or than --min-count, is no phrase."""
     phrase_passes: Annotated[int, Field(ge=1, le=4)] = 1
     """One pass joins two words; two also find longer phrases, such as new_york_times."""
+    model: WordModel | DocumentModel
+    """Each experiment has its own choices."""
 
     def recipe(self) -> Recipe:
-        names = (field.name for field in dataclasses.fields(Recipe))
-        return Recipe(**{name: getattr(self, name) for name in names if hasattr(self, name)})
-
-    def recipe_for(self, corpus: Corpus, run: Run) -> Recipe:
-        return self.recipe()
+        return Recipe(
+            model=self.model,
+            output_layer=self.output_layer,
+            vector_size=self.vector_size,
+            window=self.window,
+            sample=self.sample,
+            negative=self.negative,
+            ns_exponent=self.ns_exponent,
+            epochs=self.epochs,
+            alpha=self.alpha,
+            min_alpha=self.min_alpha,
+            precision=self.precision,
+        )
 
     def corpus(self, texts: Iterable[str], earlier: Lexicon | None = None) -> Corpus:
         if self.output_layer == "negative" and not self.negative:
@@ -89,80 +95,3 @@ class EmbeddingConfig(TextConfig):
         for name in names:
             if not getattr(self, switch) and getattr(self, name) != getattr(type(self), name):
                 log.warning("%s does nothing without %s.", flag(name), flag(switch))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Word2VecConfig(EmbeddingConfig):
-    SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"step_version": 1}
-
-    model: WordModel = "skipgram"
-    """Skip-gram predicts between single words; CBOW predicts a word from its context's mean."""
-    vectors: str | None = None
-    """Train on from a word2vec run, or a word2vec, GloVe or fastText file. New words are added."""
-    subwords: bool = False
-    """Also learn fastText's character n-grams, so that unseen words get vectors."""
-    min_n: Annotated[int, Field(ge=0)] = 3
-    """The shortest n-gram, in characters."""
-    max_n: Annotated[int, Field(ge=1, le=64)] = 6
-    """The longest n-gram."""
-    bucket: Count | None = None
-    """The rows that n-grams are hashed to; by default 40 a word, from 100,000 to 2 million."""
-    step_words: Annotated[int, Field(ge=64, le=65_536)] | None = None
-    """Words in a step; by default about 1,000, and for a large corpus on an accelerator more."""
-    step_version: Literal[1, 2] = 2
-    """1 gives CBOW smaller steps with more noise words, and an accelerator the CPU's steps."""
-    query_words: tuple[str, ...] = ()
-    """The words whose neighbours the report shows; by default some common ones."""
-
-    def recipe_for(self, corpus: Corpus, run: Run) -> Recipe:
-        """A run keeps the size of step that it began with, on whatever device it goes on."""
-        recipe = self.recipe()
-        if (
-            self.step_words
-            or self.step_version == 1
-            or self.subwords
-            or self.output_layer != "negative"
-        ):
-            return recipe
-        words = recipe.accelerator_step(corpus.lexicon) if run.placement.accelerated else None
-        return dataclasses.replace(recipe, step_words=run.remember("step.json", lambda: words))
-
-    def check_subwords(self) -> None:
-        self._warn_unused("subwords", "min_n", "max_n", "bucket")
-        if self.subwords and self.min_n > self.max_n:
-            raise InputError(f"--min-n {self.min_n} is above --max-n {self.max_n}. Lower it.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Doc2VecConfig(EmbeddingConfig, SplitConfig):
-    model: DocumentModel = "dbow"
-    """PV-DBOW, alone or with skip-gram beside it; or PV-DM, by mean or by concatenation."""
-    min_count: Count = 2
-    """A word seen less often than this is dropped."""
-    test_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
-    """The share of labelled documents that tests the probe, where the data has no test split."""
-
-
-def fit_embeddings(
-    config: EmbeddingConfig,
-    corpus: Corpus,
-    run: Run,
-    subwords: SubwordTable | None = None,
-    start: dict[str, Any] | None = None,
-) -> tuple[Fitted, float]:
-    """Train, and also return the words read in a second, by all seeds together."""
-    log.info("%s", corpus_summary(config, corpus))
-    with run.clock.training():
-        fitted = run.fit(*training(corpus, config.recipe_for(corpus, run), subwords, start))
-    words = corpus.words_read * config.recipe().passes(corpus.lexicon) * config.seeds
-    return fitted, words / run.clock.seconds()["train"]
-
-
-def corpus_summary(config: EmbeddingConfig, corpus: Corpus) -> str:
-    return (
-        f"{config.recipe().passes(corpus.lexicon)} epoch(s) over {corpus.documents:,} training"
-        f" document(s) of {corpus.words_read:,} words. The vocabulary has"
-        f" {len(corpus.lexicon.words):,} words, which are {len(corpus) / corpus.words_read:.1%} of"
-        " the text."
-    )

@@ -22,6 +22,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.runs.config import Checked, Count, NonNegative, Seed
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.language.config import LanguageModelConfig
 from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel
 from wordlab.research.tasks.language.scoring import Spelling, self_attention, surprisals
 from wordlab.research.tasks.language.stages import WORDS
@@ -70,7 +71,7 @@ class TrainedLanguageModel:
 
     Request = LanguageRequest
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[LanguageModelConfig]) -> None:
         self._words, self._text_column = Words(**stored.recall(WORDS)), stored.config.text_column
         self.module: LanguageModel = stored.config.network(len(self._words))
         self.variables = {"params": jax.device_put(stored.weights())}

@@ -3,7 +3,6 @@
 import math
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import numpy as np
 from jaxtyping import PyTree
@@ -14,13 +13,9 @@ from wordlab.research.data.text.vocabulary import UNKNOWN
 from wordlab.research.files import write_text
 from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.runs.run import Outcome, Run
+from wordlab.research.tasks.language.config import LanguageConfig, LanguageModelConfig
 from wordlab.research.tasks.language.networks import LanguageModel
-from wordlab.research.tasks.language.stages import (
-    WORDS,
-    LanguageConfig,
-    fit_language_model,
-    loss_curve,
-)
+from wordlab.research.tasks.language.stages import WORDS, fit_language_model, loss_curve
 from wordlab.research.tasks.language.streams import END, Streams
 from wordlab.research.tasks.language.training import (
     continuations,
@@ -36,8 +31,7 @@ def read_corpus(config: LanguageConfig) -> Streams:
     return config.streams(config.source().documents(), ("test", "validation"), config.data)
 
 
-def train_language_model(config: Any, data: Streams, run: Run) -> Outcome:
-    """`config` is the experiment's."""
+def train_language_model(config: LanguageModelConfig, data: Streams, run: Run) -> Outcome:
     run.remember(WORDS, lambda: asdict(data.words))
     words, train, test = data.words, data.splits["train"], data.splits["test"]
     network, start = config.network(len(words)), unigram_start(train, len(words))

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -31,6 +30,7 @@ from wordlab.research.tasks.language.classifier_training import (
     pooling_loss,
     probabilities,
 )
+from wordlab.research.tasks.language.config import UlmfitConfig
 from wordlab.research.tasks.language.stages import (
     WORDS,
     fit_language_model,
@@ -57,7 +57,9 @@ _TEXTS_A_STEP = 16
 _SHORTEST_EPOCH = 20
 
 
-def _fit_language_model(config: Any, data: Inputs, run: Run) -> tuple[Pretrained, list[Picture]]:
+def _fit_language_model(
+    config: UlmfitConfig, data: Inputs, run: Run
+) -> tuple[Pretrained, list[Picture]]:
     """All seeds share it, so it follows the data seed."""
     general, target, pictures = data.general, data.target, []
     factor = LAYER_FACTOR if config.discriminative else 1
@@ -90,7 +92,7 @@ def _fit_language_model(config: Any, data: Inputs, run: Run) -> tuple[Pretrained
 
 
 def _fit_classifier(
-    config: Any,
+    config: UlmfitConfig,
     run: Run,
     data: Labelled,
     start: Pretrained,
@@ -139,7 +141,7 @@ def _fit_classifier(
     return fitted, probabilities(network, fitted.weights[0], test)
 
 
-def train_ulmfit(config: Any, given: Inputs, run: Run) -> Outcome:
+def train_ulmfit(config: UlmfitConfig, given: Inputs, run: Run) -> Outcome:
     config = replace(config, **run.remember(SHAPE, lambda: given.shape))
     start, pictures = _fit_language_model(config, given, run)
     run.remember(WORDS, lambda: asdict(start.words))
@@ -187,8 +189,8 @@ class UlmfitModel:
 
     Request = TextRequest
 
-    def __init__(self, stored: StoredRun) -> None:
-        self._config: Any = replace(stored.config, **stored.recall(SHAPE))
+    def __init__(self, stored: StoredRun[UlmfitConfig]) -> None:
+        self._config = replace(stored.config, **stored.recall(SHAPE))
         self.classes: list[str] = stored.recall("classes.json")
         self._words = Words(**stored.recall(WORDS))
         self.module = PoolingClassifier(self._config.lstm(len(self._words)), len(self.classes))

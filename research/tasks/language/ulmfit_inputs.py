@@ -13,13 +13,11 @@ from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.splits import Labelled, training_texts
 from wordlab.research.data.text.vocabulary import UNKNOWN
 from wordlab.research.errors import InputError
-from wordlab.research.runs.config import flag
+from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.classification.outcome import warn_if_trained_on_data
-from wordlab.research.tasks.language.stages import (
-    WORDS,
-    LanguageConfig,
-)
+from wordlab.research.tasks.language.config import LanguageConfig, LanguageModelConfig, UlmfitConfig
+from wordlab.research.tasks.language.stages import WORDS
 from wordlab.research.tasks.language.streams import END, Streams, Words
 from wordlab.research.train.checkpoint import digest
 
@@ -27,7 +25,6 @@ log = logging.getLogger(__name__)
 
 PRETRAINING, TUNING, CLASSIFIER, SCRATCH = "pretraining", "tuning", "classifier", "scratch"
 SHAPE = "shape.json"
-_INHERITED = ("width", "hidden_size", "layers", "tokenizer", "lowercase")
 
 
 class Pretrained(NamedTuple):
@@ -56,20 +53,32 @@ class Inputs:
         return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
-def _starting_run(config: Any, stored: StoredRun) -> tuple[dict[str, Any], Pretrained]:
-    kind = stored.config.experiment
-    if kind == "ulmfit":
+def _shape(config: LanguageConfig) -> dict[str, Any]:
+    """The settings that every stage shares with the one before it."""
+    return {
+        "width": config.width,
+        "hidden_size": config.hidden_size,
+        "layers": config.layers,
+        "tokenizer": config.tokenizer,
+        "lowercase": config.lowercase,
+    }
+
+
+def _starting_run(
+    config: UlmfitConfig, stored: StoredRun[RunConfig]
+) -> tuple[dict[str, Any], Pretrained]:
+    earlier = stored.config
+    if isinstance(earlier, UlmfitConfig):
         shape, weights = stored.recall(SHAPE), stored.weights(TUNING)
-    elif kind == "language_model" and stored.config.model == "lstm":
-        shape = {name: getattr(stored.config, name) for name in _INHERITED}
-        weights = stored.weights()
+    elif isinstance(earlier, LanguageModelConfig) and earlier.model == "lstm":
+        shape, weights = _shape(earlier), stored.weights()
     else:
-        kind = "Transformer" if kind == "language_model" else kind
+        kind = "Transformer" if isinstance(earlier, LanguageModelConfig) else earlier.experiment
         raise InputError(
             f"{config.language_model} is a {kind} run. --language-model takes a language_model run"
             " with --model lstm, or a ulmfit run."
         )
-    warn_if_trained_on_data(config, stored.config.settings(), "--language-model")
+    warn_if_trained_on_data(config, earlier.settings(), "--language-model")
     for name, value in config.chosen().items():
         if shape.get(name, value) != value:
             raise InputError(
@@ -78,8 +87,8 @@ def _starting_run(config: Any, stored: StoredRun) -> tuple[dict[str, Any], Pretr
     return shape, Pretrained(Words(**stored.recall(WORDS)), weights)
 
 
-def read_inputs(config: Any, open_run: Callable[[str], StoredRun]) -> Inputs:
-    """`config` is the experiment's, and `open_run` opens its --language-model."""
+def read_inputs(config: UlmfitConfig, open_run: Callable[[str], StoredRun[RunConfig]]) -> Inputs:
+    """`open_run` opens the run that --language-model names."""
     documents = list(config.source().documents(labelled=True))
     data = config.split(documents, reads_unlabelled=True)
     known = len(data.train.texts) + len(data.validation.texts)
@@ -103,7 +112,7 @@ def read_inputs(config: Any, open_run: Callable[[str], StoredRun]) -> Inputs:
     if config.language_model:
         shape, general = _starting_run(config, open_run(config.language_model))
     else:
-        shape = {name: getattr(config, name) for name in _INHERITED}
+        shape = _shape(config)
         source = replace(config.source(), name=config.corpus)
         general = streams(config, source.documents(), config.corpus)
     target = streams(replace(config, **shape), documents, config.data)

@@ -9,6 +9,7 @@ import pandas as pd
 from wordlab.research.errors import InputError
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.encoder import Checkpoint
 from wordlab.research.tasks.pretrained.inference import Filled, Reader
 from wordlab.research.tasks.pretrained.requests import EncoderRequest
@@ -18,12 +19,12 @@ PRETRAINING, FINE_TUNING = "pretraining", "fine_tuning"
 DESCRIPTION, SCALE = "bert.json", "scale.json"
 
 
-class Model(Checkpoint):
+class BertModel(Checkpoint):
     """A `bert` run, as `load` gives it."""
 
     Request = EncoderRequest
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[EncoderConfig]) -> None:
         self._stored, self._config = stored, stored.config
         bert = Pretrained.restore(stored.recall(DESCRIPTION), {})
         weights = stored.weights(FINE_TUNING if bert.head else PRETRAINING)

@@ -37,7 +37,8 @@ class Move(NamedTuple):
 
 def q_network(settings: DQNSettings, actions: int, categories: int) -> QNetwork:
     sizes = settings.hidden_size, settings.layers, settings.layer_norm, settings.dueling
-    return QNetwork(actions, *sizes, categories, filters=getattr(settings, "filters", 0))
+    filters = settings.filters if isinstance(settings, AgentSettings) else 0
+    return QNetwork(actions, *sizes, categories, filters=filters)
 
 
 def pick(
@@ -75,10 +76,6 @@ class Agent(ABC):
     """
 
     METHOD: ClassVar[Method]
-    HYPER: ClassVar[tuple[str, ...]] = (
-        *("learning_rate", "final_rate_share", "gamma", "epsilon", "exploration_share"),
-    )
-    """The settings that change no shape, and so go into `TrainState.hyper`."""
 
     def __init__(
         self,
@@ -118,9 +115,19 @@ class Agent(ABC):
             evaluate_every=min(math.ceil(steps / _EVALUATIONS), 5000),
             save_every=min(math.ceil(steps / 2), 10_000 // self.moves_a_step or 1),
             chunk=max(100 // self.moves_a_step, 1),
-            hyper={name: getattr(self.config, name) for name in self.HYPER},
+            hyper=self._hyper(),
             vectorize=not self.config.filters,
         )
+
+    def _hyper(self) -> dict[str, float]:
+        """The settings that change no shape, and so go into `TrainState.hyper`."""
+        return {
+            "learning_rate": self.config.learning_rate,
+            "final_rate_share": self.config.final_rate_share,
+            "gamma": self.config.gamma,
+            "epsilon": self.config.epsilon,
+            "exploration_share": self.config.exploration_share,
+        }
 
     def q_values(self, weights: PyTree, observations: ArrayLike) -> Float[Array, "batch actions"]:
         """For a batch of observations as the environment shows them. The highest is best."""

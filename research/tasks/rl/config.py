@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from wordlab.research.runs.config import Checked, Count, Positive, Share, Whole
+from wordlab.research.runs.config import Checked, Count, Positive, RunConfig, Share, Whole
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Part = Annotated[float, Field(gt=0, le=1)]
@@ -69,6 +69,22 @@ class AgentSettings(DQNSettings):
     """How often a PQN goes through a step's moves."""
     td_lambda: Fraction = 0.65
     """A PQN's targets: 0 bootstraps after one reward, and 1 sums the rollout's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNConfig(DQNSettings, RunConfig):
+    """A run of a DQN on flattened observations."""
+
+    env: str = "CartPole-v1"
+    """A gymnax environment with discrete actions."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentConfig(DQNConfig, AgentSettings):
+    """A run of either method."""
+
+    method: Method = "dqn"
+    """Learn from a replay with a target network, or from fresh rollouts of many environments."""
 
 
 NAMES = tuple(field.name for field in fields(AgentSettings))

@@ -81,7 +81,10 @@ def td_target(
 class DQN(Agent):
     """Q-learning from a replay buffer, with a target network, double Q and n-step returns."""
 
-    METHOD, HYPER = "dqn", (*Agent.HYPER, "polyak")
+    METHOD = "dqn"
+
+    def _hyper(self) -> dict[str, float]:
+        return super()._hyper() | {"polyak": self.config.polyak}
 
     @property
     def moves_a_step(self) -> int:

@@ -14,6 +14,7 @@ from wordlab.research.data.io.tables import Table, read_table
 from wordlab.research.runs import requests
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.rl.agent import q_network
+from wordlab.research.tasks.rl.config import DQNConfig
 from wordlab.research.tasks.rl.observations import as_table, table_observations
 from wordlab.research.tasks.rl.training import DESCRIPTION, stored_scales
 
@@ -22,12 +23,12 @@ log = logging.getLogger(__name__)
 PREDICT_ROWS = 4096
 
 
-class Model:
+class AgentModel:
     """A trained agent, as `load` gives it. `features` names the numbers of an observation."""
 
     Request = requests.Request
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[DQNConfig]) -> None:
         described = stored.recall(DESCRIPTION)
         self.features: list[str] = described["features"]
         self._categories: int = described["categories"]

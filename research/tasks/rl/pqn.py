@@ -47,7 +47,10 @@ def lambda_returns(
 class PQN(Agent):
     """Q-learning from fresh rollouts of many environments, with λ-returns."""
 
-    METHOD, HYPER = "pqn", (*Agent.HYPER, "td_lambda")
+    METHOD = "pqn"
+
+    def _hyper(self) -> dict[str, float]:
+        return super()._hyper() | {"td_lambda": self.config.td_lambda}
 
     @property
     def moves_a_step(self) -> int:

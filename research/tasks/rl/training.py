@@ -17,7 +17,13 @@ from wordlab.research.models.q_network import Scales
 from wordlab.research.runs.config import flag
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.rl.agent import Agent, Fixed, evaluation_key
-from wordlab.research.tasks.rl.config import NAMES, REPLAY_ONLY, ROLLOUT_ONLY
+from wordlab.research.tasks.rl.config import (
+    NAMES,
+    REPLAY_ONLY,
+    ROLLOUT_ONLY,
+    AgentConfig,
+    DQNConfig,
+)
 from wordlab.research.tasks.rl.dqn import DQN
 from wordlab.research.tasks.rl.pqn import PQN
 from wordlab.research.tasks.rl.report import FINAL_EPISODES, policy_film, sections
@@ -37,12 +43,13 @@ class Task:
         return self.agent.env.name
 
 
-def read(config: Any) -> Task:
+def read(config: DQNConfig) -> Task:
     """`dqn_cartpole` has no method and no filters: it is a DQN on flattened observations."""
-    given = {"method": "dqn", "filters": 0} | config.settings()
-    kind, unused = (PQN, REPLAY_ONLY) if given["method"] == "pqn" else (DQN, ROLLOUT_ONLY)
+    method = config.method if isinstance(config, AgentConfig) else "dqn"
+    given: dict[str, Any] = {"filters": 0} | config.settings()
+    kind, unused = (PQN, REPLAY_ONLY) if method == "pqn" else (DQN, ROLLOUT_ONLY)
     if idle := [flag(name) for name in unused if name in config.chosen()]:
-        log.warning("--method %s has no use for %s.", given["method"], ", ".join(idle))
+        log.warning("--method %s has no use for %s.", method, ", ".join(idle))
     settings = {name: given[name] for name in NAMES if name in given}
     agent = kind(config.env, dtype=compute_dtype(config.precision), **settings)
     _require_memory(agent, config.seeds)
@@ -82,8 +89,8 @@ def stored_scales(described: dict[str, Any]) -> Scales:
     return Scales(**stored)
 
 
-def train(config: Any, task: Task, run: Run) -> Outcome:
-    agent = task.agent
+def train(config: DQNConfig, inputs: Task, run: Run) -> Outcome:
+    agent = inputs.agent
     with run.clock.training():
         described = run.remember(DESCRIPTION, lambda: _describe(agent, config.data_seed))
     fixed = Fixed(agent.env_params, stored_scales(described))

@@ -22,6 +22,7 @@ from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.runs import requests
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.spreading.config import SpreadingConfig
 from wordlab.research.tasks.spreading.disputes import disputes
 from wordlab.research.tasks.spreading.points import BUILT_IN, LabelledPoints, PointSource, as_points
 from wordlab.research.tasks.spreading.report import dispute_grid, graph_sections
@@ -39,17 +40,12 @@ MOST_SCORES = 10**8
 """Rows times classes."""
 
 
-def _source(config: Any) -> PointSource:
-    columns = (config.label_column, config.truth_column, config.ignore_columns)
-    return PointSource(config.data, *columns, config.encoding, config.sheet)
-
-
-def _kernel(config: Any) -> Kernel:
+def _kernel(config: SpreadingConfig) -> Kernel:
     return Kernel(config.kernel, config.neighbors, config.width, config.search, near_copies=True)
 
 
-def read_points(config: Any) -> LabelledPoints:
-    data = (source := _source(config)).labelled()
+def read_points(config: SpreadingConfig) -> LabelledPoints:
+    data = (source := config.source()).labelled()
     if source.is_table:
         check_addable(source.table(), ADDED)
     _kernel(config).check(len(data.x))
@@ -76,7 +72,7 @@ def read_points(config: Any) -> LabelledPoints:
     return data
 
 
-def _scales(config: Any, data: LabelledPoints) -> Float[np.ndarray, "features"] | None:
+def _scales(config: SpreadingConfig, data: LabelledPoints) -> Float[np.ndarray, "features"] | None:
     """What each feature is divided by, if anything."""
     if config.standardize:
         return standard_scales(data.x)
@@ -90,7 +86,7 @@ def _scales(config: Any, data: LabelledPoints) -> Float[np.ndarray, "features"] 
     return None
 
 
-def spread_labels(config: Any, data: LabelledPoints, run: Run) -> Outcome:
+def spread_labels(config: SpreadingConfig, data: LabelledPoints, run: Run) -> Outcome:
     scales = _scales(config, data)
     x = data.x if scales is None else data.x / scales
     propagation = Propagation(
@@ -107,7 +103,7 @@ def spread_labels(config: Any, data: LabelledPoints, run: Run) -> Outcome:
     scales = np.ones(x.shape[1]) if scales is None else scales
     run.keep_arrays("points.npz", {"x": x, "scales": scales, "y": distributions})
     predictions = _predictions(data.classes, distributions)
-    _write(run.folder / "predictions.csv", _source(config), None, predictions)
+    _write(run.folder / "predictions.csv", config.source(), None, predictions)
     disputed = disputes(graph, data.given, distributions)
     grid = dispute_grid(data, disputed)
     write_table(run.folder / "disputed.csv", Table("", [*grid.columns], map(list, grid.rows)))
@@ -196,11 +192,11 @@ class SpreadingModel:
 
     Request = requests.Request
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[SpreadingConfig]) -> None:
         names = stored.recall("names.json")
         self.classes: list[str] = names["classes"]
         self.features: list[str] | None = names["features"]
-        self._config: Any = stored.config
+        self._config = stored.config
         saved = stored.arrays("points.npz")
         self._x, self._scales, self._y = saved["x"], saved["scales"], saved["y"]
 
@@ -210,7 +206,7 @@ class SpreadingModel:
         if isinstance(points, pd.DataFrame):
             rows = map(list, points.itertuples(index=False))
             table, index = Table("The frame", [*map(str, points.columns)], rows), points.index
-            points = _source(self._config).matching(table, self.features)
+            points = self._config.source().matching(table, self.features)
         x = as_points(np.asarray(points), "The input")
         if x.shape[1] != len(self._scales):
             raise InputError(
@@ -229,7 +225,7 @@ class SpreadingModel:
     def answer(self, request: requests.Request) -> None:
         check_output(output := Path(request.output))
         source = replace(
-            _source(self._config),
+            self._config.source(),
             name=request.input,
             encoding=request.encoding,
             sheet=request.sheet,

@@ -34,7 +34,7 @@ def build_network(config: TaggerConfig, reader: Reader, tag_set: TagSet) -> Tagg
 
 
 def store(run: Run, corpus: Corpus, reader: Reader, params: PyTree) -> None:
-    """Write what `Model` needs beside the checkpoints."""
+    """Write what `TaggerModel` needs beside the checkpoints."""
     description = {
         "scheme": corpus.tag_set.scheme,
         "types": corpus.tag_set.types,
@@ -48,12 +48,12 @@ def store(run: Run, corpus: Corpus, reader: Reader, params: PyTree) -> None:
         run.keep_arrays(_VECTORS, {"vectors": reader.vectors})
 
 
-class Model:
+class TaggerModel:
     """A trained tagger, as `load` gives it."""
 
     Request = TagRequest
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[TaggerConfig]) -> None:
         config, saved = stored.config, stored.recall(_DESCRIPTION)
         self._known = saved["counts"]
         self._reader: Reader

@@ -1,13 +1,9 @@
-"""What the translation experiments share: their settings, training and report."""
+"""A translation run: reading the pairs, training, and the report."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
-from typing import Annotated, Any, ClassVar, Literal
-
-from pydantic import Field
 
 from wordlab.research.algorithms.gradient_descent import averaged, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
@@ -15,32 +11,15 @@ from wordlab.research.data.text.batching import Buckets, Tokens
 from wordlab.research.data.text.subwords import Subwords, learn_subwords
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, write_text
-from wordlab.research.models.translator import Translator
 from wordlab.research.reporting.page import Picture, Section
 from wordlab.research.reporting.plots import training_curves
-from wordlab.research.runs.config import (
-    Count,
-    NonNegative,
-    OptimizerName,
-    Positive,
-    Share,
-    SplitConfig,
-    Whole,
-)
-from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Outcome, Run
-from wordlab.research.tasks.translation.corpus import Pair, Parallel, ParallelSource, split_pairs
+from wordlab.research.tasks.translation.config import TranslationConfig
+from wordlab.research.tasks.translation.corpus import Pair, Parallel, split_pairs
 from wordlab.research.tasks.translation.inference.decoding import (
     Search,
     attention_weights,
     stretch_of,
-)
-from wordlab.research.tasks.translation.inference.model import (
-    LENGTHS,
-    SENTENCES,
-    SUBWORDS,
-    UNSEEN,
-    Beams,
 )
 from wordlab.research.tasks.translation.inference.sentences import usual_sentences
 from wordlab.research.tasks.translation.inference.texts import TextTranslator
@@ -49,6 +28,7 @@ from wordlab.research.tasks.translation.inference.unseen import (
     from_vocabulary,
     learn_unseen,
 )
+from wordlab.research.tasks.translation.model import LENGTHS, SENTENCES, SUBWORDS, UNSEEN
 from wordlab.research.tasks.translation.report import attention_section, samples_section, score_grid
 from wordlab.research.tasks.translation.scores import score_translations
 from wordlab.research.tasks.translation.training import (
@@ -63,106 +43,6 @@ from wordlab.research.train.stopping import Stopping, best_accuracy
 log = logging.getLogger(__name__)
 
 FEWEST_STEPS = 1000
-
-
-@dataclass(frozen=True, kw_only=True)
-class TranslationConfig(SplitConfig):
-    SOURCES: ClassVar[tuple[str, ...]] = ("data", "target_data")
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_sentences": False, "copy_unseen": False}
-
-    data: str = "dates"
-    """A table, a file of source lines, a name or folder of files that end in their language,
-    multi30k, tfds:NAME, or dates, which is synthetic."""
-    target_data: str | None = None
-    """The file whose lines translate those of --data."""
-    source_lang: str | None = None
-    """The language to translate from, such as de."""
-    target_lang: str | None = None
-    """The language to translate into."""
-    source_column: str | None = None
-    """The column of a table that holds the sources; by default --source-lang, else source."""
-    target_column: str | None = None
-    """The column that holds the targets; by default --target-lang, else target."""
-    encoding: str | None = None
-    """The files' text encoding; by default it is detected."""
-    sheet: str | None = None
-    """The sheet of a workbook; by default the visible one that has the columns."""
-    held_out: Count = 1000
-    """Pairs drawn for validation, and for the test, where the data has no such split."""
-    vocabulary_size: Count = 8000
-    """Subwords, for both languages together."""
-    max_length: Annotated[int, Field(ge=2, le=2048)] = 128
-    """A training pair with more subwords on either side is skipped, and counted."""
-    batch_tokens: Count = 1024
-    """Tokens on each side of a batch, with padding."""
-    epochs: Count = 20
-    """Passes over the training pairs, or as many more as make 1,000 steps."""
-    steps: Count | None = None
-    """The number of steps, in place of --epochs."""
-    evaluate_every: Count = 250
-    """Steps between validations and checkpoints."""
-    patience: Count = 10
-    """Stop after this many validations without a better result."""
-    learning_rate: Positive = 3e-3
-    """The peak rate."""
-    warmup_steps: Whole = 400
-    """Steps in which the rate climbs to its peak."""
-    decay: Literal["linear", "inverse_sqrt"] = "linear"
-    """How the rate falls: in a line to zero, or as in the Transformer paper."""
-    optimizer: OptimizerName = "adamw"
-    """One of optax's by name, such as adamw, lion, muon, adafactor or sgd."""
-    weight_decay: NonNegative = 0.05
-    """For an optimiser that has one."""
-    dropout: Share = 0.2
-    """The share of features dropped in training."""
-    label_smoothing: Share = 0.1
-    """The share of each target that is spread over all subwords."""
-    average_steps: Count = 200
-    """The weights that translate are a moving average over about this many steps; 1 is none."""
-    beam_size: Beams = 5
-    """1 is greedy."""
-    length_penalty: NonNegative = 1.0
-    """Higher favours longer translations."""
-    split_sentences: bool = True
-    """Whether a text with more sentences than the training sources have is translated in parts."""
-    copy_unseen: bool = True
-    """Whether a name or number that training never saw is copied to a translation that lacks it.
-    Web addresses, and words with unknown characters, always are."""
-
-    def source(self) -> ParallelSource:
-        files = self.data, self.target_data, self.source_lang, self.target_lang
-        return ParallelSource(*files, *self.columns(), self.encoding, self.data_dir, self.sheet)
-
-    def suited_preset(self) -> str | None:
-        data = traits_of(self.source().pairs())
-        return "multi30k" if data.texts >= 20_000 and data.length >= 8 else None
-
-    def tuned(self) -> Mapping[str, Any]:
-        return {**super().tuned(), **self.languages()}
-
-    def network(self, subwords: Subwords) -> Translator:
-        raise NotImplementedError
-
-    def languages(self) -> dict[str, str]:
-        """Multi30k's default direction, as a part of `tuned()`."""
-        if self.data != "multi30k":
-            return {}
-        backwards = self.source_lang == "en" or self.target_lang == "de"
-        source, target = ("en", "de") if backwards else ("de", "en")
-        return {"source_lang": source, "target_lang": target}
-
-    def chosen(self) -> dict[str, object]:
-        """The languages decide their own defaults, so they are always named."""
-        return super().chosen() | {name: getattr(self, name) for name in self.languages()}
-
-    def columns(self) -> tuple[str, str]:
-        return (
-            self.source_column or self.source_lang or "source",
-            self.target_column or self.target_lang or "target",
-        )
-
-    def search(self, stretch: float) -> Search:
-        return Search(self.beam_size, self.length_penalty, stretch, self.max_length + 1)
 
 
 def read_pairs(config: TranslationConfig) -> Parallel:
@@ -198,11 +78,15 @@ def train_translator(config: TranslationConfig, data: Parallel, run: Run) -> Out
 
     batches = Buckets(train, config.batch_tokens, config.data_seed, by_tokens=True, fine=True)
     steps = config.steps or max(config.epochs * len(batches), FEWEST_STEPS)
-    hyper = ("learning_rate", "weight_decay", "dropout", "label_smoothing")
     settings = Settings(
         steps=steps,
         evaluate_every=config.evaluate_every,
-        hyper={name: getattr(config, name) for name in hyper},
+        hyper={
+            "learning_rate": config.learning_rate,
+            "weight_decay": config.weight_decay,
+            "dropout": config.dropout,
+            "label_smoothing": config.label_smoothing,
+        },
         validation=[
             batch.tokens
             for batch in Buckets(validation, config.batch_tokens, by_tokens=True).in_order()

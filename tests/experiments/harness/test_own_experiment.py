@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 import wordlab
-from wordlab.experiments.harness.sweeps.ablation import Ablation, Variant
+from wordlab.experiments.harness.ablation import Ablation, Variant
 
 SOURCE = """
 from dataclasses import dataclass

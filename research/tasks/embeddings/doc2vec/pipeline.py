@@ -1,4 +1,4 @@
-"""A doc2vec run: reading the documents, training, the probe, and the finished model."""
+"""A doc2vec run: reading the documents, training, and the probe."""
 
 import hashlib
 import itertools
@@ -6,35 +6,24 @@ import logging
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wordlab.research.data.datasets.documents import Document, Split
 from wordlab.research.data.datasets.labels import unify_labels
-from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.copies import SplitVersion, copy_key
-from wordlab.research.data.text.corpus import Corpus, Lexicon
-from wordlab.research.errors import InputError
-from wordlab.research.files import replacing
+from wordlab.research.data.text.corpus import Corpus
 from wordlab.research.reporting.page import Grid, Section, excerpt
-from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.run import Outcome, Run
-from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.embeddings.config import (
-    LEXICON,
-    Doc2VecConfig,
-    corpus_summary,
-    fit_embeddings,
-)
+from wordlab.research.tasks.embeddings.config import LEXICON
+from wordlab.research.tasks.embeddings.doc2vec.config import Doc2VecConfig
+from wordlab.research.tasks.embeddings.doc2vec.model import count_zeros, save_vectors
 from wordlab.research.tasks.embeddings.doc2vec.probe import plan_probe
+from wordlab.research.tasks.embeddings.doc2vec.sections import document_sections
 from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, Vectors, trained_vectors
-from wordlab.research.tasks.embeddings.report import (
-    document_sections,
-    phrase_section,
-    training_section,
-)
+from wordlab.research.tasks.embeddings.report import phrase_section, training_section
+from wordlab.research.tasks.embeddings.training.fit import corpus_summary, fit_embeddings
 
 log = logging.getLogger(__name__)
 
@@ -85,18 +74,6 @@ def read(config: Doc2VecConfig) -> Inputs:
     return Inputs(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
 
 
-def _count_zeros(vectors: Vectors) -> int:
-    if zeros := int(np.sum(~vectors.any(axis=1))):
-        message = "%d of %d document(s) have no known word, and got a zero vector."
-        log.warning(message, zeros, len(vectors))
-    return zeros
-
-
-def _save(path: Path, vectors: Vectors) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.save(file, vectors)
-
-
 def _vectors(config: Doc2VecConfig, data: Inputs, weights: dict[str, Any]) -> Vectors:
     """In input order: trained for the training documents, and inferred for the others."""
     trained = np.array([split == "train" for split in data.catalogue.splits])
@@ -114,16 +91,16 @@ def train(config: Doc2VecConfig, data: Inputs, run: Run) -> Outcome:
     labels = unify_labels(seen.labels)
     probe = plan_probe(labels, seen.splits, seen.groups, config.test_share, config.data_seed)
     run.remember(LEXICON, lambda: asdict(data.corpus.lexicon))
-    fitted, speed = fit_embeddings(config, data.corpus, run)
+    fitted, speed = fit_embeddings(run, config.seeds, data.corpus, config.recipe())
     first = _vectors(config, data, fitted.weights[0])
-    _save(run.folder / "doc_vectors.npy", first)
+    save_vectors(run.folder / "doc_vectors.npy", first)
 
-    shared = {"zero_vectors": _count_zeros(first), "words_per_second": speed}
+    shared = {"zero_vectors": count_zeros(first), "words_per_second": speed}
     members = [shared] * len(run.seeds)
     inferred = f" The vectors of {len(seen.held_out):,} held-out documents were then inferred."
     blocks: list[Grid | str] = [
         f"{config.data}, with {config.model}, at {speed:,.0f} words a second."
-        f" {corpus_summary(config, data.corpus)}{inferred if len(seen.held_out) else ''}"
+        f" {corpus_summary(data.corpus, config.recipe())}{inferred if len(seen.held_out) else ''}"
         f" doc_vectors.npy, --predict and the pictures use seed {run.seeds[0]}."
     ]
     if probe:
@@ -147,29 +124,3 @@ def train(config: Doc2VecConfig, data: Inputs, run: Run) -> Outcome:
         blocks.insert(0, Grid(["Model", "Test accuracy"], rows, caption))
     sections = document_sections(seen.openings, labels, first) + phrase_section(data.corpus.lexicon)
     return Outcome(members, [Section("Result", blocks), *sections, training_section(fitted)])
-
-
-class Model:
-    """A trained doc2vec, as `load` gives it."""
-
-    Request = TextRequest
-
-    def __init__(self, stored: StoredRun) -> None:
-        self._config: Doc2VecConfig = stored.config
-        lexicon = Lexicon(**stored.recall(LEXICON))
-        recipe, weights = self._config.recipe(), stored.weights()
-        self.module = recipe.network(lexicon, len(weights["documents"]))
-        self.variables = {"params": weights}
-        self._inference = Inference(recipe, lexicon, weights)
-
-    def predict(self, texts: Iterable[str]) -> Vectors:
-        """A row for each text, in order; zeros for a text without a known word."""
-        vectors = self._inference.vectors(as_texts(texts))
-        _count_zeros(vectors)
-        return vectors
-
-    def answer(self, request: TextRequest) -> None:
-        output = Path(request.output)
-        if output.suffix.lower() != ".npy":
-            raise InputError(f"The vectors are a NumPy array, so {output} should end in .npy.")
-        _save(output, self.predict(request.read(self._config)[1]))

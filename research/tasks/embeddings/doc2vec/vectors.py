@@ -28,8 +28,8 @@ from wordlab.research.tasks.embeddings.training.blocks import (
     keep_chances,
     noise_bounds,
 )
-from wordlab.research.tasks.embeddings.training.moves import within_reach
 from wordlab.research.tasks.embeddings.training.sgd import Recipe
+from wordlab.research.tasks.embeddings.training.updates import within_reach
 
 Vectors = Float[np.ndarray, "documents size"]
 

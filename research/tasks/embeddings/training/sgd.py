@@ -38,8 +38,8 @@ from wordlab.research.tasks.embeddings.training.blocks import (
     keep_chances,
 )
 from wordlab.research.tasks.embeddings.training.huffman import huffman_paths
-from wordlab.research.tasks.embeddings.training.moves import descend
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordRows, SubwordTable
+from wordlab.research.tasks.embeddings.training.updates import descend
 from wordlab.research.train.job import BatchAt, Settings
 from wordlab.research.train.precision import Precision, compute_dtype
 from wordlab.research.train.state import Algorithm, Metrics, TrainState

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array, eye_array, hstack
 
 from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors, Vectors, columns
-from wordlab.research.tasks.embeddings.training.moves import within_reach
+from wordlab.research.tasks.embeddings.training.updates import within_reach
 
 _TILE = 64
 _UNROLLED = 4

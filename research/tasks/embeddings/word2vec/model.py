@@ -22,6 +22,7 @@ from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.embeddings.ngrams import Vectors
 from wordlab.research.tasks.embeddings.similarity import most_similar, unit
+from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
 from wordlab.research.tasks.embeddings.word2vec.word_embeddings import WordEmbeddings
 
 log = logging.getLogger(__name__)
@@ -48,12 +49,12 @@ class WordRequest(Request):
     """How many neighbours each word gets."""
 
 
-class Model:
+class Word2VecModel:
     """Trained word vectors, as `load` gives them: `vectors` has a row for each of `words`."""
 
     Request = WordRequest
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[Word2VecConfig]) -> None:
         self._stored, self._embeddings = stored, WordEmbeddings.from_run(stored)
         self.words: list[str] = self._embeddings.lexicon.words
         self.vectors: np.ndarray = self._embeddings.vectors

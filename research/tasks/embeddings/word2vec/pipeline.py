@@ -12,10 +12,10 @@ import numpy as np
 
 from wordlab.research.data.text.corpus import Corpus
 from wordlab.research.errors import InputError
-from wordlab.research.runs.config import flag
+from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.embeddings.config import LEXICON, Word2VecConfig, fit_embeddings
+from wordlab.research.tasks.embeddings.config import LEXICON
 from wordlab.research.tasks.embeddings.formats.fasttext import (
     SUBWORDS_FILE,
     FastText,
@@ -23,8 +23,10 @@ from wordlab.research.tasks.embeddings.formats.fasttext import (
 )
 from wordlab.research.tasks.embeddings.formats.vectors import VECTORS_FILE, write_vectors
 from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors
-from wordlab.research.tasks.embeddings.training.sgd import MOST_WEIGHTS
+from wordlab.research.tasks.embeddings.training.fit import fit_embeddings
+from wordlab.research.tasks.embeddings.training.sgd import MOST_WEIGHTS, Recipe
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
+from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
 from wordlab.research.tasks.embeddings.word2vec.report import word_outcome
 from wordlab.research.tasks.embeddings.word2vec.word_embeddings import WordEmbeddings, extended
 
@@ -47,7 +49,7 @@ class Inputs:
         return sha.hexdigest()
 
 
-def read(config: Word2VecConfig, earlier_run: StoredRun | None) -> Inputs:
+def read(config: Word2VecConfig, earlier_run: StoredRun[RunConfig] | None) -> Inputs:
     """`earlier_run` is --vectors, opened, where that is a run folder."""
     earlier = _earlier(config, earlier_run)
     if inherited := _inherited(config, earlier):
@@ -65,7 +67,7 @@ def read(config: Word2VecConfig, earlier_run: StoredRun | None) -> Inputs:
     return Inputs(corpus, earlier)
 
 
-def _earlier(config: Word2VecConfig, run: StoredRun | None) -> WordEmbeddings | None:
+def _earlier(config: Word2VecConfig, run: StoredRun[RunConfig] | None) -> WordEmbeddings | None:
     if not run:
         return WordEmbeddings.from_file(config.vectors, config) if config.vectors else None
     if not isinstance(run.config, Word2VecConfig):
@@ -73,11 +75,14 @@ def _earlier(config: Word2VecConfig, run: StoredRun | None) -> WordEmbeddings | 
             f"{config.vectors} is a {run.config.experiment} run. Give --vectors a word2vec run, or"
             " a file of vectors."
         )
-    for name in ("model", "output_layer"):
-        if (before := getattr(run.config, name)) != (now := getattr(config, name)):
+    for name, before, now in [
+        ("model", run.config.model, config.model),
+        ("output_layer", run.config.output_layer, config.output_layer),
+    ]:
+        if before != now:
             message = "%s was trained with %s %s, and this run goes on with %s."
             log.warning(message, config.vectors, flag(name), before, now)
-    return WordEmbeddings.from_run(run, for_training=True)
+    return WordEmbeddings.from_run(StoredRun(run.folder, run.config), for_training=True)
 
 
 def _inherited(config: Word2VecConfig, earlier: WordEmbeddings | None) -> dict[str, Any]:
@@ -122,6 +127,20 @@ def _ngrams(config: Word2VecConfig, words: int) -> Ngrams:
     return Ngrams(config.min_n, config.max_n, bucket)
 
 
+def _recipe(config: Word2VecConfig, corpus: Corpus, run: Run) -> Recipe:
+    """A run keeps the size of step that it began with, on whatever device it goes on."""
+    recipe = config.recipe()
+    if (
+        config.step_words
+        or config.step_version == 1
+        or config.subwords
+        or config.output_layer != "negative"
+    ):
+        return recipe
+    words = recipe.accelerator_step(corpus.lexicon) if run.placement.accelerated else None
+    return dataclasses.replace(recipe, step_words=run.remember("step.json", lambda: words))
+
+
 def train(config: Word2VecConfig, inputs: Inputs, run: Run) -> Outcome:
     """Only the corpus's words are trained. The other earlier words are put back afterwards."""
     corpus, earlier = inputs.corpus, inputs.earlier
@@ -151,7 +170,8 @@ def train(config: Word2VecConfig, inputs: Inputs, run: Run) -> Outcome:
         found = WordEmbeddings(corpus.lexicon, vectors, outputs, ngrams)
         return earlier.updated(found) if earlier else found
 
-    fitted, speed = fit_embeddings(config, corpus, run, table, start)
+    recipe = _recipe(config, corpus, run)
+    fitted, speed = fit_embeddings(run, config.seeds, corpus, recipe, table, start)
     first = trained(fitted.weights[0])
     _write(config, corpus, first, run)
     others = (trained(weights).vectors for weights in fitted.weights[1:])

@@ -9,18 +9,18 @@ import numpy as np
 from wordlab.research.data.text.corpus import Corpus
 from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.runs.run import Outcome
-from wordlab.research.tasks.embeddings.config import Word2VecConfig, corpus_summary
 from wordlab.research.tasks.embeddings.formats.vectors import VECTORS_FILE
 from wordlab.research.tasks.embeddings.ngrams import Vectors
-from wordlab.research.tasks.embeddings.report import (
+from wordlab.research.tasks.embeddings.report import phrase_section, training_section
+from wordlab.research.tasks.embeddings.training.fit import corpus_summary
+from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
+from wordlab.research.tasks.embeddings.word2vec.evaluation import Score, analogies, similarity
+from wordlab.research.tasks.embeddings.word2vec.model import query_vectors
+from wordlab.research.tasks.embeddings.word2vec.sections import (
     analogy_section,
     neighbor_section,
-    phrase_section,
-    training_section,
     word_map,
 )
-from wordlab.research.tasks.embeddings.similarity import Score, analogies, similarity
-from wordlab.research.tasks.embeddings.word2vec.model import query_vectors
 from wordlab.research.tasks.embeddings.word2vec.word_embeddings import WordEmbeddings
 from wordlab.research.train.job import Fitted
 
@@ -56,7 +56,7 @@ def word_outcome(
         )
     about = [
         f"{config.data}, with {config.model}, at {speed:,.0f} words a second.",
-        corpus_summary(config, corpus),
+        corpus_summary(corpus, config.recipe()),
     ]
     if config.vectors:
         about.append(f"With those of {config.vectors}, there are {len(words):,} words in all.")

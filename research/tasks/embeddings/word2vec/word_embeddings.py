@@ -15,6 +15,7 @@ from wordlab.research.tasks.embeddings.config import LEXICON, EmbeddingConfig
 from wordlab.research.tasks.embeddings.formats.fasttext import FastText, is_fasttext, read_fasttext
 from wordlab.research.tasks.embeddings.formats.vectors import read_vectors, vectors_file
 from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors, Vectors
+from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
 from wordlab.research.train.checkpoint import Checkpoints
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,9 @@ class WordEmbeddings:
         return cls(lexicon, found.vectors, found.outputs, found.ngrams)
 
     @classmethod
-    def from_run(cls, stored: StoredRun, for_training: bool = False) -> "WordEmbeddings":
+    def from_run(
+        cls, stored: StoredRun[Word2VecConfig], for_training: bool = False
+    ) -> "WordEmbeddings":
         """A run without n-grams or earlier vectors has all that it needs in its checkpoints."""
         lexicon = Lexicon(**stored.recall(LEXICON))
         if not (stored.config.subwords or stored.config.vectors):
@@ -112,7 +115,7 @@ def extended(old: Lexicon, new: Lexicon) -> Lexicon:
     return lexicon
 
 
-def _last_outputs(stored: StoredRun) -> Vectors | None:
+def _last_outputs(stored: StoredRun[Word2VecConfig]) -> Vectors | None:
     if stored.config.output_layer == "hierarchical":
         return None
     if not (last := Checkpoints(stored.folder).latest()):

@@ -13,7 +13,6 @@ from wordlab.research.tasks.embeddings.similarity import unit
 from wordlab.research.tasks.embeddings.training import sgd as embeddings
 from wordlab.research.tasks.embeddings.training.blocks import Blocks
 from wordlab.research.tasks.embeddings.training.huffman import huffman_paths
-from wordlab.research.tasks.embeddings.training.moves import LONGEST_MOVE, descend
 from wordlab.research.tasks.embeddings.training.sgd import (
     Fixed,
     Recipe,
@@ -21,6 +20,7 @@ from wordlab.research.tasks.embeddings.training.sgd import (
     training,
 )
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
+from wordlab.research.tasks.embeddings.training.updates import LONGEST_MOVE, descend
 from wordlab.research.train.fit import fit
 from wordlab.research.train.members import Member, Members, stack
 from wordlab.research.train.state import TrainState

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Any, get_args
 
 import jax
 import pandas as pd
-from pydantic import Field
 
 from wordlab.research.algorithms.attention_weights import END_TOKEN, AttentionWeights
 from wordlab.research.data.io.frames import as_texts, index_of
@@ -20,6 +19,7 @@ from wordlab.research.models.translator import Translator
 from wordlab.research.runs.config import Checked, NonNegative
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.translation.config import Beams, TranslationConfig
 from wordlab.research.tasks.translation.corpus import aligned
 from wordlab.research.tasks.translation.inference.decoding import (
     AttentionKind,
@@ -33,7 +33,6 @@ from wordlab.research.tasks.translation.inference.unseen import Unseen, from_voc
 SUBWORDS, LENGTHS = "subwords.json", "lengths.json"
 SENTENCES, UNSEEN = "sentences.json", "unseen.json"
 
-Beams = Annotated[int, Field(ge=1, le=256)]
 
 _OF_A_PAIR = ("score", "log_probability", "tokens")
 _OF_A_RANK = ("translation", "score", "log_probability")
@@ -100,8 +99,8 @@ class TranslationModel:
 
     Request = TranslationRequest
 
-    def __init__(self, stored: StoredRun) -> None:
-        config: Any = stored.config
+    def __init__(self, stored: StoredRun[TranslationConfig]) -> None:
+        config = stored.config
         subwords = Subwords(**stored.recall(SUBWORDS))
         self.module: Translator = config.network(subwords)
         self.variables = {"params": jax.device_put(stored.weights())}
