@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wordlab.research.tasks.pretrained.encoder import Checkpoint
+from wordlab.research.tasks.pretrained.encoder import EncoderCheckpoint
 from wordlab.research.tasks.pretrained.inference import MASK, Reader
 
 TEXTS = [
@@ -59,7 +59,7 @@ JOB: dict[str, Any] = {"texts": TEXTS, "pairs": PAIRS, "words": WORDS, "stride":
 
 
 def gaps(
-    checkpoint: Checkpoint, theirs: Mapping[str, np.ndarray], corpus: Sequence[str] = ()
+    checkpoint: EncoderCheckpoint, theirs: Mapping[str, np.ndarray], corpus: Sequence[str] = ()
 ) -> dict[str, float]:
     """How many rows of tokens and tags differ, and the largest |ours - theirs| of the rest."""
     pieces, reader = checkpoint.pretrained.pieces, Reader(checkpoint.pretrained)

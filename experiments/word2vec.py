@@ -13,7 +13,7 @@ from wordlab.research.files import user_path
 from wordlab.research.runs.run import Result
 from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
 from wordlab.research.tasks.embeddings.word2vec.model import Word2VecModel
-from wordlab.research.tasks.embeddings.word2vec.pipeline import Inputs, read, train
+from wordlab.research.tasks.embeddings.word2vec.pipeline import Word2VecInputs, read, train
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,6 @@ def run(config: Config) -> Result:
     return launch(config, _read, train)
 
 
-def _read(config: Config) -> Inputs:
+def _read(config: Config) -> Word2VecInputs:
     is_run = config.vectors and user_path(config.vectors).is_dir()
     return read(config, stored_run(str(config.vectors)) if is_run else None)

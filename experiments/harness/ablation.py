@@ -31,7 +31,7 @@ class Variant(NamedTuple):
         return {m["seed"]: m["metrics"][metric] for m in self.members if metric in m["metrics"]}
 
 
-class Estimate(NamedTuple):
+class SeedMean(NamedTuple):
     """A mean. One value has no interval, and none has no mean."""
 
     seeds: int
@@ -51,13 +51,13 @@ class Estimate(NamedTuple):
         return sign + shown(self.mean) + spread
 
 
-def estimate(values: Sequence[float]) -> Estimate:
+def seed_mean(values: Sequence[float]) -> SeedMean:
     if len(values) < 2:
-        return Estimate(len(values), *values)
+        return SeedMean(len(values), *values)
     mean, freedom = float(np.mean(values)), len(values) - 1
     error = float(np.std(values, ddof=1) / np.sqrt(len(values))) if np.ptp(values) else 0.0
     p_value = float(2 * student.sf(abs(mean) / error, freedom)) if error else None
-    return Estimate(len(values), mean, float(student.ppf(0.975, freedom)) * error, p_value)
+    return SeedMean(len(values), mean, float(student.ppf(0.975, freedom)) * error, p_value)
 
 
 class Ablation:
@@ -68,14 +68,14 @@ class Ablation:
         members = [member for variant in variants for member in variant.members]
         self.metrics = list(dict.fromkeys(name for m in members for name in m["metrics"]))
 
-    def _rows(self, metric: str) -> list[tuple[list[str], Estimate, Estimate]]:
+    def _rows(self, metric: str) -> list[tuple[list[str], SeedMean, SeedMean]]:
         """Each variant's settings, mean, and difference on the seeds that both have."""
         baseline, rows = self.variants[0].scores(metric), []
         for number, variant in enumerate(self.variants):
             scores = variant.scores(metric)
             paired = [scores[n] - baseline[n] for n in scores if number and n in baseline]
             values = list(map(str, variant.settings.values()))
-            rows.append((values, estimate(list(scores.values())), estimate(paired)))
+            rows.append((values, seed_mean(list(scores.values())), seed_mean(paired)))
         return rows
 
     def grids(self) -> list[Grid]:

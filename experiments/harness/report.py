@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wordlab.experiments.harness.ablation import Variant, estimate
+from wordlab.experiments.harness.ablation import Variant, seed_mean
 from wordlab.experiments.harness.folder import RunFolder
 from wordlab.research.reporting.page import Code, Grid, Section, write_page
 from wordlab.research.reporting.plots import curves, series
@@ -55,7 +55,7 @@ def write_report(
         ]
         grids = [Grid([*swept, "Seed", *names], rows)]
         if not swept:
-            means = [(n, estimate(list(Variant({}, members).scores(n).values()))) for n in names]
+            means = [(n, seed_mean(list(Variant({}, members).scores(n).values()))) for n in names]
             columns = ["Metric", "Mean, ± half its 95% t interval"]
             grids.append(Grid(columns, [(name, mean.text()) for name, mean in means]))
         page.append(Section("By seed", grids))

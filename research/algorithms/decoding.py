@@ -13,7 +13,7 @@ Step = Callable[
 """(state, previous token, time) -> (log-probabilities, state). A text's beams are adjacent rows."""
 
 
-class Found(NamedTuple):
+class Hypotheses(NamedTuple):
     """What `beam_search` gives. With `n_best`, both have an axis of that size after the batch."""
 
     tokens: Int[Array, "batch *n steps"]
@@ -22,14 +22,14 @@ class Found(NamedTuple):
     """The log-probability over the length penalty; -inf where there is no such sequence."""
 
 
-class _Search(NamedTuple):
+class _BeamState(NamedTuple):
     time: Int[Array, ""]
     state: PyTree
     previous: Int[Array, "batch beams"]
     tokens: Int[Array, "batch beams steps"]
     log_probability: Float[Array, "batch beams"]
     """-inf in a beam that is not alive."""
-    finished: Found
+    finished: Hypotheses
 
 
 def length_penalty(length: Any, alpha: float) -> Any:
@@ -47,7 +47,7 @@ def beam_search(
     steps: int,
     alpha: float,
     n_best: int | None = None,
-) -> Found:
+) -> Hypotheses:
     """For each text, the sequence with the highest log-probability over its length penalty.
 
     Each step keeps the `beams` likeliest ways to go on; one that ends leaves the beam. A text's
@@ -83,11 +83,11 @@ def beam_search(
                 f" {beams} beams need {batch * beams} rows. Repeat each row {beams} times."
             )
 
-    def could_win(search: _Search) -> Bool[Array, ""]:
+    def could_win(search: _BeamState) -> Bool[Array, ""]:
         at_best = search.log_probability.max(axis=1) / length_penalty(limits, alpha)
         return (search.time < steps) & (at_best > search.finished.score[:, -1]).any()
 
-    def extend(search: _Search) -> _Search:
+    def extend(search: _BeamState) -> _BeamState:
         time = search.time + 1
         following, state = step(search.state, search.previous.reshape(-1), search.time)
         size = following.shape[-1]
@@ -103,23 +103,23 @@ def beam_search(
 
         ended = jnp.where(token == end, totals / length_penalty(time, alpha), -jnp.inf)
         scores, best = jax.lax.top_k(jnp.hstack([search.finished.score, ended]), kept)
-        finished = Found(jnp.hstack([search.finished.tokens, tokens])[texts, best], scores)
+        finished = Hypotheses(jnp.hstack([search.finished.tokens, tokens])[texts, best], scores)
         alive = jnp.where(token == end, -jnp.inf, totals)
-        return _Search(time, state, token, tokens, alive, finished)
+        return _BeamState(time, state, token, tokens, alive, finished)
 
-    first = _Search(
+    first = _BeamState(
         time=jnp.int32(0),
         state=state,
         previous=jnp.full((batch, beams), end, jnp.int32),
         tokens=jnp.zeros((batch, beams, steps), jnp.int32),
         log_probability=jnp.full((batch, beams), -jnp.inf, jnp.float32).at[:, 0].set(0),
-        finished=Found(
+        finished=Hypotheses(
             jnp.zeros((batch, kept, steps), jnp.int32),
             jnp.full((batch, kept), -jnp.inf, jnp.float32),
         ),
     )
     found = jax.lax.while_loop(could_win, extend, first).finished
-    return found if n_best else Found(found.tokens[:, 0], found.score[:, 0])
+    return found if n_best else Hypotheses(found.tokens[:, 0], found.score[:, 0])
 
 
 class Sampling(NamedTuple):

@@ -55,12 +55,12 @@ class Prediction(NamedTuple):
 
 
 @jax.custom_jvp
-def surprise(score: Array) -> Array:
+def logistic_loss(score: Array) -> Array:
     """-log σ(score), with a derivative that costs one `tanh` and no logarithm."""
     return jax.nn.softplus(-score)
 
 
-surprise.defjvps(lambda tangent, _, score: tangent * (0.5 * jnp.tanh(0.5 * score) - 0.5))
+logistic_loss.defjvps(lambda tangent, _, score: tangent * (0.5 * jnp.tanh(0.5 * score) - 0.5))
 
 
 class NegativeSampling(NamedTuple):
@@ -75,8 +75,8 @@ class NegativeSampling(NamedTuple):
         true, noise = rows
         share = prediction.totals()[..., None] * (self.negative / noise.shape[1])
         false = dots(prediction.hidden, noise)
-        return jnp.sum(prediction.weights * surprise(prediction.scores(true))) + jnp.sum(
-            share * surprise(-false)
+        return jnp.sum(prediction.weights * logistic_loss(prediction.scores(true))) + jnp.sum(
+            share * logistic_loss(-false)
         )
 
 
@@ -92,7 +92,7 @@ class HierarchicalSoftmax(NamedTuple):
     def loss(self, prediction: Prediction, targets: Array, rows: Rows) -> Float[Array, ""]:
         turns = self.turns[targets].astype(jnp.float32)
         turns = turns[:, None] if prediction.weights.ndim == 3 else turns
-        surprises = jnp.abs(turns) * surprise(turns * prediction.scores(rows[0]))
+        surprises = jnp.abs(turns) * logistic_loss(turns * prediction.scores(rows[0]))
         return jnp.sum(prediction.weights[..., None] * surprises)
 
 

@@ -16,7 +16,7 @@ from wordlab.research.models.recurrent import Recurrent
 from wordlab.research.models.translator import Logits, Tokens, Translator
 
 
-class Memory(NamedTuple):
+class Seq2SeqMemory(NamedTuple):
     """The source, as attention reads it."""
 
     states: States
@@ -24,7 +24,7 @@ class Memory(NamedTuple):
     keys: States | None
 
 
-class State(NamedTuple):
+class DecoderState(NamedTuple):
     carries: tuple[PyTree, ...]
     attentional: Float[Array, "*batch width"]
     """h̃ = tanh(W [context; h]) of the step before, which input feeding reads."""
@@ -52,7 +52,7 @@ class Seq2Seq(Translator):
         self.norm = nn.LayerNorm()  # a tied table is too short for features within ±1
         self.drop = Dropout()
 
-    def _encode(self, source: Tokens, dropout: Rate) -> tuple[Memory, State]:
+    def _encode(self, source: Tokens, dropout: Rate) -> tuple[Seq2SeqMemory, DecoderState]:
         mask, half = source != 0, self.width // 2
         states = self.encoder(self.drop(self.embed(source), dropout), mask, dropout)
         summary = jnp.concatenate([states[..., -1, :half], states[..., 0, half:]], axis=-1)
@@ -61,16 +61,18 @@ class Seq2Seq(Translator):
             for cell, bridge in zip(self.cells, self.bridges, strict=True)
         )
         keys = self.attention.keys(states) if self.attention else None
-        return Memory(states, mask, keys), State(carries, jnp.zeros_like(upcast(summary)))
+        return Seq2SeqMemory(states, mask, keys), DecoderState(
+            carries, jnp.zeros_like(upcast(summary))
+        )
 
     def _step(
         self,
-        memory: Memory,
-        state: State,
+        memory: Seq2SeqMemory,
+        state: DecoderState,
         word: Float[Array, "*batch width"],
         time: Int[Array, ""],
         kept: Float[Array, "layers *#batch #width"],
-    ) -> tuple[State, Float[Array, "*batch source"] | None]:
+    ) -> tuple[DecoderState, Float[Array, "*batch source"] | None]:
         """`kept` is the dropout of each layer's output, the same at every step."""
         h = jnp.concatenate([word, state.attentional], axis=-1) if self.input_feeding else word
         carries, weights = [], None
@@ -81,7 +83,7 @@ class Seq2Seq(Translator):
         if self.attention:
             context, weights = self.attention(output, memory.states, memory.mask, time, memory.keys)
             h = jnp.concatenate([context, h], axis=-1)
-        return State(tuple(carries), jnp.tanh(upcast(self.combine(h)))), weights
+        return DecoderState(tuple(carries), jnp.tanh(upcast(self.combine(h)))), weights
 
     def features(
         self, source: Tokens, previous: Tokens, dropout: Rate = None
@@ -91,7 +93,9 @@ class Seq2Seq(Translator):
         ones = jnp.ones((*source.shape[:-1], self.layers, self.width))
         kept = jnp.moveaxis(self.drop(ones, dropout), -2, 0)
 
-        def step(self: Seq2Seq, state: State, now: tuple[Array, Array]) -> tuple[State, tuple]:
+        def step(
+            self: Seq2Seq, state: DecoderState, now: tuple[Array, Array]
+        ) -> tuple[DecoderState, tuple]:
             state, weights = self._step(memory, state, *now, kept)
             return state, (state.attentional, weights)
 
@@ -102,12 +106,16 @@ class Seq2Seq(Translator):
             self.sow("intermediates", "source_attention_weights", one_head)
         return cast(self.drop(jnp.moveaxis(self.norm(features), 0, -2), dropout), self.dtype)
 
-    def start_decoding(self, source: Tokens, steps: int) -> tuple[Memory, State]:
+    def start_decoding(self, source: Tokens, steps: int) -> tuple[Seq2SeqMemory, DecoderState]:
         return self._encode(source, None)
 
     def decode_step(
-        self, memory: Memory, state: State, previous: Int[Array, "*batch"], time: Int[Array, ""]
-    ) -> tuple[Logits, State]:
+        self,
+        memory: Seq2SeqMemory,
+        state: DecoderState,
+        previous: Int[Array, "*batch"],
+        time: Int[Array, ""],
+    ) -> tuple[Logits, DecoderState]:
         state, _ = self._step(memory, state, self.embed(previous), time, jnp.ones(self.layers))
         return self.logits(self.norm(state.attentional)), state
 

@@ -94,7 +94,7 @@ class TransformerEncoder(BlockSettings):
         return nn.combine_masks(*masks, dtype=bool)
 
 
-class Memory(NamedTuple):
+class TransformerMemory(NamedTuple):
     """The source, as each block of the decoder reads it."""
 
     layers: list[KeysValues]
@@ -117,9 +117,9 @@ class TransformerDecoder(BlockSettings):
         """`states` and `mask` are the source's."""
         return self.run_blocks(x, self.memory(states, mask), dropout)[0]
 
-    def memory(self, states: Sequences, mask: PaddingMask | None) -> Memory:
+    def memory(self, states: Sequences, mask: PaddingMask | None) -> TransformerMemory:
         layers = [block.cross_attention.keys_values(states) for block in self.blocks]
-        return Memory(layers, padding_mask(mask, states)[..., None, None, :])
+        return TransformerMemory(layers, padding_mask(mask, states)[..., None, None, :])
 
     def empty_caches(self, batch: tuple[int, ...], steps: int) -> list[KeysValues]:
         blank = jnp.zeros((*batch, self.heads, steps, self.width // self.heads), self.dtype)
@@ -128,7 +128,7 @@ class TransformerDecoder(BlockSettings):
     def run_blocks(
         self,
         x: Sequences,
-        memory: Memory,
+        memory: TransformerMemory,
         dropout: Rate = None,
         caches: list[KeysValues] | None = None,
         time: Int[Array, ""] | int = 0,
@@ -172,12 +172,18 @@ class Transformer(Translator):
         states = self._encode(source, dropout)
         return self.decoder(self._inputs(previous, dropout), states, source != 0, dropout)
 
-    def start_decoding(self, source: Tokens, steps: int) -> tuple[Memory, list[KeysValues]]:
+    def start_decoding(
+        self, source: Tokens, steps: int
+    ) -> tuple[TransformerMemory, list[KeysValues]]:
         memory = self.decoder.memory(self._encode(source, None), source != 0)
         return memory, self.decoder.empty_caches(source.shape[:-1], steps)
 
     def decode_step(
-        self, memory: Memory, state: list, previous: Int[Array, "*batch"], time: Int[Array, ""]
+        self,
+        memory: TransformerMemory,
+        state: list,
+        previous: Int[Array, "*batch"],
+        time: Int[Array, ""],
     ) -> tuple[Logits, list[KeysValues]]:
         x = self._inputs(previous[..., None], None, time)
         x, state = self.decoder.run_blocks(x, memory, None, state, time)

@@ -22,8 +22,8 @@ from wordlab.research.models.output_layers import (
     Rows,
 )
 
-WordModel = Literal["skipgram", "cbow"]
-DocumentModel = Literal["dbow", "dbow-words", "dm-mean", "dm-concat"]
+Word2VecVariant = Literal["skipgram", "cbow"]
+Doc2VecVariant = Literal["dbow", "dbow-words", "dm-mean", "dm-concat"]
 Places = Int[Array, "blocks places"]
 
 
@@ -77,7 +77,7 @@ def concatenated(
     return [words[:, shift] * (documents[:, shift] == targets)[..., None] for shift in shifts]
 
 
-def small(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
+def uniform_init(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
     """word2vec's first input vectors."""
     return jax.random.uniform(key, shape, minval=-1, maxval=1) / shape[1]
 
@@ -111,7 +111,9 @@ class Embeddings(nn.Module):
 
     def setup(self) -> None:
         self.tables = {
-            name: self.param(name, nn.initializers.zeros if name == "outputs" else small, shape)
+            name: self.param(
+                name, nn.initializers.zeros if name == "outputs" else uniform_init, shape
+            )
             for name, shape in self.shapes().items()
         }
 
@@ -173,7 +175,7 @@ class Word2Vec(Embeddings):
     vocabulary_size: int
     vector_size: int = 100
     window: int = 5
-    model: WordModel = "skipgram"
+    model: Word2VecVariant = "skipgram"
     dtype: Dtype = None
     """Of the vectors that are looked up. The tables and the loss are float32."""
 
@@ -205,7 +207,7 @@ class Doc2Vec(Embeddings):
     """In documents."""
     vector_size: int = 100
     window: int = 5
-    model: DocumentModel = "dbow"
+    model: Doc2VecVariant = "dbow"
     dtype: Dtype = None
     """Of the vectors that are looked up. The tables and the loss are float32."""
 

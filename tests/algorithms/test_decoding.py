@@ -10,7 +10,7 @@ import pytest
 from wordlab.research.algorithms.decoding import beam_search
 from wordlab.research.models.transformer import Transformer
 from wordlab.research.tasks.translation.inference.decoding import (
-    Search,
+    BeamSettings,
     log_probabilities,
     translate,
 )
@@ -98,7 +98,7 @@ def test_translations_do_not_depend_on_the_batch_and_score_as_in_forced_decoding
     params = jax.tree.map(lambda x: 4 * x if x.shape == (8, 8) else x, params)  # heed the source
     params["embedding"] = params["embedding"].at[1].set(0)  # and do not end at once
     sources = [np.append(rng.integers(2, 20, length), 1) for length in (3, 20, 1, 9, 5, 14, 2)]
-    wide = Search(beams=3, length_penalty=1.0, stretch=1.5, longest=30, n_best=3)
+    wide = BeamSettings(beams=3, length_penalty=1.0, stretch=1.5, longest=30, n_best=3)
 
     found = [translate(model, params, sources, wide, size) for size in (1, 7 * 3 * 32)]
     alone, together = ([tuple(ids) for best in each for ids, _ in best] for each in found)

@@ -8,7 +8,7 @@ import pytest
 from flax import linen as nn
 
 from wordlab import models
-from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
+from wordlab.research.tasks.classification.network import NeuralClassifier, ProjectedTransformer
 from wordlab.research.tasks.language.classifier import PoolingClassifier
 from wordlab.research.tasks.language.networks import AwdLstm, CausalTransformer
 
@@ -17,7 +17,7 @@ X = RNG.normal(size=(2, 3, 5, 4)).astype("f")
 MASK = np.arange(5) < RNG.integers(1, 6, (2, 3, 1))
 TOKENS = RNG.integers(1, 9, (2, 3, 5)) * MASK
 LUONG = models.Attention(models.Concat(4), models.Predictive(2))
-ATTENTIVE = TextClassifier(ProjectedTransformer(4, 2), 9, 9, 4, 3, "attention")
+ATTENTIVE = NeuralClassifier(ProjectedTransformer(4, 2), 9, 9, 4, 3, "attention")
 
 # Each module, its inputs, and whether it gives logits, which are always float32.
 CASES = {

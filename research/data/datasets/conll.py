@@ -25,7 +25,7 @@ _SUFFIXED = re.compile(r"(.{2,})-([BIES])")
 _SAMPLE = 20_000
 
 
-class Row(NamedTuple):
+class ConllRow(NamedTuple):
     line: int
     """Counted from 1."""
     cells: list[str]
@@ -35,7 +35,7 @@ class Block(NamedTuple):
     """The rows of one sentence."""
 
     document: int
-    rows: list[Row]
+    rows: list[ConllRow]
 
 
 def tidy_tag(tag: str) -> str:
@@ -167,7 +167,7 @@ class ConllFile:
         return bool(titles & _WORD_TITLES and titles & _TAG_TITLES)
 
     def sentences(self) -> Iterator[Block]:
-        document, rows, started = 0, list[Row](), False
+        document, rows, started = 0, list[ConllRow](), False
         for number, line in enumerate([*self.lines, ""], 1):
             if (starts_document := bool(_DOCUMENT.match(line))) or not line.strip():
                 if rows:
@@ -186,7 +186,7 @@ class ConllFile:
                     " with every column, and begin a comment with #."
                 )
             elif not (self.is_conllu and _NOT_A_WORD.fullmatch(cells[0])):
-                rows.append(Row(number, cells))
+                rows.append(ConllRow(number, cells))
             started = True
 
     def words(self, block: Block) -> list[str]:

@@ -62,13 +62,13 @@ def numbers(table: Table, columns: Sequence[int]) -> Float[np.ndarray, "rows col
     `1,234` and `1.234` are read by the decimal mark that the table's other cells use.
     """
     require_header(table)
-    reader, rows = _Reader(table, columns), iter(table.rows)
+    reader, rows = _NumberParser(table, columns), iter(table.rows)
     while block := list(islice(rows, 1 + _BLOCK // len(columns))):
         reader.add([row[column] for row in block for column in columns])
     return reader.result().reshape(-1, len(columns))
 
 
-class _Reader:
+class _NumberParser:
     def __init__(self, table: Table, columns: Sequence[int]) -> None:
         self.source, self.names = table.source, [table.columns[column] for column in columns]
         self.separator = table.separator

@@ -18,7 +18,7 @@ from jaxtyping import Bool, Int
 
 from wordlab.research.data.text.phrases import (
     Pairs,
-    Phrasing,
+    PhraseSettings,
     collocations,
     halves,
     joined,
@@ -125,7 +125,7 @@ class Corpus:
         min_count: int = 5,
         tokenizer: Tokenizer = "words",
         lowercase: bool = True,
-        phrasing: Phrasing | None = None,
+        phrasing: PhraseSettings | None = None,
         earlier: Lexicon | None = None,
     ) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
@@ -180,7 +180,9 @@ class Corpus:
             counts[list(map(_is_punctuation, seen))] = 0
         return counts
 
-    def _collocations(self, seen: list[str], tokenizer: Tokenizer, phrasing: Phrasing) -> list[str]:
+    def _collocations(
+        self, seen: list[str], tokenizer: Tokenizer, phrasing: PhraseSettings
+    ) -> list[str]:
         def stretches() -> Iterator[Pairs]:
             for start in range(0, len(self), _PAIRS_AT_ONCE):
                 words, documents = self.read(start, start + _PAIRS_AT_ONCE + 1).T

@@ -18,7 +18,7 @@ _SKETCH_BITS = 22
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Phrasing(NamedTuple):
+class PhraseSettings(NamedTuple):
     """How phrases are found. Each pass joins pairs, of which a phrase may be one half."""
 
     passes: int = 1
@@ -35,7 +35,9 @@ def halves(pairs: Pairs) -> tuple[Int[np.ndarray, "pairs"], Int[np.ndarray, "pai
 
 
 def collocations(
-    stretches: Callable[[], Iterable[Pairs]], counts: Int[np.ndarray, "words"], phrasing: Phrasing
+    stretches: Callable[[], Iterable[Pairs]],
+    counts: Int[np.ndarray, "words"],
+    phrasing: PhraseSettings,
 ) -> Pairs:
     """The pairs that score above the threshold, from two readings of the corpus's pairs.
 

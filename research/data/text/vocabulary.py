@@ -11,7 +11,7 @@ PADDING, UNKNOWN = 0, 1
 _DEVIATION = 0.3
 
 
-def commonest(texts: Iterable[Sequence[str]], min_count: int, most: int) -> list[str]:
+def most_common(texts: Iterable[Sequence[str]], min_count: int, most: int) -> list[str]:
     """The commonest tokens first, and equally common ones in code point order."""
     counts: Counter[str] = Counter()
     for tokens in texts:

@@ -54,7 +54,7 @@ class ProjectedTransformer(nn.Module):
         return encoder(x, mask, dropout)
 
 
-class TextClassifier(nn.Module):
+class NeuralClassifier(nn.Module):
     """A token is its word's id, which is 0 in padding, and then the ids of its spelling.
 
     The encoder maps (vectors, mask, dropout) to features at each step.

@@ -18,7 +18,7 @@ from wordlab.research.data.datasets.splits import Labelled
 from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
 from wordlab.research.data.text.batching import Buckets, Tokens, with_labels
 from wordlab.research.data.text.tokens import normalize, tokenize
-from wordlab.research.data.text.vocabulary import UNKNOWN, Vocabulary, commonest
+from wordlab.research.data.text.vocabulary import UNKNOWN, Vocabulary, most_common
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.models.convolution import TextCNN
@@ -28,7 +28,7 @@ from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.runs.transformer_checks import require_heads
 from wordlab.research.tasks.classification.config import NeuralClassifierConfig
-from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
+from wordlab.research.tasks.classification.network import NeuralClassifier, ProjectedTransformer
 from wordlab.research.tasks.classification.outcome import (
     classifier_outcome,
     warn_if_trained_on_data,
@@ -69,7 +69,7 @@ class ClassifierInputs:
 def read_inputs(config: NeuralClassifierConfig) -> ClassifierInputs:
     data = config.split(config.source().documents(labelled=True))
     tokens = (tokenize(text, config.lowercase)[: config.max_length] for text in data.train.texts)
-    if not (words := commonest(tokens, config.min_count, config.max_vocabulary)):
+    if not (words := most_common(tokens, config.min_count, config.max_vocabulary)):
         raise InputError(f"No word occurs {config.min_count} times in training. Lower --min-count.")
     return (
         _with_vectors(config, data, words)
@@ -105,7 +105,7 @@ def _with_vectors(
 
 def _network(
     config: NeuralClassifierConfig, words: int, size: int, classes: Sequence[str]
-) -> TextClassifier:
+) -> NeuralClassifier:
     encoder: nn.Module
     if config.model == "cnn":
         encoder = TextCNN(config.hidden_size, config.filter_sizes, config.layers)
@@ -114,7 +114,7 @@ def _network(
         encoder = ProjectedTransformer(config.hidden_size, HEADS, config.layers, config.positions)
     else:
         encoder = Recurrent(config.model, config.hidden_size, config.layers, config.bidirectional)
-    return TextClassifier(encoder, words, SPELLING_IDS, size, len(classes), config.pooling)
+    return NeuralClassifier(encoder, words, SPELLING_IDS, size, len(classes), config.pooling)
 
 
 def _encode(

@@ -1,4 +1,4 @@
-"""Training a `TextClassifier`, and asking it for probabilities."""
+"""Training a `NeuralClassifier`, and asking it for probabilities."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,11 +15,11 @@ from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.batching import Buckets, LabelledBatch, Tokens
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
 from wordlab.research.models.dtypes import Dtype, with_dtype
-from wordlab.research.tasks.classification.network import TextClassifier
+from wordlab.research.tasks.classification.network import NeuralClassifier
 from wordlab.research.train.state import Hyper, Metrics
 
 
-def _hide(
+def _word_dropout(
     key: PRNGKeyArray, tokens: Int[Array | np.ndarray, "batch time ids"], rate: Float[Array, ""]
 ) -> Int[Array, "batch time ids"]:
     """Make some words unknown. All of those keep their shape, and half of them their letters."""
@@ -30,7 +30,7 @@ def _hide(
     return jnp.concatenate([word, shape, jnp.where(draw < rate / 2, 0, letters)], axis=-1)
 
 
-def classifier_loss(model: TextClassifier, dtype: Dtype = None) -> Loss:
+def classifier_loss(model: NeuralClassifier, dtype: Dtype = None) -> Loss:
     """Cross-entropy. Training computes in `dtype`, and hides words at random, which also teaches
     the unknown word."""
 
@@ -41,7 +41,7 @@ def classifier_loss(model: TextClassifier, dtype: Dtype = None) -> Loss:
         if key is not None:
             network = with_dtype(model, dtype)
             word_key, dropout_key = jax.random.split(key)
-            tokens = _hide(word_key, tokens, hyper["word_dropout"])
+            tokens = _word_dropout(word_key, tokens, hyper["word_dropout"])
             noise = {"dropout": hyper["dropout"], "rngs": {"dropout": dropout_key}}
         logits: Any = network.apply({"params": params}, tokens, **noise)  # type: ignore[arg-type]
         return cross_entropy(logits, batch.labels, batch.weights)
@@ -50,7 +50,7 @@ def classifier_loss(model: TextClassifier, dtype: Dtype = None) -> Loss:
 
 
 def initial_weights(
-    model: TextClassifier, key: PRNGKeyArray, vectors: Float[Array, "words size"] | None
+    model: NeuralClassifier, key: PRNGKeyArray, vectors: Float[Array, "words size"] | None
 ) -> PyTree:
     """Random, but for the rows of `vectors` that are not zero."""
     params: Any = model.init(key, np.ones((1, 1, 2), np.int32))["params"]
@@ -61,12 +61,14 @@ def initial_weights(
 
 
 @partial(jax.jit, static_argnums=0)
-def _softmax(model: TextClassifier, params: PyTree, tokens: Int[Array, "batch time ids"]) -> Array:
+def _softmax(
+    model: NeuralClassifier, params: PyTree, tokens: Int[Array, "batch time ids"]
+) -> Array:
     return jax.nn.softmax(model.apply({"params": params}, tokens))  # type: ignore[arg-type]
 
 
 def probabilities(
-    model: TextClassifier, params: PyTree, sequences: Sequence[Tokens], batch_size: int = 64
+    model: NeuralClassifier, params: PyTree, sequences: Sequence[Tokens], batch_size: int = 64
 ) -> Float[np.ndarray, "texts classes"]:
     """A row for each sequence, in their order."""
     params = jax.device_put(params)

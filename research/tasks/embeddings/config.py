@@ -8,9 +8,9 @@ from typing import Annotated
 from pydantic import Field
 
 from wordlab.research.data.text.corpus import Corpus, Lexicon, Tokenizer
-from wordlab.research.data.text.phrases import Phrasing
+from wordlab.research.data.text.phrases import PhraseSettings
 from wordlab.research.errors import InputError
-from wordlab.research.models.word2vec import DocumentModel, WordModel
+from wordlab.research.models.word2vec import Doc2VecVariant, Word2VecVariant
 from wordlab.research.runs.config import Count, NonNegative, Positive, TextConfig, flag
 from wordlab.research.tasks.embeddings.training.sgd import LayerName, Recipe
 
@@ -53,7 +53,7 @@ class EmbeddingConfig(TextConfig):
     """A pair seen less often than this, or than --min-count, is no phrase."""
     phrase_passes: Annotated[int, Field(ge=1, le=4)] = 1
     """One pass joins two words; two also find longer phrases, such as new_york_times."""
-    model: WordModel | DocumentModel
+    model: Word2VecVariant | Doc2VecVariant
     """Each experiment has its own choices."""
 
     def recipe(self) -> Recipe:
@@ -84,7 +84,7 @@ class EmbeddingConfig(TextConfig):
             )
         self._warn_unused("phrases", "phrase_threshold", "phrase_min_count", "phrase_passes")
         fewest = max(self.phrase_min_count, self.min_count)
-        phrasing = Phrasing(self.phrase_passes, self.phrase_threshold, fewest)
+        phrasing = PhraseSettings(self.phrase_passes, self.phrase_threshold, fewest)
         rules = self.min_count, self.tokenizer, self.lowercase
         corpus = Corpus(texts, *rules, phrasing if self.phrases else None, earlier)
         if self.phrases and not any(corpus.lexicon.phrases):

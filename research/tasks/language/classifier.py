@@ -13,7 +13,7 @@ from wordlab.research.tasks.language.networks import NO_DROPOUT, AwdLstm, Carry,
 _HEAD_WIDTH = 50
 
 
-class Summary(NamedTuple):
+class PoolingState(NamedTuple):
     """All that is kept of the chunks that were read."""
 
     carry: list[Carry]
@@ -35,15 +35,15 @@ class PoolingClassifier(nn.Module):
     def __call__(self, tokens: Tokens, rates: Rates = NO_DROPOUT) -> Float[Array, "*batch classes"]:
         return self.logits(self.absorb(self.blank(*tokens.shape[:-1]), tokens, rates), rates)
 
-    def blank(self, *batch: int) -> Summary:
+    def blank(self, *batch: int) -> PoolingState:
         zeros = jnp.zeros((*batch, self.encoder.width))
-        return Summary(self.encoder.start(*batch), zeros - 1, zeros, zeros[..., :1])
+        return PoolingState(self.encoder.start(*batch), zeros - 1, zeros, zeros[..., :1])
 
-    def absorb(self, before: Summary, tokens: Tokens, rates: Rates) -> Summary:
+    def absorb(self, before: PoolingState, tokens: Tokens, rates: Rates) -> PoolingState:
         """An LSTM's outputs exceed -1, which so serves as the maximum of nothing."""
         features, carry = self.encoder(tokens, before.carry, rates, tokens != 0)
         features, mask = upcast(features), (tokens != 0)[..., None]
-        return Summary(
+        return PoolingState(
             carry,
             jnp.maximum(before.largest, jnp.where(mask, features, -1).max(axis=-2)),
             before.total + (features * mask).sum(axis=-2),
@@ -51,7 +51,7 @@ class PoolingClassifier(nn.Module):
         )
 
     @nn.compact
-    def logits(self, summary: Summary, rates: Rates) -> Float[Array, "*batch classes"]:
+    def logits(self, summary: PoolingState, rates: Rates) -> Float[Array, "*batch classes"]:
         last, mean = summary.carry[-1][0], summary.total / jnp.maximum(summary.length, 1)
         pooled = nn.LayerNorm(name="norm", feature_axes=(-2, -1))(
             jnp.stack([last, summary.largest, mean], axis=-2)

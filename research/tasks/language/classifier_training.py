@@ -15,7 +15,7 @@ from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.algorithms.transfer import Depth
 from wordlab.research.data.text.batching import LabelledBatch
 from wordlab.research.models.dtypes import Dtype, with_dtype
-from wordlab.research.tasks.language.classifier import PoolingClassifier, Summary
+from wordlab.research.tasks.language.classifier import PoolingClassifier, PoolingState
 from wordlab.research.tasks.language.networks import Rates, Tokens
 from wordlab.research.tasks.language.streams import END, Stream, Words
 from wordlab.research.train.state import Hyper, Metrics
@@ -56,7 +56,7 @@ def logits_of(
     )
 
     @jax.checkpoint
-    def read(summary: Summary, chunk: Tokens) -> tuple[Summary, None]:
+    def read(summary: PoolingState, chunk: Tokens) -> tuple[PoolingState, None]:
         absorb = partial(apply, summary, chunk, rates, method="absorb")
         return jax.lax.cond(chunk.any(), absorb, lambda: summary), None
 

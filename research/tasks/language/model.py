@@ -24,7 +24,7 @@ from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.language.config import LanguageModelConfig
 from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel
-from wordlab.research.tasks.language.scoring import Spelling, self_attention, surprisals
+from wordlab.research.tasks.language.scoring import CharacterModel, self_attention, surprisals
 from wordlab.research.tasks.language.stages import WORDS
 from wordlab.research.tasks.language.streams import UNKNOWN_WORD, Words
 from wordlab.research.tasks.language.training import continuations
@@ -36,7 +36,7 @@ _WORDS_NAMED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Writing(Checked):
+class _Generation(Checked):
     temperature: NonNegative = 1.0
     """Lower is more predictable; 0 always takes the likeliest word."""
     top_k: Count | None = None
@@ -50,7 +50,7 @@ class _Writing(Checked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LanguageRequest(_Writing, Request):
+class LanguageRequest(_Generation, Request):
     text_column: str | None = None
     """In a table, the column of texts; by default the one that the run was trained on."""
     score: bool = False
@@ -78,7 +78,7 @@ class TrainedLanguageModel:
 
     def predict(self, texts: Iterable[str], **settings: Any) -> list[str]:
         """What follows each text. It takes temperature, top_k, top_p, max_tokens and seed."""
-        return self._continue(as_texts(texts), _Writing(**settings))
+        return self._continue(as_texts(texts), _Generation(**settings))
 
     def score(self, texts: Iterable[str], spelling: bool = True) -> pd.DataFrame:
         """A row for each text: its `log_probability` and `perplexity`, how many `tokens` they
@@ -136,8 +136,8 @@ class TrainedLanguageModel:
         return found
 
     @cached_property
-    def _spelling(self) -> Spelling:
-        return Spelling(self._words.words[1:])
+    def _spelling(self) -> CharacterModel:
+        return CharacterModel(self._words.words[1:])
 
     def _warn_of_unknown(self, texts: Sequence[Sequence[str]], consequence: str) -> None:
         known = self._words.vocabulary.ids
@@ -146,7 +146,7 @@ class TrainedLanguageModel:
             message = "%d of the %d tokens are unknown, such as %s. %s."
             log.warning(message, len(unknown), sum(map(len, texts)), ", ".join(named), consequence)
 
-    def _continue(self, texts: Sequence[str], how: _Writing) -> list[str]:
+    def _continue(self, texts: Sequence[str], how: _Generation) -> list[str]:
         split = list(map(self._words.split, texts))
         self._warn_of_unknown(split, "The model reads each as some rare word, and writes none")
         prompts = list(map(self._words.vocabulary.encode, split))

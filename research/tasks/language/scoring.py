@@ -21,7 +21,7 @@ from wordlab.research.tasks.language.streams import END, Stream
 _CHUNK, _TOKENS_AT_ONCE, _TARGETS_AT_ONCE = 16, 512, 128
 
 
-class Spelling:
+class CharacterModel:
     """How likely a word is, given that it is unknown: its characters, each drawn as often as in
     the known words. Without it, all nonsense would count as one common word."""
 

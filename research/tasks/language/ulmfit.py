@@ -44,8 +44,8 @@ from wordlab.research.tasks.language.ulmfit_inputs import (
     SCRATCH,
     SHAPE,
     TUNING,
-    Inputs,
-    Pretrained,
+    PretrainedLM,
+    UlmfitInputs,
 )
 from wordlab.research.train.job import Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
@@ -58,8 +58,8 @@ _SHORTEST_EPOCH = 20
 
 
 def _fit_language_model(
-    config: UlmfitConfig, data: Inputs, run: Run
-) -> tuple[Pretrained, list[Picture]]:
+    config: UlmfitConfig, data: UlmfitInputs, run: Run
+) -> tuple[PretrainedLM, list[Picture]]:
     """All seeds share it, so it follows the data seed."""
     general, target, pictures = data.general, data.target, []
     factor = LAYER_FACTOR if config.discriminative else 1
@@ -73,7 +73,7 @@ def _fit_language_model(
             stage=PRETRAINING,
         )  # fmt: skip
         pictures.append(loss_curve(fitted.history, f"Pretraining on {config.corpus}."))
-        general = Pretrained(general.words, fitted.weights[0])
+        general = PretrainedLM(general.words, fitted.weights[0])
     if not config.tune_epochs:
         run.keep_weights(general.weights, TUNING)
         return general, pictures
@@ -85,7 +85,7 @@ def _fit_language_model(
     fitted = fit(network, target, start, config.tune_epochs, optimizer=optimizer, stage=TUNING)
     perplexity = math.exp(fitted.kept_records()[0]["validation_loss"])
     caption = f"Tuning on {config.data}, to a perplexity of {perplexity:.1f}."
-    return Pretrained(target.words, fitted.weights[0]), [
+    return PretrainedLM(target.words, fitted.weights[0]), [
         *pictures,
         loss_curve(fitted.history, caption),
     ]
@@ -95,7 +95,7 @@ def _fit_classifier(
     config: UlmfitConfig,
     run: Run,
     data: Labelled,
-    start: Pretrained,
+    start: PretrainedLM,
     test: list[Stream],
     seed: int,
     stage: str,
@@ -141,7 +141,7 @@ def _fit_classifier(
     return fitted, probabilities(network, fitted.weights[0], test)
 
 
-def train_ulmfit(config: UlmfitConfig, given: Inputs, run: Run) -> Outcome:
+def train_ulmfit(config: UlmfitConfig, given: UlmfitInputs, run: Run) -> Outcome:
     config = replace(config, **run.remember(SHAPE, lambda: given.shape))
     start, pictures = _fit_language_model(config, given, run)
     run.remember(WORDS, lambda: asdict(start.words))

@@ -27,7 +27,7 @@ PRETRAINING, TUNING, CLASSIFIER, SCRATCH = "pretraining", "tuning", "classifier"
 SHAPE = "shape.json"
 
 
-class Pretrained(NamedTuple):
+class PretrainedLM(NamedTuple):
     """A language model to start from."""
 
     words: Words
@@ -35,13 +35,13 @@ class Pretrained(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class UlmfitInputs:
     """All that a run reads."""
 
     labelled: Labelled
     shape: dict[str, Any]
     """The settings that a starting run decides."""
-    general: Streams | Pretrained
+    general: Streams | PretrainedLM
     """The corpus to pretrain on, or the model that takes its place."""
     target: Streams
 
@@ -66,7 +66,7 @@ def _shape(config: LanguageConfig) -> dict[str, Any]:
 
 def _starting_run(
     config: UlmfitConfig, stored: StoredRun[RunConfig]
-) -> tuple[dict[str, Any], Pretrained]:
+) -> tuple[dict[str, Any], PretrainedLM]:
     earlier = stored.config
     if isinstance(earlier, UlmfitConfig):
         shape, weights = stored.recall(SHAPE), stored.weights(TUNING)
@@ -84,10 +84,12 @@ def _starting_run(
             raise InputError(
                 f"{config.language_model} has {flag(name)} {shape[name]}. Leave it out."
             )
-    return shape, Pretrained(Words(**stored.recall(WORDS)), weights)
+    return shape, PretrainedLM(Words(**stored.recall(WORDS)), weights)
 
 
-def read_inputs(config: UlmfitConfig, open_run: Callable[[str], StoredRun[RunConfig]]) -> Inputs:
+def read_inputs(
+    config: UlmfitConfig, open_run: Callable[[str], StoredRun[RunConfig]]
+) -> UlmfitInputs:
     """`open_run` opens the run that --language-model names."""
     documents = list(config.source().documents(labelled=True))
     data = config.split(documents, reads_unlabelled=True)
@@ -108,7 +110,7 @@ def read_inputs(config: UlmfitConfig, open_run: Callable[[str], StoredRun[RunCon
         texts = training_texts(documents, held_out, config.split_version)
         return settings.streams(map(Document, texts), ["validation"], name)
 
-    general: Streams | Pretrained
+    general: Streams | PretrainedLM
     if config.language_model:
         shape, general = _starting_run(config, open_run(config.language_model))
     else:
@@ -124,4 +126,4 @@ def read_inputs(config: UlmfitConfig, open_run: Callable[[str], StoredRun[RunCon
             "%.0f%% of the tokens of %s are unknown to the pretrained model, so pretraining helps"
             " little. Give --corpus some text in the same language.", 100 * share, config.data,
         )  # fmt: skip
-    return Inputs(data, shape, general, target)
+    return UlmfitInputs(data, shape, general, target)

@@ -32,12 +32,12 @@ _USES = {
 }
 
 
-def load_checkpoint(name: str | os.PathLike[str]) -> "Checkpoint":
+def load_checkpoint(name: str | os.PathLike[str]) -> "EncoderCheckpoint":
     """An encoder from the Hugging Face hub or from a folder, with its trained head."""
-    return Checkpoint(Pretrained.read(os.fspath(name), with_head=True))
+    return EncoderCheckpoint(Pretrained.read(os.fspath(name), with_head=True))
 
 
-class Checkpoint:
+class EncoderCheckpoint:
     """A pretrained encoder, with its tokeniser and any head."""
 
     def __init__(self, pretrained: Pretrained) -> None:
@@ -156,9 +156,9 @@ class Checkpoint:
         """A hash of the weights, the tokeniser and the settings."""
         return self.pretrained.fingerprint
 
-    def without_heads(self) -> "Checkpoint":
+    def without_heads(self) -> "EncoderCheckpoint":
         """The encoder alone, to build a model on."""
-        return Checkpoint(self.pretrained.without_heads())
+        return EncoderCheckpoint(self.pretrained.without_heads())
 
     def word_pieces(self, words: Iterable[str]) -> list[Int[np.ndarray, "pieces"]]:
         """The token ids of each word, as it is cut in running text. Each word has at least one."""

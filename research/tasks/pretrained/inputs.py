@@ -13,7 +13,7 @@ from wordlab.research.tasks.pretrained.scores import are_scores, split_scored
 
 
 @dataclass(frozen=True)
-class Inputs:
+class BertInputs:
     labelled: Labelled | None
     """Without classes, its labels are scores."""
     corpus: list[str]
@@ -28,7 +28,7 @@ class Inputs:
         return sha.hexdigest()
 
 
-def read_inputs(config: EncoderConfig) -> Inputs:
+def read_inputs(config: EncoderConfig) -> BertInputs:
     config.check()
     source, data, documents = config.source(), None, []
     if config.epochs != 0:
@@ -44,7 +44,7 @@ def read_inputs(config: EncoderConfig) -> Inputs:
         corpus = (training_sides if by_side else training_texts)(
             documents, held_out, config.split_version
         )
-    return Inputs(data, corpus, _checkpoint(config))
+    return BertInputs(data, corpus, _checkpoint(config))
 
 
 def _split(config: EncoderConfig, documents: list[Document]) -> Labelled:

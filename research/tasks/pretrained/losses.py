@@ -26,7 +26,7 @@ def labelled(packed: Packed, labels: Shaped[np.ndarray, "texts"]) -> LabelledRow
     return LabelledRows(packed, labels[packed.texts].astype(f"{labels.dtype.kind}4"))
 
 
-def usual_rate(width: int) -> float:
+def default_learning_rate(width: int) -> float:
     """The paper's 3e-5 at its width of 768. Narrower models want more, about 3e-4 at 128."""
     return 3e-5 * (768 / width) ** 1.3
 
@@ -37,7 +37,7 @@ def initial_weights(model: Bert, key: PRNGKeyArray, given: PyTree) -> PyTree:
     return {name: given.get(name, part) for name, part in fresh.items()}
 
 
-def at(
+def gather_positions(
     states: Float[Array, "rows time width"], places: Int[Array, "rows places"]
 ) -> Float[Array, "rows places width"]:
     return jnp.take_along_axis(states, places[..., None], axis=1)
@@ -60,7 +60,7 @@ def class_loss(model: Bert, dtype: Dtype = None) -> Loss:
     ) -> tuple[Float[Array, ""], Metrics]:
         (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
         states = bert(packed.tokens, dropout=dropout, **packed.ids())
-        logits = bert.class_logits(at(states, packed.starts), dropout)
+        logits = bert.class_logits(gather_positions(states, packed.starts), dropout)
         return cross_entropy(logits, batch.labels, packed.texts >= 0)
 
     return loss
@@ -74,7 +74,7 @@ def score_loss(model: Bert, dtype: Dtype = None) -> Loss:
     ) -> tuple[Float[Array, ""], Metrics]:
         (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
         states, real = bert(packed.tokens, dropout=dropout, **packed.ids()), packed.texts >= 0
-        scores = bert.class_logits(at(states, packed.starts), dropout)[..., 0]
+        scores = bert.class_logits(gather_positions(states, packed.starts), dropout)[..., 0]
         total, count = ((scores - batch.labels) ** 2 * real).sum(), real.sum()
         return total / jnp.maximum(count, 1), {"loss": (total, count)}
 
@@ -89,12 +89,12 @@ def pretraining_loss(model: Bert, dtype: Dtype = None) -> Loss:
     ) -> tuple[Float[Array, ""], Metrics]:
         (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
         states, hidden = bert(packed.tokens, dropout=dropout, **packed.ids()), batch.words >= 0
-        logits = bert.word_logits(at(states, batch.places))
+        logits = bert.word_logits(gather_positions(states, batch.places))
         words, metrics = cross_entropy(logits, jnp.maximum(batch.words, 0), hidden)
         if not model.config.next_sentence:
             return words, metrics
 
-        logits = bert.next_logits(at(states, packed.starts))
+        logits = bert.next_logits(gather_positions(states, packed.starts))
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.apart)
         owners = jnp.take_along_axis(packed.owners, batch.places, axis=1)
         borne = jnp.take_along_axis(losses, owners, axis=1) * hidden

@@ -10,16 +10,16 @@ from wordlab.research.errors import InputError
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
-from wordlab.research.tasks.pretrained.encoder import Checkpoint
+from wordlab.research.tasks.pretrained.encoder import EncoderCheckpoint
 from wordlab.research.tasks.pretrained.inference import Filled, Reader
 from wordlab.research.tasks.pretrained.requests import EncoderRequest
-from wordlab.research.tasks.pretrained.scores import Scale
+from wordlab.research.tasks.pretrained.scores import ScoreScaler
 
 PRETRAINING, FINE_TUNING = "pretraining", "fine_tuning"
 DESCRIPTION, SCALE = "bert.json", "scale.json"
 
 
-class BertModel(Checkpoint):
+class BertModel(EncoderCheckpoint):
     """A `bert` run, as `load` gives it."""
 
     Request = EncoderRequest
@@ -29,7 +29,7 @@ class BertModel(Checkpoint):
         bert = Pretrained.restore(stored.recall(DESCRIPTION), {})
         weights = stored.weights(FINE_TUNING if bert.head else PRETRAINING)
         if bert.head and bert.head.kind == "score":
-            weights = Scale(*stored.recall(SCALE)).undone(weights)
+            weights = ScoreScaler(*stored.recall(SCALE)).undone(weights)
         super().__init__(replace(bert, weights=weights))
 
     @cached_property

@@ -13,7 +13,7 @@ from wordlab.research.runs.run import Outcome
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.inference import Reader
-from wordlab.research.tasks.pretrained.inputs import Inputs
+from wordlab.research.tasks.pretrained.inputs import BertInputs
 from wordlab.research.tasks.pretrained.pairs import columns, legible
 from wordlab.research.tasks.pretrained.scores import Scores, pearson, rmse, spearman
 from wordlab.research.tasks.pretrained.tokenizers import Pieces
@@ -96,7 +96,7 @@ def _errors_section(test: Examples, predicted: Scores) -> Section:
 def regression_outcome(
     name: str,
     config: EncoderConfig,
-    inputs: Inputs,
+    inputs: BertInputs,
     fitted: Fitted,
     validated: Sequence[Float[np.ndarray, "texts 1"]],
     tested: Sequence[Float[np.ndarray, "texts 1"]],

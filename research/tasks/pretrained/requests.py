@@ -17,7 +17,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, same_file, user_path
 from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
-from wordlab.research.tasks.pretrained.encoder import Checkpoint, load_checkpoint
+from wordlab.research.tasks.pretrained.encoder import EncoderCheckpoint, load_checkpoint
 from wordlab.research.tasks.pretrained.inference import MASK
 from wordlab.research.tasks.pretrained.tag_request import TagRequest
 
@@ -41,7 +41,9 @@ class EncoderRequest(TextRequest, TagRequest):
             raise InputError(f"--output would overwrite a file of {name}. Give it another name.")
         self.answer(load_checkpoint(name), TextConfig())
 
-    def answer(self, model: Checkpoint, config: TextConfig, pair_column: str | None = None) -> None:
+    def answer(
+        self, model: EncoderCheckpoint, config: TextConfig, pair_column: str | None = None
+    ) -> None:
         """Write the output. `config` and `pair_column` name the columns that no flag does."""
         output, head = Path(self.output), model.pretrained.head
         as_array = output.suffix.lower() == ".npy"
@@ -76,7 +78,7 @@ class EncoderRequest(TextRequest, TagRequest):
         write_table(output, with_columns(table, dict(added.items())))
 
 
-def _filled(model: Checkpoint, texts: Sequence[str]) -> pd.DataFrame:
+def _filled(model: EncoderCheckpoint, texts: Sequence[str]) -> pd.DataFrame:
     masks: defaultdict[int, dict[int, list[tuple[str, float]]]] = defaultdict(dict)
     for text, number, word, probability in model.fill_mask(texts).itertuples(index=False):
         masks[text].setdefault(number, []).append((word, probability))

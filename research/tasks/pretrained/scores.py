@@ -74,7 +74,7 @@ def split_scored(
     return Labelled([], examples("train"), examples("validation"), examples("test"), used)
 
 
-class Scale(NamedTuple):
+class ScoreScaler(NamedTuple):
     """Scores are learnt with mean 0 and deviation 1, so that one rate suits any unit."""
 
     mean: float

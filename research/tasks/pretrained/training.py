@@ -18,14 +18,14 @@ from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.heads import Head
 from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
-from wordlab.research.tasks.pretrained.inputs import Inputs
+from wordlab.research.tasks.pretrained.inputs import BertInputs
 from wordlab.research.tasks.pretrained.losses import (
     class_loss,
+    default_learning_rate,
     initial_weights,
     labelled,
     pretraining_loss,
     score_loss,
-    usual_rate,
 )
 from wordlab.research.tasks.pretrained.model import DESCRIPTION, FINE_TUNING, PRETRAINING, SCALE
 from wordlab.research.tasks.pretrained.pairs import columns, legible
@@ -36,7 +36,7 @@ from wordlab.research.tasks.pretrained.report import (
     regression_outcome,
     untrained_section,
 )
-from wordlab.research.tasks.pretrained.scores import Scale
+from wordlab.research.tasks.pretrained.scores import ScoreScaler
 from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
 from wordlab.research.train.job import BatchAt, Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
@@ -50,7 +50,7 @@ _SCRATCH_RATE = 3.3
 _VALIDATION_BATCHES = 8
 
 
-def train(config: EncoderConfig, inputs: Inputs, run: Run) -> Outcome:
+def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
     data, head = inputs.labelled, None
     if data:
         head = Head("classes", data.classes) if data.classes else Head("score", ["score"])
@@ -115,7 +115,7 @@ def _fit(
 
 
 def _pretrain(
-    config: EncoderConfig, bert: Pretrained, inputs: Inputs, run: Run
+    config: EncoderConfig, bert: Pretrained, inputs: BertInputs, run: Run
 ) -> tuple[Pretrained, Outcome]:
     """Before fine-tuning, one model is pretrained for all the seeds, from the data seed."""
     if inputs.checkpoint and "words" not in bert.weights:
@@ -131,7 +131,7 @@ def _pretrain(
         evaluate_every=min(max(config.pretrains // 6, 4), 1000),
         validation=[checks.at(config.data_seed, n) for n in range(_VALIDATION_BATCHES)],
     )
-    usual = usual_rate(bert.config.width) * (1 if inputs.checkpoint else _SCRATCH_RATE)
+    usual = default_learning_rate(bert.config.width) * (1 if inputs.checkpoint else _SCRATCH_RATE)
     fitted = _fit(
         config, run, bert, pretraining_loss(bert.network, compute_dtype(config.precision)),
         config.pretrain_rate or usual,
@@ -146,7 +146,7 @@ def _pretrain(
 def _fine_tune(
     config: EncoderConfig,
     bert: Pretrained,
-    inputs: Inputs,
+    inputs: BertInputs,
     encoded: Sequence[list[Marked]],
     run: Run,
     before: Outcome,
@@ -154,7 +154,11 @@ def _fine_tune(
     assert (data := inputs.labelled)
     train, validation, test = encoded
     targets = [data.train.labels, data.validation.labels]
-    scale = None if data.classes else Scale(*run.remember(SCALE, partial(Scale.of, targets[0])))
+    scale = (
+        None
+        if data.classes
+        else ScoreScaler(*run.remember(SCALE, partial(ScoreScaler.of, targets[0])))
+    )
     if scale:
         targets = list(map(scale.standardised, targets))
     batches = PackedBatches(train, config.batch_size, config.data_seed, config.accumulate)
@@ -168,7 +172,7 @@ def _fine_tune(
     loss = (score_loss if scale else class_loss)(bert.network, compute_dtype(config.precision))
     fitted = _fit(
         config, run, bert, loss,
-        config.learning_rate or usual_rate(bert.config.width),
+        config.learning_rate or default_learning_rate(bert.config.width),
         lambda seed, step: labelled(batches.at(seed, step), targets[0]),
         settings, stage=FINE_TUNING,
     )  # fmt: skip

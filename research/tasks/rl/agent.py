@@ -17,14 +17,14 @@ from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.models.q_network import QNetwork, Scales
 from wordlab.research.tasks.rl.config import NAMES, AgentSettings, DQNSettings, Method, defaults
 from wordlab.research.tasks.rl.environments import Environment, StepResult, make_environment
-from wordlab.research.tasks.rl.episodes import Scores, play, survey
+from wordlab.research.tasks.rl.episodes import EpisodeReturns, play, random_play
 from wordlab.research.train.job import Settings
 from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 _EVALUATIONS, _EPISODES = 20, 8
 
 
-class Fixed(NamedTuple):
+class FixedEnvironment(NamedTuple):
     env_params: Any
     scales: Scales
 
@@ -41,7 +41,7 @@ def q_network(settings: DQNSettings, actions: int, categories: int) -> QNetwork:
     return QNetwork(actions, *sizes, categories, filters=filters)
 
 
-def pick(
+def chosen_values(
     values: Float[Array, "batch actions"], actions: Int[Array, "batch"]
 ) -> Float[Array, "batch"]:
     """A masked sum and not a gather, whose gradient would be a slow scatter."""
@@ -103,9 +103,9 @@ class Agent(ABC):
         return Algorithm(self.init, self.step, self.evaluate, splits="members")
 
     @cached_property
-    def fixed(self) -> Fixed:
+    def fixed(self) -> FixedEnvironment:
         """The environment's parameters and its units."""
-        return Fixed(self.env_params, self.survey(seed=0)[0])
+        return FixedEnvironment(self.env_params, self.survey(seed=0)[0])
 
     @property
     def settings(self) -> Settings:
@@ -154,17 +154,23 @@ class Agent(ABC):
         """About how much memory the transitions of one agent take."""
 
     @abstractmethod
-    def init(self, state: TrainState, fixed: Fixed) -> TrainState: ...
+    def init(self, state: TrainState, fixed: FixedEnvironment) -> TrainState: ...
 
     @abstractmethod
-    def step(self, state: TrainState, batch: None, fixed: Fixed) -> tuple[TrainState, Metrics]: ...
+    def step(
+        self, state: TrainState, batch: None, fixed: FixedEnvironment
+    ) -> tuple[TrainState, Metrics]: ...
 
     def survey(self, seed: int) -> tuple[Scales, Float[Array, ""]]:
         """The units, and the return, of random play. All of an image's pixels share one scale."""
-        measure = partial(survey, self.env, gamma=self.config.gamma, image=self.config.filters > 0)
+        measure = partial(
+            random_play, self.env, gamma=self.config.gamma, image=self.config.filters > 0
+        )
         return jax.jit(measure)(self.env_params, jax.random.PRNGKey(seed))
 
-    def _arguments(self, fixed: Fixed, observations: Float[Array, "*batch features"]) -> tuple:
+    def _arguments(
+        self, fixed: FixedEnvironment, observations: Float[Array, "*batch features"]
+    ) -> tuple:
         if not isinstance(self.network, QNetwork):
             return (observations.reshape(-1, *self.env.shape),)
         if self.network.filters:
@@ -174,7 +180,7 @@ class Agent(ABC):
     def q(
         self,
         params: PyTree,
-        fixed: Fixed,
+        fixed: FixedEnvironment,
         observations: Float[Array, "*batch features"],
         training: bool = False,
     ) -> Float[Array, "*batch actions"]:
@@ -182,7 +188,9 @@ class Agent(ABC):
         values: Any = network.apply({"params": params}, *self._arguments(fixed, observations))
         return values.reshape(*observations.shape[:-1], self.env.actions)
 
-    def with_new_network(self, state: TrainState, fixed: Fixed, observations: Array) -> TrainState:
+    def with_new_network(
+        self, state: TrainState, fixed: FixedEnvironment, observations: Array
+    ) -> TrainState:
         params = self.network.init(state.rng("init"), *self._arguments(fixed, observations))[
             "params"
         ]
@@ -201,13 +209,13 @@ class Agent(ABC):
         return 1 - done * (1 - state.hyper["epsilon"])
 
     def scores(
-        self, params: PyTree, fixed: Fixed, key: PRNGKeyArray, gamma: Any, episodes: int
-    ) -> Scores:
+        self, params: PyTree, fixed: FixedEnvironment, key: PRNGKeyArray, gamma: Any, episodes: int
+    ) -> EpisodeReturns:
         return play(
             self.env, fixed.env_params, partial(self.q, params, fixed), key, episodes, gamma
         )
 
-    def evaluate(self, state: TrainState, batch: None, fixed: Fixed) -> Metrics:
+    def evaluate(self, state: TrainState, batch: None, fixed: FixedEnvironment) -> Metrics:
         key, gamma = state.rng("evaluate"), state.hyper["gamma"]
         scores = self.scores(state.params, fixed, key, gamma, _EPISODES)
         return {

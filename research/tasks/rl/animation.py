@@ -11,7 +11,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from wordlab.research.reporting.page import Picture, shown
 from wordlab.research.reporting.plots import COLOURS, GREY
 from wordlab.research.tasks.rl.environments import Environment
-from wordlab.research.tasks.rl.episodes import Film
+from wordlab.research.tasks.rl.episodes import Recording
 
 WIDTH, SCENE, HEIGHT = 460, 220, 290
 
@@ -95,7 +95,7 @@ _MACHINES: dict[str, tuple[Scene, int]] = {
 """A scene, and the milliseconds of a frame."""
 
 
-def _scene(env: Environment, film: Film) -> tuple[Scene, int]:
+def _scene(env: Environment, film: Recording) -> tuple[Scene, int]:
     if env.name in _MACHINES:
         return _MACHINES[env.name]
     if len(env.shape) in (2, 3):
@@ -107,7 +107,7 @@ def _scene(env: Environment, film: Film) -> tuple[Scene, int]:
     return _gauges(np.asarray(film.shown)), 200
 
 
-def _frames(scene: Scene, film: Film) -> Iterator[Image.Image]:
+def _frames(scene: Scene, film: Recording) -> Iterator[Image.Image]:
     blank = Image.new("P", (WIDTH, HEIGHT), WHITE)
     blank.putpalette([part for colour in _PALETTE for part in ImageColor.getrgb(colour)])
     font = ImageFont.load_default_imagefont()
@@ -131,7 +131,7 @@ def _frames(scene: Scene, film: Film) -> Iterator[Image.Image]:
             episode, earned = episode + 1, 0.0
 
 
-def animation(env: Environment, film: Film, caption: str) -> Picture:
+def animation(env: Environment, film: Recording, caption: str) -> Picture:
     scene, milliseconds = _scene(env, film)
     frames, gif = _frames(scene, film), io.BytesIO()
     next(frames).save(

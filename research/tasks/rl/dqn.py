@@ -12,7 +12,13 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from wordlab.research.tasks.rl import replay
-from wordlab.research.tasks.rl.agent import Agent, Fixed, Move, epsilon_greedy, pick
+from wordlab.research.tasks.rl.agent import (
+    Agent,
+    FixedEnvironment,
+    Move,
+    chosen_values,
+    epsilon_greedy,
+)
 from wordlab.research.tasks.rl.environments import EpisodeState
 from wordlab.research.tasks.rl.episodes import reset_many, step_many
 from wordlab.research.train.state import Metrics, TrainState
@@ -37,7 +43,7 @@ jax.tree_util.register_pytree_with_keys(
 )
 
 
-class Actors(NamedTuple):
+class DQNActors(NamedTuple):
     now: EpisodeState
     recent: Move
     """The last n moves of each environment, oldest first: [n, environments, ...]."""
@@ -48,7 +54,7 @@ class Actors(NamedTuple):
 class Extra(NamedTuple):
     target: PyTree
     replay: replay.Replay
-    actors: Actors
+    actors: DQNActors
 
 
 def n_step(moves: Move, gamma: Float[Array, ""]) -> Transition:
@@ -75,7 +81,7 @@ def td_target(
 ) -> Float[Array, "batch"]:
     """The next observation's action is selected by one network's values, and valued by the target
     network's. In double Q-learning (van Hasselt et al. 2016) the first is the online network."""
-    return batch.reward + batch.discount * pick(q_target, q_select.argmax(axis=-1))
+    return batch.reward + batch.discount * chosen_values(q_target, q_select.argmax(axis=-1))
 
 
 class DQN(Agent):
@@ -106,7 +112,7 @@ class DQN(Agent):
         each = 2 * math.prod(self.env.shape) * bits // 8 + 12 + 16 * self.config.prioritized
         return (self._replay_blocks + self.config.n_step) * self.config.environments * each
 
-    def _oldest(self, actors: Actors, state: TrainState) -> Transition:
+    def _oldest(self, actors: DQNActors, state: TrainState) -> Transition:
         """The transitions that go into the replay now."""
         block = jax.vmap(n_step, (1, None))(actors.recent, state.hyper["gamma"])
         return block._replace(
@@ -114,7 +120,7 @@ class DQN(Agent):
             next_observation=replay.compress(block.next_observation, self._frame_type),
         )
 
-    def init(self, state: TrainState, fixed: Fixed) -> TrainState:
+    def init(self, state: TrainState, fixed: FixedEnvironment) -> TrainState:
         count, env = self.config.environments, self.env
 
         def random_move(now: EpisodeState, key: PRNGKeyArray) -> tuple[EpisodeState, Move]:
@@ -127,14 +133,14 @@ class DQN(Agent):
         keys = jax.random.split(state.rng("wander"), self.config.n_step)
         now, recent = jax.lax.scan(random_move, first, keys)
         later = jax.lax.cummax(recent.result.ended.astype(jnp.int32), reverse=True) == 0
-        actors = Actors(now, recent, jnp.sum(recent.result.reward, axis=0, where=later))
+        actors = DQNActors(now, recent, jnp.sum(recent.result.reward, axis=0, where=later))
 
         state = self.with_new_network(state, fixed, now.observation)
         block = self._oldest(actors, state)
         memory = replay.empty(block, self._replay_blocks, self.config.prioritized)
         return state._replace(extra=Extra(state.params, memory, actors))
 
-    def _act(self, state: TrainState, fixed: Fixed) -> tuple[Actors, Metrics]:
+    def _act(self, state: TrainState, fixed: FixedEnvironment) -> tuple[DQNActors, Metrics]:
         """Move once in every environment."""
         now, recent, earned = state.extra.actors
         values = self.q(state.params, fixed, now.observation, training=True)
@@ -147,10 +153,10 @@ class DQN(Agent):
         )
         earned += result.reward
         metrics: Metrics = {"training_return": (earned.sum(where=result.ended), result.ended.sum())}
-        return Actors(after, recent, jnp.where(result.ended, 0, earned)), metrics
+        return DQNActors(after, recent, jnp.where(result.ended, 0, earned)), metrics
 
     def _loss(
-        self, params: PyTree, target: PyTree, sample: replay.Sample, fixed: Fixed
+        self, params: PyTree, target: PyTree, sample: replay.Sample, fixed: FixedEnvironment
     ) -> tuple[Float[Array, ""], Float[Array, "batch"]]:
         """Half the mean squared TD error, and each error, in the network's own units."""
         batch: Transition = sample.items
@@ -162,10 +168,14 @@ class DQN(Agent):
         q_target = q(target, batch.next_observation)
         q_select = q(params, batch.next_observation) if self.config.double else q_target
         wanted = jax.lax.stop_gradient(td_target(batch, q_select, q_target))
-        errors = (pick(q(params, batch.observation), batch.action) - wanted) / fixed.scales.value
+        errors = (
+            chosen_values(q(params, batch.observation), batch.action) - wanted
+        ) / fixed.scales.value
         return jnp.mean(sample.weights * errors**2) / 2, errors
 
-    def step(self, state: TrainState, batch: None, fixed: Fixed) -> tuple[TrainState, Metrics]:
+    def step(
+        self, state: TrainState, batch: None, fixed: FixedEnvironment
+    ) -> tuple[TrainState, Metrics]:
         target, memory, actors = state.extra
         memory, filled = replay.add(memory, self._oldest(actors, state), state.step)
         actors, metrics = self._act(state, fixed)

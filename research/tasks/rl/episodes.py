@@ -25,7 +25,7 @@ def step_many(
     return jax.vmap(env.step, (0, 0, 0, None))(keys, now, actions, params)
 
 
-class Scores(NamedTuple):
+class EpisodeReturns(NamedTuple):
     total: Float[Array, "episodes"]
     discounted: Float[Array, "episodes"]
     predicted: Float[Array, "episodes"]
@@ -34,7 +34,7 @@ class Scores(NamedTuple):
 
 def play(
     env: Environment, params: Any, q: Values, key: PRNGKeyArray, episodes: int, gamma: Array | float
-) -> Scores:
+) -> EpisodeReturns:
     """Play greedy episodes side by side, each to its end."""
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -49,29 +49,31 @@ def play(
     first, zeros = reset_many(env, params, starts, episodes), jnp.zeros(episodes)
     start = (0, first, jnp.ones(episodes, bool), zeros, zeros)
     *_, total, discounted = jax.lax.while_loop(lambda carry: carry[2].any(), step, start)
-    return Scores(total, discounted, q(first.observation).max(axis=-1))
+    return EpisodeReturns(total, discounted, q(first.observation).max(axis=-1))
 
 
-class Film(NamedTuple):
+class Recording(NamedTuple):
     shown: Float[Array, "steps features"]
     values: Float[Array, "steps actions"]
     reward: Float[Array, "steps"]
     ended: Bool[Array, "steps"]
 
 
-def film(env: Environment, params: Any, q: Values, key: PRNGKeyArray, steps: int) -> Film:
+def record_play(
+    env: Environment, params: Any, q: Values, key: PRNGKeyArray, steps: int
+) -> Recording:
     """So many greedy steps, through as many episodes as they span."""
 
-    def step(now: EpisodeState, key: PRNGKeyArray) -> tuple[EpisodeState, Film]:
+    def step(now: EpisodeState, key: PRNGKeyArray) -> tuple[EpisodeState, Recording]:
         values = q(now.observation)
         after, result = env.step(key, now, values.argmax(), params)
-        return after, Film(now.shown, values, result.reward, result.ended)
+        return after, Recording(now.shown, values, result.reward, result.ended)
 
     start, moves = jax.random.split(key)
     return jax.lax.scan(step, env.reset(start, params), jax.random.split(moves, steps))[1]
 
 
-def survey(
+def random_play(
     env: Environment,
     params: Any,
     key: PRNGKeyArray,

@@ -12,7 +12,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from wordlab.research.tasks.rl.agent import Agent, Fixed, Move, epsilon_greedy, pick
+from wordlab.research.tasks.rl.agent import (
+    Agent,
+    FixedEnvironment,
+    Move,
+    chosen_values,
+    epsilon_greedy,
+)
 from wordlab.research.tasks.rl.environments import EpisodeState, StepResult
 from wordlab.research.tasks.rl.episodes import reset_many, step_many
 from wordlab.research.train.state import Metrics, TrainState
@@ -20,7 +26,7 @@ from wordlab.research.train.state import Metrics, TrainState
 Rollout = Float[Array, "time environments"]
 
 
-class Actors(NamedTuple):
+class PQNActors(NamedTuple):
     now: EpisodeState
     earned: Float[Array, "environments"]
     """The return of each running episode so far."""
@@ -60,20 +66,22 @@ class PQN(Agent):
     def stored_bytes(self) -> int:
         return 8 * math.prod(self.env.shape) * self.config.rollout * self.config.environments
 
-    def init(self, state: TrainState, fixed: Fixed) -> TrainState:
+    def init(self, state: TrainState, fixed: FixedEnvironment) -> TrainState:
         count = self.config.environments
         now = reset_many(self.env, fixed.env_params, state.rng("reset"), count)
         state = self.with_new_network(state, fixed, now.observation)
-        return state._replace(extra=Actors(now, jnp.zeros(count)))
+        return state._replace(extra=PQNActors(now, jnp.zeros(count)))
 
-    def _roll_out(self, state: TrainState, fixed: Fixed) -> tuple[Actors, Move, Metrics]:
-        def move(actors: Actors, key: PRNGKeyArray) -> tuple[Actors, tuple[Move, Array]]:
+    def _roll_out(
+        self, state: TrainState, fixed: FixedEnvironment
+    ) -> tuple[PQNActors, Move, Metrics]:
+        def move(actors: PQNActors, key: PRNGKeyArray) -> tuple[PQNActors, tuple[Move, Array]]:
             (explore, chance), now = jax.random.split(key), actors.now
             values = self.q(state.params, fixed, now.observation, training=True)
             actions = epsilon_greedy(explore, values, self.epsilon(state))
             after, result = step_many(self.env, fixed.env_params, chance, now, actions)
             earned = actors.earned + result.reward
-            actors = Actors(after, jnp.where(result.ended, 0, earned))
+            actors = PQNActors(after, jnp.where(result.ended, 0, earned))
             return actors, (Move(now.observation, actions, result), earned)
 
         keys = jax.random.split(state.rng("move"), self.config.rollout)
@@ -89,7 +97,9 @@ class PQN(Agent):
         orders = jax.vmap(jax.random.permutation, (0, None))(keys, jnp.arange(rows))
         return jnp.pad(orders, [(0, 0), (0, -rows % size)], mode="wrap").reshape(-1, size)
 
-    def step(self, state: TrainState, batch: None, fixed: Fixed) -> tuple[TrainState, Metrics]:
+    def step(
+        self, state: TrainState, batch: None, fixed: FixedEnvironment
+    ) -> tuple[TrainState, Metrics]:
         actors, moves, metrics = self._roll_out(state, fixed)
         next_values = jax.lax.map(
             lambda observations: self.q(state.params, fixed, observations, True).max(axis=-1),
@@ -104,7 +114,9 @@ class PQN(Agent):
         optimizer = self.optimizer(state.hyper, len(minibatches))
 
         def loss(params: PyTree, rows: Int[Array, "batch"]) -> Float[Array, ""]:
-            predicted = pick(self.q(params, fixed, observations[rows], True), actions[rows])
+            predicted = chosen_values(
+                self.q(params, fixed, observations[rows], True), actions[rows]
+            )
             return jnp.mean(((predicted - targets[rows]) / fixed.scales.value) ** 2) / 2
 
         def update(

@@ -9,20 +9,20 @@ from jaxtyping import PyTree
 
 from wordlab.research.reporting.page import Grid, Picture, Section
 from wordlab.research.reporting.plots import curves, series
-from wordlab.research.tasks.rl.agent import Agent, Fixed, evaluation_key
+from wordlab.research.tasks.rl.agent import Agent, FixedEnvironment, evaluation_key
 from wordlab.research.tasks.rl.animation import animation
-from wordlab.research.tasks.rl.episodes import film
+from wordlab.research.tasks.rl.episodes import record_play
 from wordlab.research.train.history import Record
 
 FINAL_EPISODES = 100
-FILM_STEPS = 500
+RECORDED_STEPS = 500
 
 
-def policy_film(agent: Agent, fixed: Fixed, weights: PyTree, seed: int) -> Picture:
+def policy_animation(agent: Agent, fixed: FixedEnvironment, weights: PyTree, seed: int) -> Picture:
     q = partial(agent.q, weights, fixed)
-    shoot = jax.jit(partial(film, agent.env, q=q, steps=FILM_STEPS))
+    shoot = jax.jit(partial(record_play, agent.env, q=q, steps=RECORDED_STEPS))
     caption = (
-        f"Seed {seed}'s last weights play {FILM_STEPS} greedy steps. The darker box is the"
+        f"Seed {seed}'s last weights play {RECORDED_STEPS} greedy steps. The darker box is the"
         " action taken. This is also policy.gif."
     )
     return animation(agent.env, shoot(fixed.env_params, key=evaluation_key(seed)), caption)

@@ -16,7 +16,7 @@ from wordlab.research.files import replacing
 from wordlab.research.models.q_network import Scales
 from wordlab.research.runs.config import flag
 from wordlab.research.runs.run import Outcome, Run
-from wordlab.research.tasks.rl.agent import Agent, Fixed, evaluation_key
+from wordlab.research.tasks.rl.agent import Agent, FixedEnvironment, evaluation_key
 from wordlab.research.tasks.rl.config import (
     NAMES,
     REPLAY_ONLY,
@@ -26,7 +26,7 @@ from wordlab.research.tasks.rl.config import (
 )
 from wordlab.research.tasks.rl.dqn import DQN
 from wordlab.research.tasks.rl.pqn import PQN
-from wordlab.research.tasks.rl.report import FINAL_EPISODES, policy_film, sections
+from wordlab.research.tasks.rl.report import FINAL_EPISODES, policy_animation, sections
 from wordlab.research.train.precision import compute_dtype
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ DESCRIPTION = "environment.json"
 
 
 @dataclass(frozen=True)
-class Task:
+class AgentInputs:
     agent: Agent
 
     @property
@@ -43,7 +43,7 @@ class Task:
         return self.agent.env.name
 
 
-def read(config: DQNConfig) -> Task:
+def read(config: DQNConfig) -> AgentInputs:
     """`dqn_cartpole` has no method and no filters: it is a DQN on flattened observations."""
     method = config.method if isinstance(config, AgentConfig) else "dqn"
     given: dict[str, Any] = {"filters": 0} | config.settings()
@@ -53,7 +53,7 @@ def read(config: DQNConfig) -> Task:
     settings = {name: given[name] for name in NAMES if name in given}
     agent = kind(config.env, dtype=compute_dtype(config.precision), **settings)
     _require_memory(agent, config.seeds)
-    return Task(agent)
+    return AgentInputs(agent)
 
 
 def _require_memory(agent: Agent, seeds: int) -> None:
@@ -89,11 +89,11 @@ def stored_scales(described: dict[str, Any]) -> Scales:
     return Scales(**stored)
 
 
-def train(config: DQNConfig, inputs: Task, run: Run) -> Outcome:
+def train(config: DQNConfig, inputs: AgentInputs, run: Run) -> Outcome:
     agent = inputs.agent
     with run.clock.training():
         described = run.remember(DESCRIPTION, lambda: _describe(agent, config.data_seed))
-    fixed = Fixed(agent.env_params, stored_scales(described))
+    fixed = FixedEnvironment(agent.env_params, stored_scales(described))
     fitted = run.fit(agent.algorithm, None, fixed, agent.settings)
 
     score = jax.jit(partial(agent.scores, gamma=config.gamma, episodes=FINAL_EPISODES))
@@ -110,7 +110,7 @@ def train(config: DQNConfig, inputs: Task, run: Run) -> Outcome:
                 "random_return": described["random_return"],
             }
         )
-    policy = policy_film(agent, fixed, fitted.weights[0], run.seeds[0])
+    policy = policy_animation(agent, fixed, fitted.weights[0], run.seeds[0])
     with replacing(run.folder / "policy.gif") as scratch:
         scratch.write_bytes(policy.content)
     return Outcome(members, sections(agent, members, fitted.history, policy))

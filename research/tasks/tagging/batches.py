@@ -7,26 +7,26 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from wordlab.research.data.text.batching import Buckets
-from wordlab.research.tasks.tagging.inputs import Reader, WordReader
-from wordlab.research.tasks.tagging.network import Inputs
+from wordlab.research.tasks.tagging.inputs import SentenceReader, WordReader
+from wordlab.research.tasks.tagging.network import TokenInputs
 
 _IS_TOKEN, _IS_WORD, _START, _TAG, _IDS = 0, 1, 2, 3, slice(4, None)
 """The columns of a window, as `Buckets` pads it with zeros."""
 
 
-class Batch(NamedTuple):
-    inputs: Inputs
+class TaggedBatch(NamedTuple):
+    inputs: TokenInputs
     tags: Int[Any, "batch time"]
     words: Bool[Any, "batch time"]
     """Which of `tags` and `inputs.starts` are not padding."""
 
 
-class Batches:
+class TaggedBatches:
     """Of about `tokens` tokens each, with the padding. Without `tags`, every word's is 0."""
 
     def __init__(
         self,
-        reader: Reader,
+        reader: SentenceReader,
         sentences: Sequence[Sequence[str]],
         tokens: int,
         tags: Sequence[Int[np.ndarray, "words"]] | None = None,
@@ -47,17 +47,17 @@ class Batches:
         """The steps of one pass."""
         return len(self._buckets)
 
-    def _batch(self, rows: Int[np.ndarray, "batch time columns"]) -> Batch:
+    def _batch(self, rows: Int[np.ndarray, "batch time columns"]) -> TaggedBatch:
         ids = rows[..., _IDS]
         vectors = self._reader.vectors_of(ids) if isinstance(self._reader, WordReader) else None
-        inputs = Inputs(ids, rows[..., _IS_TOKEN] == 1, rows[..., _START], vectors)
-        return Batch(inputs, rows[..., _TAG], rows[..., _IS_WORD] == 1)
+        inputs = TokenInputs(ids, rows[..., _IS_TOKEN] == 1, rows[..., _START], vectors)
+        return TaggedBatch(inputs, rows[..., _TAG], rows[..., _IS_WORD] == 1)
 
-    def in_order(self) -> Iterator[tuple[Int[np.ndarray, "batch"], Batch]]:
+    def in_order(self) -> Iterator[tuple[Int[np.ndarray, "batch"], TaggedBatch]]:
         """Every window once, with each row's place in `windows`, or -1."""
         return ((places, self._batch(rows)) for places, rows in self._buckets.in_order())
 
-    def at(self, seed: int, step: int, word_dropout: float = 0.0) -> Batch:
+    def at(self, seed: int, step: int, word_dropout: float = 0.0) -> TaggedBatch:
         rows = self._buckets.at(seed, step).tokens
         if isinstance(self._reader, WordReader):
             draws = np.random.default_rng([2, seed, step]).random(rows.shape[:2])

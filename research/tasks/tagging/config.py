@@ -18,7 +18,7 @@ from wordlab.research.runs.config import (
     flag,
 )
 from wordlab.research.runs.labelled import HeldOut
-from wordlab.research.tasks.tagging.corpus import Corpus, TaggedSource, split_corpus
+from wordlab.research.tasks.tagging.corpus import TaggedCorpus, TaggedSource, split_corpus
 
 _BILSTM_ONLY = (
     *("vectors", "max_vectors", "embedding_size", "hidden_size", "layers", "word_dropout"),
@@ -85,7 +85,7 @@ class TaggerConfig(RunConfig):
     def tuned(self) -> Mapping[str, Any]:
         return {"epochs": 4, "dropout": 0.1} if self.encoder else {}
 
-    def corpus(self) -> Corpus:
+    def corpus(self) -> TaggedCorpus:
         if self.encoder and (unused := [x for x in _BILSTM_ONLY if x in self.chosen()]):
             raise InputError(f"{flag(unused[0])} is for the BiLSTM. Leave it out, or --encoder.")
         source = TaggedSource(

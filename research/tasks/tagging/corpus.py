@@ -49,7 +49,7 @@ class Sentence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Corpus:
+class TaggedCorpus:
     tag_set: TagSet
     train: list[Sentence]
     validation: list[Sentence]
@@ -153,7 +153,7 @@ def _draw(
 
 def split_corpus(
     parts: dict[Split, list[Tagged]], validation_share: float, test_share: float, seed: int
-) -> Corpus:
+) -> TaggedCorpus:
     """Keep the source's own splits, and draw the missing ones from its training sentences."""
     scheme = detect_scheme([sentence.tags for sentence in parts["train"]])
     for split, tagged in parts.items():
@@ -192,7 +192,7 @@ def split_corpus(
     seen = {tuple(sentence.words) for sentence in read[0]}
     if repeated := sum(tuple(one.words) in seen for one in read[2] if one.entities):
         log.warning("%d test sentence(s) with entities are also training sentences.", repeated)
-    return Corpus(tag_set, *read)
+    return TaggedCorpus(tag_set, *read)
 
 
 def with_some_joined(sentences: Sequence[Sentence]) -> list[Sentence]:

@@ -13,13 +13,13 @@ from jaxtyping import Float, Int
 from wordlab.research.data.text.windows import windows
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.embeddings.formats.vectors import read_vectors
-from wordlab.research.tasks.pretrained.encoder import Checkpoint
-from wordlab.research.tasks.tagging.lexicon import VECTOR, Lexicon, folded
+from wordlab.research.tasks.pretrained.encoder import EncoderCheckpoint
+from wordlab.research.tasks.tagging.lexicon import VECTOR, TaggerLexicon, folded
 
 log = logging.getLogger(__name__)
 
 
-class Window(NamedTuple):
+class SentenceWindow(NamedTuple):
     """A stretch of a sentence. Every word is in the `starts` of exactly one."""
 
     sentence: int
@@ -32,7 +32,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class WordReader:
-    lexicon: Lexicon
+    lexicon: TaggerLexicon
     max_length: int
     vectors: Float[np.ndarray, "words size"] | None = None
 
@@ -42,7 +42,7 @@ class WordReader:
     ) -> Self:
         """Of the file of `vectors`, its `first` words are kept beside the training words."""
         if not vectors:
-            return cls(Lexicon.of(sentences), max_length)
+            return cls(TaggerLexicon.of(sentences), max_length)
         wanted = {folded(word) for words in sentences for word in words}
         found = read_vectors(vectors, wanted, folded, first)
         if not (shared := len(wanted.intersection(found.words))):
@@ -50,7 +50,7 @@ class WordReader:
                 f"{vectors} has none of the {len(wanted):,} training words. Check its language."
             )
         log.info("%d of the %d training words have a vector.", shared, len(wanted))
-        lexicon = Lexicon.of(sentences, found.words)
+        lexicon = TaggerLexicon.of(sentences, found.words)
         return cls(lexicon, max_length, lexicon.vectors.table(found.words, found.vectors))
 
     @property
@@ -61,12 +61,14 @@ class WordReader:
         words = ascii(self.lexicon.with_vectors).encode()
         return hashlib.sha256(words + self.vectors.tobytes()).hexdigest()
 
-    def windows(self, sentences: Iterable[Sequence[str]]) -> Iterator[Window]:
+    def windows(self, sentences: Iterable[Sequence[str]]) -> Iterator[SentenceWindow]:
         ids = cache(self.lexicon.ids)
         for number, words in enumerate(sentences):
             for read, kept in windows([1] * len(words), self.max_length):
                 rows = np.stack([ids(word) for word in words[read]])
-                yield Window(number, read.start + kept.start, rows, np.arange(len(rows))[kept])
+                yield SentenceWindow(
+                    number, read.start + kept.start, rows, np.arange(len(rows))[kept]
+                )
 
     def vectors_of(
         self, ids: Int[np.ndarray, "*batch columns"]
@@ -76,14 +78,14 @@ class WordReader:
 
 @dataclass(frozen=True)
 class PieceReader:
-    checkpoint: Checkpoint
+    checkpoint: EncoderCheckpoint
     max_length: int
 
     @property
     def fingerprint(self) -> str:
         return self.checkpoint.fingerprint
 
-    def windows(self, sentences: Iterable[Sequence[str]]) -> Iterator[Window]:
+    def windows(self, sentences: Iterable[Sequence[str]]) -> Iterator[SentenceWindow]:
         # Batches are padded to a multiple of 8, which the encoder must still have positions for.
         room = min(self.max_length, self.checkpoint.max_length // 8 * 8) - 2
         for number, words in enumerate(sentences):
@@ -92,7 +94,7 @@ class PieceReader:
             for read, kept in windows(sizes, room):
                 ids = self.checkpoint.with_marks(np.concatenate(pieces[read]))
                 starts = np.cumsum([1, *sizes[read]])[kept]
-                yield Window(number, read.start + kept.start, ids, starts)
+                yield SentenceWindow(number, read.start + kept.start, ids, starts)
 
 
-Reader = WordReader | PieceReader
+SentenceReader = WordReader | PieceReader

@@ -36,7 +36,7 @@ def _affixes(word: str) -> list[str]:
     return [*(f"<{word[:n]}" for n in (2, 3, 4)), *(f">{word[-n:]}" for n in (1, 2, 3, 4))]
 
 
-class Lexicon:
+class TaggerLexicon:
     """Made from the count of each training word, and the words that have a pretrained vector."""
 
     def __init__(self, counts: Mapping[str, int], with_vectors: Sequence[str] = ()) -> None:

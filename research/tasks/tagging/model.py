@@ -14,9 +14,9 @@ from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.pretrained.encoder import load_checkpoint
 from wordlab.research.tasks.pretrained.tag_request import TagRequest
 from wordlab.research.tasks.tagging.config import TaggerConfig
-from wordlab.research.tasks.tagging.corpus import Corpus
-from wordlab.research.tasks.tagging.inputs import PieceReader, Reader, WordReader
-from wordlab.research.tasks.tagging.lexicon import Lexicon
+from wordlab.research.tasks.tagging.corpus import TaggedCorpus
+from wordlab.research.tasks.tagging.inputs import PieceReader, SentenceReader, WordReader
+from wordlab.research.tasks.tagging.lexicon import TaggerLexicon
 from wordlab.research.tasks.tagging.network import BiLSTM, Tagger
 from wordlab.research.tasks.tagging.schemes import TagSet, read_tags, write_tags
 from wordlab.research.tasks.tagging.training import find_entities
@@ -24,7 +24,7 @@ from wordlab.research.tasks.tagging.training import find_entities
 _DESCRIPTION, _VECTORS = "tagger.json", "word_vectors.npz"
 
 
-def build_network(config: TaggerConfig, reader: Reader, tag_set: TagSet) -> Tagger:
+def build_network(config: TaggerConfig, reader: SentenceReader, tag_set: TagSet) -> Tagger:
     if isinstance(reader, PieceReader):
         return Tagger(reader.checkpoint.module, tag_set)
     known = reader.lexicon.words, reader.lexicon.shapes, reader.lexicon.affixes
@@ -33,7 +33,7 @@ def build_network(config: TaggerConfig, reader: Reader, tag_set: TagSet) -> Tagg
     return Tagger(BiLSTM(words, shapes, affixes, *sizes), tag_set)
 
 
-def store(run: Run, corpus: Corpus, reader: Reader, params: PyTree) -> None:
+def store(run: Run, corpus: TaggedCorpus, reader: SentenceReader, params: PyTree) -> None:
     """Write what `TaggerModel` needs beside the checkpoints."""
     description = {
         "scheme": corpus.tag_set.scheme,
@@ -56,13 +56,13 @@ class TaggerModel:
     def __init__(self, stored: StoredRun[TaggerConfig]) -> None:
         config, saved = stored.config, stored.recall(_DESCRIPTION)
         self._known = saved["counts"]
-        self._reader: Reader
+        self._reader: SentenceReader
         if config.encoder:
             checkpoint = load_checkpoint(stored.folder / EXPORT).without_heads()
             self._reader = PieceReader(checkpoint, config.max_length)
         else:
             vectors = stored.arrays(_VECTORS)["vectors"] if config.vectors else None
-            lexicon = Lexicon(saved["counts"], saved["with_vectors"])
+            lexicon = TaggerLexicon(saved["counts"], saved["with_vectors"])
             self._reader = WordReader(lexicon, config.max_length, vectors)
         self._scheme: str = saved["scheme"]
         self.classes: list[str] = saved["types"]

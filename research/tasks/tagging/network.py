@@ -19,7 +19,7 @@ from wordlab.research.tasks.tagging.schemes import TagSet
 FORBIDDEN = -1e4
 
 
-class Inputs(NamedTuple):
+class TokenInputs(NamedTuple):
     """A token is a word for the BiLSTM, and a word piece for a pretrained encoder."""
 
     ids: Int[Any, "batch time columns"]
@@ -42,7 +42,9 @@ class BiLSTM(nn.Module):
     dtype: Dtype = None
 
     @nn.compact
-    def __call__(self, inputs: Inputs, dropout: Rate = None) -> Float[Array, "batch time width"]:
+    def __call__(
+        self, inputs: TokenInputs, dropout: Rate = None
+    ) -> Float[Array, "batch time width"]:
         def embed(name: str, rows: int, size: int, columns: int | slice) -> Array:
             table = nn.Embed(rows, size, embedding_init=nn.initializers.normal(0.1), name=name)
             return table(inputs.ids[..., columns])
@@ -74,7 +76,7 @@ class Tagger(nn.Module):
     dtype: Dtype = None
 
     @nn.compact
-    def __call__(self, inputs: Inputs, dropout: Rate = None) -> tuple[Transitions, Emissions]:
+    def __call__(self, inputs: TokenInputs, dropout: Rate = None) -> tuple[Transitions, Emissions]:
         if isinstance(self.encoder, BiLSTM):
             states = self.encoder(inputs, dropout)
         else:

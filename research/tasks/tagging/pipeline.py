@@ -8,11 +8,11 @@ from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.pretrained.encoder import load_checkpoint
-from wordlab.research.tasks.pretrained.losses import usual_rate
-from wordlab.research.tasks.tagging.batches import Batches
+from wordlab.research.tasks.pretrained.losses import default_learning_rate
+from wordlab.research.tasks.tagging.batches import TaggedBatches
 from wordlab.research.tasks.tagging.config import TaggerConfig
-from wordlab.research.tasks.tagging.corpus import Corpus, Sentence, with_some_joined
-from wordlab.research.tasks.tagging.inputs import PieceReader, Reader, WordReader
+from wordlab.research.tasks.tagging.corpus import Sentence, TaggedCorpus, with_some_joined
+from wordlab.research.tasks.tagging.inputs import PieceReader, SentenceReader, WordReader
 from wordlab.research.tasks.tagging.model import build_network, store
 from wordlab.research.tasks.tagging.report import tagger_outcome
 from wordlab.research.tasks.tagging.training import (
@@ -32,14 +32,14 @@ _SHORTEST_EPOCH = 50
 
 @dataclass(frozen=True)
 class TaggerInputs:
-    corpus: Corpus
-    reader: Reader
+    corpus: TaggedCorpus
+    reader: SentenceReader
     fingerprint: str
 
 
 def read_inputs(config: TaggerConfig) -> TaggerInputs:
     corpus = config.corpus()
-    reader: Reader
+    reader: SentenceReader
     if config.encoder:
         reader = PieceReader(load_checkpoint(config.encoder).without_heads(), config.max_length)
     else:
@@ -55,11 +55,11 @@ def train_tagger(config: TaggerConfig, data: TaggerInputs, run: Run) -> Outcome:
     start, rate = None, _BILSTM_RATE
     if isinstance(reader, PieceReader):
         start = reader.checkpoint.variables["params"]
-        rate = usual_rate(reader.checkpoint.module.config.width)
+        rate = default_learning_rate(reader.checkpoint.module.config.width)
 
-    def batches(part: list[Sentence], tokens: int) -> Batches:
+    def batches(part: list[Sentence], tokens: int) -> TaggedBatches:
         tags = [tag_set.encode(entities, len(words)) for words, entities in part]
-        return Batches(reader, [words for words, _ in part], tokens, tags, config.data_seed)
+        return TaggedBatches(reader, [words for words, _ in part], tokens, tags, config.data_seed)
 
     train = batches(with_some_joined(corpus.train), config.batch_tokens)
     epoch = len(train) * -(-_SHORTEST_EPOCH // len(train))

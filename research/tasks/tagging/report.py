@@ -10,7 +10,7 @@ from wordlab.research.data.text.spans import Entity
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.reporting.plots import curves, series
 from wordlab.research.runs.run import Outcome
-from wordlab.research.tasks.tagging.corpus import Corpus, Sentence
+from wordlab.research.tasks.tagging.corpus import Sentence, TaggedCorpus
 from wordlab.research.tasks.tagging.schemes import WORDS, write_tags
 from wordlab.research.tasks.tagging.scores import BySentence, score, scores_by_type
 from wordlab.research.train.job import Fitted
@@ -21,14 +21,14 @@ _CONTEXT = 15
 """Words on either side of an error."""
 
 
-class Error(NamedTuple):
+class Mistake(NamedTuple):
     kind: str
     words: Sequence[str]
     true: list[Entity]
     predicted: list[Entity]
 
 
-def errors(sentence: Sentence, predicted: Sequence[Entity]) -> Iterator[Error]:
+def errors(sentence: Sentence, predicted: Sequence[Entity]) -> Iterator[Mistake]:
     """Wrong entities that overlap each other are one error."""
     true, groups, end = set(sentence.entities), list[list[Entity]](), 0
     for entity in sorted(true.symmetric_difference(predicted)):
@@ -40,10 +40,10 @@ def errors(sentence: Sentence, predicted: Sequence[Entity]) -> Iterator[Error]:
         missed, extra = [e for e in group if e in true], [e for e in group if e not in true]
         kind = "Wrong type" if len({entity[:2] for entity in group}) == 1 else "Wrong ends"
         kind = "Missed" if not extra else "Not an entity" if not missed else kind
-        yield Error(kind, sentence.words, missed, extra)
+        yield Mistake(kind, sentence.words, missed, extra)
 
 
-def _error_row(error: Error) -> list[str]:
+def _error_row(error: Mistake) -> list[str]:
     def text(start: int, end: int) -> str:
         return excerpt(" ".join(error.words[max(start, 0) : end]))
 
@@ -89,7 +89,7 @@ def _test_metrics(test: Sequence[Sentence], predicted: BySentence) -> dict[str, 
 def tagger_outcome(
     name: str,
     source: str,
-    corpus: Corpus,
+    corpus: TaggedCorpus,
     fitted: Fitted,
     tested: Sequence[BySentence],
 ) -> Outcome:

@@ -15,7 +15,7 @@ from wordlab.research.tasks.tagging.schemes import TagSet
 BySentence = Sequence[Sequence[Entity]]
 
 
-class Score(NamedTuple):
+class EntityScore(NamedTuple):
     correct: int
     predicted: int
     true: int
@@ -33,20 +33,20 @@ class Score(NamedTuple):
         return 2 * self.correct / max(self.predicted + self.true, 1)
 
 
-def scores_by_type(true: BySentence, predicted: BySentence) -> dict[str, Score]:
+def scores_by_type(true: BySentence, predicted: BySentence) -> dict[str, EntityScore]:
     correct = [set(a) & set(b) for a, b in zip(true, predicted, strict=True)]
     counts = [
         Counter(entity.label for sentence in kind for entity in sentence)
         for kind in (correct, predicted, true)
     ]
     labels = sorted(counts[1] | counts[2])
-    return {label: Score(*(count[label] for count in counts)) for label in labels}
+    return {label: EntityScore(*(count[label] for count in counts)) for label in labels}
 
 
-def score(true: BySentence, predicted: BySentence) -> Score:
+def score(true: BySentence, predicted: BySentence) -> EntityScore:
     """Over all types together: the micro average."""
     by_type = scores_by_type(true, predicted).values()
-    return Score(*(sum(one[field] for one in by_type) for field in range(3)))
+    return EntityScore(*(sum(one[field] for one in by_type) for field in range(3)))
 
 
 def f1_fraction(

@@ -14,9 +14,9 @@ from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.spans import Entity
 from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.tasks.tagging import crf
-from wordlab.research.tasks.tagging.batches import Batch, Batches
-from wordlab.research.tasks.tagging.inputs import Reader
-from wordlab.research.tasks.tagging.network import FORBIDDEN, Inputs, Tagger
+from wordlab.research.tasks.tagging.batches import TaggedBatch, TaggedBatches
+from wordlab.research.tasks.tagging.inputs import SentenceReader
+from wordlab.research.tasks.tagging.network import FORBIDDEN, Tagger, TokenInputs
 from wordlab.research.tasks.tagging.schemes import TagSet
 from wordlab.research.tasks.tagging.scores import f1_fraction
 from wordlab.research.train.state import Hyper, Metrics
@@ -26,7 +26,9 @@ EVALUATION_TOKENS = 1024
 """In a batch, outside training."""
 
 
-def initial_weights(tagger: Tagger, inputs: Inputs, key: PRNGKeyArray, encoder: PyTree) -> PyTree:
+def initial_weights(
+    tagger: Tagger, inputs: TokenInputs, key: PRNGKeyArray, encoder: PyTree
+) -> PyTree:
     """Random, but for a checkpoint's `encoder` weights."""
     params = dict(tagger.init(key, inputs)["params"])
     return params if encoder is None else params | {"encoder": encoder}
@@ -50,7 +52,7 @@ def tagging_loss(tagger: Tagger, dtype: Dtype = None) -> Loss:
     outside = tagger.tag_set.has_prefix("O")
 
     def loss(
-        params: PyTree, batch: Batch, hyper: Hyper, key: PRNGKeyArray | None
+        params: PyTree, batch: TaggedBatch, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
         metrics: Metrics = {}
         if key is None:
@@ -79,16 +81,16 @@ def best_f1(steps: int, entities: int) -> Stopping:
 
 
 @partial(jax.jit, static_argnums=0)
-def _apply(tagger: Tagger, params: PyTree, inputs: Inputs) -> Any:
+def _apply(tagger: Tagger, params: PyTree, inputs: TokenInputs) -> Any:
     return tagger.apply({"params": params}, inputs)
 
 
 def find_entities(
-    tagger: Tagger, params: PyTree, reader: Reader, sentences: Sequence[Sequence[str]]
+    tagger: Tagger, params: PyTree, reader: SentenceReader, sentences: Sequence[Sequence[str]]
 ) -> list[list[Entity]]:
     """The encoder reads a long sentence in windows, and the CRF then decodes it whole."""
     params, tags = jax.device_put(params), len(tagger.tag_set.names)
-    batches = Batches(reader, sentences, EVALUATION_TOKENS)
+    batches = TaggedBatches(reader, sentences, EVALUATION_TOKENS)
     emissions = [np.zeros((len(words), tags), np.float32) for words in sentences]
     for places, batch in batches.in_order():
         transitions, scores = _apply(tagger, params, batch.inputs)

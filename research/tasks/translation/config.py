@@ -19,7 +19,7 @@ from wordlab.research.runs.config import (
 )
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.tasks.translation.corpus import ParallelSource
-from wordlab.research.tasks.translation.inference.decoding import Search
+from wordlab.research.tasks.translation.inference.decoding import BeamSettings
 
 Beams = Annotated[int, Field(ge=1, le=256)]
 
@@ -120,5 +120,5 @@ class TranslationConfig(SplitConfig):
             self.target_column or self.target_lang or "target",
         )
 
-    def search(self, stretch: float) -> Search:
-        return Search(self.beam_size, self.length_penalty, stretch, self.max_length + 1)
+    def search(self, stretch: float) -> BeamSettings:
+        return BeamSettings(self.beam_size, self.length_penalty, stretch, self.max_length + 1)

@@ -134,7 +134,7 @@ def aligned(
 
 
 @dataclass(frozen=True)
-class Parallel:
+class ParallelCorpus:
     train: list[Pair]
     validation: list[Pair]
     test: list[Pair]
@@ -152,7 +152,7 @@ def _key(pair: Pair, version: SplitVersion) -> Hashable:
 
 def split_pairs(
     pairs: Iterable[Pair], held_out: int, seed: int, version: SplitVersion = 2
-) -> Parallel:
+) -> ParallelCorpus:
     """Keep the source's own splits, and draw each missing one from the training pairs.
 
     It gets `held_out` sources, or a tenth of them if that is less. Pairs whose sources are near
@@ -185,7 +185,7 @@ def split_pairs(
         parts[side].append(pair)
     warn_of_overlap(keys, sides, "sources")
     together = len(training) - len(sources) if missing else 0
-    return Parallel(
+    return ParallelCorpus(
         parts["train"], parts["validation"], parts["test"], fingerprint(usable), together
     )
 

@@ -23,11 +23,15 @@ from wordlab.research.tasks.translation.config import Beams, TranslationConfig
 from wordlab.research.tasks.translation.corpus import aligned
 from wordlab.research.tasks.translation.inference.decoding import (
     AttentionKind,
-    Search,
+    BeamSettings,
     attention_weights,
 )
 from wordlab.research.tasks.translation.inference.sentences import split_sentences
-from wordlab.research.tasks.translation.inference.texts import Scored, TextTranslator, warn_of_rows
+from wordlab.research.tasks.translation.inference.texts import (
+    ScoredTranslation,
+    TextTranslator,
+    warn_of_rows,
+)
 from wordlab.research.tasks.translation.inference.unseen import Unseen, from_vocabulary
 
 SUBWORDS, LENGTHS = "subwords.json", "lengths.json"
@@ -47,7 +51,7 @@ class _Decoding(Checked):
     n_best: Beams | None = None
     """Write a table with this many translations of each text, and their scores."""
 
-    def search(self, default: Search) -> Search:
+    def search(self, default: BeamSettings) -> BeamSettings:
         n_best = self.n_best or 1
         if self.beam_size and self.beam_size < n_best:
             raise InputError(
@@ -234,7 +238,7 @@ def _n_best(
 ) -> pd.DataFrame:
     search = decoding.search(translator.search)
     _warn_of_several_sentences(translator, texts)
-    missing = [Scored("")._replace(text=None)] * search.n_best  # type: ignore[arg-type]
+    missing = [ScoredTranslation("")._replace(text=None)] * search.n_best  # type: ignore[arg-type]
     rows = [
         [cell for found in [*best, *missing][: search.n_best] for cell in found[:3]]
         for best in translator.n_best(texts, search)
@@ -250,4 +254,4 @@ def _score(
     index: Any = None,
 ) -> pd.DataFrame:
     found = translator.score(sources, targets, decoding.search(translator.search).length_penalty)
-    return pd.DataFrame(found, index, list(Scored._fields))[list(_OF_A_PAIR)]
+    return pd.DataFrame(found, index, list(ScoredTranslation._fields))[list(_OF_A_PAIR)]

@@ -15,9 +15,9 @@ from wordlab.research.reporting.page import Picture, Section
 from wordlab.research.reporting.plots import training_curves
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.translation.config import TranslationConfig
-from wordlab.research.tasks.translation.corpus import Pair, Parallel, split_pairs
+from wordlab.research.tasks.translation.corpus import Pair, ParallelCorpus, split_pairs
 from wordlab.research.tasks.translation.inference.decoding import (
-    Search,
+    BeamSettings,
     attention_weights,
     stretch_of,
 )
@@ -33,7 +33,7 @@ from wordlab.research.tasks.translation.report import attention_section, samples
 from wordlab.research.tasks.translation.scores import score_translations
 from wordlab.research.tasks.translation.training import (
     initial_weights,
-    side_by_side,
+    stack_pair,
     translation_loss,
 )
 from wordlab.research.train.job import Fitted, Settings
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 FEWEST_STEPS = 1000
 
 
-def read_pairs(config: TranslationConfig) -> Parallel:
+def read_pairs(config: TranslationConfig) -> ParallelCorpus:
     pairs = config.source().pairs()
     return split_pairs(pairs, config.held_out, config.data_seed, config.split_version)
 
@@ -56,7 +56,7 @@ def _sides(pairs: Sequence[Pair]) -> tuple[list[str], list[str]]:
 
 def _encode(subwords: Subwords, pairs: Sequence[Pair], most: int, kind: str) -> list[Tokens]:
     sources, targets = _sides(pairs)
-    both = map(side_by_side, subwords.encode(sources), subwords.encode_targets(targets))
+    both = map(stack_pair, subwords.encode(sources), subwords.encode_targets(targets))
     if not (kept := [pair for pair in both if len(pair) <= most + 1]):
         raise InputError(
             f"Every {kind} pair has more than {most} subwords. Give a sentence a pair, or raise"
@@ -68,7 +68,7 @@ def _encode(subwords: Subwords, pairs: Sequence[Pair], most: int, kind: str) -> 
     return kept
 
 
-def train_translator(config: TranslationConfig, data: Parallel, run: Run) -> Outcome:
+def train_translator(config: TranslationConfig, data: ParallelCorpus, run: Run) -> Outcome:
     learn = partial(learn_subwords, *_sides(data.train), config.vocabulary_size)
     subwords = Subwords(**run.remember(SUBWORDS, learn))
     train = _encode(subwords, data.train, config.max_length, "training")
@@ -112,11 +112,11 @@ def train_translator(config: TranslationConfig, data: Parallel, run: Run) -> Out
 
 def _outcome(
     config: TranslationConfig,
-    data: Parallel,
+    data: ParallelCorpus,
     run: Run,
     fitted: Fitted,
     subwords: Subwords,
-    search: Search,
+    search: BeamSettings,
 ) -> Outcome:
     network = config.network(subwords)
     (sources, targets), validation = _sides(data.test), _sides(data.validation)

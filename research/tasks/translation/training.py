@@ -14,14 +14,14 @@ from wordlab.research.models.translator import Translator
 from wordlab.research.train.state import Hyper, Metrics
 
 
-def side_by_side(source: Tokens, target: Tokens) -> Int[np.ndarray, "length 2"]:
+def stack_pair(source: Tokens, target: Tokens) -> Int[np.ndarray, "length 2"]:
     """A pair as one sequence, so that it is bucketed by its longer side."""
     both = np.full((max(len(source), len(target)), 2), PADDING, np.int32)
     both[: len(source), 0], both[: len(target), 1] = source, target
     return both
 
 
-def shifted(target: Int[Array, "batch time"]) -> Int[Array, "batch time"]:
+def shift_right(target: Int[Array, "batch time"]) -> Int[Array, "batch time"]:
     """The decoder's input: the token before each of the target's."""
     return jnp.pad(target[:, :-1], ((0, 0), (1, 0)), constant_values=END)
 
@@ -32,7 +32,7 @@ def initial_weights(model: Translator, key: PRNGKeyArray, fixed: None = None) ->
 
 
 def translation_loss(model: Translator, dtype: Dtype = None) -> Loss:
-    """Teacher forcing, on batches of pairs that are `side_by_side`. Training is in `dtype`."""
+    """Teacher forcing, on batches of pairs that are `stack_pair`. Training is in `dtype`."""
 
     def loss(
         params: PyTree, pairs: Int[Array, "batch time 2"], hyper: Hyper, key: PRNGKeyArray | None
@@ -43,7 +43,7 @@ def translation_loss(model: Translator, dtype: Dtype = None) -> Loss:
         else:
             bound = with_dtype(model, dtype).bind({"params": params}, rngs={"dropout": key})
             rate = hyper["dropout"]
-        features = upcast(bound.features(source, shifted(target), rate))
+        features = upcast(bound.features(source, shift_right(target), rate))
         return token_loss(features, bound.output_table(), target, hyper["label_smoothing"])
 
     return loss

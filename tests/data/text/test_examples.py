@@ -11,7 +11,7 @@ from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.splits import split_labelled
 from wordlab.research.data.text.batching import Buckets
 from wordlab.research.data.text.tokens import tokenize
-from wordlab.research.data.text.vocabulary import UNKNOWN, Vocabulary, commonest
+from wordlab.research.data.text.vocabulary import UNKNOWN, Vocabulary, most_common
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_no_token_is_empty_or_holds_a_space(text):
 
 
 def test_the_vocabulary_keeps_the_commonest_words():
-    words = commonest([["b", "a", "c", "c"], ["a", "b", "c", "d"]], min_count=2, most=2)
+    words = most_common([["b", "a", "c", "c"], ["a", "b", "c", "d"]], min_count=2, most=2)
     assert words == ["c", "a"]
     assert list(Vocabulary(words).encode(["a", "b", "c"])) == [3, UNKNOWN, 2]
 

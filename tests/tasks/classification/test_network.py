@@ -7,7 +7,7 @@ from wordlab.research.data.text.batching import LabelledBatch
 from wordlab.research.models.convolution import TextCNN, windows
 from wordlab.research.models.dropout import Dropout, quick_uniform
 from wordlab.research.models.recurrent import Recurrent
-from wordlab.research.tasks.classification.network import ProjectedTransformer, TextClassifier
+from wordlab.research.tasks.classification.network import NeuralClassifier, ProjectedTransformer
 from wordlab.research.tasks.classification.training import classifier_loss
 
 ENCODERS = {
@@ -22,7 +22,7 @@ QUIET = {"dropout": 0.0, "word_dropout": 0.0}
 @pytest.fixture(scope="module", params=ENCODERS)
 def network(request):
     encoder, pooling = ENCODERS[request.param]
-    model = TextClassifier(encoder, 9, 9, embedding_size=4, classes=3, pooling=pooling)
+    model = NeuralClassifier(encoder, 9, 9, embedding_size=4, classes=3, pooling=pooling)
     params = jax.jit(model.init)(jax.random.key(0), TOKENS)["params"]
     return model, jax.tree.map(lambda x: x + 0.05, params)  # zero biases would hide a leak
 

@@ -14,7 +14,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.tasks.rl.agent import Move, epsilon_greedy
 from wordlab.research.tasks.rl.dqn import Transition, n_step, td_target
 from wordlab.research.tasks.rl.environments import StepResult, make_environment
-from wordlab.research.tasks.rl.episodes import play, survey
+from wordlab.research.tasks.rl.episodes import play, random_play
 from wordlab.research.tasks.rl.pqn import lambda_returns
 from wordlab.research.train.members import blank_state
 from wordlab.train import fit
@@ -142,7 +142,7 @@ def test_a_greedy_episode_is_scored_to_its_end_and_no_further():
 
 def test_random_play_is_scored_over_first_episodes_only():
     # Each step pays 1, and half the actions end the episode: 2 on average.
-    _, mean = survey(*tabular([[0, END]], [[1, 1]], limit=100), KEY, GAMMA, episodes=4000)
+    _, mean = random_play(*tabular([[0, END]], [[1, 1]], limit=100), KEY, GAMMA, episodes=4000)
     assert mean == pytest.approx(2, abs=0.1)
 
 

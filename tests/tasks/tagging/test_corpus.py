@@ -7,7 +7,7 @@ import pytest
 from wordlab.research.data.text.vocabulary import UNKNOWN
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.tagging.corpus import TaggedSource, split_corpus
-from wordlab.research.tasks.tagging.lexicon import CHARACTERS, WORD, Lexicon
+from wordlab.research.tasks.tagging.lexicon import CHARACTERS, WORD, TaggerLexicon
 from wordlab.research.tasks.tagging.readers import read_tagged
 
 TEXT = "😀 Ann  Lee's"
@@ -111,7 +111,7 @@ def test_splits_that_cannot_be_scored_are_refused():
 
 
 def test_rare_words_are_hidden_more_often_and_keep_their_characters():
-    lexicon = Lexicon({"rare": 1, "common": 9})
+    lexicon = TaggerLexicon({"rare": 1, "common": 9})
     ids = np.tile([lexicon.ids("Rare"), lexicon.ids("common")], (100, 1, 1))
     hidden = lexicon.hide(ids, np.tile(np.c_[0.005:1:0.01], 2), alpha=1)
     assert (hidden[..., WORD] == UNKNOWN).sum(axis=0).tolist() == [50, 10]

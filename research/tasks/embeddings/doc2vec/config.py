@@ -5,14 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from wordlab.research.models.word2vec import DocumentModel
+from wordlab.research.models.word2vec import Doc2VecVariant
 from wordlab.research.runs.config import Count, SplitConfig
 from wordlab.research.tasks.embeddings.config import EmbeddingConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class Doc2VecConfig(EmbeddingConfig, SplitConfig):
-    model: DocumentModel = "dbow"
+    model: Doc2VecVariant = "dbow"
     """PV-DBOW, alone or with skip-gram beside it; or PV-DM, by mean or by concatenation."""
     min_count: Count = 2
     """A word seen less often than this is dropped."""

@@ -60,21 +60,21 @@ class _Catalogue:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Doc2VecInputs:
     corpus: Corpus
     catalogue: _Catalogue
     fingerprint: str
 
 
-def read(config: Doc2VecConfig) -> Inputs:
+def read(config: Doc2VecConfig) -> Doc2VecInputs:
     seen = _Catalogue(config.split_version)
     labelled = config.label_column != Doc2VecConfig.label_column  # a named column must exist
     corpus = config.corpus(seen.training_texts(config.source().streamed(labelled)))
     content = ascii((corpus.fingerprint, seen.labels, seen.splits, seen.checksums))
-    return Inputs(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
+    return Doc2VecInputs(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
 
 
-def _vectors(config: Doc2VecConfig, data: Inputs, weights: dict[str, Any]) -> Vectors:
+def _vectors(config: Doc2VecConfig, data: Doc2VecInputs, weights: dict[str, Any]) -> Vectors:
     """In input order: trained for the training documents, and inferred for the others."""
     trained = np.array([split == "train" for split in data.catalogue.splits])
     vectors = np.zeros((len(trained), config.vector_size), np.float32)
@@ -86,7 +86,7 @@ def _vectors(config: Doc2VecConfig, data: Inputs, weights: dict[str, Any]) -> Ve
     return vectors
 
 
-def train(config: Doc2VecConfig, data: Inputs, run: Run) -> Outcome:
+def train(config: Doc2VecConfig, data: Doc2VecInputs, run: Run) -> Outcome:
     seen = data.catalogue
     labels = unify_labels(seen.labels)
     probe = plan_probe(labels, seen.splits, seen.groups, config.test_share, config.data_seed)

@@ -25,11 +25,11 @@ from wordlab.research.tasks.embeddings.training.blocks import (
     Blocks,
     cut,
     draw_noise,
-    keep_chances,
-    noise_bounds,
+    keep_probabilities,
+    noise_cdf,
 )
 from wordlab.research.tasks.embeddings.training.sgd import Recipe
-from wordlab.research.tasks.embeddings.training.updates import within_reach
+from wordlab.research.tasks.embeddings.training.updates import clip_factor
 
 Vectors = Float[np.ndarray, "documents size"]
 
@@ -71,7 +71,7 @@ def _refine(
             ]
 
         moves = -rate * jax.grad(loss)(vectors)
-        return vectors + moves * within_reach(jnp.linalg.norm(moves, axis=1, keepdims=True))
+        return vectors + moves * clip_factor(jnp.linalg.norm(moves, axis=1, keepdims=True))
 
     return jax.lax.fori_loop(0, count, step, vectors)
 
@@ -92,8 +92,8 @@ class Inference:
         model = "dbow" if recipe.model == "dbow-words" else recipe.model
         self._network = recipe.network(lexicon, 0).clone(model=model)
         self._frozen = jax.device_put((tables, recipe.layer(lexicon)))
-        self._keep = keep_chances(counts, recipe.sample)
-        bounds = noise_bounds(counts, recipe.ns_exponent)
+        self._keep = keep_probabilities(counts, recipe.sample)
+        bounds = noise_cdf(counts, recipe.ns_exponent)
         self._noise = draw_noise(bounds, (_NOISE_WORDS,), np.random.default_rng(0))
         epochs = recipe.passes(lexicon)
         self._rates = np.interp(

@@ -121,7 +121,7 @@ def read_fasttext(
     only their rows and those of their n-grams are kept.
     """
     with open_bytes(path) as stream:
-        reader = _Reader(path, stream)
+        reader = _BinaryReader(path, stream)
         header = reader.header()
         entries = [reader.entry() for _ in range(header.size)][: header.nwords]
         words = [word for word, _ in entries]
@@ -156,7 +156,7 @@ def _stretches(rows: int, size: int) -> Iterator[Int[np.ndarray, "rows"]]:
     return (np.arange(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
-class _Reader:
+class _BinaryReader:
     def __init__(self, path: Path, stream: BinaryIO) -> None:
         self._path, self._stream, self._old = path, stream, False
 

@@ -33,14 +33,16 @@ class Blocks(NamedTuple):
         return {"documents": NOWHERE}
 
 
-class Shape(NamedTuple):
+class BlockShape(NamedTuple):
     blocks: int
     targets: int
     window: int
     noise: int
 
 
-def keep_chances(counts: Float[np.ndarray, "words"], sample: float) -> Float[np.ndarray, "words"]:
+def keep_probabilities(
+    counts: Float[np.ndarray, "words"], sample: float
+) -> Float[np.ndarray, "words"]:
     """Subsampling. As in gensim, a `sample` of 1 or more is a count, and 0 keeps every word."""
     if not sample:
         return np.ones(len(counts))
@@ -48,7 +50,7 @@ def keep_chances(counts: Float[np.ndarray, "words"], sample: float) -> Float[np.
     return np.minimum(1, (np.sqrt(ratio) + 1) / ratio)
 
 
-def noise_bounds(counts: Float[np.ndarray, "words"], exponent: float) -> Float[np.ndarray, "words"]:
+def noise_cdf(counts: Float[np.ndarray, "words"], exponent: float) -> Float[np.ndarray, "words"]:
     """The cumulative distribution of noise words."""
     total = np.cumsum(counts**exponent)
     return total / total[-1]
@@ -64,7 +66,7 @@ def draw_noise(
 
 
 def cut(
-    places: Int[np.ndarray, "*rows places"], shape: Shape
+    places: Int[np.ndarray, "*rows places"], shape: BlockShape
 ) -> Int[np.ndarray, "*rows blocks width"]:
     """Overlapping blocks, in which every place between the outer margins is a target once."""
     width = shape.targets + 2 * shape.window
@@ -74,11 +76,13 @@ def cut(
 class BlockStream:
     """`at(seed, step)` is pure; every epoch takes `steps` steps, whatever the seed."""
 
-    def __init__(self, corpus: Corpus, shape: Shape, sample: float, ns_exponent: float) -> None:
+    def __init__(
+        self, corpus: Corpus, shape: BlockShape, sample: float, ns_exponent: float
+    ) -> None:
         counts = np.array(corpus.lexicon.counts, float)
         self._corpus, self._shape = corpus, shape
-        self._keep = keep_chances(counts, sample).astype(np.float32)
-        self._noise = noise_bounds(counts, ns_exponent)
+        self._keep = keep_probabilities(counts, sample).astype(np.float32)
+        self._noise = noise_cdf(counts, ns_exponent)
         pieces = self._pieces()
         shards = -(-len(pieces) // _PIECES_IN_SHARD)
         self._shards = [pieces[first::shards] for first in range(shards)]

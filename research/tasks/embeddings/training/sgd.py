@@ -25,21 +25,21 @@ from wordlab.research.models.output_layers import (
 )
 from wordlab.research.models.word2vec import (
     Doc2Vec,
-    DocumentModel,
+    Doc2VecVariant,
     Word2Vec,
-    WordModel,
+    Word2VecVariant,
     look_up,
-    small,
+    uniform_init,
 )
 from wordlab.research.tasks.embeddings.training.blocks import (
     Blocks,
+    BlockShape,
     BlockStream,
-    Shape,
-    keep_chances,
+    keep_probabilities,
 )
 from wordlab.research.tasks.embeddings.training.huffman import huffman_paths
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordRows, SubwordTable
-from wordlab.research.tasks.embeddings.training.updates import descend
+from wordlab.research.tasks.embeddings.training.updates import update_rows
 from wordlab.research.train.job import BatchAt, Settings
 from wordlab.research.train.precision import Precision, compute_dtype
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
@@ -55,7 +55,7 @@ _STEPS_BETWEEN_SAVES = 50_000
 class Recipe:
     """The settings of a training. Those that gensim has too keep its names and meanings."""
 
-    model: WordModel | DocumentModel
+    model: Word2VecVariant | Doc2VecVariant
     output_layer: LayerName = "negative"
     vector_size: int = 100
     window: int = 5
@@ -81,23 +81,23 @@ class Recipe:
         words = self.passes(lexicon) * sum(lexicon.counts)
         return 1024 * int(np.clip(words // 6_000_000, 1, 8 if self.model == "skipgram" else 4))
 
-    def shape(self, subwords: bool = False) -> Shape:
+    def shape(self, subwords: bool = False) -> BlockShape:
         shape = self._usual_shape(subwords)
         return shape._replace(blocks=self.step_words // shape.targets) if self.step_words else shape
 
-    def _usual_shape(self, subwords: bool) -> Shape:
+    def _usual_shape(self, subwords: bool) -> BlockShape:
         window = 0 if self.model == "dbow" else self.window
         if self.output_layer == "negative":  # the fastest shapes that keep gensim's accuracy
             blocks, noise = {"skipgram": (32, 16), "dbow": (32, 32)}.get(self.model, (16, 32))
             if subwords and self.model == "cbow":  # longer blocks have fewer margins to look up
-                return Shape(blocks, 64, window, max(48, 2 * self.negative))
+                return BlockShape(blocks, 64, window, max(48, 2 * self.negative))
             if self.model == "cbow" and self.step_version > 1:
                 blocks, noise = 32, 16
-            return Shape(blocks, 32, window, max(noise, 2 * self.negative))
+            return BlockShape(blocks, 32, window, max(noise, 2 * self.negative))
         # The others need no noise, but an empty array crashes the compiler of JAX 0.11's pmap.
         if self.output_layer == "hierarchical":  # a block scores every path against every place
-            return Shape(32, 8, window, noise=1)
-        return Shape(8, 32, window, noise=1)
+            return BlockShape(32, 8, window, noise=1)
+        return BlockShape(8, 32, window, noise=1)
 
     def network(self, lexicon: Lexicon, documents: int) -> Word2Vec | Doc2Vec:
         size, window = len(lexicon.words), self.shape().window
@@ -124,7 +124,7 @@ def _of_all_devices(indices: PyTree, gradients: PyTree) -> tuple[PyTree, PyTree]
     return whole, jax.tree.map(joined, indices, gradients)
 
 
-class Fixed(NamedTuple):
+class FixedTables(NamedTuple):
     """The arrays that no step changes."""
 
     layer: OutputLayer
@@ -138,30 +138,34 @@ def sparse_sgd(
 ) -> Algorithm:
     """The rate falls in a straight line from `alpha` to `min_alpha`.
 
-    With subwords, the table `words` has `subword_rows` rows, which `Fixed.subwords` adds up.
+    With subwords, the table `words` has `subword_rows` rows, which `FixedTables.subwords` adds up.
     """
 
-    def init(state: TrainState, fixed: Fixed) -> TrainState:
+    def init(state: TrainState, fixed: FixedTables) -> TrainState:
         params = dict(network.init(state.rng("init"), jnp.zeros(1, int))["params"])
         if subword_rows:
-            params["words"] = small(state.rng("subwords"), (subword_rows, network.vector_size))
+            params["words"] = uniform_init(
+                state.rng("subwords"), (subword_rows, network.vector_size)
+            )
         for name, table in (fixed.start or {}).items():
             params[name] = jnp.where(jnp.any(table, axis=1, keepdims=True), table, params[name])
         return state._replace(params=params)
 
-    def rows_of(tables: PyTree, blocks: Any, fixed: Fixed) -> tuple[PyTree, dict[str, Rows]]:
+    def rows_of(tables: PyTree, blocks: Any, fixed: FixedTables) -> tuple[PyTree, dict[str, Rows]]:
         indices = network.indices(blocks.words, blocks.documents, blocks.noise, fixed.layer)
         rows = look_up(tables, indices)
         if fixed.subwords:
             rows["words"] = (fixed.subwords.sums(tables["words"], blocks.words),)
         return indices, rows
 
-    def loss(rows: PyTree, blocks: Any, fixed: Fixed, dtype: Dtype = None) -> tuple[Array, Array]:
+    def loss(
+        rows: PyTree, blocks: Any, fixed: FixedTables, dtype: Dtype = None
+    ) -> tuple[Array, Array]:
         sizes = fixed.subwords.sizes[blocks.words] if fixed.subwords else None
         typed = network.clone(dtype=dtype)
         return typed.loss_of_rows(rows, blocks.words, blocks.documents, fixed.layer, sizes)
 
-    def step(state: TrainState, blocks: Blocks, fixed: Fixed) -> tuple[TrainState, Metrics]:
+    def step(state: TrainState, blocks: Blocks, fixed: FixedTables) -> tuple[TrainState, Metrics]:
         first, last = state.hyper["alpha"], state.hyper["min_alpha"]
         rate = first + (last - first) * (state.step / steps)
         indices, rows = rows_of(state.params, blocks, fixed)
@@ -171,12 +175,12 @@ def sparse_sgd(
         def moved(name: str, table: Array) -> Array:
             if name == "words" and fixed.subwords:
                 return fixed.subwords.descend(table, indices[name][0], gradients[name][0], rate)
-            return descend(table, indices[name], gradients[name], rate)
+            return update_rows(table, indices[name], gradients[name], rate)
 
         params = {name: moved(name, table) for name, table in state.params.items()}
         return state._replace(params=params), {"alpha": (rate, 1)}
 
-    def evaluate(state: TrainState, blocks: Blocks, fixed: Fixed) -> Metrics:
+    def evaluate(state: TrainState, blocks: Blocks, fixed: FixedTables) -> Metrics:
         return {"loss": loss(rows_of(state.params, blocks, fixed)[1], blocks, fixed)}
 
     def weights(state: TrainState) -> dict[str, Array]:
@@ -185,12 +189,12 @@ def sparse_sgd(
     return Algorithm(init, step, evaluate, weights)
 
 
-class Training(NamedTuple):
+class FitArguments(NamedTuple):
     """The first arguments of `fit`."""
 
     algorithm: Algorithm
     batch_at: BatchAt
-    fixed: Fixed
+    fixed: FixedTables
     settings: Settings
 
 
@@ -199,7 +203,7 @@ def training(
     recipe: Recipe,
     subwords: SubwordTable | None = None,
     start: dict[str, Any] | None = None,
-) -> Training:
+) -> FitArguments:
     """The loss in the history is measured on a fixed sample of blocks, and not in every step."""
     network = recipe.network(corpus.lexicon, corpus.documents)
     subword_rows = len(subwords) if subwords else 0
@@ -215,12 +219,12 @@ def training(
         validation=[stream.at(0, steps + step) for step in range(min(8, stream.steps))],
     )
     counts = np.array(corpus.lexicon.counts, float)
-    rows = subwords.rows(counts * keep_chances(counts, recipe.sample)) if subwords else None
+    rows = subwords.rows(counts * keep_probabilities(counts, recipe.sample)) if subwords else None
     keep_outputs = isinstance(network, Doc2Vec) or bool(subwords or start)
     typed = network.clone(dtype=compute_dtype(recipe.precision))
     algorithm = sparse_sgd(typed, steps, subword_rows, keep_outputs)
-    return Training(
-        algorithm, stream.at, Fixed(recipe.layer(corpus.lexicon), rows, start), settings
+    return FitArguments(
+        algorithm, stream.at, FixedTables(recipe.layer(corpus.lexicon), rows, start), settings
     )
 
 

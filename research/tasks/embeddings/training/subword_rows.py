@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 from scipy.sparse import csr_array, eye_array, hstack
 
 from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors, Vectors, columns
-from wordlab.research.tasks.embeddings.training.updates import within_reach
+from wordlab.research.tasks.embeddings.training.updates import clip_factor
 
 _TILE = 64
 _UNROLLED = 4
@@ -70,7 +70,7 @@ class SubwordRows(NamedTuple):
         ranks, places = self._distinct(words)
         lengths = rate * jnp.linalg.norm(gradients, axis=-1)
         distances = jnp.zeros(ranks.size).at[places].add(lengths)[places]
-        rates = rate * within_reach(jnp.maximum(distances, self.overlaps[words] * lengths.sum()))
+        rates = rate * clip_factor(jnp.maximum(distances, self.overlaps[words] * lengths.sum()))
         moves = jnp.zeros((ranks.size, table.shape[1]))
         moves = moves.at[places].add(-rates[..., None] * gradients).reshape(*ranks.shape, -1)
 

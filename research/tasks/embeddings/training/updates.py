@@ -5,21 +5,21 @@ from jaxtyping import Array, Float
 
 from wordlab.research.models.output_layers import Indices, Rows
 
-LONGEST_MOVE = 1.0
+MAX_UPDATE_NORM = 1.0
 """How far a row may move in one step."""
 SLOTS = 1 << 14
 """The size of a hash table of the rows that a step uses."""
 
 
-def within_reach(distance: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
-    """The factor that shortens a move to `LONGEST_MOVE`."""
-    return LONGEST_MOVE / jnp.maximum(distance, LONGEST_MOVE)
+def clip_factor(distance: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
+    """The factor that shortens a move to `MAX_UPDATE_NORM`."""
+    return MAX_UPDATE_NORM / jnp.maximum(distance, MAX_UPDATE_NORM)
 
 
-def descend(
+def update_rows(
     table: Float[Array, "rows width"], indices: Indices, gradients: Rows, rate: Float[Array, ""]
 ) -> Float[Array, "rows width"]:
-    """Add up each row's moves, shortened where their lengths total more than `LONGEST_MOVE`.
+    """Add up each row's moves, shortened where their lengths total more than `MAX_UPDATE_NORM`.
 
     One at a time, the updates of a common word correct each other; all at once, they would
     overshoot. The totals are kept in a small hash table, so a step's cost ignores the table's size.
@@ -30,5 +30,5 @@ def descend(
     lengths = rate * jnp.concatenate([jnp.linalg.norm(slope, axis=1) for slope in slopes])
     slots = rows & (SLOTS - 1)
     distances = jnp.zeros(SLOTS).at[slots].add(lengths)[slots]
-    moves = (-rate * within_reach(distances))[:, None] * jnp.concatenate(slopes)
+    moves = (-rate * clip_factor(distances))[:, None] * jnp.concatenate(slopes)
     return table.at[rows].add(moves, mode="promise_in_bounds", wrap_negative_indices=False)

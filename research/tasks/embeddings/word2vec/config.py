@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from wordlab.research.errors import InputError
-from wordlab.research.models.word2vec import WordModel
+from wordlab.research.models.word2vec import Word2VecVariant
 from wordlab.research.runs.config import Count
 from wordlab.research.tasks.embeddings.config import EmbeddingConfig
 from wordlab.research.tasks.embeddings.training.sgd import Recipe
@@ -18,7 +18,7 @@ class Word2VecConfig(EmbeddingConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"step_version": 1}
 
-    model: WordModel = "skipgram"
+    model: Word2VecVariant = "skipgram"
     """Skip-gram predicts between single words; CBOW predicts a word from its context's mean."""
     vectors: str | None = None
     """Train on from a word2vec run, or a word2vec, GloVe or fastText file. New words are added."""

@@ -15,7 +15,7 @@ ANALOGY_WORDS = 30_000
 _FEWEST_PAIRS = 3
 
 
-class Score(NamedTuple):
+class BenchmarkScore(NamedTuple):
     value: float
     """NaN where too few of the test's words are known."""
     asked: int
@@ -33,7 +33,7 @@ def _ids(words: Sequence[str]) -> dict[str, int]:
     return {word.casefold(): index for index, word in reversed(list(enumerate(words)))}
 
 
-def analogies(words: Sequence[str], vectors: Vectors) -> dict[str, Score]:
+def analogies(words: Sequence[str], vectors: Vectors) -> dict[str, BenchmarkScore]:
     """The share of questions `a : b :: c : d` in which d is nearest to b - a + c, by section.
 
     The section `all` comes first. Questions with an unknown word are not asked.
@@ -61,18 +61,20 @@ def analogies(words: Sequence[str], vectors: Vectors) -> dict[str, Score]:
             right[name] = near[np.arange(len(near)), new.argmax(axis=1)] == d
     totals = {"all": sum(map(len, sections.values()))} | {n: len(q) for n, q in sections.items()}
     return {
-        name: Score(float(hits.mean()) if len(hits) else np.nan, len(hits), totals[name])
+        name: BenchmarkScore(float(hits.mean()) if len(hits) else np.nan, len(hits), totals[name])
         for name, hits in {"all": np.concatenate(list(right.values())), **right}.items()
     }
 
 
-def similarity(words: Sequence[str], vectors: Vectors, test: str = "wordsim353.tsv") -> Score:
+def similarity(
+    words: Sequence[str], vectors: Vectors, test: str = "wordsim353.tsv"
+) -> BenchmarkScore:
     """Spearman's correlation of cosines with people's ratings, over the known pairs of words."""
     ids = _ids(words)
     pairs = [line.split("\t") for line in _test_lines(test) if not line.startswith("#")]
     known = [(ids[a], ids[b], float(rating)) for a, b, rating in pairs if a in ids and b in ids]
     if len(known) < _FEWEST_PAIRS:
-        return Score(np.nan, len(known), len(pairs))
+        return BenchmarkScore(np.nan, len(known), len(pairs))
     first, second, ratings = map(list, zip(*known, strict=True))
     cosines = (unit(vectors[first]) * unit(vectors[second])).sum(axis=1)
-    return Score(float(spearmanr(cosines, ratings).statistic), len(known), len(pairs))
+    return BenchmarkScore(float(spearmanr(cosines, ratings).statistic), len(known), len(pairs))

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Word2VecInputs:
     corpus: Corpus
     earlier: WordEmbeddings | None
     """What --vectors names."""
@@ -49,7 +49,7 @@ class Inputs:
         return sha.hexdigest()
 
 
-def read(config: Word2VecConfig, earlier_run: StoredRun[RunConfig] | None) -> Inputs:
+def read(config: Word2VecConfig, earlier_run: StoredRun[RunConfig] | None) -> Word2VecInputs:
     """`earlier_run` is --vectors, opened, where that is a run folder."""
     earlier = _earlier(config, earlier_run)
     if inherited := _inherited(config, earlier):
@@ -64,7 +64,7 @@ def read(config: Word2VecConfig, earlier_run: StoredRun[RunConfig] | None) -> In
         log.info("%d of the %d words start from --vectors; the others are new.", known, len(words))
         if not known:
             log.warning("%s has none of this corpus's words. Check its language.", config.vectors)
-    return Inputs(corpus, earlier)
+    return Word2VecInputs(corpus, earlier)
 
 
 def _earlier(config: Word2VecConfig, run: StoredRun[RunConfig] | None) -> WordEmbeddings | None:
@@ -141,7 +141,7 @@ def _recipe(config: Word2VecConfig, corpus: Corpus, run: Run) -> Recipe:
     return dataclasses.replace(recipe, step_words=run.remember("step.json", lambda: words))
 
 
-def train(config: Word2VecConfig, inputs: Inputs, run: Run) -> Outcome:
+def train(config: Word2VecConfig, inputs: Word2VecInputs, run: Run) -> Outcome:
     """Only the corpus's words are trained. The other earlier words are put back afterwards."""
     corpus, earlier = inputs.corpus, inputs.earlier
     config = dataclasses.replace(config, **_inherited(config, earlier))

@@ -14,7 +14,11 @@ from wordlab.research.tasks.embeddings.ngrams import Vectors
 from wordlab.research.tasks.embeddings.report import phrase_section, training_section
 from wordlab.research.tasks.embeddings.training.fit import corpus_summary
 from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
-from wordlab.research.tasks.embeddings.word2vec.evaluation import Score, analogies, similarity
+from wordlab.research.tasks.embeddings.word2vec.evaluation import (
+    BenchmarkScore,
+    analogies,
+    similarity,
+)
 from wordlab.research.tasks.embeddings.word2vec.model import query_vectors
 from wordlab.research.tasks.embeddings.word2vec.sections import (
     analogy_section,
@@ -94,7 +98,7 @@ def _with_queries(
     return words, np.vstack([embeddings.vectors, *(found[word] for word in unseen)]), rows
 
 
-def _scores_grid(scores: Sequence[dict[str, Score]]) -> Grid:
+def _scores_grid(scores: Sequence[dict[str, BenchmarkScore]]) -> Grid:
     rows = []
     for name, title in _TESTS.items():
         mean = np.mean([member[name].value for member in scores])

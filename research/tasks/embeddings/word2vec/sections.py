@@ -9,7 +9,7 @@ from wordlab.research.reporting.plots import scatter_map
 from wordlab.research.reporting.projection import project
 from wordlab.research.tasks.embeddings.report import nearest_rows
 from wordlab.research.tasks.embeddings.similarity import Vectors, unit
-from wordlab.research.tasks.embeddings.word2vec.evaluation import Score
+from wordlab.research.tasks.embeddings.word2vec.evaluation import BenchmarkScore
 
 _MAPPED_WORDS = 600
 
@@ -61,7 +61,7 @@ def _apart(places: np.ndarray, candidates: Sequence[int]) -> list[int]:
     return taken
 
 
-def analogy_section(scores: Mapping[str, Score]) -> list[Section]:
+def analogy_section(scores: Mapping[str, BenchmarkScore]) -> list[Section]:
     rows = [[name, *score] for name, score in scores.items() if score.asked and name != "all"]
     grid = Grid(["Kind", "Accuracy", "Asked", "In all"], rows)
     return [Section("Analogies by kind", [grid])] if rows else []

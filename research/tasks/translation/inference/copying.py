@@ -9,7 +9,7 @@ from typing import NamedTuple
 import regex
 
 from wordlab.research.data.text.subwords import tidy
-from wordlab.research.tasks.translation.inference.unseen import LETTER, Item
+from wordlab.research.tasks.translation.inference.unseen import LETTER, UnseenSpan
 
 _TRIES = 3
 _WORD_START = regex.compile(r"(?<!\S)(?=\S)")
@@ -17,7 +17,7 @@ _LAST_MARKS = regex.compile(r"(?r)[\s.!?…。！？]*$")
 
 
 class Copy(NamedTuple):
-    item: Item
+    item: UnseenSpan
     stand_in: str | None = None
     """None where the model reads the item itself, and empty where it reads nothing."""
     in_target: str = ""
@@ -47,7 +47,7 @@ class Masked(NamedTuple):
     def changed(self) -> list[Copy]:
         return [copy for copy in self.copies if copy.stand_in is not None]
 
-    def lost(self, translation: str) -> list[Item]:
+    def lost(self, translation: str) -> list[UnseenSpan]:
         """The items that the model's translation lacks, or whose stand-in is not there once."""
         return [
             copy.item
@@ -92,7 +92,7 @@ class Masked(NamedTuple):
                 translation = before.rstrip() + after
         return tidy(translation)
 
-    def _share_before(self, item: Item) -> float:
+    def _share_before(self, item: UnseenSpan) -> float:
         def letters(start: int, stop: int) -> int:
             items = "".join(c.item.text for c in self.copies if start <= c.item.start < stop)
             return sum(map(str.isalnum, self.source[start:stop])) - sum(map(str.isalnum, items))
@@ -100,7 +100,9 @@ class Masked(NamedTuple):
         return letters(0, item.start) / max(letters(0, len(self.source)), 1)
 
 
-def alternatives(plain: Masked, lost: Sequence[Item], stand_ins: Mapping[str, str]) -> list[Masked]:
+def alternatives(
+    plain: Masked, lost: Sequence[UnseenSpan], stand_ins: Mapping[str, str]
+) -> list[Masked]:
     """Other ways to read a source, the best first. The last leaves the lost items out."""
     kept = [copy for copy in plain.copies if copy.item not in lost]
     items = list(_joined(plain.source, lost))
@@ -117,14 +119,14 @@ def alternatives(plain: Masked, lost: Sequence[Item], stand_ins: Mapping[str, st
     return [*found, without]
 
 
-def _joined(source: str, items: Sequence[Item]) -> Iterator[Item]:
+def _joined(source: str, items: Sequence[UnseenSpan]) -> Iterator[UnseenSpan]:
     """Neighbours, such as a first and a last name, become one item."""
     run = items[0]
     for item in items[1:]:
         adjacent = source[run.stop : item.start] in ("", " ", "-", "'", "’")
         if adjacent and (run.kind == "number") == (item.kind == "number"):
             kind = "number" if run.kind == "number" else "foreign"
-            run = Item(run.start, item.stop, source[run.start : item.stop], kind)
+            run = UnseenSpan(run.start, item.stop, source[run.start : item.stop], kind)
         else:
             yield run
             run = item

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from wordlab.research.algorithms.attention_weights import stack_layers
-from wordlab.research.algorithms.decoding import Found, beam_search
+from wordlab.research.algorithms.decoding import Hypotheses, beam_search
 from wordlab.research.data.text.batching import Buckets, Tokens
 from wordlab.research.data.text.subwords import END
 from wordlab.research.data.text.vocabulary import PADDING
 from wordlab.research.models.translator import Logits, Translator
-from wordlab.research.tasks.translation.training import shifted, side_by_side
+from wordlab.research.tasks.translation.training import shift_right, stack_pair
 
 AttentionKind = Literal["cross", "encoder", "decoder"]
 
@@ -24,7 +24,7 @@ _SPARE_TOKENS = 8
 _TOKENS_IN_SEARCH, _TOKENS_SCORED, _TOKENS_SHOWN = 4096, 1024, 256
 
 
-class Search(NamedTuple):
+class BeamSettings(NamedTuple):
     beams: int
     length_penalty: float
     stretch: float
@@ -39,7 +39,7 @@ class Search(NamedTuple):
 
 
 def stretch_of(pairs: Sequence[Int[np.ndarray, "length 2"]]) -> float:
-    """A `Search.stretch` with room to spare for all but a thousandth of these pairs."""
+    """A `BeamSettings.stretch` with room to spare for all but a thousandth of these pairs."""
     source, target = np.array([np.count_nonzero(pair, axis=0) for pair in pairs]).T
     return max(1.5, 1.25 * float(np.quantile((target - _SPARE_TOKENS) / source, 0.999)))
 
@@ -52,11 +52,11 @@ def _log_softmax(logits: Logits) -> Logits:
 @partial(jax.jit, static_argnums=(0, 1))
 def _search(
     model: Translator,
-    search: Search,
+    search: BeamSettings,
     params: PyTree,
     source: Int[Array, "batch time"],
     limits: Int[Array, "batch"],
-) -> Found:
+) -> Hypotheses:
     apply: Any = partial(model.apply, {"params": params})
     steps = int(search.limit(source.shape[1]))
     memory, state = jax.tree.map(
@@ -76,7 +76,7 @@ def translate(
     model: Translator,
     params: PyTree,
     sources: Sequence[Tokens],
-    search: Search,
+    search: BeamSettings,
     batch_tokens: int = _TOKENS_IN_SEARCH,
 ) -> list[list[tuple[Tokens, float]]]:
     """Each source's best translations, with their scores. Like a source, each closes with `END`."""
@@ -97,7 +97,7 @@ def _forced(
     model: Translator, params: PyTree, pairs: Int[Array, "batch time 2"]
 ) -> Float[Array, "batch time"]:
     source, target = pairs[..., 0], pairs[..., 1]
-    logits: Any = model.apply({"params": params}, source, shifted(target))
+    logits: Any = model.apply({"params": params}, source, shift_right(target))
     chosen = jnp.take_along_axis(_log_softmax(logits), target[..., None], axis=-1)[..., 0]
     return jnp.where(target == PADDING, 0, chosen)
 
@@ -107,7 +107,7 @@ def log_probabilities(
 ) -> Float[np.ndarray, "pairs"]:
     """log p(target | source), by forced decoding."""
     params, found = jax.device_put(params), np.zeros(len(pairs))
-    joined = [side_by_side(*pair) for pair in pairs]
+    joined = [stack_pair(*pair) for pair in pairs]
     for rows, batch in Buckets(joined, _TOKENS_SCORED, by_tokens=True).in_order():
         sums = np.asarray(_forced(model, params, batch)).sum(axis=1, dtype=float)
         found[rows[rows >= 0]] = sums[rows >= 0]
@@ -118,7 +118,7 @@ def log_probabilities(
 def _attention(
     model: Translator, kind: AttentionKind, params: PyTree, pairs: Int[Array, "batch time 2"]
 ) -> Any:
-    inputs = pairs[..., 0], shifted(pairs[..., 1])
+    inputs = pairs[..., 0], shift_right(pairs[..., 1])
     _, sown = model.apply({"params": params}, *inputs, mutable="intermediates")
     return stack_layers(sown, _SOWN_AS[kind])
 
@@ -131,7 +131,7 @@ def attention_weights(
 ) -> list[Float[np.ndarray, "layers heads queries keys"]]:
     """An array for each pair, or none at all if the model has no such attention."""
     params, found = jax.device_put(params), {}
-    joined = [side_by_side(*pair) for pair in pairs]
+    joined = [stack_pair(*pair) for pair in pairs]
     for rows, batch in Buckets(joined, _TOKENS_SHOWN, by_tokens=True).in_order():
         if (maps := _attention(model, kind, params, batch)) is None:
             return []

@@ -17,7 +17,7 @@ from wordlab.research.data.text.subwords import Subwords, tidy
 from wordlab.research.models.translator import Translator
 from wordlab.research.tasks.translation.inference.copying import Copy, Masked, alternatives
 from wordlab.research.tasks.translation.inference.decoding import (
-    Search,
+    BeamSettings,
     log_probabilities,
     translate,
 )
@@ -32,7 +32,7 @@ _LONGEST_TARGET = 4
 """A scored target may be this many times as long as training's longest."""
 
 
-class Scored(NamedTuple):
+class ScoredTranslation(NamedTuple):
     """A translation. One that is in parts has the sums of their numbers."""
 
     text: str
@@ -51,19 +51,23 @@ def warn_of_rows(rows: Iterable[int], unit: str, problem: str) -> None:
 
 
 def _combined(
-    parts: Sequence[Sequence[Scored]], n: int, join: Callable[[Sequence[str]], str]
-) -> list[Scored]:
+    parts: Sequence[Sequence[ScoredTranslation]], n: int, join: Callable[[Sequence[str]], str]
+) -> list[ScoredTranslation]:
     """The n best ways to take one translation of each part."""
 
-    def joined(a: Scored, b: Scored) -> Scored:
+    def joined(a: ScoredTranslation, b: ScoredTranslation) -> ScoredTranslation:
         sums = (x + y for x, y in zip(a[1:-1], b[1:-1], strict=True))
-        return Scored._make([join([a.text, b.text]).strip(), *sums, a.unfinished or b.unfinished])
+        return ScoredTranslation._make(
+            [join([a.text, b.text]).strip(), *sums, a.unfinished or b.unfinished]
+        )
 
-    def extend(so_far: Sequence[Scored], part: Sequence[Scored]) -> Sequence[Scored]:
+    def extend(
+        so_far: Sequence[ScoredTranslation], part: Sequence[ScoredTranslation]
+    ) -> Sequence[ScoredTranslation]:
         ways = ((a, b) for a in so_far for b in part)
         return [joined(*way) for way in heapq.nlargest(n, ways, lambda w: w[0].score + w[1].score)]
 
-    return list(reduce(extend, parts))[:n] if parts else [Scored("")]
+    return list(reduce(extend, parts))[:n] if parts else [ScoredTranslation("")]
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class TextTranslator:
     network: Translator
     weights: PyTree
     subwords: Subwords
-    search: Search
+    search: BeamSettings
     """The run's own. It also decides which words need a stand-in."""
     unseen: Unseen
     most_sentences: int | None = None
@@ -79,7 +83,7 @@ class TextTranslator:
     """What a warning calls a text."""
 
     def translate(
-        self, texts: Sequence[str], search: Search | None = None, warn_of_copies: bool = True
+        self, texts: Sequence[str], search: BeamSettings | None = None, warn_of_copies: bool = True
     ) -> list[str]:
         rows, masked, found = self._candidates(texts, search or self.search, warn_of_copies)
         lines: list[list[str]] = [[] for _ in texts]
@@ -87,7 +91,7 @@ class TextTranslator:
             lines[row].append(source.restore(candidates[0].text))
         return [join_sentences(line).strip() for line in lines]
 
-    def n_best(self, texts: Sequence[str], search: Search) -> list[list[Scored]]:
+    def n_best(self, texts: Sequence[str], search: BeamSettings) -> list[list[ScoredTranslation]]:
         """Up to `search.n_best` different translations of each text, with the scores of `score`.
 
         The search can spell one text in several ways, so it is asked for twice as many.
@@ -95,20 +99,22 @@ class TextTranslator:
         rows, masked, found = self._candidates(texts, search._replace(n_best=2 * search.n_best))
         distinct = []
         for source, candidates in zip(masked, found, strict=True):
-            by_text: dict[str, Scored] = {}
+            by_text: dict[str, ScoredTranslation] = {}
             for candidate in [x for x in candidates if x.text] or candidates:
                 text = source.restore(candidate.text)
                 by_text.setdefault(text, candidate._replace(text=text))
             distinct.append(list(by_text.values()))
         pairs = [(m, x.text) for m, options in zip(masked, distinct, strict=True) for x in options]
         forced = iter(self._forced(pairs, search.length_penalty))
-        parts: list[list[list[Scored]]] = [[] for _ in texts]
+        parts: list[list[list[ScoredTranslation]]] = [[] for _ in texts]
         for row, options in zip(rows, distinct, strict=True):
             scored = [next(forced) or option for option in options]
             parts[row].append(sorted(scored, key=lambda option: -option.score))
         return [_combined(part, search.n_best, join_sentences) for part in parts]
 
-    def score(self, sources: Sequence[str], targets: Sequence[str], alpha: float) -> list[Scored]:
+    def score(
+        self, sources: Sequence[str], targets: Sequence[str], alpha: float
+    ) -> list[ScoredTranslation]:
         """By forced decoding. A source that is translated in passages is scored in them too, if its
         target has as many."""
         rows, sides, blank = list[int](), [], []
@@ -124,7 +130,7 @@ class TextTranslator:
         masked = self._masked([source for source, _ in sides], {})
         found = self._forced([(m, t) for m, (_, t) in zip(masked, sides, strict=True)], alpha)
         long = {row for row, scored in zip(rows, found, strict=True) if scored is None}
-        parts: list[list[list[Scored]]] = [[] for _ in sources]
+        parts: list[list[list[ScoredTranslation]]] = [[] for _ in sources]
         for row, scored in zip(rows, found, strict=True):
             if scored and row not in long:
                 parts[row].append([scored])
@@ -136,7 +142,9 @@ class TextTranslator:
         warn_of_rows(unknown, self.unit, "Characters that no target had were scored as unknown")
         return totals
 
-    def _forced(self, pairs: Sequence[tuple[Masked, str]], alpha: float) -> list[Scored | None]:
+    def _forced(
+        self, pairs: Sequence[tuple[Masked, str]], alpha: float
+    ) -> list[ScoredTranslation | None]:
         """None for a pair that is too long."""
         sources = self.subwords.encode([source.text or source.source for source, _ in pairs])
         targets = self.subwords.encode_as_written([source.mask(text) for source, text in pairs])
@@ -148,21 +156,21 @@ class TextTranslator:
         ]
         ids = [(sources[row], targets[row]) for row in fitting]
         totals = log_probabilities(self.network, self.weights, ids).tolist()
-        found: list[Scored | None] = [None] * len(pairs)
+        found: list[ScoredTranslation | None] = [None] * len(pairs)
         for row, total in zip(fitting, totals, strict=True):
             size, unknown = len(targets[row]), int((targets[row] == self.subwords.unknown).sum())
             score = total / length_penalty(size, alpha)
-            found[row] = Scored(pairs[row][1], score, total, size, unknown)
+            found[row] = ScoredTranslation(pairs[row][1], score, total, size, unknown)
         return found
 
     def _candidates(
-        self, texts: Sequence[str], search: Search, warn_of_copies: bool = True
-    ) -> tuple[list[int], list[Masked], list[list[Scored]]]:
+        self, texts: Sequence[str], search: BeamSettings, warn_of_copies: bool = True
+    ) -> tuple[list[int], list[Masked], list[list[ScoredTranslation]]]:
         """For each passage: its text's row, how the model read it, and what it wrote."""
         split = [list(self._passages(text)) for text in texts]
         rows = [row for row, parts in enumerate(split) for _ in parts]
         sources = [part for parts in split for part in parts]
-        known: dict[str, list[Scored]] = {}
+        known: dict[str, list[ScoredTranslation]] = {}
         if search == self.search:  # in one pass, which compiles the fewest shapes
             self._search(list(map(_normal, sources)), search, known)
         masked = self._masked(sources, known)
@@ -191,7 +199,9 @@ class TextTranslator:
         items = self.unseen.find(source := _normal(source), self._characters)
         return Masked(source, [Copy(item) for item in items if self.unseen.copied[item.kind]])
 
-    def _masked(self, sources: Sequence[str], known: dict[str, list[Scored]]) -> list[Masked]:
+    def _masked(
+        self, sources: Sequence[str], known: dict[str, list[ScoredTranslation]]
+    ) -> list[Masked]:
         """Each source as it is, unless its translation then loses something to be copied."""
         masked = list(map(self._plain, sources))
         self._search([plain.text for plain in masked if plain.copies], self.search, known)
@@ -207,8 +217,8 @@ class TextTranslator:
         return masked
 
     def _search(
-        self, texts: Sequence[str], search: Search, known: dict[str, list[Scored]]
-    ) -> list[list[Scored]]:
+        self, texts: Sequence[str], search: BeamSettings, known: dict[str, list[ScoredTranslation]]
+    ) -> list[list[ScoredTranslation]]:
         """What the model writes for each text; a long one in parts. `known` remembers it."""
         join = join_sentences if self.most_sentences else " ".join
         new = [text for text in dict.fromkeys(texts) if text not in known]
@@ -221,7 +231,7 @@ class TextTranslator:
         for text, text_parts in zip(new, parts, strict=True):
             options = [
                 [
-                    Scored(
+                    ScoredTranslation(
                         self.subwords.decode(ids),
                         score,
                         score * length_penalty(len(ids), search.length_penalty),
@@ -236,7 +246,11 @@ class TextTranslator:
         return [known[text] for text in texts]
 
     def _warn(
-        self, rows: Sequence[int], masked: Sequence[Masked], best: Sequence[Scored], of_copies: bool
+        self,
+        rows: Sequence[int],
+        masked: Sequence[Masked],
+        best: Sequence[ScoredTranslation],
+        of_copies: bool,
     ) -> None:
         most, encoded = self.search.longest - 1, self.subwords.encode([m.text for m in masked])
         cases = [

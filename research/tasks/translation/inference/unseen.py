@@ -35,7 +35,7 @@ _FEWEST_COPIES, _FEWEST_OF_A_NAME, _STAND_INS = 3, 50, 24
 _MOST_PAIRS = 200_000
 
 
-class Item(NamedTuple):
+class UnseenSpan(NamedTuple):
     """A stretch of a source: an `address`, a `number`, a `name`, a `compound`, which is a name that
     begins or ends with a known word, or a `foreign` word or sign, with an unknown character."""
 
@@ -91,13 +91,13 @@ class Unseen:
     def _known(self) -> frozenset[str]:
         return frozenset(self.known)
 
-    def find(self, text: str, characters: frozenset[str]) -> Iterator[Item]:
+    def find(self, text: str, characters: frozenset[str]) -> Iterator[UnseenSpan]:
         """`characters` are those that the model can read."""
         for match in _ITEM.finditer(text):
             if match.lastgroup != "address" and not characters.issuperset(match[0]):
-                yield Item(*match.span(), match[0], "foreign")
+                yield UnseenSpan(*match.span(), match[0], "foreign")
             elif (kind := self._kind(match)) in self.copied:
-                yield Item(*match.span(), match[0], kind)
+                yield UnseenSpan(*match.span(), match[0], kind)
 
     def _kind(self, match: regex.Match[str]) -> str:
         text, word = match[0], match[0].casefold()

@@ -7,14 +7,14 @@ from gensim.models import Word2Vec
 from wordlab.research.data.text.corpus import Corpus
 from wordlab.research.tasks.embeddings.training import blocks as module
 from wordlab.research.tasks.embeddings.training.blocks import (
+    BlockShape,
     BlockStream,
-    Shape,
     draw_noise,
-    keep_chances,
-    noise_bounds,
+    keep_probabilities,
+    noise_cdf,
 )
 
-SHAPE = Shape(blocks=4, targets=8, window=2, noise=3)
+SHAPE = BlockShape(blocks=4, targets=8, window=2, noise=3)
 
 
 @pytest.fixture(autouse=True)
@@ -72,8 +72,8 @@ def test_subsampling_and_noise_follow_gensim(sample):
     model = Word2Vec(sample=sample, ns_exponent=0.5)
     model.build_vocab_from_freq(dict(zip("abcde", counts.tolist(), strict=True)))
     theirs = [model.wv.get_vecattr(word, "sample_int") / 2**32 for word in "abcde"]
-    np.testing.assert_allclose(keep_chances(counts, sample), theirs, atol=1e-6)
-    drawn = draw_noise(noise_bounds(counts, 0.5), (100, 100), np.random.default_rng(0))
+    np.testing.assert_allclose(keep_probabilities(counts, sample), theirs, atol=1e-6)
+    drawn = draw_noise(noise_cdf(counts, 0.5), (100, 100), np.random.default_rng(0))
     shares = np.bincount(drawn.ravel()).cumsum() / drawn.size
     np.testing.assert_allclose(shares, model.cum_table / 2**31, atol=1e-3)
 
@@ -86,5 +86,5 @@ def test_words_are_kept_as_often_as_their_chances_say():
         words, documents, _ = (part[:, 2:-2] for part in epoch(stream, number=number))
         kept.update(words[documents >= 0].tolist())
     counts = np.array(corpus.lexicon.counts)
-    expected = 20 * counts * keep_chances(counts, 0.03)
+    expected = 20 * counts * keep_probabilities(counts, 0.03)
     np.testing.assert_allclose([kept[word] for word in range(3)], expected, rtol=0.04)

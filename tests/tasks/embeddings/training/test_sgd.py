@@ -14,13 +14,13 @@ from wordlab.research.tasks.embeddings.training import sgd as embeddings
 from wordlab.research.tasks.embeddings.training.blocks import Blocks
 from wordlab.research.tasks.embeddings.training.huffman import huffman_paths
 from wordlab.research.tasks.embeddings.training.sgd import (
-    Fixed,
+    FixedTables,
     Recipe,
     sparse_sgd,
     training,
 )
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
-from wordlab.research.tasks.embeddings.training.updates import LONGEST_MOVE, descend
+from wordlab.research.tasks.embeddings.training.updates import MAX_UPDATE_NORM, update_rows
 from wordlab.research.train.fit import fit
 from wordlab.research.train.members import Member, Members, stack
 from wordlab.research.train.state import TrainState
@@ -86,7 +86,10 @@ def plain_loss(tables, model, output_layer, times_terms=False):
 )
 def test_a_step_descends_the_gradient_of_the_plain_loss(model, output_layer):
     recipe = Recipe(model, output_layer, SIZE, WINDOW, negative=NEGATIVE)
-    network, fixed = recipe.network(LEXICON, 4).clone(window=WINDOW), Fixed(recipe.layer(LEXICON))
+    network, fixed = (
+        recipe.network(LEXICON, 4).clone(window=WINDOW),
+        FixedTables(recipe.layer(LEXICON)),
+    )
     rng = np.random.default_rng(0)
     tables = {k: rng.normal(size=v).astype(np.float32) for k, v in network.shapes().items()}
     state = TrainState(5, None, {"alpha": 0.015, "min_alpha": 0.005}, tables)
@@ -133,8 +136,10 @@ def test_the_worked_example_of_the_manual():
 
 def test_only_a_crowded_row_is_held_back():
     rows = jnp.array([0] * 500 + [1])
-    table = descend(jnp.zeros((3, 2)), (rows,), (jnp.tile(jnp.array([0.6, 0.8]), (501, 1)),), 0.1)
-    np.testing.assert_allclose(np.linalg.norm(table, axis=1), [LONGEST_MOVE, 0.1, 0], rtol=1e-4)
+    table = update_rows(
+        jnp.zeros((3, 2)), (rows,), (jnp.tile(jnp.array([0.6, 0.8]), (501, 1)),), 0.1
+    )
+    np.testing.assert_allclose(np.linalg.norm(table, axis=1), [MAX_UPDATE_NORM, 0.1, 0], rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import regex
 from wordlab.research.data.text.subwords import Subwords, learn_subwords
 from wordlab.research.tasks.translation.dates import dates
 from wordlab.research.tasks.translation.inference import texts
-from wordlab.research.tasks.translation.inference.decoding import Search
+from wordlab.research.tasks.translation.inference.decoding import BeamSettings
 from wordlab.research.tasks.translation.inference.unseen import (
-    Item,
     Unseen,
+    UnseenSpan,
     from_vocabulary,
     learn_unseen,
 )
@@ -45,7 +45,7 @@ def translator(learnt, monkeypatch):
 
     monkeypatch.setattr(texts, "translate", translate)
     monkeypatch.setattr(texts, "log", logging.getLogger("watched"))
-    return texts.TextTranslator(None, None, subwords, Search(1, 1.0, 9.0, 129), unseen, 1)
+    return texts.TextTranslator(None, None, subwords, BeamSettings(1, 1.0, 9.0, 129), unseen, 1)
 
 
 @pytest.mark.parametrize(
@@ -117,4 +117,4 @@ def test_what_training_rewrites_is_not_copied():
     + [("4711", "47 11", False), ("47", "4711", False), ("٤٧", "47", True)],
 )
 def test_a_number_may_change_its_form_but_not_its_value(number, translation, kept):
-    assert Item(0, 0, number, "number").is_in(translation) == kept
+    assert UnseenSpan(0, 0, number, "number").is_in(translation) == kept

@@ -2,7 +2,7 @@ import pytest
 
 from wordlab.research.data.text.subwords import Subwords, learn_subwords
 from wordlab.research.tasks.translation.inference import texts as module
-from wordlab.research.tasks.translation.inference.decoding import Search
+from wordlab.research.tasks.translation.inference.decoding import BeamSettings
 from wordlab.research.tasks.translation.inference.sentences import split_sentences, usual_sentences
 from wordlab.research.tasks.translation.inference.unseen import from_vocabulary
 from wordlab.research.tasks.translation.scores import score_translations
@@ -33,7 +33,7 @@ def test_a_translator_of_single_sentences_gets_them_one_at_a_time(monkeypatch):
         return [[(ids[: found[0] + 1], 0.0)] for ids, found in zip(texts, stops, strict=True)]
 
     def translated(most):
-        search = Search(1, 1.0, 2.0, 50)
+        search = BeamSettings(1, 1.0, 2.0, 50)
         unseen = from_vocabulary(subwords)
         return module.TextTranslator(None, None, subwords, search, unseen, most).translate(texts)
 
