@@ -48,8 +48,13 @@ def launch(
 ) -> Result:
     """Run an experiment, with its flags' seeds, sweep and devices, or resume it.
 
-    `read(config)` loads and checks the inputs before anything is written. `train(config, data,
-    run)` calls `run.fit`, and returns an `Outcome`.
+    Args:
+        config: The experiment's settings.
+        read: `read(config)` loads and checks the inputs, before anything is written.
+        train: `train(config, inputs, run)` calls `run.fit`, and returns an `Outcome`.
+
+    Returns:
+        The content of `result.json`, with the run folder under `out`.
     """
     experiment = Experiment(read, train)
     with invoked(config) as invocation:

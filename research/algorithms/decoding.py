@@ -63,7 +63,7 @@ def beam_search(
         end: The token that closes a sequence. It also comes before the first.
         beams: The width of the search; 1 is greedy.
         steps: The length of the result's rows.
-        alpha: The exponent of the length penalty ((5 + length) / 6)^α; 0 is none.
+        alpha: The exponent of the length penalty ((5 + length) / 6)^α (Wu 2016); 0 is none.
         n_best: Give this many sequences for each text, the best first. Up to `beams` are sure
             to be found, if the model allows so many.
 

@@ -81,11 +81,18 @@ def scheduled(
     matrices_only: bool = False,
     name: str = "adamw",
 ) -> Optimizer:
-    """Clip the gradient's norm to 1, and apply the named optimiser with a warm-up and a decay.
+    """An optimiser with a warm-up and a decay, after the gradient's norm is clipped to 1.
 
-    The rate climbs to `hyper["learning_rate"]` in the first `warmup` of the steps. It falls in a
-    line to zero, or with `inverse_sqrt` as in the Transformer paper. With `matrices_only`, AdamW
-    spares biases and norms its weight decay.
+    Args:
+        steps: The length of the training.
+        warmup: The share of the steps in which the rate climbs to `hyper["learning_rate"]`.
+        decay: "linear" falls in a line to zero, and "inverse_sqrt" as in Vaswani (2017).
+        b2: AdamW's decay of its second moment.
+        matrices_only: Whether AdamW spares biases and norms its weight decay.
+        name: That of an optimiser in optax.
+
+    Returns:
+        A function from `state.hyper` to the optimiser. It also reads any `weight_decay` there.
     """
     climb = max(warmup * steps, 1)
 

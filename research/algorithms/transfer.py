@@ -24,7 +24,13 @@ def _by_depth(function: Callable[[int, Array], Array], depth: Depth, tree: PyTre
 
 
 def slanted_triangular(steps: int, cut: float = 0.1, ratio: float = 32) -> optax.Schedule:
-    """From 1 / `ratio` up to 1 in the first `cut` of the steps, and back down in the rest."""
+    """A factor for the rate, which climbs briefly to 1 and then falls (Howard and Ruder 2018).
+
+    Args:
+        steps: The length of the training.
+        cut: The share of the steps in which it climbs.
+        ratio: It begins and ends at 1 / `ratio`.
+    """
     peak = max(int(steps * cut), 1)
 
     def share(step: Any) -> Array:
@@ -37,7 +43,13 @@ def slanted_triangular(steps: int, cut: float = 0.1, ratio: float = 32) -> optax
 def discriminative(
     depth: Depth, factor: float | Array = LAYER_FACTOR
 ) -> optax.GradientTransformation:
-    """Divide each layer's update by `factor` once more than that of the layer above."""
+    """A lower rate for each lower layer (Howard and Ruder 2018). Chain it after an optimiser.
+
+    Args:
+        depth: From a weight's path, such as `encoder/cells_0/recurrent`, to its layer: 0 is the
+            top.
+        factor: A layer's update is divided by this once more than that of the layer above.
+    """
     return optax.stateless(lambda updates, _: _by_depth(lambda n, x: x / factor**n, depth, updates))
 
 
@@ -49,10 +61,16 @@ class _UnfreezingState(NamedTuple):
 def gradual_unfreezing(
     inner: optax.GradientTransformation, depth: Depth, every: int | Array
 ) -> optax.GradientTransformation:
-    """Only the top layer moves at first, and one more after `every` so many steps.
+    """Only the top layer moves at first, and then one more at a time (Howard and Ruder 2018).
 
     A frozen layer's gradient never reaches `inner`, and its update is dropped afterwards. So it
     gathers no momentum, takes no part in clipping, and does not decay.
+
+    Args:
+        inner: The optimiser of the layers that move.
+        depth: From a weight's path, such as `encoder/cells_0/recurrent`, to its layer: 0 is the
+            top.
+        every: The steps after which the next layer thaws; 0 freezes none.
     """
 
     def update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, _UnfreezingState]:

@@ -29,7 +29,11 @@ def _dots(query: Query, keys: States) -> Scores:
 
 
 class Dot(nn.Module):
-    """s·h"""
+    """The score s·h, of a query s and a source state h (Luong 2015).
+
+    Attributes:
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     dtype: Dtype = None
 
@@ -38,14 +42,23 @@ class Dot(nn.Module):
 
 
 class ScaledDot(Dot):
-    """s·h / √d"""
+    """The score s·h / √d, where d is the width (Vaswani 2017).
+
+    Attributes:
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     def __call__(self, query: Query, states: States) -> Scores:
         return super().__call__(query, states) / query.shape[-1] ** 0.5
 
 
 class General(nn.Module):
-    """sᵀ W h, for a query of this `width`. W starts at zero."""
+    """The score sᵀ W h (Luong 2015). W starts at zero.
+
+    Attributes:
+        width: The width of the query.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     width: int
     dtype: Dtype = None
@@ -61,7 +74,12 @@ class General(nn.Module):
 
 
 class Concat(nn.Module):
-    """vᵀ tanh(W [s; h]), with W in two halves, and a v of this `width`."""
+    """The additive score vᵀ tanh(W [s; h]) (Bahdanau 2015, Luong 2015).
+
+    Attributes:
+        width: The length of v.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     width: int
     dtype: Dtype = None
@@ -79,7 +97,12 @@ class Concat(nn.Module):
 
 
 class Location(nn.Module):
-    """(W s)_i, from the target state alone. Positions past `max_length` score zero."""
+    """The score (W s)_i, from the query alone (Luong 2015).
+
+    Attributes:
+        max_length: How many source positions W scores. Later ones score zero.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     max_length: int
     dtype: Dtype = None
@@ -92,7 +115,11 @@ class Location(nn.Module):
 
 
 class Global(nn.Module):
-    """Every source position."""
+    """A window over every source position (Luong 2015).
+
+    Attributes:
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     _: KW_ONLY
     dtype: Dtype = None
@@ -102,7 +129,12 @@ class Global(nn.Module):
 
 
 class Monotonic(Global):
-    """`reach` positions to either side of p = t, which stays on the last once it gets there."""
+    """A local window around the target's own position, or else the source's last (Luong 2015).
+
+    Attributes:
+        reach: How many positions it spans to either side.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     reach: int
 
@@ -113,8 +145,15 @@ class Monotonic(Global):
 
 
 class Predictive(Global):
-    """`reach` positions to either side of p = S·sigmoid(vᵀ tanh(W s)), where S is the source's
-    length, weighted by a Gaussian with σ = reach / 2."""
+    """A local window around a predicted position (Luong 2015).
+
+    That is p = S·sigmoid(vᵀ tanh(W s)), where S is the source's length. The weights are multiplied
+    by a Gaussian around p, with σ = reach / 2.
+
+    Attributes:
+        reach: How many positions it spans to either side.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     reach: int
 
@@ -142,12 +181,17 @@ WINDOWS: dict[str, Callable[[int], nn.Module]] = {
 
 
 class Attention(nn.Module):
-    """Any score in any window. Each may be a module or a plain function."""
+    """Attention from one query, by any score in any window (Bahdanau 2015, Luong 2015).
+
+    Attributes:
+        score: A module or a function, `(query, states) -> scores`. If it has a method `keys`, that
+            method's result is a third argument.
+        window: A module or a function, `(scores, mask, query, time) -> weights`.
+        dtype: The type of the context.
+    """
 
     score: Callable[..., Scores] = Dot()
-    """(query, states) -> scores. If it has a method `keys`, its result is a third argument."""
     window: Callable[[Scores, PaddingMask, Query, Time], Scores] = Global()
-    """(scores, mask, query, time) -> weights."""
     dtype: Dtype = None
 
     def keys(self, states: States) -> States | None:
@@ -162,7 +206,15 @@ class Attention(nn.Module):
         time: Time = 0,
         keys: States | None = None,
     ) -> tuple[Query, Scores]:
-        """The context, and the weights that it was summed with."""
+        """The context, and the weights that it was summed with.
+
+        Args:
+            query: The decoder's state.
+            states: The encoder's states.
+            mask: True at the tokens, and false at the padding.
+            time: The target's position, from 0, which `Monotonic` follows.
+            keys: What `keys(states)` gave, to spare that work.
+        """
         mask = padding_mask(mask, states)
         if query.shape[:-1] != states.shape[:-2]:
             raise ValueError(

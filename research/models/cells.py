@@ -66,7 +66,12 @@ def _skip_padding(mask: Bool[Array, "*batch"], after: PyTree, before: PyTree) ->
 
 
 class LSTMCell(nn.RNNCellBase):
-    """Hochreiter and Schmidhuber 1997, with a forget gate that starts open."""
+    """An LSTM (Hochreiter and Schmidhuber 1997), with a forget gate that starts open.
+
+    Attributes:
+        features: The width of the memory c and of the output h. The carry is `(c, h)`.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     features: int
     dtype: Dtype = None
@@ -95,7 +100,14 @@ class LSTMCell(nn.RNNCellBase):
 
 
 class GRUCell(nn.RNNCellBase):
-    """Cho 2014. The reset gate applies after the product with h, as in cuDNN, PyTorch and Flax."""
+    """A gated recurrent unit (Cho 2014).
+
+    The reset gate applies after the product with h, as in cuDNN, PyTorch and Flax.
+
+    Attributes:
+        features: The width of the output h, which is also the carry.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     features: int
     dtype: Dtype = None

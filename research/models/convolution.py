@@ -19,10 +19,16 @@ def windows(
 
 
 class TextCNN(nn.Module):
-    """`filters` filters for each of several window `sizes`, at every position.
+    """Convolutions of several sizes along a text (Kim 2014), with their outputs side by side.
 
     A convolution is written as one product with the windows: on the CPU, XLA differentiates that
     much faster than its own convolution.
+
+    Attributes:
+        filters: How many filters each size has.
+        sizes: How many tokens the filters span.
+        layers: How many such layers are stacked.
+        dtype: The type of the computation; by default that of the inputs and the weights.
     """
 
     filters: int
@@ -37,7 +43,13 @@ class TextCNN(nn.Module):
         mask: PaddingMask | None = None,
         dropout: Rate = None,
     ) -> Float[Array, "*batch time outputs"]:
-        """`dropout` falls between layers."""
+        """The features at every position, to be pooled.
+
+        Args:
+            inputs: A vector for each token.
+            mask: True at the tokens, and false at the padding.
+            dropout: The rate of dropout between layers; None is off.
+        """
         mask = padding_mask(mask, inputs)
         for layer in range(self.layers):
             if layer:

@@ -34,14 +34,25 @@ def quick_uniform(
 
 
 class Dropout(nn.Module):
-    """Zero a share of the inputs, and scale the rest to keep the mean (Srivastava 2014)."""
+    """Zero a share of the inputs, and scale the rest to keep the mean (Srivastava 2014).
+
+    Attributes:
+        shared_axes: Axes along which one mask is used, such as -2 for time (Gal and Ghahramani
+            2016).
+        batched: Whether the first axis is the batch, whose rows keep their masks on any number of
+            devices.
+    """
 
     shared_axes: tuple[int, ...] = ()
-    """Axes along which one mask is used, such as -2 for time."""
     batched: bool = True
-    """Whether the first axis is the batch, whose rows keep their masks on any number of devices."""
 
     def __call__(self, inputs: Float[Array, "*shape"], rate: Rate) -> Float[Array, "*shape"]:
+        """It draws from the random stream `dropout`.
+
+        Args:
+            inputs: Any array.
+            rate: The share to zero, which may be traced. None is off, and needs no key.
+        """
         if rate is None:
             return inputs
         shape = list(inputs.shape)

@@ -36,6 +36,10 @@ def with_dtype(module: M, dtype: Dtype) -> M:
     """A copy in which the module, and each module that it was given, computes in `dtype`.
 
     It takes the same weights, so one model can train in bfloat16 and be evaluated in float32.
+
+    Args:
+        module: Any Flax module. Only those with a field `dtype` change.
+        dtype: Such as `jnp.bfloat16`.
     """
     changes: dict[str, Any] = {}
     for name in (field.name for field in dataclasses.fields(module) if field.name != "parent"):

@@ -40,15 +40,24 @@ class KeysValues(NamedTuple):
 
 
 class MultiHeadAttention(nn.Module):
-    """softmax(QKᵀ/√d)V in each head. It sows `attention_weights` among the `intermediates`."""
+    """softmax(QKᵀ/√d)V in each of several heads (Vaswani 2017).
+
+    It sows `attention_weights` among the `intermediates`.
+
+    Attributes:
+        width: Of the output, and of all heads together.
+        heads: How many heads share the width.
+        positions: "rotary", or a `PositionScheme`, whose `rotate` and `bias` apply here.
+        attention_fn: Takes the place of the formula, and so of the dropout and the sowing of its
+            weights. It is called as `nn.dot_product_attention` is.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     width: int
     heads: int
     _: KW_ONLY
     positions: Positions = None
-    """A scheme whose `rotate` and `bias` apply here."""
     attention_fn: AttentionFunction | None = None
-    """Takes the place of the formula, and so of the dropout and the sowing of its weights."""
     dtype: Dtype = None
 
     def setup(self) -> None:
@@ -69,9 +78,15 @@ class MultiHeadAttention(nn.Module):
         bias: Bias | None = None,
         position_ids: PositionIds | None = None,
     ) -> Sequences:
-        """Without `inputs_kv` it is self-attention. `dropout` falls on the weights of attention.
+        """An output for each query.
 
-        `position_ids` serve the queries and the keys. By default both count from 0.
+        Args:
+            inputs_q: What the queries are made from.
+            inputs_kv: What the keys and values are made from; by default `inputs_q`.
+            mask: True where a query may see a key.
+            dropout: The rate of dropout on the weights of attention; None is off.
+            bias: Is added to the scores.
+            position_ids: Of the queries and the keys. By default both count from 0.
         """
         inputs_kv = inputs_q if inputs_kv is None else inputs_kv
         memory = self.keys_values(inputs_kv, position_ids)

@@ -14,6 +14,10 @@ def max_pool(
 
     The gradient of `max` finds its place by equality, and is NaN if the compiler computes the
     features a second time and rounds them differently.
+
+    Args:
+        features: A vector for each token.
+        mask: True at the tokens, and false at the padding.
     """
     real = padding_mask(mask, features)[..., None]
     places = jnp.where(real, features, -jnp.inf).argmax(axis=-2, keepdims=True)
@@ -24,6 +28,11 @@ def max_pool(
 def mean_pool(
     features: Float[Array, "*batch time width"], mask: PaddingMask | None = None
 ) -> Float[Array, "*batch width"]:
-    """Each feature's mean."""
+    """Each feature's mean.
+
+    Args:
+        features: A vector for each token.
+        mask: True at the tokens, and false at the padding.
+    """
     real = padding_mask(mask, features)[..., None]
     return jnp.where(real, upcast(features), 0).sum(axis=-2) / jnp.maximum(real.sum(axis=-2), 1)

@@ -31,7 +31,11 @@ def sinusoids(ids: PositionIds, width: int) -> Float[Array, "*#batch time width"
 
 
 class PositionScheme(nn.Module):
-    """No positions at all. A scheme overrides one or more of the three methods."""
+    """No positions at all. A scheme overrides one or more of the three methods.
+
+    Attributes:
+        dtype: The type of what a call gives; by default that of the inputs.
+    """
 
     _: KW_ONLY
     dtype: Dtype = None
@@ -52,15 +56,25 @@ class PositionScheme(nn.Module):
 
 
 class Sinusoidal(PositionScheme):
-    """Adds waves of many lengths to the inputs (Vaswani 2017)."""
+    """Adds waves of many lengths to the inputs (Vaswani 2017).
+
+    Attributes:
+        dtype: The type of what a call gives; by default that of the inputs.
+    """
 
     def __call__(self, inputs: Sequences, position_ids: PositionIds) -> Sequences:
         return cast(inputs + sinusoids(position_ids, inputs.shape[-1]), self.dtype)
 
 
 class Rotary(PositionScheme):
-    """Turns queries and keys by their positions, so that a score depends on their distance (Su
-    2021). Feature i pairs with feature i + size/2, and turns by p / base^(2i/size)."""
+    """Turns queries and keys, so that a score depends on their distance (Su 2021).
+
+    Feature i pairs with feature i + size/2, and at position p turns by p / base^(2i/size).
+
+    Attributes:
+        base: The higher it is, the more slowly the later pairs turn.
+        dtype: The type of what a call gives; by default that of the inputs.
+    """
 
     base: float = 10_000.0
 

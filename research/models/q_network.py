@@ -26,9 +26,18 @@ class Scales(NamedTuple):
 
 
 class QNetwork(nn.Module):
-    """A perceptron, after a convolution if it has `filters`.
+    """The value of each action (Mnih 2015): a perceptron, after a convolution if it has `filters`.
 
-    LayerNorm bounds its values far from the data, where bootstrapping runs off.
+    Attributes:
+        actions: How many actions there are.
+        hidden_size: The units of a hidden layer.
+        layers: How many hidden layers there are.
+        layer_norm: Whether each is normalised. That bounds the values far from the data, where
+            bootstrapping runs off.
+        dueling: Whether the head adds a state's value to each action's advantage (Wang 2016).
+        categories: Where an observation is the number of a state, how many states there are.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+        filters: Of a 3 × 3 convolution. With any, an observation is [height, width, channels].
     """
 
     actions: int
@@ -37,15 +46,20 @@ class QNetwork(nn.Module):
     layer_norm: bool = True
     dueling: bool = False
     categories: int = 0
-    """Where an observation is the number of a state, how many states there are."""
     dtype: Dtype = None
     filters: int = 0
-    """With any, an observation is an image: [height, width, channels]."""
 
     @nn.compact
     def __call__(
         self, observations: Float[Array, "*batch features"] | Images, scales: Scales | None = None
     ) -> Float[Array, "*batch actions"]:
+        """The Q-values.
+
+        Args:
+            observations: Vectors, images, or the numbers of states.
+            scales: The environment's units. Without them, observations should be of about unit
+                size.
+        """
         if self.categories:
             x = nn.one_hot(observations[..., 0].astype(jnp.int32), self.categories)
         elif scales is None:

@@ -15,12 +15,18 @@ class Recurrent(nn.Module):
 
     Padding repeats the output before it, so the last position holds the forward direction's final
     output, and the first position the backward one's.
+
+    Attributes:
+        cell: "lstm", "gru", or the class or an instance of any `nn.RNNCellBase`. Of an instance,
+            each layer and direction gets a copy with weights of its own.
+        features: The width in each direction, unless `cell` is an instance.
+        layers: How many layers are stacked.
+        bidirectional: Whether each layer also reads backwards (Schuster and Paliwal 1997).
+        dtype: The type of the computation; by default that of the inputs and the weights.
     """
 
     cell: CellType | nn.RNNCellBase
-    """Of an instance, each layer and direction gets a copy with weights of its own."""
     features: int | None = None
-    """In each direction, unless `cell` is an instance."""
     layers: int = 1
     bidirectional: bool = True
     dtype: Dtype = None
@@ -32,7 +38,13 @@ class Recurrent(nn.Module):
         mask: PaddingMask | None = None,
         dropout: Rate = None,
     ) -> Float[Array, "*batch time outputs"]:
-        """`dropout` falls between layers."""
+        """The last layer's outputs at every position.
+
+        Args:
+            inputs: A vector for each token.
+            mask: True at the tokens, and false at the padding.
+            dropout: The rate of dropout between layers; None is off.
+        """
         directions = ("forward", "backward") if self.bidirectional else ("forward",)
         for layer in range(self.layers):
             if layer:

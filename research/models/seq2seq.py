@@ -31,8 +31,21 @@ class DecoderState(NamedTuple):
 
 
 class Seq2Seq(Translator):
-    """The encoder is bidirectional, with half the width each way. Its two last outputs start the
-    decoder, and without attention they are all that the decoder knows of the source."""
+    """A recurrent encoder and decoder (Sutskever 2014), with the attention of Luong (2015).
+
+    The encoder is bidirectional. Its two last outputs start the decoder, and without attention they
+    are all that the decoder knows of the source.
+
+    Attributes:
+        vocabulary: How many tokens there are, in both languages together. Token 0 is padding.
+        width: Of the embeddings and the decoder. The encoder has half of it in each direction.
+        attention: How the decoder looks at the source, if at all.
+        cell: "lstm", "gru", or the class of any `nn.RNNCellBase`.
+        layers: How many layers the encoder has, and the decoder.
+        input_feeding: Whether each step of the decoder also reads the output of the step before.
+        outputs: Only the first so many tokens can be written; by default all.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     attention: Attention | None = None
     cell: CellType = "lstm"

@@ -29,12 +29,26 @@ from wordlab.research.models.translator import Logits, Tokens, Translator
 
 
 class TransformerEncoder(BlockSettings):
-    """A stack of blocks over vectors of its own width, such as those of `nn.Embed`."""
+    """A stack of blocks of self-attention and a feed-forward network (Vaswani 2017).
+
+    Attributes:
+        width: Of the inputs, and of every block's output.
+        heads: How many heads of attention share the width.
+        layers: How many blocks are stacked.
+        feed_forward: The hidden units of a feed-forward network; by default four times the width.
+        positions: "sinusoidal", "rotary", a `PositionScheme`, or None.
+        attention_fn: As in `MultiHeadAttention`.
+        pre_norm: Whether LayerNorm comes before each sublayer, or after it as in the paper.
+        activation: "relu", "gelu", or a function.
+        epsilon: LayerNorm's epsilon.
+        attention_dropout: Whether dropout also falls on the weights of attention.
+        causal: Whether a token sees only itself and the tokens before it.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     layers: int = 1
     _: KW_ONLY
     causal: bool = False
-    """Whether a token sees only itself and the tokens before it."""
 
     def setup(self) -> None:
         settings = self.block_settings()
@@ -51,8 +65,16 @@ class TransformerEncoder(BlockSettings):
         position_ids: PositionIds | None = None,
         bias: Bias | None = None,
     ) -> Sequences:
-        """Where a row holds several texts, a token sees those of the same `segment_ids`, and
-        `position_ids` can start again for each. `bias` is added to the scores of every block."""
+        """The last block's output at every position.
+
+        Args:
+            inputs: A vector for each token, such as those of `nn.Embed`.
+            mask: True at the tokens and false at the padding, or a whole mask of attention.
+            dropout: The rate of dropout; None is off.
+            segment_ids: Where a row holds several texts, a token sees those with the same id.
+            position_ids: By default they count from 0. They can start again for each segment.
+            bias: Is added to the scores of attention in every block.
+        """
         if inputs.ndim < 2 or inputs.shape[-1] != self.width:
             raise ValueError(
                 f"The inputs have the shape {inputs.shape}, but the encoder takes vectors:"
@@ -143,7 +165,20 @@ class TransformerDecoder(BlockSettings):
 
 
 class Transformer(Translator):
-    """An encoder and a decoder of `layers` blocks each. The keywords are `TransformerEncoder`'s."""
+    """An encoder and a decoder, which share one table of embeddings (Vaswani 2017).
+
+    Attributes:
+        vocabulary: How many tokens there are, in both languages together. Token 0 is padding.
+        width: Of the embeddings, and of every block's output.
+        heads: How many heads of attention share the width.
+        layers: How many blocks the encoder has, and the decoder.
+        feed_forward: The hidden units of a feed-forward network; by default four times the width.
+        positions: "sinusoidal", "rotary", a `PositionScheme`, or None.
+        attention_fn: As in `MultiHeadAttention`.
+        pre_norm: Whether LayerNorm comes before each sublayer, or after it as in the paper.
+        outputs: Only the first so many tokens can be written; by default all.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     heads: int
     layers: int = 1

@@ -31,7 +31,13 @@ class Translator(nn.Module):
         self.embedding = self.param("embedding", start, (self.vocabulary, self.width))
 
     def __call__(self, source: Tokens, previous: Tokens, dropout: Rate = None) -> Logits:
-        """The logits of each target token. `previous` is the target, shifted one to the right."""
+        """The logits of each target token.
+
+        Args:
+            source: The tokens to translate.
+            previous: The target, shifted one to the right.
+            dropout: The rate of dropout; None is off.
+        """
         return self.logits(self.features(source, previous, dropout))
 
     def embed(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:

@@ -126,8 +126,11 @@ class Embeddings(nn.Module):
     ) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """The summed loss of some blocks, and the number of predictions in it.
 
-        The first and last `window` places of a block serve only as context. `documents` numbers
-        each place's document, with -1 for padding. A block's `noise` words are its negatives.
+        Args:
+            words: Blocks of consecutive words. The first and last `window` are only context.
+            documents: The number of each place's document, with -1 for padding.
+            noise: Each block's negative samples.
+            layer: The output layer; by default negative sampling, with 5 negatives a prediction.
         """
         if words.shape != documents.shape or words.shape[-1] <= 2 * self.window:
             raise ValueError(
@@ -170,14 +173,21 @@ class Embeddings(nn.Module):
 
 
 class Word2Vec(Embeddings):
-    """Skip-gram or CBOW, with the tables `words` and `outputs`."""
+    """Skip-gram or CBOW (Mikolov 2013), with the tables `words` and `outputs`.
+
+    Attributes:
+        vocabulary_size: How many words there are.
+        vector_size: The width of a vector.
+        window: The farthest that a context word lies from its target.
+        model: "skipgram" or "cbow".
+        dtype: The type of the vectors that are looked up. The tables and the loss are float32.
+    """
 
     vocabulary_size: int
     vector_size: int = 100
     window: int = 5
     model: Word2VecVariant = "skipgram"
     dtype: Dtype = None
-    """Of the vectors that are looked up. The tables and the loss are float32."""
 
     def __call__(self, words: Int[Array, "*batch"]) -> Float[Array, "*batch size"]:
         """The words' vectors."""
@@ -200,16 +210,26 @@ class Word2Vec(Embeddings):
 
 
 class Doc2Vec(Embeddings):
-    """PV-DBOW or PV-DM, with the tables `documents`, `outputs` and, but in `dbow`, `words`."""
+    """Paragraph vectors (Le and Mikolov 2014).
+
+    Its tables are `documents`, `outputs` and, but in `dbow`, `words`.
+
+    Attributes:
+        vocabulary_size: How many words there are.
+        corpus_size: How many documents there are.
+        vector_size: The width of a vector.
+        window: The farthest that a context word lies from its target.
+        model: PV-DBOW is "dbow", or with skip-gram beside it "dbow-words". PV-DM is "dm-mean" or
+            "dm-concat".
+        dtype: The type of the vectors that are looked up. The tables and the loss are float32.
+    """
 
     vocabulary_size: int
     corpus_size: int
-    """In documents."""
     vector_size: int = 100
     window: int = 5
     model: Doc2VecVariant = "dbow"
     dtype: Dtype = None
-    """Of the vectors that are looked up. The tables and the loss are float32."""
 
     def __call__(self, documents: Int[Array, "*batch"]) -> Float[Array, "*batch size"]:
         """The vectors of the corpus's documents, by number."""

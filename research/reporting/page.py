@@ -14,13 +14,19 @@ from wordlab.research.files import write_text
 
 @dataclass(frozen=True)
 class Grid:
-    """A table. Numbers are rounded and set to the right."""
+    """A table. Numbers are rounded and set to the right.
+
+    Attributes:
+        columns: The headings.
+        rows: The cells of each row. None is a blank.
+        caption: A line that explains the table.
+        shades: A strength of colour from 0 to 1 for each cell.
+    """
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     caption: str = ""
     shades: Sequence[Sequence[float]] | None = None
-    """A strength of colour from 0 to 1 for each cell."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,15 @@ class Code:
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the report. All its text is escaped.
+
+    Attributes:
+        title: The heading.
+        blocks: Tables, pictures and strings, in order. A string is a paragraph.
+    """
+
     title: str
     blocks: Sequence[str | Grid | Picture | Code]
-    """A string is a paragraph. All text is escaped."""
 
 
 def excerpt(text: str, length: int = 300) -> str:

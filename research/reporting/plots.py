@@ -42,7 +42,13 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def plot(
     draw: Callable[[Axes], Any], caption: str, size: tuple[float, float] = (4.8, 3.0)
 ) -> Picture:
-    """Draw on one pair of axes. Two plots of the default size fit side by side."""
+    """A picture for a `Section`.
+
+    Args:
+        draw: Is given Matplotlib's axes, and draws on them.
+        caption: A line that explains the picture.
+        size: The width and height in inches. Two of the default size fit side by side.
+    """
     return figure_plot(lambda figure: draw(figure.subplots()), caption, size)
 
 
@@ -57,7 +63,12 @@ def figure_plot(draw: Callable[[Figure], Any], caption: str, size: tuple[float, 
 
 
 def series(history: Sequence[Record], metric: str) -> dict[int, list[float]]:
-    """Every seed's value of a metric, at each step that has one."""
+    """Every seed's value of a metric, at each step that has one.
+
+    Args:
+        history: The records of a training, such as `fitted.history`.
+        metric: A name in those records, such as `validation_loss`.
+    """
     values = defaultdict(list)
     for record in history:
         if metric in record:
@@ -68,7 +79,14 @@ def series(history: Sequence[Record], metric: str) -> dict[int, list[float]]:
 def curves(
     lines: Mapping[str, Mapping[int, Sequence[float]]], label: str, caption: str, log: bool = False
 ) -> Picture:
-    """A line for the mean of each `series`, in a band from its lowest seed to its highest."""
+    """A line for the mean of each `series`, in a band from its lowest seed to its highest.
+
+    Args:
+        lines: A `series` for each name in the legend.
+        label: Of the vertical axis.
+        caption: A line that explains the picture.
+        log: Whether the vertical axis is logarithmic.
+    """
     crowded = len(lines) > 4
 
     def draw(axes: Axes) -> None:

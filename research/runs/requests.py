@@ -111,7 +111,12 @@ class TextRequest(Request):
         return table, table.texts(column, "--text-column")
 
     def label(self, config: TextConfig, predict: Callable[[list[str]], pd.DataFrame]) -> None:
-        """Write the input, with the columns that `predict` gives for its texts."""
+        """Write the input again, with further columns.
+
+        Args:
+            config: The run's settings, which name its column of texts.
+            predict: From the input's texts to a data frame with a row for each.
+        """
         check_output(Path(self.output))
         table, texts = self.read(config)
         write_table(Path(self.output), with_columns(table, dict(predict(texts).items())))

@@ -24,25 +24,34 @@ Result = dict[str, Any]
 
 @dataclass(frozen=True)
 class Outcome:
-    """What an experiment has to show when its training is over."""
+    """What an experiment has to show when its training is over.
+
+    Attributes:
+        members: The metrics of each of `Run.seeds`. A sweep ranks by the first named
+            `validation_…`.
+        sections: The report's own part; by default the metrics and their curves. Notes, seeds,
+            times and the command are added to it.
+    """
 
     members: Sequence[Mapping[str, float]]
-    """The metrics of each of `Run.seeds`. A sweep ranks by the first named `validation_…`."""
     sections: Sequence[Section] = ()
-    """The report's own part; by default the metrics and their curves. Notes, seeds, times and the
-    command are added to it."""
 
 
 class Run(Protocol):
-    """The training loop, bound to one run's folder, seeds and pauses."""
+    """The training loop, bound to one run's folder, seeds and pauses.
+
+    Attributes:
+        folder: Where the experiment writes its output files.
+        clock: Times the run. Work within `clock.training()` counts as training.
+        placement: The devices that the run trains on.
+        swept: Whether a sweep will rank this run, for validation that is otherwise not worth its
+            time.
+    """
 
     folder: Path
-    """Where the experiment writes its output files."""
     clock: Clock
     placement: Placement
-    """The devices that the run trains on."""
     swept: bool
-    """Whether a sweep will rank this run, for validation that is otherwise not worth its time."""
 
     @property
     def seeds(self) -> list[int]:
@@ -58,10 +67,17 @@ class Run(Protocol):
         seeds: Sequence[int] | None = None,
         **options: Unpack[Options],
     ) -> Fitted:
-        """As `wordlab.train.fit`: train to the end, or else leave the experiment and pause the run.
+        """Train to the end, or else leave the experiment and pause the run.
 
-        In a pipeline each call names its `stage`, which gets a subfolder; steps count on across
-        stages, and a resume finds the finished ones done. `seeds` replaces the run's own.
+        Args:
+            algorithm: The learning rule.
+            data: Arrays with a row for each example, or a function `(seed, step) -> batch`.
+            fixed: Arrays that every step is given, and none changes.
+            settings: The loop's settings, in place of `options`.
+            stage: In a pipeline, this call's name, which gets a subfolder. Steps count on across
+                stages, and a resume finds the finished ones done.
+            seeds: In place of the run's own.
+            **options: As for `wordlab.train.fit`, such as `steps` and `batch_size`.
         """
 
     def fail(self, failures: Mapping[int, str]) -> None:

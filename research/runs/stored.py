@@ -21,8 +21,8 @@ class StoredRun(Generic[ConfigT]):
     """What an experiment's `Model` is built from. `StoredRun[Config]` gives `config` its type.
 
     Attributes:
-        folder: the run's folder; of a sweep, that of the best setting.
-        config: the settings that the run was trained with.
+        folder: The run's folder; of a sweep, that of the best setting.
+        config: The settings that the run was trained with.
     """
 
     folder: Path

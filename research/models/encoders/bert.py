@@ -30,30 +30,42 @@ _START = nn.initializers.normal(0.02)
 
 
 class BertConfig(NamedTuple):
-    """The sizes of a `Bert`. The defaults are BERT-base's."""
+    """The sizes of a `Bert`. The defaults are BERT-base's (Devlin 2019).
+
+    Attributes:
+        vocabulary: How many tokens there are.
+        width: Of the embeddings, and of every block's output.
+        heads: How many heads of attention share the width.
+        layers: How many blocks are stacked.
+        feed_forward: The hidden units of a feed-forward network; by default four times the width.
+        max_length: The most tokens in a row.
+        token_types: How many there are. With 0, there is no table of them.
+        activation: Of the feed-forward networks, by its name in transformers.
+        epsilon: LayerNorm's epsilon.
+        padding_id: As in RoBERTa: this token has this position, and the others count on from there.
+        distance_buckets: As in MPNet: the rows of a table that biases attention by the distance of
+            two tokens.
+        pooler_activation: "tanh", or "relu" as in DistilBERT.
+        word_activation: In the head for masked words; by default `activation`.
+        next_sentence: Whether pretraining has a head for the next sentence.
+        family: The `model_type` that transformers knows it by.
+    """
 
     vocabulary: int
     width: int = 768
     heads: int = 12
     layers: int = 12
     feed_forward: int | None = None
-    """By default four times the width."""
     max_length: int = 512
     token_types: int = 2
-    """With 0, there is no table of them."""
     activation: str = "gelu"
     epsilon: float = 1e-12
     padding_id: int | None = None
-    """As in RoBERTa: this token has this position, and the others count on from there."""
     distance_buckets: int = 0
-    """As in MPNet: the rows of a table that biases attention by the distance of two tokens."""
     pooler_activation: str = "tanh"
     word_activation: str | None = None
-    """In the head for masked words; by default `activation`."""
     next_sentence: bool = True
-    """Whether pretraining has a head for the next sentence."""
     family: str = "bert"
-    """The `model_type` that transformers knows it by."""
 
     @property
     def first_position(self) -> int:
@@ -88,7 +100,15 @@ class WordHead(nn.Module):
 
 
 class Bert(nn.Module):
-    """The encoder, with a head for `classes`, or for words' `tags`, or else for pretraining."""
+    """BERT (Devlin 2019), with a head for `classes`, or for `tags`, or else for pretraining.
+
+    Attributes:
+        config: The sizes.
+        classes: How many classes a text may have.
+        tags: How many tags a token may have.
+        attention_fn: As in `MultiHeadAttention`.
+        dtype: The type of the computation; by default that of the inputs and the weights.
+    """
 
     config: BertConfig
     classes: int = 0
@@ -136,9 +156,15 @@ class Bert(nn.Module):
         position_ids: Ids | None = None,
         segment_ids: Ids | None = None,
     ) -> Sequences:
-        """The last hidden states. `token_type_ids` are 1 in the second text of a pair.
+        """The last hidden states.
 
-        Where a row holds several examples, each has its own `segment_ids` and `position_ids`.
+        Args:
+            tokens: The ids of the word pieces.
+            mask: True at the tokens and false at the padding, or a whole mask of attention.
+            dropout: The rate of dropout; None is off.
+            token_type_ids: 1 in the second text of a pair; by default 0.
+            position_ids: By default they count from 0. They can start again for each segment.
+            segment_ids: Where a row holds several examples, a token sees those with the same id.
         """
         if token_type_ids is None:
             token_type_ids = jnp.zeros_like(tokens)

@@ -63,17 +63,7 @@ def evaluation_key(seed: int) -> PRNGKeyArray:
 
 
 class Agent(ABC):
-    """Train it with `fit(agent.algorithm, fixed=agent.fixed, settings=agent.settings)`.
-
-    Args:
-        env: A gymnax environment with discrete actions, or the name of one.
-        env_params: Its parameters; by default its own.
-        network: A Flax module from a batch of observations to each action's value. By default a
-            `QNetwork`, which is convolutional if an observation is an image.
-        dtype: Of the network in training.
-        **settings: The flags of `--experiment dqn`, such as `steps` and `learning_rate`. Their
-            defaults depend on whether an observation is an image.
-    """
+    """A network, an environment and a learning rule. `DQN` explains the arguments."""
 
     METHOD: ClassVar[Method]
 

@@ -85,7 +85,21 @@ def td_target(
 
 
 class DQN(Agent):
-    """Q-learning from a replay buffer, with a target network, double Q and n-step returns."""
+    """Q-learning from a replay buffer, with a target network (Mnih 2015).
+
+    By default it has n-step returns, and double Q-learning (van Hasselt 2016).
+
+    Train it with `fit(agent.algorithm, fixed=agent.fixed, settings=agent.settings)`.
+
+    Args:
+        env: A gymnax environment with discrete actions, or the name of one.
+        env_params: Its parameters; by default its own.
+        network: A Flax module from a batch of observations to each action's value. By default a
+            `QNetwork`, which is convolutional if an observation is an image.
+        dtype: Of the network in training.
+        **settings: The flags of `--experiment dqn`, such as `steps` and `learning_rate`. Their
+            defaults depend on whether an observation is an image.
+    """
 
     METHOD = "dqn"
 

@@ -51,7 +51,19 @@ def lambda_returns(
 
 
 class PQN(Agent):
-    """Q-learning from fresh rollouts of many environments, with λ-returns."""
+    """Q-learning from fresh rollouts of many environments, with λ-returns (Gallici 2024).
+
+    Train it with `fit(agent.algorithm, fixed=agent.fixed, settings=agent.settings)`.
+
+    Args:
+        env: A gymnax environment with discrete actions, or the name of one.
+        env_params: Its parameters; by default its own.
+        network: A Flax module from a batch of observations to each action's value. By default a
+            `QNetwork`, which is convolutional if an observation is an image.
+        dtype: Of the network in training.
+        **settings: The flags of `--experiment dqn`, such as `steps` and `learning_rate`. Their
+            defaults depend on whether an observation is an image.
+    """
 
     METHOD = "pqn"
 
