@@ -41,6 +41,7 @@ class Word2VecInputs:
 
     @cached_property
     def fingerprint(self) -> str:
+        """It hashes the lexicon's `repr`, so that class keeps its name and its fields."""
         if not self.earlier:
             return self.corpus.fingerprint
         sha = hashlib.sha256(ascii((self.corpus.fingerprint, self.earlier.lexicon)).encode())
