@@ -9,7 +9,7 @@ from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import data_folder
 from wordlab.research.data.io.textfiles import read_lines
-from wordlab.research.tasks.labelling.keywords.builtin import TASKS, five_newsgroups
+from wordlab.research.tasks.labelling.keyword_classifier.builtin import TASKS, five_newsgroups
 
 
 class Case(NamedTuple):

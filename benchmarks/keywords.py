@@ -14,7 +14,7 @@ import pandas as pd
 from benchmarks.keyword_cases import CASES, Case
 from benchmarks.launching import Measured, peer, wordlab
 from wordlab.research.data.datasets.sources import TextSource
-from wordlab.research.tasks.labelling.keyword_classifier.report import by_confidence
+from wordlab.research.tasks.labelling.learning.estimates import by_confidence
 
 _LABELS = "predictions.csv"
 _FOOTERS = {

@@ -26,19 +26,16 @@ from benchmarks.peers import sklearn_classifier as peer
 from wordlab import load
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import data_folder
-from wordlab.research.tasks.labelling.features.basis import Basis
 from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
 from wordlab.research.tasks.labelling.groups.grouping import Grouping
 from wordlab.research.tasks.labelling.groups.topics import find_groups
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset, make_dataset
+from wordlab.research.tasks.labelling.learning.fitting import in_memory
 from wordlab.research.tasks.labelling.learning.learner import learn
 from wordlab.research.tasks.labelling.learning.methods import Labels
 from wordlab.research.tasks.labelling.model.training import Embedded, Training
 from wordlab.research.tasks.labelling.review.selection import offer_rows
 from wordlab.research.tasks.labelling.review.worklist import read_worklist, write_worklist
-from wordlab.research.tasks.pretrained.cache import cached_vectors
-from wordlab.research.tasks.pretrained.inference import Reader
-from wordlab.research.train.fit import fit
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROUNDS = (150, 50, 50, 50)
@@ -56,8 +53,7 @@ def _split(name: str, split: str) -> pd.DataFrame:
 
 def _unlabelled(rows: pd.DataFrame) -> tuple[Dataset, tuple[Encoder, Encoded]]:
     dataset = make_dataset(rows["text"].tolist(), [None] * len(rows))
-    vectors = cached_vectors(reader := Reader(read_encoder(MINILM, 128)), dataset.stripped_texts())
-    return dataset, (Encoder(reader, basis := Basis.of(vectors)), Encoded(vectors, basis))
+    return dataset, Encoder.fit(read_encoder(MINILM, 128), dataset.stripped_texts())
 
 
 def _line(*cells: object) -> None:
@@ -80,7 +76,7 @@ def groups(names: Sequence[str], seeds: int) -> None:
             ours, theirs = [], []
             for seed in range(seeds):
                 embedded = Embedded.of(dataset, given, seed)
-                found = Grouping.train(dataset, embedded, count, seed, lambda stage: fit).groups
+                found = Grouping.train(dataset, embedded, count, seed, in_memory).groups
                 ours.append(normalized_mutual_info_score(rows["label"], found[dataset.of_row]))
                 found = KMeans(count, n_init=3, random_state=seed).fit_predict(points)
                 theirs.append(normalized_mutual_info_score(rows["label"], found))

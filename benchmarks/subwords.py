@@ -15,9 +15,9 @@ from scipy.stats import spearmanr
 from benchmarks.launching import Measured, peer, wordlab
 from benchmarks.word2vec import write_tokenised
 from wordlab import load
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import Remote, data_folder, fetch
-from wordlab.research.tasks.embeddings.similarity import unit
 
 RARE_WORDS = Remote(
     "rare_words/EN-RW-STANFORD.txt",

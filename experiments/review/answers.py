@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wordlab.research.files import replacing
+from wordlab.research.tasks.labelling.features.hashes import text_id
 from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed
-from wordlab.research.tasks.labelling.review.worklist import text_id
 
 Names = tuple[str, ...]
 """A text's classes: one, or with `--multi-label` any number."""

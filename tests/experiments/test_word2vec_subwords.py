@@ -9,8 +9,8 @@ from gensim.models.fasttext import load_facebook_model, load_facebook_vectors
 
 import wordlab
 from wordlab.experiments import word2vec
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.tasks.embeddings.formats.vectors import read_vectors
-from wordlab.research.tasks.embeddings.similarity import unit
 
 CITIES = ["new york", "москва", "paris", "zürich", "oslo", "lisbon"]
 FRUITS = ["apple", "pear", "plum", "яблоко", "lime", "cherry"]

@@ -3,14 +3,9 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from wordlab.research.algorithms.vectors import Vectors, unit
+
 _SCORES_AT_ONCE = 1 << 23
-
-Vectors = Float[np.ndarray, "rows size"]
-
-
-def unit(vectors: Vectors) -> Vectors:
-    """Rows of length 1; zeros stay zeros."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
 
 
 def most_similar(

@@ -14,17 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.basis import Basis
-from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.features.encoder import Encoder, read_encoder
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.inputs.label_files import Cell
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
-from wordlab.research.tasks.labelling.keywords.method import vet_keywords
+from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
 from wordlab.research.tasks.labelling.learning.estimates import estimate_accuracy
 from wordlab.research.tasks.labelling.model.classifier import GIVEN
 from wordlab.research.tasks.labelling.model.training import Embedded, Training
-from wordlab.research.tasks.pretrained.cache import cached_vectors
-from wordlab.research.tasks.pretrained.inference import Reader
 
 
 def _texts(X: Any) -> list[str]:
@@ -120,9 +117,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
         encoding, seed = None, self.random_state
         if self.encoder:
-            reader = Reader(read_encoder(str(self.encoder), self.encoder_length, self.encoder_int8))
-            basis = Basis.of(vectors := cached_vectors(reader, dataset.stripped_texts()))
-            encoding = Encoder(reader, basis), Encoded(vectors, basis)
+            bert = read_encoder(str(self.encoder), self.encoder_length, self.encoder_int8)
+            encoding = Encoder.fit(bert, dataset.stripped_texts())
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
         training = Training.start(dataset, dataset.labels, Embedded.of(dataset, encoding, seed))
         blend, validation = training.choose(seed)

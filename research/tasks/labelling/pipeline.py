@@ -2,8 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
@@ -12,29 +11,30 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import user_path, write_json
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.columns import ADDED
+from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.features.encoder import (
     Encoded,
     Encoder,
     encode_corpus,
     encoder_of,
 )
-from wordlab.research.tasks.labelling.groups.grouping import Grouping
+from wordlab.research.tasks.labelling.groups.grouping import DRAFT, Grouping
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset, read_dataset
-from wordlab.research.tasks.labelling.keyword_classifier.corpus import KeywordCorpus
-from wordlab.research.tasks.labelling.keywords.files import read_keywords
-from wordlab.research.tasks.labelling.keywords.method import vet_keywords
+from wordlab.research.tasks.labelling.keywords.check import check_keywords
+from wordlab.research.tasks.labelling.keywords.files import keywords_of
+from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.estimates import fair_sample, promise
-from wordlab.research.tasks.labelling.learning.svm import Fit
+from wordlab.research.tasks.labelling.learning.fitting import in_run
 from wordlab.research.tasks.labelling.learning.validation import Validation
-from wordlab.research.tasks.labelling.model.classifier import ADDED
 from wordlab.research.tasks.labelling.model.training import Choice, Embedded, Training
 from wordlab.research.tasks.labelling.reports.findings import Findings
 from wordlab.research.tasks.labelling.reports.sections import report_sections
 from wordlab.research.tasks.labelling.review.outputs import write_review_files
 from wordlab.research.tasks.labelling.review.selection import offer_rows
+from wordlab.research.tasks.labelling.review.worklist import GROUPS
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
-from wordlab.research.tasks.pretrained.inference import Reader
 
 log = logging.getLogger(__name__)
 
@@ -49,36 +49,33 @@ class Task:
         return self.dataset.fingerprint + (self.encoder.fingerprint if self.encoder else "")
 
 
-def read_data(config: Any) -> Dataset:
+def _read_dataset(config: ClassifierConfig) -> Dataset:
     return read_dataset(
         config.source(),
         config.text_column,
         config.label_column,
         config.truth_column,
         list(map(user_path, config.reviewed)),
-        read_keywords(user_path(config.keywords)) if config.keywords else None,
+        keywords_of(config),
         config.multi_label,
         config.strip_boilerplate,
     )
 
 
-def read_keyword_corpus(config: Any) -> KeywordCorpus:
-    """For --check."""
-    if not (matches := (dataset := read_data(config)).matches):
+def check(config: ClassifierConfig, prefix: Path) -> tuple[dict[str, float], str]:
+    if not (matches := (dataset := _read_dataset(config)).matches):
         raise InputError("--check tries keywords. Name a file of them with --keywords.")
-    unknown = np.full(len(dataset.rows), -1)
-    return KeywordCorpus(dataset.table, dataset.rows, unknown, dataset.bags, matches)
+    return check_keywords(dataset.bags, matches, prefix)
 
 
-def read_task(config: Any) -> Task:
-    dataset = read_data(config)
+def read_inputs(config: ClassifierConfig) -> Task:
+    dataset = _read_dataset(config)
     check_addable(dataset.table, ADDED)
     if dataset.matches:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)
     if config.min_precision and not dataset.labels.classes:
         log.warning("--min-precision needs labels, so every row gets its group.")
-    encoder = encoder_of(config)
-    return Task(dataset, encoder)
+    return Task(dataset, encoder_of(config))
 
 
 def _choose(training: Training, run: Run, seed: int, folds: int | None) -> Choice:
@@ -96,12 +93,13 @@ def _choose(training: Training, run: Run, seed: int, folds: int | None) -> Choic
 
 
 def _train_seed(
-    config: Any, dataset: Dataset, encoding: tuple[Encoder, Encoded] | None, run: Run, seed: int
+    config: ClassifierConfig,
+    dataset: Dataset,
+    encoding: tuple[Encoder, Encoded] | None,
+    run: Run,
+    seed: int,
 ) -> Findings | Grouping:
-    def fit_of(stage: str) -> Fit:
-        stage = stage if seed == config.seed else f"seed_{seed}/{stage}"
-        return partial(run.fit, stage=stage, seeds=[seed])
-
+    fit_of = in_run(run, seed, config.seed)
     embedded = Embedded.of(dataset, encoding, seed, config.max_terms)
     if not dataset.labels.classes:
         return Grouping.train(dataset, embedded, config.topics, seed, fit_of)
@@ -119,13 +117,12 @@ def _train_seed(
     return Findings(training, embedded.space, classifier, predictions, validation, assured)
 
 
-def train(config: Any, task: Task, run: Run) -> Outcome:
+def train(config: ClassifierConfig, task: Task, run: Run) -> Outcome:
     dataset, encoding = task.dataset, None
     if dataset.matches:
         run.remember("keywords.json", dataset.matches.keywords.lists)
     if task.encoder:
-        encoded = encode_corpus(task.encoder, dataset.stripped_texts(), run)
-        encoding = Encoder(Reader(task.encoder), encoded.basis), encoded
+        encoding = encode_corpus(task.encoder, dataset.stripped_texts(), run)
     first = _train_seed(config, dataset, encoding, run, config.seed)
     others = (_train_seed(config, dataset, encoding, run, seed) for seed in run.seeds[1:])
     members = [first.metrics(run.swept), *(other.metrics(run.swept) for other in others)]
@@ -142,7 +139,9 @@ def train(config: Any, task: Task, run: Run) -> Outcome:
     )
     log.info("The labels are in %s", run.folder / "predictions.csv")
     if isinstance(first, Grouping):
-        first.write(run.folder)
+        first.write_draft(draft := run.folder / DRAFT)
+        write_json(run.folder / GROUPS, first.overview())
+        log.info("Name them with --review %s, or edit %s for --keywords.", run.folder, draft)
         return Outcome(members, first.sections())
     if suspects := first.suspects():
         write_table(run.folder / "suspect_labels.csv", suspects)

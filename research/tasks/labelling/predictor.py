@@ -13,8 +13,10 @@ from wordlab.research.files import user_path
 from wordlab.research.runs.config import Texts
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.columns import ADDED
+from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.inputs.dataset import joined_texts
-from wordlab.research.tasks.labelling.model.classifier import ADDED, Classifier
+from wordlab.research.tasks.labelling.model.classifier import Classifier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,7 @@ class StoredClassifier:
 
     Request = ColumnsRequest
 
-    def __init__(self, stored: StoredRun) -> None:
+    def __init__(self, stored: StoredRun[ClassifierConfig]) -> None:
         self._config, self._classifier = stored.config, Classifier.restore(stored)
         self.classes: list[str] = self._classifier.classes
 

@@ -5,7 +5,8 @@ import pytest
 from gensim.models import KeyedVectors
 from gensim.test.utils import datapath
 
-from wordlab.research.tasks.embeddings.similarity import most_similar, unit
+from wordlab.research.algorithms.vectors import unit
+from wordlab.research.tasks.embeddings.similarity import most_similar
 from wordlab.research.tasks.embeddings.word2vec.evaluation import analogies, similarity
 
 

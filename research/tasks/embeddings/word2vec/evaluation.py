@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import spearmanr
 
-from wordlab.research.tasks.embeddings.similarity import Vectors, most_similar, unit
+from wordlab.research.algorithms.vectors import Vectors, unit
+from wordlab.research.tasks.embeddings.similarity import most_similar
 
 ANALOGY_WORDS = 30_000
 """Questions are asked and answered among this many of the commonest words."""

@@ -21,7 +21,8 @@ from wordlab.research.reporting.page import excerpt
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.embeddings.ngrams import Vectors
-from wordlab.research.tasks.embeddings.similarity import most_similar, unit
+from wordlab.research.algorithms.vectors import unit
+from wordlab.research.tasks.embeddings.similarity import most_similar
 from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
 from wordlab.research.tasks.embeddings.word2vec.word_embeddings import WordEmbeddings
 

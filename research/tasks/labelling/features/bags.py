@@ -1,17 +1,15 @@
-"""Texts as bags of words, their TF-IDF terms, and document vectors made from those."""
+"""The distinct texts of a corpus, with the counts of their words."""
 
 import itertools
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import regex
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from scipy import sparse
 
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, Boilerplate
@@ -22,13 +20,10 @@ from wordlab.research.tasks.labelling.features.segmentation import RUN, Costs, l
 STEM = 5
 """A longer word also counts as its first letters, which joins its forms in most languages."""
 
-_FEWEST_SHARED = 100
 _JOINED = regex.compile(rf"[\p{{Hangul}}{JOINERS}]")
 _AFFIXED = regex.compile(rf"[\p{{Hangul}}\p{{Arabic}}\p{{Hebrew}}{JOINERS}]")
 """Where these occur, a keyword may be only a part of a token."""
 _BREAKS = dict.fromkeys(map(ord, f" -{JOINERS}"))
-
-Vectors = Float[np.ndarray, "texts size"]
 
 
 def words_of(text: str, costs: Costs) -> list[str]:
@@ -94,6 +89,12 @@ class Bags:
     def _by_word(self) -> sparse.csc_array:
         return self.counts.tocsc()
 
+    def sublinear_tf(self) -> sparse.csr_array:
+        """Texts by words, with 1 + log count."""
+        tf = self.counts.copy()
+        tf.data = 1 + np.log(tf.data)
+        return tf
+
     def with_word(self, word: int) -> Int[np.ndarray, "_"]:
         return self._by_word.indices[slice(*self._by_word.indptr[word : word + 2])]
 
@@ -150,73 +151,3 @@ class Bags:
     def by_row(self, values: np.ndarray, empty: object) -> np.ndarray:
         """From a value for each distinct text to one for each row."""
         return np.append(values, np.array([empty], values.dtype))[self.of_row]
-
-
-def _terms_in(bags: Bags, terms: Sequence[str]) -> sparse.csr_array:
-    """Words by terms, with a 1 where the term is the word or its stem."""
-    ids = {term: index for index, term in enumerate(terms)}
-    forms = enumerate(zip(bags.words, bags.stems, strict=True))
-    pairs = [(word, ids[term]) for word, both in forms for term in set(both) if term in ids]
-    places = tuple(np.array(pairs, np.int32).reshape(-1, 2).T)
-    shape = len(bags.words), len(terms)
-    return sparse.csr_array((np.ones(len(pairs), np.float32), places), shape)
-
-
-@dataclass(frozen=True)
-class Terms:
-    """The words and stems that a model knows. Its fields are JSON."""
-
-    terms: list[str]
-    frequencies: list[int]
-    texts: int
-    usual_length: float
-    """The median number of terms in a text."""
-
-    @classmethod
-    def of(cls, bags: Bags, most: int) -> Self:
-        """The commonest terms; unless the corpus is tiny, only those that texts share."""
-        terms = sorted({*bags.words, *bags.stems})
-        held = bags.counts @ _terms_in(bags, terms)
-        frequencies = np.bincount(held.indices, minlength=len(terms))
-        if (shared := int((frequencies > 1).sum())) >= _FEWEST_SHARED:
-            most = min(most, shared)
-        kept = np.argsort(-frequencies, kind="stable")[:most]
-        length = float(np.median(np.diff(held[:, kept].indptr)))
-        return cls([terms[i] for i in kept], frequencies[kept].tolist(), len(bags.texts), length)
-
-    def factors(self, bags: Bags) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """Texts by words (1 + log count) and words by terms (log rarity).
-
-        A term of very few texts counts less, or near copies would only confirm each other.
-        """
-        often = bags.counts.copy()
-        often.data = 1 + np.log(often.data)
-        frequencies = np.array(self.frequencies, np.float32)
-        rarity = np.log((self.texts + 1) / frequencies) * (1 - 0.99 / frequencies)
-        return often, _terms_in(bags, self.terms) @ sparse.diags_array(rarity)
-
-    def tfidf(self, bags: Bags) -> sparse.csr_array:
-        """The product of the factors. A row has length 1, or is zero if it holds no known term."""
-        often, rarity = self.factors(bags)
-        weights = often @ rarity
-        weights.sort_indices()
-        lengths = np.sqrt(weights.power(2).sum(axis=1))
-        weights.data /= np.repeat(lengths, np.diff(weights.indptr))
-        return weights
-
-
-def unit(vectors: Vectors) -> Vectors:
-    """Rows of length 1. A row of zeros stays one."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-
-
-def latent_vectors(tfidf: sparse.csr_array, size: int, seed: int) -> Vectors:
-    """Latent semantic analysis (Deerwester 1990), less the direction that all texts share."""
-    from sklearn.utils.extmath import randomized_svd
-
-    known = np.diff(tfidf.indptr) > 0
-    if not known.any():
-        return np.zeros((len(known), 1), np.float32)
-    left, values, _ = randomized_svd(tfidf, min(size, *tfidf.shape), n_iter=3, random_state=seed)
-    vectors = unit(left * values)
-    return unit(vectors - vectors[known].mean(axis=0)) * known[:, None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from wordlab.research.tasks.labelling.features.bags import Vectors, unit
+from wordlab.research.algorithms.vectors import Vectors, unit
 
 _RIDGE = 2.0
 

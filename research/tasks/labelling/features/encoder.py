@@ -1,13 +1,14 @@
-"""A keyword run's pretrained encoder: its vectors, and its copy in the run folder."""
+"""A pretrained encoder: its vectors, and its copy in the run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.errors import InputError
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.tasks.labelling.config import LabellingConfig
 from wordlab.research.tasks.labelling.features.basis import Basis
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
@@ -35,6 +36,18 @@ class Encoder(NamedTuple):
     reader: Reader
     basis: Basis
 
+    @classmethod
+    def fit(
+        cls,
+        bert: Pretrained,
+        texts: Sequence[str],
+        on_progress: Callable[[int], None] = lambda done: None,
+    ) -> tuple[Self, Encoded]:
+        """The encoder, with its whitening fitted to a corpus, and that corpus's vectors."""
+        vectors = cached_vectors(reader := Reader(bert), texts, on_progress)
+        basis = Basis.of(vectors)
+        return cls(reader, basis), Encoded(vectors, basis)
+
     def __call__(self, texts: Sequence[str]) -> Encoded:
         if len(texts) >= _FEWEST_CACHED:
             return Encoded(cached_vectors(self.reader, texts), self.basis)
@@ -51,7 +64,7 @@ def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
     return bert.in_int8() if int8 else bert
 
 
-def encoder_of(config: Any) -> Pretrained | None:
+def encoder_of(config: LabellingConfig) -> Pretrained | None:
     """The one that a run's flags name."""
     if config.encoder:
         return read_encoder(config.encoder, config.encoder_length, config.encoder_int8)
@@ -60,14 +73,14 @@ def encoder_of(config: Any) -> Pretrained | None:
     return None
 
 
-def encode_corpus(bert: Pretrained, texts: Sequence[str], run: Run) -> Encoded:
+def encode_corpus(bert: Pretrained, texts: Sequence[str], run: Run) -> tuple[Encoder, Encoded]:
+    """`Encoder.fit`, with a progress bar. The run keeps a copy of the encoder."""
     with run.progress("encoding", len(texts)) as show:
-        vectors = cached_vectors(Reader(bert), texts, show)
-    basis = Basis.of(vectors)
+        encoder, encoded = Encoder.fit(bert, texts, show)
     run.remember(_DESCRIPTION, bert.stored)
     run.keep_weights(bert.weights, _STAGE)
-    run.keep_arrays(_BASIS, basis._asdict())
-    return Encoded(vectors, basis)
+    run.keep_arrays(_BASIS, encoder.basis._asdict())
+    return encoder, encoded
 
 
 def stored_encoder(stored: StoredRun) -> Encoder:

@@ -16,13 +16,12 @@ from scipy import sparse
 
 from wordlab.research.data.text.spelling import unmarked
 from wordlab.research.data.text.tokens import tokenize
+from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.matrix import Features
 from wordlab.research.tasks.labelling.features.segmentation import RUN
 
 Keys = UInt64[np.ndarray, "entries"]
-
-MAX_TERMS = 400_000
 
 _LONGEST_NGRAM = 5
 _LONGEST_WORD = 40
@@ -181,9 +180,8 @@ class Vocabulary(NamedTuple):
 
 def _words(bags: Bags) -> tuple[_Counts, _Counts]:
     """Texts by words, and words by character n-grams."""
-    often, words = bags.counts.copy(), list(map(unmarked, bags.words))
-    often.data = 1 + np.log(often.data)
-    return _Counts(often, _hashes(words)), _spellings(words)
+    words = list(map(unmarked, bags.words))
+    return _Counts(bags.sublinear_tf(), _hashes(words)), _spellings(words)
 
 
 class NGrams(NamedTuple):

@@ -5,7 +5,7 @@ spreading (Zhou 2004) applied to the vectors in place of the labels. The unlabel
 help the labelled ones, and since no label takes part, it is done once for every fold.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -14,7 +14,8 @@ from jaxtyping import Int
 from scipy import sparse
 
 from wordlab.research.algorithms.graphs import Kernel
-from wordlab.research.tasks.labelling.features.bags import Vectors, unit
+from wordlab.research.algorithms.neighbors import Search
+from wordlab.research.algorithms.vectors import Vectors, unit
 
 MOST_ANCHORS = 20_000
 
@@ -23,9 +24,14 @@ _MOST_EXACT = 4000
 _BLOCK = 50_000
 
 
+def kernel_for(neighbors: int, texts: int) -> Kernel:
+    """In a small corpus, many neighbours would reach across the classes."""
+    return Kernel(neighbors=max(1, min(neighbors, int(texts**0.5), texts - 1)))
+
+
 def _kernel(texts: int) -> Kernel:
-    neighbors = max(1, min(_NEIGHBORS, int(texts**0.5), texts - 1))
-    return Kernel(neighbors=neighbors, search="exact" if texts <= _MOST_EXACT else "faiss")
+    search: Search = "exact" if texts <= _MOST_EXACT else "faiss"
+    return replace(kernel_for(_NEIGHBORS, texts), search=search)
 
 
 def smooth(graph: sparse.csr_array, vectors: Vectors, alpha: float = _ALPHA) -> Vectors:

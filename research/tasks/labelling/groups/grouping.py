@@ -1,7 +1,6 @@
 """A `classifier` run without keywords or labels: its groups, their names, and its report."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,20 +12,20 @@ from matplotlib.axes import Axes
 from sklearn.metrics import normalized_mutual_info_score
 
 from wordlab.research.data.datasets.labels import label_key
-from wordlab.research.files import write_json, write_text
+from wordlab.research.files import write_text
 from wordlab.research.reporting.page import Code, Grid, Picture, Section, excerpt
 from wordlab.research.reporting.plots import COLOURS, plot
 from wordlab.research.reporting.projection import project
+from wordlab.research.tasks.labelling.features.hashes import text_id
 from wordlab.research.tasks.labelling.features.space import Space
 from wordlab.research.tasks.labelling.groups.phrases import Phrases, draft_keyword_file
 from wordlab.research.tasks.labelling.groups.topics import find_groups, silhouette, typical_texts
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
+from wordlab.research.tasks.labelling.learning.fitting import FitOf
 from wordlab.research.tasks.labelling.learning.methods import Labels
-from wordlab.research.tasks.labelling.learning.svm import Fit
 from wordlab.research.tasks.labelling.model.classifier import Classifier, Predictions
 from wordlab.research.tasks.labelling.model.featurizer import Described
 from wordlab.research.tasks.labelling.model.training import Embedded, Training
-from wordlab.research.tasks.labelling.review.worklist import GROUPS, text_id
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +64,7 @@ class Grouping:
         embedded: Embedded,
         count: int | None,
         seed: int,
-        fit_of: Callable[[str], Fit],
+        fit_of: FitOf,
     ) -> Self:
         groups = find_groups(space := embedded.space, count, seed)
         phrases = Phrases(dataset.bags, groups)
@@ -143,13 +142,17 @@ class Grouping:
     def announce(self) -> None:
         log.info("%s", self.method())
 
-    def write(self, folder: Path) -> None:
-        """The draft keyword file, unless its owner may have begun on it, and groups.json."""
+    def write_draft(self, path: Path) -> None:
+        """A keyword file for the groups. One that exists may have been edited, and is kept."""
         names = self.predictions.classes
-        if not (folder / DRAFT).exists():
+        if not path.exists():
             lists = {names[group]: self.phrases.keywords(group) for group in self.order}
             sizes = dict(zip(names, self.sizes.tolist(), strict=True))
-            write_text(folder / DRAFT, draft_keyword_file(lists, sizes, self.dataset.bags))
+            write_text(path, draft_keyword_file(lists, sizes, self.dataset.bags))
+
+    def overview(self) -> dict[str, Any]:
+        """What the review page shows of the groups, as JSON."""
+        names = self.predictions.classes
         groups = [
             {
                 "name": names[group],
@@ -160,8 +163,7 @@ class Grouping:
             for group in self.order
         ]
         places = zip(self.map[0].round(3).tolist(), self.map[1].tolist(), strict=True)
-        write_json(folder / GROUPS, {"groups": groups, "map": [[*xy, n] for xy, n in places]})
-        log.info("Name them with --review %s, or edit %s for --keywords.", folder, folder / DRAFT)
+        return {"groups": groups, "map": [[*xy, n] for xy, n in places]}
 
     def _picture(self) -> Picture:
         (points, places), names = self.map, self.predictions.classes

@@ -1,6 +1,5 @@
 """The phrases that set each group of texts apart: for its name, and for a draft keyword file."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -13,8 +12,9 @@ from wordlab.research.data.text.tokens import tokenize
 from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.segmentation import RUN, pieces
 from wordlab.research.tasks.labelling.keywords.advice import without_vague
-from wordlab.research.tasks.labelling.keywords.check import silent_classes
+from wordlab.research.tasks.labelling.keywords.files import yaml_string
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
+from wordlab.research.tasks.labelling.keywords.vetting import silent_classes
 
 _READ = 1000
 """Phrases are taken from this many characters of each text."""
@@ -131,10 +131,6 @@ def draft_keyword_file(
     lists: Mapping[str, Sequence[str]], sizes: Mapping[str, int], bags: Bags
 ) -> str:
     """YAML that `--keywords` takes as it is. `sizes` has each group's rows."""
-
-    def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=not text.isprintable())
-
     usable = usable_keywords(lists, bags)
     lines = [
         "# A class for each group. Rename them, edit their keywords, and give this file as",
@@ -142,10 +138,13 @@ def draft_keyword_file(
     ]
     for name in lists:
         if name in usable:
-            lines += ["", f"{quoted(name)}:  # {sizes[name]:,} rows"]
-            lines += [f"  - {quoted(word)}" for word in usable[name]]
+            lines += ["", f"{yaml_string(name)}:  # {sizes[name]:,} rows"]
+            lines += [f"  - {yaml_string(word)}" for word in usable[name]]
         else:
-            lines += ["", f"# {quoted(name)}: {sizes[name]:,} rows, which no phrase sets apart"]
+            lines += [
+                "",
+                f"# {yaml_string(name)}: {sizes[name]:,} rows, which no phrase sets apart",
+            ]
     if len(usable) < 2:
         lines += ["", '"other": []  # takes the texts that fit no class']
     return "\n".join(lines) + "\n"

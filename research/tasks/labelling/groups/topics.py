@@ -16,8 +16,9 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 from sklearn.metrics.pairwise import euclidean_distances
 
+from wordlab.research.algorithms.vectors import Vectors, unit
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Vectors, unit
+from wordlab.research.tasks.labelling.features.geometry import group_means, principal_components
 from wordlab.research.tasks.labelling.features.space import Space
 
 log = logging.getLogger(__name__)
@@ -33,19 +34,6 @@ _FEW, _CLEAR = 4, 0.5
 _NEARLY = 1.1
 """The smallest count is chosen whose silhouette is at most this many times as far from 1 as the
 best one's."""
-
-
-def principal_components(vectors: Vectors, size: int) -> Vectors:
-    """The rows along their `size` main directions, at length 1."""
-    if vectors.shape[1] <= size:
-        return vectors
-    axes = np.linalg.eigh(vectors.T @ vectors)[1][:, -size:]
-    return unit(vectors @ axes)
-
-
-def group_means(vectors: Vectors, groups: Groups) -> Float[np.ndarray, "groups size"]:
-    members = sparse.csr_array((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
-    return members @ vectors / np.maximum(members.sum(axis=1), 1)[:, None]
 
 
 def _smoothed(space: Space) -> Vectors:

@@ -14,18 +14,19 @@ from jaxtyping import Bool, Int
 from wordlab.research.data.datasets.labels import label_key, unify_labels
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.io.tables import Table, fold
-from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, find_boilerplate
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.footers import warn_of_boilerplate
+from wordlab.research.tasks.labelling.features.footers import (
+    boilerplate_to_ignore,
+)
 from wordlab.research.tasks.labelling.inputs.label_files import (
     Answer,
     Cell,
     column_labels,
     read_labels,
 )
-from wordlab.research.tasks.labelling.keyword_classifier.corpus import MOST_SCORES
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 from wordlab.research.tasks.labelling.learning.methods import Labels
@@ -33,6 +34,8 @@ from wordlab.research.tasks.labelling.learning.methods import Labels
 log = logging.getLogger(__name__)
 
 MOST_CLASSES = 1000
+MOST_SCORES = 10**8
+"""Texts times classes."""
 
 
 @dataclass(frozen=True)
@@ -147,8 +150,7 @@ def make_dataset(
     tested = np.zeros(len(rows), bool) if tested is None else tested
     boilerplate = NO_BOILERPLATE
     if strip_boilerplate and 2 * sum(cell is not None for cell in given) < np.sum(~tested):
-        boilerplate = find_boilerplate(rows, *[keywords.classes_in] if keywords else [])
-        warn_of_boilerplate(boilerplate, rows, "It is ignored; --no-strip-boilerplate keeps it.")
+        boilerplate = boilerplate_to_ignore(rows, keywords.classes_in if keywords else None)
     inside = set(rows)
     every = [*rows, *dict.fromkeys(answer.text for answer in answers if answer.text not in inside)]
     bags = Bags(every, boilerplate=boilerplate)
@@ -222,6 +224,15 @@ def _by_majority(
     return {text: max(cells, key=Counter(cells).__getitem__) for text, cells in votes.items()}
 
 
+def require_few_scores(count: int, noun: str, classes: int) -> None:
+    """Refuse so many rows or texts that their scores for all classes would not fit in memory."""
+    if count * classes > MOST_SCORES:
+        raise InputError(
+            f"{count:,} {noun} of {classes} classes need more than the limit of {MOST_SCORES:,}"
+            " scores. Train on a sample, and label the rest with --predict."
+        )
+
+
 def _check_classes(classes: Sequence[str], texts: int, multi_label: bool, labelled: bool) -> None:
     if labelled and len(classes) < 2 - multi_label:
         raise InputError(
@@ -235,11 +246,7 @@ def _check_classes(classes: Sequence[str], texts: int, multi_label: bool, labell
             f"The labels name {len(classes):,} classes; the limit is {MOST_CLASSES:,}. Check"
             " --label-column, and add --multi-label if a cell holds several."
         )
-    if texts * len(classes) > MOST_SCORES:
-        raise InputError(
-            f"{texts:,} texts of {len(classes)} classes need more than the limit of {MOST_SCORES:,}"
-            " scores. Train on a sample, and label the rest with --predict."
-        )
+    require_few_scores(texts, "texts", len(classes))
     if multi_label and (joined := [name for name in classes if ";" in name]):
         raise InputError(
             f"The class {joined[0]!r} holds a semicolon, which parts labels. Rename it."

@@ -12,19 +12,19 @@ from jaxtyping import Int
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.tables import Table
-from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, find_boilerplate
+from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
 from wordlab.research.data.text.spelling import SpellingVersion
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.footers import warn_of_boilerplate
+from wordlab.research.tasks.labelling.features.footers import (
+    boilerplate_to_ignore,
+)
+from wordlab.research.tasks.labelling.inputs.dataset import require_few_scores
+from wordlab.research.tasks.labelling.keyword_classifier.builtin import TASKS, five_newsgroups
 from wordlab.research.tasks.labelling.keyword_classifier.reviews import Review
-from wordlab.research.tasks.labelling.keywords.builtin import TASKS, five_newsgroups
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
 
 log = logging.getLogger(__name__)
-
-MOST_SCORES = 10**8
-"""Rows times classes."""
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,10 @@ def read_corpus(
     else:
         table = source.table()
     texts = table.texts(source.text_column, "--text-column")
-    if len(texts) * len(keywords.classes) > MOST_SCORES:
-        raise InputError(
-            f"{len(texts):,} rows of {len(keywords.classes)} classes need more than the limit of"
-            f" {MOST_SCORES:,} scores. Train on a sample, and label the rest with --predict."
-        )
+    require_few_scores(len(texts), "rows", len(keywords.classes))
     boilerplate = NO_BOILERPLATE
     if strip_boilerplate:
-        boilerplate = find_boilerplate(texts, partial(keywords.classes_in, version=version))
-        warn_of_boilerplate(boilerplate, texts, "It is ignored; --no-strip-boilerplate keeps it.")
+        boilerplate = boilerplate_to_ignore(texts, partial(keywords.classes_in, version=version))
     if not (bags := Bags(texts, None, version, boilerplate)).texts:
         raise InputError(f"Every text in {source.name} is empty. Check --text-column.")
     truth = np.full(len(texts), -1)

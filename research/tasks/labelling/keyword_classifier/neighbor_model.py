@@ -8,17 +8,18 @@ from jaxtyping import Int
 
 from wordlab.research.algorithms.labels import Labels, one_hot
 from wordlab.research.algorithms.neighbors import nearest
-from wordlab.research.tasks.labelling.features.bags import Bags, Vectors
-from wordlab.research.tasks.labelling.keywords.labellers import (
+from wordlab.research.algorithms.vectors import Vectors
+from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.hashes import digests
+from wordlab.research.tasks.labelling.features.space import kernel_for
+from wordlab.research.tasks.labelling.keywords.matching import Matches
+from wordlab.research.tasks.labelling.keywords.word_model import (
     NAMED,
     Labelling,
-    digests,
     guess,
     listed,
     outweighed,
 )
-from wordlab.research.tasks.labelling.keywords.matching import Matches
-from wordlab.research.tasks.labelling.keywords.recipes import kernel_for
 
 
 class NeighborModel(NamedTuple):

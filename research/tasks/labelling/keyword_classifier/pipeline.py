@@ -1,29 +1,27 @@
 """The keyword classifier from its inputs to its outputs: reading, checking and training."""
 
-import itertools
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.data.io.outputs import check_addable, with_columns, write_table
 from wordlab.research.errors import InputError
-from wordlab.research.files import user_path, write_text
+from wordlab.research.files import user_path
 from wordlab.research.reporting.classification import warn_of_unpredicted
-from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.run import Outcome, Run
-from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.tasks.labelling.columns import ADDED
 from wordlab.research.tasks.labelling.features.encoder import Encoded, encode_corpus, encoder_of
+from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.labelling.inputs.review_files import write_review
+from wordlab.research.tasks.labelling.keyword_classifier.builtin import TASKS
+from wordlab.research.tasks.labelling.keyword_classifier.config import KeywordConfig
 from wordlab.research.tasks.labelling.keyword_classifier.corpus import KeywordCorpus, read_corpus
-from wordlab.research.tasks.labelling.keyword_classifier.predictor import (
-    ADDED,
-    BOILERPLATE,
-    label_frame,
-)
+from wordlab.research.tasks.labelling.keyword_classifier.predictor import label_frame, overruled
 from wordlab.research.tasks.labelling.keyword_classifier.report import (
     confidence_section,
     keyword_sections,
@@ -35,18 +33,19 @@ from wordlab.research.tasks.labelling.keyword_classifier.reviews import (
     warn_if_chosen,
 )
 from wordlab.research.tasks.labelling.keyword_classifier.stages import Stages
-from wordlab.research.tasks.labelling.keywords.advice import coverage, suggestions, without_vague
-from wordlab.research.tasks.labelling.keywords.builtin import TASKS
-from wordlab.research.tasks.labelling.keywords.check import (
-    check_text,
-    concerns,
-    keyword_file,
-    silent_cause,
-    silent_classes,
+from wordlab.research.tasks.labelling.keyword_classifier.stored_names import (
+    BOILERPLATE,
+    CLASSES,
+    OVERRULED,
+    PIECES,
 )
-from wordlab.research.tasks.labelling.keywords.files import read_keywords
-from wordlab.research.tasks.labelling.keywords.labellers import Labelling, digests, overruled
+from wordlab.research.tasks.labelling.keywords.advice import coverage
+from wordlab.research.tasks.labelling.keywords.check import check_keywords
+from wordlab.research.tasks.labelling.keywords.files import keywords_of
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
+from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
+from wordlab.research.tasks.labelling.keywords.word_model import Labelling
+from wordlab.research.tasks.labelling.learning.estimates import estimate_metrics
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
 log = logging.getLogger(__name__)
@@ -59,36 +58,29 @@ _STAGES = {
 }
 
 
-def read_matches(config: Any) -> KeywordCorpus:
-    if config.keywords:
-        keywords = read_keywords(user_path(config.keywords))
-    elif config.data in TASKS:
-        keywords = Keywords(TASKS[config.data])
-        log.info(
-            "--data %s brings its keywords. --check writes them as a --keywords file.", config.data
-        )
-    else:
+def _keywords(config: KeywordConfig) -> Keywords:
+    if keywords := keywords_of(config):
+        return keywords
+    if config.data not in TASKS:
         raise InputError(
             'Name a keyword file with --keywords. It may be as short as {"billing": ["refund"],'
             ' "login": ["password"]}.'
         )
-    labelled = config.label_column != TextConfig.label_column
+    log.info(
+        "--data %s brings its keywords. --check writes them as a --keywords file.", config.data
+    )
+    return Keywords(TASKS[config.data])
+
+
+def _read_corpus(config: KeywordConfig) -> KeywordCorpus:
+    labelled = config.label_column != KeywordConfig.label_column
     rules = config.spelling_version, config.strip_boilerplate
-    return read_corpus(config.source(), keywords, labelled, *rules)
+    return read_corpus(config.source(), _keywords(config), labelled, *rules)
 
 
-def check_keywords(corpus: KeywordCorpus, stem: Path) -> tuple[dict[str, float], str]:
-    """The metrics and the text of --check. The suggestions go to a new YAML file at `stem`."""
-    bags, matches = corpus.bags, corpus.matches
-    suggested = suggestions(bags, without_vague(bags, matches))
-    content = keyword_file(matches, suggested)
-    for number in itertools.count(1):  # an earlier one may have been edited
-        path = Path(f"{stem}{f'_{number}' * (number > 1)}.yaml")
-        if not path.exists() or path.read_bytes() == content.encode():
-            break
-    write_text(path, content)
-    text = f"{check_text(bags, matches, suggested)}\n\nEdit {path}, and give it as --keywords."
-    return {"coverage": coverage(bags, matches)}, text
+def check(config: KeywordConfig, prefix: Path) -> tuple[dict[str, float], str]:
+    corpus = _read_corpus(config)
+    return check_keywords(corpus.bags, corpus.matches, prefix)
 
 
 @dataclass(frozen=True)
@@ -103,26 +95,16 @@ class KeywordInputs:
         return self.corpus.fingerprint + (self.encoder.fingerprint if self.encoder else "")
 
 
-def read_inputs(config: Any) -> KeywordInputs:
-    corpus = read_matches(config)
+def read_inputs(config: KeywordConfig) -> KeywordInputs:
+    corpus = _read_corpus(config)
     check_addable(corpus.table, ADDED)
-    bags, matches = corpus.bags, corpus.matches
-    taught = without_vague(bags, matches)
-    for name in silent_classes(taught)[:1]:
-        cause = silent_cause(bags, matches, name)
-        raise InputError(
-            f"The class {name!r} gets no text: {cause}. Give it words that its texts use; --check"
-            " tries keywords without training."
-        )
-    for concern in concerns(bags, matches, taught):
-        log.warning("%s", concern)
+    taught = vet_keywords(bags := corpus.bags, corpus.matches)
     if config.reviewed:
         path = user_path(config.reviewed)
         review = read_review(path, corpus.texts, bags, corpus.classes, config.text_column)
         warn_if_chosen(review, bags, config.review_size, config.data_seed)
         corpus = replace(corpus, review=review)
-    encoder = encoder_of(config)
-    return KeywordInputs(corpus, taught, encoder)
+    return KeywordInputs(corpus, taught, encoder_of(config))
 
 
 class _SeedResult(NamedTuple):
@@ -134,7 +116,7 @@ class _SeedResult(NamedTuple):
 
 
 def _train_seed(
-    config: Any, inputs: KeywordInputs, run: Run, seed: int, encoded: Encoded | None
+    config: KeywordConfig, inputs: KeywordInputs, run: Run, seed: int, encoded: Encoded | None
 ) -> _SeedResult:
     corpus = inputs.corpus
     stages = Stages(config, corpus.bags, inputs.training_matches, run, seed, encoded)
@@ -148,9 +130,8 @@ def _train_seed(
         labels["self_training_accuracy"] = from_keywords.labels
     final, metrics = from_keywords, {"coverage": coverage(corpus.bags, corpus.matches)}
     if corpus.review:
-        names = ("estimated_accuracy", "estimated_accuracy_low", "estimated_accuracy_high")
-        metrics.update(zip(names, corpus.review.estimate(from_keywords.labels), strict=False))
-        if run.swept and "estimated_accuracy" in metrics:
+        metrics |= estimate_metrics(corpus.review.estimate(from_keywords.labels))
+        if run.swept:
             metrics["validation_accuracy"] = metrics["estimated_accuracy"]
         known = corpus.review.known(len(votes))
         final = overruled(stages.label(known)[1], known)
@@ -161,13 +142,13 @@ def _train_seed(
     return _SeedResult(metrics, from_keywords, final, stages.vectors)
 
 
-def train_from_keywords(config: Any, inputs: KeywordInputs, run: Run) -> Outcome:
+def train(config: KeywordConfig, inputs: KeywordInputs, run: Run) -> Outcome:
     corpus, bags, review = inputs.corpus, inputs.corpus.bags, inputs.corpus.review
-    run.remember("classes.json", inputs.training_matches.keywords.lists)
-    run.remember("pieces.json", lambda: bags.costs)
+    run.remember(CLASSES, inputs.training_matches.keywords.lists)
+    run.remember(PIECES, lambda: bags.costs)
     run.remember(BOILERPLATE, lambda: list(bags.boilerplate.passages))
-    run.remember("overruled.json", lambda: _reviewed_digests(corpus))
-    encoded = encode_corpus(inputs.encoder, bags.texts, run) if inputs.encoder else None
+    run.remember(OVERRULED, lambda: _reviewed_digests(corpus))
+    encoded = encode_corpus(inputs.encoder, bags.texts, run)[1] if inputs.encoder else None
     first = _train_seed(config, inputs, run, config.seed, encoded)
     members = [
         first.metrics,

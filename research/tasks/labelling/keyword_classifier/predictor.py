@@ -4,10 +4,8 @@ The default recipe predicts with NumPy alone. JAX is imported only for a run tha
 that takes longer than labelling thousands of texts.
 """
 
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,25 +14,30 @@ from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.boilerplate import Boilerplate, find_boilerplate
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.labelling.features.bags import Bags, Terms
+from wordlab.research.tasks.labelling.columns import added_columns
+from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.footers import warn_of_boilerplate
-from wordlab.research.tasks.labelling.keywords.labellers import (
-    Labelling,
-    WordModel,
-    digests,
-    overruled,
+from wordlab.research.tasks.labelling.features.hashes import digests
+from wordlab.research.tasks.labelling.features.terms import Terms
+from wordlab.research.tasks.labelling.keyword_classifier.config import KeywordConfig
+from wordlab.research.tasks.labelling.keyword_classifier.stored_names import (
+    BOILERPLATE,
+    CLASSES,
+    OVERRULED,
+    PIECES,
+    REVIEWED,
+    TERMS,
 )
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
+from wordlab.research.tasks.labelling.keywords.word_model import (
+    SELF_TRAINING_STAGE,
+    Known,
+    Labelling,
+    WordModel,
+)
 
-log = logging.getLogger(__name__)
 
-ADDED = ("predicted_label", "confidence", "reason")
-BOILERPLATE = "boilerplate.json"
-REVIEWED = "reviewed_"
-"""The prefix of the stages that also learn from reviewed labels."""
-
-
-def _stored_labeller(stored: StoredRun) -> Callable[[Bags, Matches], Labelling]:
+def _stored_labeller(stored: StoredRun[KeywordConfig]) -> Callable[[Bags, Matches], Labelling]:
     config, encode = stored.config, None
     if config.encoder:
         from wordlab.research.tasks.labelling.features.encoder import stored_encoder
@@ -44,22 +47,26 @@ def _stored_labeller(stored: StoredRun) -> Callable[[Bags, Matches], Labelling]:
         from wordlab.research.tasks.labelling.keyword_classifier.stages import stored_classic
 
         return stored_classic(stored, encode)
-    weights = stored.weights(f"{REVIEWED if config.reviewed else ''}self_training")
-    label = WordModel(Terms(**stored.recall("terms.json")), weights).label
+    weights = stored.weights((REVIEWED if config.reviewed else "") + SELF_TRAINING_STAGE)
+    label = WordModel(Terms(**stored.recall(TERMS)), weights).label
     return lambda bags, matches: label(
         bags, matches, encode(bags.texts).features() if encode else None
     )
 
 
 def label_frame(classes: list[str], bags: Bags, labelling: Labelling) -> pd.DataFrame:
-    if empty := int(np.sum(bags.of_row < 0)):
-        log.warning("%d empty text(s) got no label.", empty)
-    columns = (
-        bags.by_row(np.array(classes, object)[labelling.labels], None),
-        bags.by_row(labelling.confidence.astype(float).round(6), np.nan),
-        bags.by_row(np.array(labelling.reasons, object), "empty text"),
+    names = np.array(classes, object)[labelling.labels]
+    return added_columns(names, labelling.confidence, labelling.reasons, bags.of_row)
+
+
+def overruled(labelling: Labelling, known: Known) -> Labelling:
+    """The labelling, with a person's label wherever there is one."""
+    given = known >= 0
+    return Labelling(
+        np.where(given, known, labelling.labels),
+        np.where(given, 1.0, labelling.confidence),
+        ["reviewed" if flag else why for flag, why in zip(given, labelling.reasons, strict=True)],
     )
-    return pd.DataFrame(dict(zip(ADDED, columns, strict=True)))
 
 
 class KeywordModel:
@@ -67,12 +74,12 @@ class KeywordModel:
 
     Request = TextRequest
 
-    def __init__(self, stored: StoredRun) -> None:
-        self._config: Any = stored.config
-        self._keywords = Keywords(stored.recall("classes.json"))
+    def __init__(self, stored: StoredRun[KeywordConfig]) -> None:
+        self._config = stored.config
+        self._keywords = Keywords(stored.recall(CLASSES))
         self.classes: list[str] = self._keywords.classes
-        self._reviewed: Mapping[str, int] = stored.recall("overruled.json")
-        self._costs = stored.recall("pieces.json")
+        self._reviewed: Mapping[str, int] = stored.recall(OVERRULED)
+        self._costs = stored.recall(PIECES)
         strips = self._config.strip_boilerplate
         self._boilerplate = Boilerplate(stored.recall(BOILERPLATE) if strips else ())
         self._label = _stored_labeller(stored)

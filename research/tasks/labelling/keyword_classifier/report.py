@@ -1,21 +1,21 @@
 """Report sections for texts that were labelled from keywords."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Bool, Float
 from matplotlib.axes import Axes
 
-from wordlab.research.data.text.boilerplate import Boilerplate
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.reporting.classification import class_sections
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.reporting.plots import plot, scatter_map
 from wordlab.research.reporting.projection import project
-from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.tasks.labelling.features.footers import boilerplate_sections
 from wordlab.research.tasks.labelling.keyword_classifier.corpus import KeywordCorpus
-from wordlab.research.tasks.labelling.keyword_classifier.reviews import Estimate
 from wordlab.research.tasks.labelling.keywords.advice import coverage, rows_matched, suggestions
-from wordlab.research.tasks.labelling.keywords.labellers import Labelling
+from wordlab.research.tasks.labelling.keywords.word_model import Labelling
+from wordlab.research.tasks.labelling.learning.estimates import Estimate, by_confidence
 
 _TYPICAL = 2
 _DOUBTFUL = 12
@@ -43,7 +43,7 @@ def result_section(
     )
     if estimate:
         blocks.append(
-            f"Estimated accuracy: {estimate.accuracy:.1%}, with a 95% interval of"
+            f"Estimated accuracy: {estimate.value:.1%}, with a 95% interval of"
             f" {estimate.low:.1%} to {estimate.high:.1%}, from {estimate.rows:,} reviewed rows. It"
             " describes the model that the keywords alone taught, which saw none of those labels."
             " predictions.csv comes from a second model that learnt from them too."
@@ -54,20 +54,6 @@ def result_section(
             " the command again with --reviewed review.xlsx and a new --out."
         )
     return Section("Result", blocks)
-
-
-def boilerplate_sections(boilerplate: Boilerplate, texts: Sequence[str]) -> list[Section]:
-    """One section that names the ignored passages, if there are any."""
-    if not boilerplate.passages:
-        return []
-    rows = zip(map(excerpt, boilerplate.passages), boilerplate.counts(texts), strict=True)
-    caption = (
-        "These stand under many different texts, so their keywords and other words were ignored."
-        " The texts in the output are whole."
-    )
-    return [
-        Section("Repeated footers and quotations", [Grid(["Passage", "Texts"], [*rows], caption)])
-    ]
 
 
 def _sizes(corpus: KeywordCorpus, labelling: Labelling) -> Section:
@@ -133,14 +119,6 @@ def _examples(corpus: KeywordCorpus, labelling: Labelling, vectors: Vectors) -> 
             ("Doubtful texts", doubtful, "The least sure. Rows count from 1, below the header."),
         )
     ]
-
-
-def by_confidence(
-    confidence: Float[np.ndarray, "rows"], right: Bool[np.ndarray, "rows"], groups: int = 5
-) -> list[tuple[float, float]]:
-    """The mean confidence and the accuracy of equal groups of rows, the least sure first."""
-    parts = np.array_split(np.argsort(confidence, kind="stable"), min(groups, len(right)))
-    return [(float(confidence[part].mean()), float(right[part].mean())) for part in parts]
 
 
 def confidence_section(

@@ -14,16 +14,9 @@ from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed
+from wordlab.research.tasks.labelling.learning.estimates import Estimate, sample_estimate
 
 log = logging.getLogger(__name__)
-
-
-class Estimate(NamedTuple):
-    accuracy: float
-    low: float
-    high: float
-    """Wilson's 95% interval."""
-    rows: int
 
 
 class Review(NamedTuple):
@@ -33,11 +26,7 @@ class Review(NamedTuple):
     labels: Int[np.ndarray, "reviewed"]
 
     def estimate(self, guess: Int[np.ndarray, "texts"]) -> Estimate:
-        from scipy.stats import binomtest
-
-        test = binomtest(int(np.sum(guess[self.texts] == self.labels)), len(self.labels))
-        low, high = test.proportion_ci(method="wilson")
-        return Estimate(test.statistic, low, high, len(self.labels))
+        return sample_estimate(guess[self.texts] == self.labels)
 
     def known(self, texts: int) -> Int[np.ndarray, "texts"]:
         """Each text's given class; -1 where it has none, or two."""

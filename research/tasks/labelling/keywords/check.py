@@ -1,67 +1,35 @@
 """What `--check` says of a set of keywords, and the keyword file that it offers."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from wordlab.research.data.text.spelling import plain
+from wordlab.research.files import write_text
 from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.keywords.advice import (
     Suggestion,
     clashes,
+    coverage,
     rows_matched,
-    unmatched,
+    suggestions,
     without_vague,
 )
+from wordlab.research.tasks.labelling.keywords.files import yaml_string
 from wordlab.research.tasks.labelling.keywords.matching import Matches
+from wordlab.research.tasks.labelling.keywords.vetting import concerns, silent_classes
 
 Suggested = Mapping[str, Sequence[Suggestion]]
 
 _MOST_CLASHES = 10
 _MOST_SPELLINGS = 12
-_FEW_TEXTS = 100
 
 
 def _printable(text: str) -> str:
     """A text's control codes would act on a terminal, and are not allowed in YAML."""
     return "".join(c if c.isprintable() or c in "\u200c\u200d" else " " for c in text)
-
-
-def silent_classes(matches: Matches) -> list[str]:
-    """The classes with keywords that label no text."""
-    keywords = matches.keywords
-    voted = {*matches.votes.tolist(), keywords.other}
-    return [name for index, name in enumerate(keywords.classes) if index not in voted]
-
-
-def silent_cause(bags: Bags, matches: Matches, name: str) -> str:
-    """Why one of the `silent_classes` gets no text."""
-    owner = matches.keywords.classes.index(name)
-    if matches.by_class[:, owner].any():
-        return "wherever its keywords match, another class's match as often or more"
-    missing = [named for keyword, named in unmatched(bags, matches) if keyword.owner == owner]
-    return f"no text matches {', '.join(missing)}"
-
-
-def concerns(bags: Bags, matches: Matches, taught: Matches) -> Iterator[str]:
-    """`taught` is the matches without the vague keywords."""
-    if missing := [named for _, named in unmatched(bags, matches)]:
-        yield f"No text matches {', '.join(missing)}."
-    if len(bags.texts) < _FEW_TEXTS:
-        yield (
-            f"With only {len(bags.texts)} distinct texts, other words than the keywords are weak"
-            " evidence. Check the rows whose reason names no keyword."
-        )
-    shares = rows_matched(bags, matches) / bags.copies.sum()
-    for index in np.flatnonzero(shares > 0.5):
-        typed, owner = keyword = matches.keywords.all[index]
-        name = matches.keywords.classes[owner]
-        advice = f"Unless {name!r} is that common, remove it"
-        if keyword not in taught.keywords.all:
-            advice = "It is in other classes' texts too, so training ignores it"
-            advice += f", and {name!r} takes what fits no class" * (owner == taught.keywords.other)
-        yield f"The keyword {typed!r} matches most texts ({shares[index]:.0%}). {advice}."
 
 
 def spellings(matches: Matches, index: int) -> str:
@@ -108,16 +76,25 @@ def check_text(bags: Bags, matches: Matches, suggested: Suggested) -> str:
 
 def keyword_file(matches: Matches, suggested: Suggested) -> str:
     """YAML: the keywords as they were, and the suggestions as comments."""
-
-    def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=not text.isprintable())
-
     lines = ["# Remove the first # of a line to accept its suggestion."]
     for name, words in matches.keywords.lists().items():
-        lines += ["", f"{quoted(name)}:{'' if words else ' []'}"]
-        lines += [f"  - {quoted(word)}" for word in words]
+        lines += ["", f"{yaml_string(name)}:{'' if words else ' []'}"]
+        lines += [f"  - {yaml_string(word)}" for word in words]
         lines += [
-            f"#  - {quoted(s.word)}  # adds {s.gained:,}: {_printable(s.example)}"
+            f"#  - {yaml_string(s.word)}  # adds {s.gained:,}: {_printable(s.example)}"
             for s in suggested[name]
         ]
     return "\n".join(lines) + "\n"
+
+
+def check_keywords(bags: Bags, matches: Matches, prefix: Path) -> tuple[dict[str, float], str]:
+    """The metrics and the text of --check. The suggestions go to a new `{prefix}keywords.yaml`."""
+    suggested = suggestions(bags, without_vague(bags, matches))
+    content = keyword_file(matches, suggested)
+    for number in itertools.count(1):  # an earlier one may have been edited
+        path = Path(f"{prefix}keywords{f'_{number}' * (number > 1)}.yaml")
+        if not path.exists() or path.read_bytes() == content.encode():
+            break
+    write_text(path, content)
+    text = f"{check_text(bags, matches, suggested)}\n\nEdit {path}, and give it as --keywords."
+    return {"coverage": coverage(bags, matches)}, text

@@ -17,6 +17,8 @@ from wordlab.research.data.io.cells import HEADER_SEARCH, Row, cell_text, filled
 from wordlab.research.data.io.tables import table_records
 from wordlab.research.data.io.textfiles import file_format, held, read_text, require_file
 from wordlab.research.errors import InputError
+from wordlab.research.files import user_path
+from wordlab.research.tasks.labelling.config import LabellingConfig
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 
 log = logging.getLogger(__name__)
@@ -67,6 +69,16 @@ def read_keywords(path: Path) -> Keywords:
             raise InputError(f"{place}: {name!r} has a blank keyword. Remove it, or quote its #.")
         lists.setdefault(name, []).extend(value)
     return Keywords(lists, str(path))
+
+
+def keywords_of(config: LabellingConfig) -> Keywords | None:
+    """Those that a run's flags name."""
+    return read_keywords(user_path(config.keywords)) if config.keywords else None
+
+
+def yaml_string(text: str) -> str:
+    """A class or a keyword, quoted for a YAML file."""
+    return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
 def _unfenced(path: Path) -> str:

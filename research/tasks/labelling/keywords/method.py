@@ -1,31 +1,23 @@
-"""The keywords as one of the classifier's methods: `keyword_classifier`'s default recipe."""
+"""The model that the keywords teach, as one of the classifier's methods."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags, Terms, Vectors
+from wordlab.research.algorithms.vectors import Vectors
+from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.matrix import Scores
-from wordlab.research.tasks.labelling.keywords.advice import without_vague
-from wordlab.research.tasks.labelling.keywords.check import concerns, silent_cause, silent_classes
-from wordlab.research.tasks.labelling.keywords.labellers import Labelling, WordModel
+from wordlab.research.tasks.labelling.features.terms import Terms
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
-from wordlab.research.tasks.labelling.keywords.recipes import (
-    Fit,
+from wordlab.research.tasks.labelling.keywords.recipe import (
     neighbor_graph,
-    self_train,
-    spread,
+    train_word_model,
 )
-from wordlab.research.tasks.labelling.learning.methods import Labels
-
-log = logging.getLogger(__name__)
-
-STAGE = "self_training"
+from wordlab.research.tasks.labelling.keywords.word_model import Labelling, WordModel
+from wordlab.research.tasks.labelling.learning.fitting import FitOf
 
 _NEIGHBORS, _ROUNDS = 20, 30
 _TEMPERATURE = 3.0
@@ -34,31 +26,6 @@ _MATCHED, _GUESSED = 0.85, 0.8
 """With several labels a text: the chance of a class whose keyword is there, and the trust in the
 model where no keyword is."""
 _OTHERWISE = 0.1
-
-
-def usable_matches(bags: Bags, matches: Matches) -> Matches | None:
-    """Without the keywords that are too common, and without the classes that then get no text."""
-    matches = without_vague(bags, matches)
-    if not (silent := silent_classes(matches)):
-        return matches
-    kept = {name: words for name, words in matches.keywords.lists().items() if name not in silent}
-    return Keywords(kept).match(bags) if len(kept) > 1 else None
-
-
-def vet_keywords(bags: Bags, matches: Matches, labels: Labels) -> None:
-    """Warn of weak keywords, and refuse a class that neither they nor a label give a text."""
-    taught = without_vague(bags, matches)
-    for name in silent_classes(taught):
-        cause = silent_cause(bags, matches, name)
-        problem = f"The class {name!r} gets no text from its keywords: {cause}."
-        if labels.targets.any(axis=0).sum() < 2:
-            raise InputError(
-                f"{problem} Give it words that its texts use; --check tries keywords without"
-                " training."
-            )
-        log.warning("%s", problem)
-    for concern in concerns(bags, matches, taught):
-        log.warning("%s", concern)
 
 
 class Hints(NamedTuple):
@@ -95,15 +62,13 @@ class KeywordMethod:
         terms: Terms,
         vectors: Vectors,
         features: Vectors | None,
-        fit_of: Callable[[str], Fit],
+        fit_of: FitOf,
     ) -> Self:
         """It sees no label, so labels can measure it. `features` come from an encoder."""
         unknown = np.full(len(bags.texts), -1)
         graph = neighbor_graph(vectors, _NEIGHBORS)
-        shares = spread(graph, matches, unknown, True, fit_of("spreading"))
-        tfidf, fit = terms.tfidf(bags), fit_of(STAGE)
-        fitted = self_train(bags, tfidf, matches, unknown, shares, _ROUNDS, fit, features)
-        return cls(matches.keywords, WordModel(terms, fitted.weights[0]))
+        _, words = train_word_model(bags, matches, terms, graph, features, unknown, _ROUNDS, fit_of)
+        return cls(matches.keywords, words)
 
     def hints(self, bags: Bags, features: Vectors | None) -> Hints:
         """The model's label gets its confidence, and the other classes share the rest."""

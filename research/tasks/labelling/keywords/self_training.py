@@ -13,16 +13,17 @@ and only nudges a long one. Given an encoder's features, a ridge regression on t
 added to the terms' score; it too leaves each text out, which has a closed form.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float
 from scipy import sparse
 
 from wordlab.research import shards
+from wordlab.research.tasks.labelling.learning.blocks import BlockedMatrix
 from wordlab.research.train.job import Settings
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 
@@ -45,18 +46,10 @@ Labels = Float[Array, "texts classes"]
 Table = Float[Array, "terms classes"]
 
 
-class Entries(NamedTuple):
-    """A sparse matrix of texts by terms, in blocks. The padding has weight 0."""
-
-    texts: Int[ArrayLike, "*blocks entries"]
-    terms: Int[ArrayLike, "*blocks entries"]
-    weights: Float[ArrayLike, "*blocks entries"]
-
-
 class Problem(NamedTuple):
     """The arrays that stay the same in every round."""
 
-    entries: Entries
+    tfidf: BlockedMatrix
     lengths: Float[Array, "texts 1"]
     background: Float[Array, "terms 1"]
     """Each term's share of the corpus."""
@@ -78,31 +71,20 @@ def make_problem(
     known: np.ndarray,
     features: np.ndarray | None = None,
 ) -> Problem:
-    size = max(1, min(_BLOCK // start.shape[1], tfidf.nnz))
-    padding = -tfidf.nnz % size if tfidf.nnz else 1
-    texts = np.repeat(np.arange(len(start), dtype=np.int32), np.diff(tfidf.indptr))
-    parts = (texts, tfidf.indices.astype(np.int32, copy=False), tfidf.data)
-    entries = Entries(*(np.pad(part, (0, padding)).reshape(-1, size) for part in parts))
+    blocked = BlockedMatrix.of(tfidf, _BLOCK // start.shape[1])
     totals = tfidf.sum(axis=0, dtype=float)[:, None] + 1e-9
     arrays = (tfidf.sum(axis=1)[:, None], totals / totals.sum(), start, votes, density, known)
-    return Problem(entries, *jax.tree.map(jnp.float32, (*arrays, features)))
+    return Problem(blocked, *jax.tree.map(jnp.float32, (*arrays, features)))
 
 
-def _sum_blocks(add: Callable[..., tuple[Array, None]], blank: Array, entries: Entries) -> Array:
-    """Sum over the blocks of entries. Each device takes its share of every block."""
-    local = tuple(shards.local(part, axis=1) for part in entries)
-    return shards.summed(jax.lax.scan(add, blank, local)[0])
+def _local(tfidf: BlockedMatrix) -> BlockedMatrix:
+    """This device's share of every block."""
+    return tfidf.map_entries(partial(shards.local, axis=1))
 
 
 def _count(problem: Problem, targets: Labels) -> Table:
     """tfidfᵀ · targets."""
-
-    def add(counts: Table, block: tuple[Array, ...]) -> tuple[Table, None]:
-        texts, terms, weights = block
-        return counts.at[terms].add(weights[:, None] * targets[texts]), None
-
-    blank = jnp.zeros((len(problem.background), targets.shape[1]))
-    return _sum_blocks(add, blank, problem.entries)
+    return shards.summed(_local(problem.tfidf).T.dot(targets))
 
 
 def _left_out(problem: Problem, lift: Table, membership: Labels) -> Labels:
@@ -112,13 +94,12 @@ def _left_out(problem: Problem, lift: Table, membership: Labels) -> Labels:
     """
     average = membership * problem.lengths
 
-    def add(scores: Labels, block: tuple[Array, ...]) -> tuple[Labels, None]:
-        texts, terms, weights = block
+    def score(texts: Array, terms: Array, weights: Array) -> Array:
         contribution = weights[:, None] * membership[texts] / problem.background[terms]
         others = jnp.maximum(lift[terms] - contribution, 0) + average[texts]
-        return scores.at[texts].add(weights[:, None] * jnp.log1p(others)), None
+        return weights[:, None] * jnp.log1p(others)
 
-    return _sum_blocks(add, jnp.zeros_like(membership), problem.entries)
+    return shards.summed(_local(problem.tfidf).row_sums(score, membership.shape[1]))
 
 
 def _regression(features: Float[Array, "texts size"], targets: Labels) -> tuple[Array, Labels]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special
 
-from wordlab.research.tasks.labelling.learning.methods import Labels, Targets
+from wordlab.research.tasks.labelling.learning.methods import Labels
 from wordlab.research.tasks.labelling.learning.validation import Validation, same_for_each_class
 
 FEWEST_RANDOM = 10
@@ -29,14 +29,30 @@ class Estimate(NamedTuple):
     """A 95% interval."""
     rows: int
     """The random labels that it rests on."""
-    with_double: float
+    with_double: float = math.nan
     """The accuracy to expect from twice as many labels."""
 
 
-def _wilson(accuracy: float, rows: float) -> tuple[float, float]:
-    middle, scale = accuracy + _Z**2 / (2 * rows), 1 + _Z**2 / rows
-    reach = _Z * math.sqrt(accuracy * (1 - accuracy) / rows + (_Z / (2 * rows)) ** 2)
+def _wilson(accuracy: float, rows: float, z: float) -> tuple[float, float]:
+    """Wilson's score interval, `z` standard errors wide. `rows` need not be a whole number."""
+    middle, scale = accuracy + z**2 / (2 * rows), 1 + z**2 / rows
+    reach = z * math.sqrt(accuracy * (1 - accuracy) / rows + (z / (2 * rows)) ** 2)
     return (middle - reach) / scale, (middle + reach) / scale
+
+
+def sample_estimate(right: Bool[np.ndarray, "rows"]) -> Estimate:
+    """The accuracy of a model on a random sample, none of which it learnt from."""
+    accuracy = float(right.mean())
+    low, high = _wilson(accuracy, len(right), float(special.ndtri(0.975)))
+    return Estimate(accuracy, low if right.any() else 0.0, 1.0 if right.all() else high, len(right))
+
+
+def estimate_metrics(estimate: Estimate) -> dict[str, float]:
+    return {
+        "estimated_accuracy": estimate.value,
+        "estimated_accuracy_low": estimate.low,
+        "estimated_accuracy_high": estimate.high,
+    }
 
 
 def fair_sample(validation: Validation, labels: Labels) -> Bool[np.ndarray, "held"]:
@@ -65,7 +81,7 @@ def estimate_accuracy(validation: Validation | None, labels: Labels) -> Estimate
     # Folds share their training texts, so they do not err independently. In simulations, that adds
     # to the variance about the share of texts whose outcome changes with the training texts.
     inflation = min(1 + float(np.nanmean(lost**2)) / (right.var() + 1e-9), _MOST_INFLATION)
-    gain, (low, high) = value - accuracy, _wilson(accuracy, len(right) / inflation)
+    gain, (low, high) = value - accuracy, _wilson(accuracy, len(right) / inflation, _Z)
     return Estimate(
         value,
         min(max(low + gain / 2, 0), value),
@@ -75,13 +91,12 @@ def estimate_accuracy(validation: Validation | None, labels: Labels) -> Estimate
     )
 
 
-def f1_scores(truth: Targets, predicted: Targets) -> dict[str, float]:
-    """The mean over classes leaves out those that are neither true nor predicted anywhere."""
-    hits, sizes = 2 * (truth & predicted).sum(axis=0), truth.sum(axis=0) + predicted.sum(axis=0)
-    if not sizes.any():
-        return {"micro_f1": 1.0, "macro_f1": 1.0}
-    macro = np.mean(hits[sizes > 0] / sizes[sizes > 0])
-    return {"micro_f1": float(hits.sum() / sizes.sum()), "macro_f1": float(macro)}
+def by_confidence(
+    confidence: Float[np.ndarray, "rows"], right: Bool[np.ndarray, "rows"], groups: int = 5
+) -> list[tuple[float, float]]:
+    """The mean confidence and the accuracy of equal groups of rows, the least sure first."""
+    parts = np.array_split(np.argsort(confidence, kind="stable"), min(groups, len(right)))
+    return [(float(confidence[part].mean()), float(right[part].mean())) for part in parts]
 
 
 def calibration_error(

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.tasks.labelling.features.matrix import Scores
 
 _MOST, _FEWEST_EACH, _MOST_EACH = 20_000, 20, 1000

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.tasks.labelling.features.matrix import Scores, Weights
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.examples import Examples
+from wordlab.research.tasks.labelling.learning.fitting import FitOf, in_memory
 from wordlab.research.tasks.labelling.learning.methods import Inputs, Labels, Methods
-from wordlab.research.tasks.labelling.learning.svm import Fit
 from wordlab.research.tasks.labelling.learning.validation import (
     FEWEST_LABELS,
     Validation,
@@ -20,7 +20,6 @@ from wordlab.research.tasks.labelling.learning.validation import (
     make_folds,
     same_for_each_class,
 )
-from wordlab.research.train.fit import fit
 
 
 class Learned(NamedTuple):
@@ -80,7 +79,7 @@ class Learner:
     def train(
         self,
         blend: Blend,
-        fit_of: Callable[[str], Fit] = lambda stage: fit,
+        fit_of: FitOf = in_memory,
         examples: Bool[np.ndarray, "texts"] | None = None,
     ) -> Learned:
         """Train the methods that the blend uses. `fit_of` gives the loop for a method's stage."""

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Int
 
-from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.tasks.labelling.features.matrix import Features, Scores, Weights
 from wordlab.research.tasks.labelling.learning.examples import Examples
-from wordlab.research.tasks.labelling.learning.svm import Fit, Machine
+from wordlab.research.tasks.labelling.learning.fitting import Fit
+from wordlab.research.tasks.labelling.learning.svm import Machine
 from wordlab.research.train.fit import fit
 
 Targets = Bool[np.ndarray, "texts classes"]

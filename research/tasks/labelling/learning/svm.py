@@ -8,22 +8,21 @@ features there are (Chapelle 2007). A direction costs one product with X Xᵀ, a
 along it needs no other.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 from scipy import sparse
 
 from wordlab.research.tasks.labelling.features.matrix import Features, Scores
-from wordlab.research.train.job import Fitted, Settings
+from wordlab.research.tasks.labelling.learning.blocks import BlockedMatrix
+from wordlab.research.tasks.labelling.learning.fitting import Fit
+from wordlab.research.train.job import Settings
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 from wordlab.research.train.stopping import Stopping
 
-Fit = Callable[..., Fitted]
-"""The loop, with its folder given."""
 Table = Float[Array, "rows classes"]
 
 _DIRECTIONS = 6
@@ -37,20 +36,10 @@ _BLOCK = 2**16
 """Entries times classes that are handled together."""
 
 
-class Entries(NamedTuple):
-    """A sparse matrix in blocks. The padding has the value 0."""
-
-    rows: Int[ArrayLike, "blocks entries"]
-    columns: Int[ArrayLike, "blocks entries"]
-    values: Float[ArrayLike, "blocks entries"]
-    blank: Float[ArrayLike, "rows columns 0"]
-    """Empty. It carries the shape of the matrix."""
-
-
 class Problem(NamedTuple):
-    terms: Entries
-    words: Entries
-    spelling: Entries
+    terms: BlockedMatrix
+    words: BlockedMatrix
+    spelling: BlockedMatrix
     dense: Float[ArrayLike, "texts size"]
     signs: Float[ArrayLike, "texts classes"]
     """1 for a text of the class, -1 for another, and 0 for one that is left out."""
@@ -63,43 +52,19 @@ def _padded(count: int, classes: int) -> int:
     return 2 ** (count - 1).bit_length() if 0 < count * classes <= _SMALL else count
 
 
-def _entries(matrix: sparse.csr_array, classes: int, height: int) -> Entries:
+def _blocked(matrix: sparse.csr_array, classes: int, height: int) -> BlockedMatrix:
     count, width = _padded(matrix.nnz, classes), _padded(matrix.shape[1], classes)
-    size = max(1, min(_BLOCK // classes, count))
-    rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
-    parts = rows, matrix.indices.astype(np.int32, copy=False), matrix.data
-    padding = count - matrix.nnz + -count % size
-    blocks = [np.pad(part, (0, padding)).reshape(-1, size) for part in parts]
-    on_device = jax.device_put(blocks)  # once, for all the fits
-    return Entries._make([*on_device, np.zeros((height, width, 0), np.float32)])
-
-
-def _times(matrix: Entries, table: Table, transposed: bool = False) -> Table:
-    targets, sources = (matrix.columns, matrix.rows) if transposed else matrix[:2]
-    blank = jnp.zeros((np.shape(matrix.blank)[transposed], table.shape[1]))
-    if not np.size(matrix.values):
-        return blank
-    unchecked: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-
-    def add(total: Table, block: tuple[Array, ...]) -> tuple[Table, None]:
-        targets, sources, values = block
-        terms = values[:, None] * table.at[sources].get(**unchecked)
-        return total.at[targets].add(terms, **unchecked), None
-
-    return jax.lax.scan(add, blank, (targets, sources, matrix.values))[0]  # type: ignore[arg-type]
+    blocked = BlockedMatrix.of(matrix, _BLOCK // classes, count, (height, width))
+    return blocked.map_entries(jax.device_put)  # once, for all the fits
 
 
 def _gram(problem: Problem, amounts: Table) -> Table:
     """X Xᵀ · amounts."""
     terms, words, spelling, dense, *_ = problem
-    characters = _times(spelling, _times(words, amounts, True), True)
+    characters = spelling.T.dot(words.T.dot(amounts))
     with jax.default_matmul_precision("highest"):
         vectors = jnp.matmul(dense, jnp.matmul(jnp.transpose(dense), amounts))
-    return (
-        _times(terms, _times(terms, amounts, True))
-        + _times(words, _times(spelling, characters))
-        + vectors
-    )
+    return terms.dot(terms.T.dot(amounts)) + words.dot(spelling.dot(characters)) + vectors
 
 
 def _dot(a: Table, b: Table) -> Float[Array, "classes"]:
@@ -164,9 +129,9 @@ class Machine:
         emphasis = np.maximum(len(targets) / sizes - 1, 1, dtype=np.float32) ** (0.5 * balanced)
         self.features, self._signs = features.compact(), np.where(targets, 1, -1).astype(np.float32)
         texts, classes = targets.shape
-        terms = _entries(self.features.terms, classes, texts)
-        words = _entries(self.features.words, classes, texts)
-        spelling = _entries(self.features.spelling, classes, np.shape(words.blank)[1])
+        terms = _blocked(self.features.terms, classes, texts)
+        words = _blocked(self.features.words, classes, texts)
+        spelling = _blocked(self.features.spelling, classes, np.shape(words.blank)[1])
         self._problem = Problem(terms, words, spelling, features.dense, self._signs, emphasis)
 
     def train(

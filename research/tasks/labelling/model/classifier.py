@@ -1,6 +1,5 @@
 """A trained classifier: its predictions, and the files that hold it."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,24 +13,24 @@ from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.boilerplate import Boilerplate
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.labelling.features.bags import Bags, Terms
+from wordlab.research.tasks.labelling.columns import added_columns
+from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.encoder import stored_encoder
+from wordlab.research.tasks.labelling.features.hashes import digests
+from wordlab.research.tasks.labelling.features.lsa import Latent
 from wordlab.research.tasks.labelling.features.matrix import Scores
 from wordlab.research.tasks.labelling.features.segmentation import Costs
-from wordlab.research.tasks.labelling.keywords import method as keyword_model
-from wordlab.research.tasks.labelling.keywords.labellers import WordModel, digests
+from wordlab.research.tasks.labelling.features.terms import Terms
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
+from wordlab.research.tasks.labelling.keywords.word_model import SELF_TRAINING_STAGE, WordModel
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.examples import Examples
 from wordlab.research.tasks.labelling.learning.learner import Learned
 from wordlab.research.tasks.labelling.learning.methods import Targets
-from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer, Latent
+from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer
 from wordlab.research.tasks.labelling.model.reasons import explain
 
-log = logging.getLogger(__name__)
-
-ADDED = ("predicted_label", "confidence", "reason")
 GIVEN = "given label"
 
 _DESCRIPTION, _ARRAYS, _STAGE = "classifier.json", "classifier.npz", "classifier"
@@ -60,16 +59,11 @@ class Predictions(NamedTuple):
 
     def frame(self, of_row: Int[np.ndarray, "rows"]) -> pd.DataFrame:
         """The columns that an output gains, for rows that hold these texts, or -1 for none."""
-        if empty := int(np.sum(of_row < 0)):
-            log.warning("%d empty text(s) got no label.", empty)
-        names, reasons = np.array([*self.names(), None], object), [*self.reasons, "empty text"]
+        names, reasons = list[str | None](self.names()), list(self.reasons)
         for row in np.flatnonzero(self.held_back):
             reasons[row] = f"held back, probably {names[row] or 'no label'}; {reasons[row]}"
             names[row] = None
-        columns = names, np.append(self.confidence.round(6), np.nan), np.array(reasons, object)
-        return pd.DataFrame(
-            {name: column[of_row] for name, column in zip(ADDED, columns, strict=True)}
-        )
+        return added_columns(names, self.confidence, reasons, of_row)
 
 
 @dataclass(frozen=True)
@@ -172,7 +166,7 @@ class Classifier:
         terms: Any = saved["terms"] and Terms(**saved["terms"])
         keywords = None
         if saved["keywords"]:
-            words = WordModel(terms, stored.weights(keyword_model.STAGE))
+            words = WordModel(terms, stored.weights(SELF_TRAINING_STAGE))
             keywords = KeywordMethod(Keywords(saved["keywords"]), words)
         embedding = stored_encoder(stored) if stored.config.encoder else terms
         classes, blend = saved["classes"], Blend(*(arrays[f"blend_{n}"] for n in Blend._fields))

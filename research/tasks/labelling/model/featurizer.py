@@ -5,44 +5,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
 
-from wordlab.research.tasks.labelling.features.bags import Bags, Terms, Vectors, unit
+from wordlab.research.algorithms.vectors import Vectors
+from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder
+from wordlab.research.tasks.labelling.features.hashes import digests
+from wordlab.research.tasks.labelling.features.lsa import Latent
 from wordlab.research.tasks.labelling.features.ngrams import NGrams, Vocabulary
 from wordlab.research.tasks.labelling.features.space import Anchors, Space
-from wordlab.research.tasks.labelling.keywords.labellers import digests
+from wordlab.research.tasks.labelling.features.terms import Terms
 from wordlab.research.tasks.labelling.keywords.method import Hints, KeywordMethod
 from wordlab.research.tasks.labelling.learning.methods import Inputs, Labels
 
-_LATENT_SIZE, _LATENT_SAMPLE = 100, 30_000
 _FEW_LABELS = 3000
 """With more, the n-grams leave the document vectors nothing to add by themselves."""
-
-
-class Latent(NamedTuple):
-    """Document vectors with nothing downloaded: latent semantic analysis (Deerwester 1990)."""
-
-    terms: Terms
-    axes: Float[np.ndarray, "terms size"]
-    mean: Float[np.ndarray, "size"]
-
-    @classmethod
-    def of(cls, bags: Bags, terms: Terms, seed: int) -> Self:
-        from sklearn.utils.extmath import randomized_svd
-
-        sample = np.random.default_rng(seed).permutation(len(bags.texts))[:_LATENT_SAMPLE]
-        tfidf = terms.tfidf(bags)[np.sort(sample)]
-        if not tfidf.nnz:
-            return cls(terms, np.zeros((len(terms.terms), 1), np.float32), np.zeros(1, np.float32))
-        size = min(_LATENT_SIZE, *tfidf.shape)
-        axes = randomized_svd(tfidf, size, n_iter=3, random_state=seed)[2].T
-        return cls(terms, axes, unit(tfidf @ axes)[np.diff(tfidf.indptr) > 0].mean(axis=0))
-
-    def vectors(self, bags: Bags) -> Vectors:
-        """Centred and of length 1; zero for a text without a known term."""
-        vectors = unit(self.terms.tfidf(bags) @ self.axes)
-        return unit(vectors - self.mean) * vectors.any(axis=1, keepdims=True)
 
 
 class Described(NamedTuple):

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
+from wordlab.research.tasks.labelling.features.lsa import Latent
 from wordlab.research.tasks.labelling.learning.learner import Learned
-from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer, Latent
+from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer
 
 _NAMED = 3
 _ALIKE = 0.25

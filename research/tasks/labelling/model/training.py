@@ -9,21 +9,23 @@ from jaxtyping import Bool
 
 from wordlab.research.data.text.copies import copy_groups
 from wordlab.research.reporting.page import excerpt
-from wordlab.research.tasks.labelling.features.bags import Terms
+from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder
-from wordlab.research.tasks.labelling.features.ngrams import MAX_TERMS, NGrams
+from wordlab.research.tasks.labelling.features.hashes import digests
+from wordlab.research.tasks.labelling.features.lsa import Latent
+from wordlab.research.tasks.labelling.features.ngrams import NGrams
 from wordlab.research.tasks.labelling.features.space import Space
+from wordlab.research.tasks.labelling.features.terms import Terms
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
-from wordlab.research.tasks.labelling.keywords.labellers import digests
-from wordlab.research.tasks.labelling.keywords.method import KeywordMethod, usable_matches
+from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
+from wordlab.research.tasks.labelling.keywords.vetting import usable_matches
 from wordlab.research.tasks.labelling.learning.blend import Blend
+from wordlab.research.tasks.labelling.learning.fitting import FitOf, in_memory
 from wordlab.research.tasks.labelling.learning.learner import Learner
 from wordlab.research.tasks.labelling.learning.methods import Labels
-from wordlab.research.tasks.labelling.learning.svm import Fit
 from wordlab.research.tasks.labelling.learning.validation import Validation
 from wordlab.research.tasks.labelling.model.classifier import Classifier
-from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer, Latent
-from wordlab.research.train.fit import fit
+from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer
 
 _EXCERPT = 80
 _MOST_STEMS = 50_000
@@ -63,7 +65,7 @@ class Training:
     featurizer: Featurizer
     described: Described
     learner: Learner
-    fit_of: Callable[[str], Fit]
+    fit_of: FitOf
 
     @classmethod
     def start(
@@ -71,7 +73,7 @@ class Training:
         dataset: Dataset,
         labels: Labels,
         embedded: Embedded,
-        fit_of: Callable[[str], Fit] = lambda stage: fit,
+        fit_of: FitOf = in_memory,
         always_smooth: bool = False,
     ) -> Self:
         """`fit_of` gives the loop for a stage. The keywords' model is trained here."""

@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from wordlab.research.data.io.tables import Table
 from wordlab.research.reporting.classification import warn_of_unpredicted
+from wordlab.research.tasks.labelling.features.lsa import Latent
 from wordlab.research.tasks.labelling.features.space import Space
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.keywords.advice import coverage
@@ -18,12 +19,13 @@ from wordlab.research.tasks.labelling.learning.estimates import (
     Estimate,
     Promise,
     estimate_accuracy,
+    estimate_metrics,
     fair_sample,
 )
 from wordlab.research.tasks.labelling.learning.methods import TITLES
 from wordlab.research.tasks.labelling.learning.validation import Validation, same_for_each_class
 from wordlab.research.tasks.labelling.model.classifier import Classifier, Predictions
-from wordlab.research.tasks.labelling.model.featurizer import Described, Latent
+from wordlab.research.tasks.labelling.model.featurizer import Described
 from wordlab.research.tasks.labelling.model.training import Training
 from wordlab.research.tasks.labelling.reports.scoring import (
     Scored,
@@ -87,8 +89,7 @@ class Findings:
         if self.truth:
             metrics = truth_metrics(dataset, self.predictions, *self.truth)
         if self.estimate and self.fair:
-            names = ("estimated_accuracy", "estimated_accuracy_low", "estimated_accuracy_high")
-            metrics.update(zip(names, self.estimate, strict=False))
+            metrics |= estimate_metrics(self.estimate)
             if dataset.labels.multi_label:
                 metrics |= {f"estimated_{name}": x for name, x in self.fair.f1_scores().items()}
         if swept and (scored := self.fair or self.held_out):

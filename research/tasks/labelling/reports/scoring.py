@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy import sparse
+from sklearn.metrics import f1_score
 
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
-from wordlab.research.tasks.labelling.learning.estimates import calibration_error, f1_scores
+from wordlab.research.tasks.labelling.learning.estimates import calibration_error
 from wordlab.research.tasks.labelling.learning.methods import Labels, Targets
 from wordlab.research.tasks.labelling.learning.validation import Validation
 from wordlab.research.tasks.labelling.model.classifier import Predictions
@@ -33,9 +35,19 @@ class Scored(NamedTuple):
         return Scored(*(column[rows] for column in self))
 
     def f1_scores(self) -> dict[str, float]:
-        """The true labels that name no class count as one more class."""
-        unnamed = self.unnamed > 0
-        return f1_scores(np.c_[self.truth, unnamed], np.c_[self.predicted, 0 * unnamed > 0])
+        """The true labels that name no class count as one more class.
+
+        The mean over classes leaves out those that are neither true nor predicted anywhere.
+        """
+        truth = np.c_[self.truth, self.unnamed > 0]
+        predicted = np.pad(self.predicted, ((0, 0), (0, 1)))
+        if not len(present := np.flatnonzero(truth.any(axis=0) | predicted.any(axis=0))):
+            return {"micro_f1": 1.0, "macro_f1": 1.0}
+        both = sparse.csr_array(truth, dtype=np.int8), sparse.csr_array(predicted, dtype=np.int8)
+        return {
+            f"{mean}_f1": float(f1_score(*both, labels=present, average=mean))
+            for mean in ("micro", "macro")
+        }
 
 
 def held_out(validation: Validation, labels: Labels) -> Scored:

@@ -7,13 +7,10 @@ from matplotlib.axes import Axes
 
 from wordlab.research.reporting.page import Grid, Picture, Section, excerpt
 from wordlab.research.reporting.plots import GREY, plot
-from wordlab.research.tasks.labelling.keyword_classifier.report import (
-    boilerplate_sections,
-    by_confidence,
-)
+from wordlab.research.tasks.labelling.features.footers import boilerplate_sections
+from wordlab.research.tasks.labelling.features.lsa import Latent
 from wordlab.research.tasks.labelling.keywords.advice import rows_matched, suggestions
-from wordlab.research.tasks.labelling.learning.estimates import calibration_error
-from wordlab.research.tasks.labelling.model.featurizer import Latent
+from wordlab.research.tasks.labelling.learning.estimates import by_confidence, calibration_error
 from wordlab.research.tasks.labelling.reports.findings import Findings
 from wordlab.research.tasks.labelling.reports.scoring import Scored
 

@@ -13,12 +13,12 @@ from jaxtyping import Bool, Float, Int
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.data.io.tables import Table
 from wordlab.research.data.text.copies import copy_groups
-from wordlab.research.tasks.labelling.features.bags import Vectors
+from wordlab.research.tasks.labelling.features.geometry import group_means, principal_components
 from wordlab.research.tasks.labelling.features.matrix import Scores
 from wordlab.research.tasks.labelling.features.space import MOST_ANCHORS, Space
-from wordlab.research.tasks.labelling.groups.topics import group_means, principal_components
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 
 Texts = Int[np.ndarray, "texts"]

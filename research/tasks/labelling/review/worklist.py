@@ -1,6 +1,5 @@
 """`texts.parquet`: each distinct text of a run, with what the review page shows about it."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from wordlab.research.data.text.spelling import plain
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing
+from wordlab.research.tasks.labelling.features.hashes import storable, text_id
 
 WORKLIST, GROUPS = "texts.parquet", "groups.json"
 
@@ -30,15 +29,6 @@ SCHEMA = pa.schema(
         "random": pa.bool_(),  # whether it was drawn at random, for its label or for review.csv
     }
 )
-
-
-def storable(text: str) -> str:
-    """With `?` for half of a surrogate pair, which UTF-8 cannot hold."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def text_id(text: str) -> str:
-    return hashlib.blake2b(storable(plain(text)).encode(), digest_size=10).hexdigest()
 
 
 def write_worklist(folder: Path, columns: Mapping[str, Sequence[Any]]) -> None:

@@ -3,7 +3,7 @@ import pytest
 
 from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, trained_vectors
-from wordlab.research.tasks.embeddings.similarity import unit
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.tasks.embeddings.training.sgd import Recipe, training
 from wordlab.research.train.fit import fit
 

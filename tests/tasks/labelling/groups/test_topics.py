@@ -4,8 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags, unit
+from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.space import Space
 from wordlab.research.tasks.labelling.groups.phrases import Phrases, draft_keyword_file
 from wordlab.research.tasks.labelling.groups.topics import find_groups, typical_texts

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from wordlab.research.data.io.outputs import write_table
 from wordlab.research.errors import InputError
@@ -56,9 +57,11 @@ def test_a_bad_review_is_explained(content, message):
         labels_by_row(content)
 
 
-def test_the_interval_is_wilsons():
-    estimate = Review(np.arange(100), np.zeros(100, int)).estimate(np.arange(100) // 80)
-    assert estimate == pytest.approx((0.8, 0.7112, 0.8666, 100), abs=1e-4)
+@pytest.mark.parametrize("hits", [0, 1, 80, 100])
+def test_the_interval_is_wilsons(hits):
+    estimate = Review(np.arange(100), np.zeros(100, int)).estimate(np.arange(100) >= hits)
+    low, high = binomtest(hits, 100).proportion_ci(method="wilson")
+    assert estimate[:4] == pytest.approx((hits / 100, low, high, 100), rel=1e-12, abs=0)
 
 
 def test_rows_that_were_not_drawn_are_pointed_out(caplog):

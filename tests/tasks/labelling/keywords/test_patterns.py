@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wordlab.research.tasks.labelling.features.bags import Bags, Terms
+from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.terms import Terms
 from wordlab.research.tasks.labelling.keywords.check import check_text
 from wordlab.research.tasks.labelling.keywords.files import read_keywords
 from wordlab.research.tasks.labelling.keywords.matching import Keywords

@@ -1,12 +1,7 @@
 import numpy as np
 import pytest
-from sklearn.metrics import f1_score
 
-from wordlab.research.tasks.labelling.learning.estimates import (
-    estimate_accuracy,
-    f1_scores,
-    promise,
-)
+from wordlab.research.tasks.labelling.learning.estimates import estimate_accuracy, promise
 from wordlab.research.tasks.labelling.learning.methods import Labels
 from wordlab.research.tasks.labelling.learning.validation import Validation
 
@@ -66,9 +61,3 @@ def test_too_few_labels_say_how_many_are_needed():
     assert perfect(59).threshold < 1 < perfect(58).threshold
     assert perfect(0).needed == 59 and 59 <= perfect(20).needed <= 70
     assert promise(np.full(500, 0.7), np.arange(500) < 350, 0.95)[1:] == (2, 0)
-
-
-def test_f1_is_scikit_learns():
-    truth, guess = np.random.default_rng(0).random((2, 50, 4)) < 0.3
-    wanted = {f"{mean}_f1": f1_score(truth, guess, average=mean) for mean in ("micro", "macro")}
-    assert f1_scores(truth, guess) == pytest.approx(wanted)

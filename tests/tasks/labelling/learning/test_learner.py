@@ -4,7 +4,8 @@ from scipy import sparse, special
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.svm import LinearSVC
 
-from wordlab.research.tasks.labelling.features.bags import Bags, unit
+from wordlab.research.algorithms.vectors import unit
+from wordlab.research.tasks.labelling.features.bags import Bags
 from wordlab.research.tasks.labelling.features.matrix import Features
 from wordlab.research.tasks.labelling.features.ngrams import NGrams
 from wordlab.research.tasks.labelling.features.space import Space, smooth

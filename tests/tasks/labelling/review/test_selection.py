@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wordlab.research.tasks.labelling.features.bags import unit
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.tasks.labelling.features.space import Space
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.review.selection import choose, margins, offer_rows

@@ -1,31 +1,27 @@
-"""Learning classes from keyword matches.
-
-    default   keywords → label spreading with equal seed mass → a self-trained word model
-    classic   keywords → label spreading
-
-Both spread over whatever document vectors they are given.
-"""
-
-from collections.abc import Callable
+"""From keyword matches to a model: label spreading over the texts' graph, then self-training."""
 
 import numpy as np
 from scipy import sparse
 
-from wordlab.research.algorithms.graphs import Kernel
 from wordlab.research.algorithms.labels import Labels, one_hot
 from wordlab.research.algorithms.propagation import Propagation
-from wordlab.research.tasks.labelling.features.bags import Bags, Vectors
-from wordlab.research.tasks.labelling.keywords.labellers import Known, keyword_density
+from wordlab.research.algorithms.vectors import Vectors
+from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.space import kernel_for
+from wordlab.research.tasks.labelling.features.terms import Terms
 from wordlab.research.tasks.labelling.keywords.matching import Matches
 from wordlab.research.tasks.labelling.keywords.self_training import (
     SELF_TRAINING,
     make_problem,
     schedule,
 )
-from wordlab.research.train.job import Fitted
-
-Fit = Callable[..., Fitted]
-"""The loop, with its folder given."""
+from wordlab.research.tasks.labelling.keywords.word_model import (
+    SELF_TRAINING_STAGE,
+    Known,
+    WordModel,
+    keyword_density,
+)
+from wordlab.research.tasks.labelling.learning.fitting import FitOf
 
 _ALPHA = 0.8
 _OTHER_MASS = 3.0
@@ -41,15 +37,13 @@ def neighbor_graph(vectors: Vectors, neighbors: int) -> sparse.csr_array:
     return sparse.csr_array((links.data, (rows[links.row], rows[links.col])), (size, size))
 
 
-def kernel_for(neighbors: int, texts: int) -> Kernel:
-    """In a small corpus, many neighbours would reach across the classes."""
-    return Kernel(neighbors=max(1, min(neighbors, int(texts**0.5), texts - 1)))
-
-
 def spread(
-    graph: sparse.csr_array, matches: Matches, known: Known, balanced: bool, fit: Fit
+    graph: sparse.csr_array, matches: Matches, known: Known, balanced: bool, fit_of: FitOf
 ) -> Labels:
-    """Spread the votes. The texts without a match are faint seeds of the class without keywords."""
+    """Spread the votes. The texts without a match are faint seeds of the class without keywords.
+
+    If `balanced`, each class's seeds have the same total weight.
+    """
     classes, other = len(matches.keywords.classes), matches.keywords.other
     seeds = one_hot(np.where(known >= 0, known, matches.votes), classes)
     if other is not None:
@@ -61,27 +55,34 @@ def spread(
         if other is not None:
             seeds[:, other] *= _OTHER_MASS
     method = Propagation("spreading", alpha=_ALPHA, tolerance=1e-4)
-    return method.solve(graph, seeds, fit).distributions
+    return method.solve(graph, seeds, fit_of("spreading")).distributions
 
 
-def self_train(
+def train_word_model(
     bags: Bags,
-    tfidf: sparse.csr_array,
     matches: Matches,
+    terms: Terms,
+    graph: sparse.csr_array,
+    features: Vectors | None,
     known: Known,
-    start: Labels,
     rounds: int,
-    fit: Fit,
-    features: Vectors | None = None,
-) -> Fitted:
-    classes = start.shape[1]
-    start = start.astype(float) + 1e-12
-    fixed = make_problem(
-        tfidf,
+    fit_of: FitOf,
+) -> tuple[Labels, WordModel]:
+    """The labels after spreading, and the model that self-training makes from them.
+
+    `features` are an encoder's whitened vectors.
+    """
+    classes = len(matches.keywords.classes)
+    distributions = spread(graph, matches, known, True, fit_of)
+    start = distributions.astype(float) + 1e-12
+    problem = make_problem(
+        terms.tfidf(bags),
         start / start.sum(axis=1, keepdims=True),
         one_hot(np.where(known >= 0, -1, matches.votes), classes),
         keyword_density(bags, matches),
         one_hot(known, classes),
         features,
     )
-    return fit(SELF_TRAINING, None, fixed, schedule(rounds, features is not None))
+    settings = schedule(rounds, features is not None)
+    fitted = fit_of(SELF_TRAINING_STAGE)(SELF_TRAINING, None, problem, settings)
+    return distributions, WordModel(terms, fitted.weights[0])

@@ -1,22 +1,25 @@
 """What the keywords teach, and the label, confidence and reason that it gives a text."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import special
+from scipy import sparse, special
 
 from wordlab.research.algorithms.labels import Labels, one_hot
+from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.data.text.spelling import plain
-from wordlab.research.tasks.labelling.features.bags import Bags, Terms, Vectors, words_of
+from wordlab.research.tasks.labelling.features.bags import Bags, words_of
+from wordlab.research.tasks.labelling.features.terms import Terms
 from wordlab.research.tasks.labelling.keywords.matching import Keyword, Matches
 
 Known = Int[np.ndarray, "texts"]
 """The class that a person gave each text, or -1."""
 
+SELF_TRAINING_STAGE = "self_training"
+"""The stage of a run that holds the weights of a `WordModel`."""
 NAMED = 3
 """How many keywords, words or rows a reason names."""
 
@@ -25,22 +28,6 @@ class Labelling(NamedTuple):
     labels: Int[np.ndarray, "texts"]
     confidence: Float[np.ndarray, "texts"]
     reasons: list[str]
-
-
-def digests(texts: Iterable[str]) -> list[str]:
-    """Short hashes, by which a run recognises a text without storing it."""
-    encoded = (text.encode(errors="surrogatepass") for text in texts)
-    return [hashlib.blake2b(text, digest_size=8).hexdigest() for text in encoded]
-
-
-def overruled(labelling: Labelling, known: Known) -> Labelling:
-    """The labelling, with a person's label wherever there is one."""
-    given = known >= 0
-    return Labelling(
-        np.where(given, known, labelling.labels),
-        np.where(given, 1.0, labelling.confidence),
-        ["reviewed" if flag else why for flag, why in zip(given, labelling.reasons, strict=True)],
-    )
 
 
 def keyword_density(bags: Bags, matches: Matches) -> Labels:
@@ -95,7 +82,12 @@ class WordModel:
     weights: Mapping[str, Any]
 
     def scores(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labels:
-        scores = self.terms.tfidf(bags) @ self.weights["terms"] + self.weights["bias"]
+        return self._scores(self.terms.tfidf(bags), bags, matches, features)
+
+    def _scores(
+        self, tfidf: sparse.csr_array, bags: Bags, matches: Matches, features: Vectors | None
+    ) -> Labels:
+        scores = tfidf @ self.weights["terms"] + self.weights["bias"]
         if features is not None:
             scores += features @ self.weights["features"]
         scores += self.weights["bonus"] * keyword_density(bags, matches)
@@ -103,7 +95,7 @@ class WordModel:
 
     def label(self, bags: Bags, matches: Matches, features: Vectors | None = None) -> Labelling:
         tfidf, weights = self.terms.tfidf(bags), self.weights
-        scores = self.scores(bags, matches, features)
+        scores = self._scores(tfidf, bags, matches, features)
         meanings = np.zeros_like(scores) if features is None else features @ weights["features"]
         labels = scores.argmax(axis=1)
         chosen = one_hot(labels, scores.shape[1])
