@@ -25,18 +25,22 @@ from benchmarks.classifier_cases import BY_MACRO_F1, CASES, Split, banking77, cl
 from benchmarks.launching import wordlab
 from benchmarks.peers import sklearn_classifier as peer
 from wordlab.estimators import TextClassifier
-from wordlab.research.tasks.labelling.features.basis import Basis
-from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.features.encoder import (
+    EncodedTexts,
+    SentenceEncoder,
+    read_encoder,
+)
+from wordlab.research.tasks.labelling.features.whitening import Whitening
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.learning.estimates import (
     calibration_error,
     estimate_accuracy,
-    promise,
+    precision_threshold,
 )
 from wordlab.research.tasks.labelling.learning.learner import learn
-from wordlab.research.tasks.labelling.learning.methods import Inputs, Labels
-from wordlab.research.tasks.labelling.model.training import Embedded, Training
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels, MethodInputs
+from wordlab.research.tasks.labelling.model.training import ClassifierTrainer, EmbeddedCorpus
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.inference import Reader
 
@@ -51,9 +55,9 @@ def _reader() -> Reader:
     return Reader(read_encoder(MINILM, 128))
 
 
-def _encoding(texts: list[str]) -> tuple[Encoder, Encoded]:
-    basis = Basis.of(vectors := cached_vectors(_reader(), texts))
-    return Encoder(_reader(), basis), Encoded(vectors, basis)
+def _encoding(texts: list[str]) -> tuple[SentenceEncoder, EncodedTexts]:
+    basis = Whitening.fit(vectors := cached_vectors(_reader(), texts))
+    return SentenceEncoder(_reader(), basis), EncodedTexts(vectors, basis)
 
 
 def _peers(train: Split, texts: list[str], with_encoder: bool, average: str) -> list[peer.Tuned]:
@@ -119,15 +123,19 @@ def accuracy(args: argparse.Namespace) -> Iterator[Row]:
 
 def _corpus(
     texts: list[str], names: Any, with_encoder: bool, keywords: Keywords | None = None
-) -> tuple[Inputs, Labels, np.ndarray]:
+) -> tuple[MethodInputs, GivenLabels, np.ndarray]:
     """The features of a corpus with few labels, all its true labels, and which texts have a row."""
     dataset = make_dataset(texts, [(name,) for name in names], keywords=keywords)
     few = dataset.labels._replace(known=np.arange(len(dataset.texts)) < 10)
-    embedded = Embedded.of(dataset, _encoding(dataset.texts) if with_encoder else None, 0)
-    return Training.start(dataset, few, embedded).described.inputs, dataset.labels, dataset.of_row
+    embedded = EmbeddedCorpus.of(dataset, _encoding(dataset.texts) if with_encoder else None, 0)
+    return (
+        ClassifierTrainer.prepare(dataset, few, embedded).featurized.inputs,
+        dataset.labels,
+        dataset.text_of_row,
+    )
 
 
-def _hidden(truth: Labels, rows: np.ndarray) -> Labels:
+def _hidden(truth: GivenLabels, rows: np.ndarray) -> GivenLabels:
     known = np.isin(np.arange(len(truth.known)), rows)
     return truth._replace(targets=truth.targets & known[:, None], known=known, random=known)
 
@@ -169,7 +177,9 @@ def coverage(args: argparse.Namespace) -> Iterator[Row]:
             assert validation and (estimate := estimate_accuracy(validation, labels))
             value, low, high, *_ = estimate
             found.append([low <= right.mean() <= high, right.mean(), value, high - low])
-            assured = promise(validation.confidence, validation.right(labels), PRECISION)
+            assured = precision_threshold(
+                validation.confidence, validation.correct(labels), PRECISION
+            )
             if (labelled := confidence >= assured.threshold).any():
                 kept.append(right[labelled].mean() >= PRECISION)
         yield [case, args.draws, *np.mean(found, axis=0), len(kept), sum(kept)]
@@ -181,13 +191,15 @@ def scope(args: argparse.Namespace) -> Iterator[Row]:
     (train, test), outside = clinc150(), clinc150("oos_test")[1]
     for name in args.cases or ["clinc150", "clinc150+"]:
         dataset = make_dataset(train.texts, [(label,) for label in train.labels])
-        embedded = Embedded.of(dataset, _encoding(dataset.texts) if "+" in name else None, 0)
-        training = Training.start(dataset, dataset.labels, embedded)
-        blend, validation = training.choose(0)
-        classifier = training.finish(blend)
+        embedded = EmbeddedCorpus.of(dataset, _encoding(dataset.texts) if "+" in name else None, 0)
+        training = ClassifierTrainer.prepare(dataset, dataset.labels, embedded)
+        blend, validation = training.cross_validate(0)
+        classifier = training.train(blend)
         assert validation
         for precision in (PRECISION, 0.98, 0.99, 0.995):
-            assured = promise(validation.confidence, validation.right(dataset.labels), precision)
+            assured = precision_threshold(
+                validation.confidence, validation.correct(dataset.labels), precision
+            )
             model = replace(classifier, threshold=assured.threshold)
             inside, strays = (model.frame(s.texts)["predicted_label"] for s in (test, outside))
             right = (inside == test.labels)[inside.notna()]

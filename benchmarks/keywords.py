@@ -14,7 +14,7 @@ import pandas as pd
 from benchmarks.keyword_cases import CASES, Case
 from benchmarks.launching import Measured, peer, wordlab
 from wordlab.research.data.datasets.sources import TextSource
-from wordlab.research.tasks.labelling.learning.estimates import by_confidence
+from wordlab.research.tasks.labelling.learning.estimates import reliability_curve
 
 _LABELS = "predictions.csv"
 _FOOTERS = {
@@ -45,7 +45,8 @@ def accuracy(names: list[str], flags: list[str]) -> None:
         confidence, metrics = rows["confidence"].to_numpy(), run.result["metrics"]
         figures = [metrics[f"{stage}accuracy"] for stage in ("keywords_", "spreading_", "")]
         figures += [right[tuning].mean(), right[~tuning].mean(), np.mean(confidence)]
-        fifths = " ".join(f"{x:.2f}" for _, x in by_confidence(confidence[~tuning], right[~tuning]))
+        curve = reliability_curve(confidence[~tuning], right[~tuning])
+        fifths = " ".join(f"{accuracy:.2f}" for _, accuracy in curve)
         cells = [name, *(f"{figure:.3f}" for figure in figures), fifths, f"{run.seconds:.0f}"]
         print("|", " | ".join(cells), "|", flush=True)
 

@@ -26,15 +26,19 @@ from benchmarks.peers import sklearn_classifier as peer
 from wordlab import load
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.downloads import data_folder
-from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder, read_encoder
+from wordlab.research.tasks.labelling.features.encoder import (
+    EncodedTexts,
+    SentenceEncoder,
+    read_encoder,
+)
 from wordlab.research.tasks.labelling.groups.grouping import Grouping
 from wordlab.research.tasks.labelling.groups.topics import find_groups
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset, make_dataset
 from wordlab.research.tasks.labelling.learning.fitting import in_memory
 from wordlab.research.tasks.labelling.learning.learner import learn
-from wordlab.research.tasks.labelling.learning.methods import Labels
-from wordlab.research.tasks.labelling.model.training import Embedded, Training
-from wordlab.research.tasks.labelling.review.selection import offer_rows
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels
+from wordlab.research.tasks.labelling.model.training import ClassifierTrainer, EmbeddedCorpus
+from wordlab.research.tasks.labelling.review.selection import select_batch
 from wordlab.research.tasks.labelling.review.worklist import read_worklist, write_worklist
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -51,9 +55,9 @@ def _split(name: str, split: str) -> pd.DataFrame:
     return pd.DataFrame(TextSource(name).documents())[["text", "label"]]
 
 
-def _unlabelled(rows: pd.DataFrame) -> tuple[Dataset, tuple[Encoder, Encoded]]:
+def _unlabelled(rows: pd.DataFrame) -> tuple[Dataset, tuple[SentenceEncoder, EncodedTexts]]:
     dataset = make_dataset(rows["text"].tolist(), [None] * len(rows))
-    return dataset, Encoder.fit(read_encoder(MINILM, 128), dataset.stripped_texts())
+    return dataset, SentenceEncoder.fit(read_encoder(MINILM, 128), dataset.stripped_texts())
 
 
 def _line(*cells: object) -> None:
@@ -69,18 +73,18 @@ def groups(names: Sequence[str], seeds: int) -> None:
         (dataset, encoding), count = _unlabelled(rows), rows["label"].nunique()
         tfidf = TfidfVectorizer(sublinear_tf=True, min_df=2, stop_words="english")
         sides = {
-            "MiniLM": (encoding, encoding[1].vectors[dataset.of_row]),
+            "MiniLM": (encoding, encoding[1].vectors[dataset.text_of_row]),
             "nothing downloaded": (None, tfidf.fit_transform(rows["text"])),
         }
         for title, (given, points) in sides.items():
             ours, theirs = [], []
             for seed in range(seeds):
-                embedded = Embedded.of(dataset, given, seed)
+                embedded = EmbeddedCorpus.of(dataset, given, seed)
                 found = Grouping.train(dataset, embedded, count, seed, in_memory).groups
-                ours.append(normalized_mutual_info_score(rows["label"], found[dataset.of_row]))
+                ours.append(normalized_mutual_info_score(rows["label"], found[dataset.text_of_row]))
                 found = KMeans(count, n_init=3, random_state=seed).fit_predict(points)
                 theirs.append(normalized_mutual_info_score(rows["label"], found))
-            chosen = find_groups(embedded.space).max() + 1
+            chosen = find_groups(embedded.graph).max() + 1
             each = " ".join(f"{score:.3f}" for score in ours)
             _line(name, count, title, np.mean(ours), each, np.mean(theirs), chosen)
 
@@ -91,7 +95,7 @@ def _curves(name: str, seeds: int) -> Iterator[tuple[str, list[float]]]:
     blank, encoding = _unlabelled(rows)
     truth, embedded = (
         rows["label"].to_numpy()[blank.bags.first_row],
-        Embedded.of(blank, encoding, 0),
+        EmbeddedCorpus.of(blank, encoding, 0),
     )
     seen, new = peer.centred(encoding[1].vectors, encoding[0](test["text"].tolist()).vectors)
 
@@ -99,24 +103,24 @@ def _curves(name: str, seeds: int) -> Iterator[tuple[str, list[float]]]:
         known = np.isin(np.arange(len(truth)), texts)
         classes = np.unique(truth[known])
         targets = (truth[:, None] == classes) & known[:, None]
-        labels = Labels(classes.tolist(), False, targets, known, known & random)
+        labels = GivenLabels(classes.tolist(), False, targets, known, known & random)
         return replace(blank, labels=labels)
 
     some = labelled(range(0, len(truth), len(truth) // sum(ROUNDS)), False)
-    training = Training.start(some, some.labels, embedded)
-    unseen = training.finish(training.learner.prior).describe(test["text"].tolist())
+    trainer = ClassifierTrainer.prepare(some, some.labels, embedded)
+    unseen = trainer.train(trainer.learner.prior).featurize(test["text"].tolist())
     assert unseen
     for seed in range(seeds):
         for share, title in ((0, "chosen rows"), (1, "random rows")):
             dataset, texts, chances, ours, theirs = blank, list[int](), np.zeros((0, 0)), [], []
             for size in ROUNDS:
-                texts += offer_rows(
-                    dataset, embedded.space, chances, size, share, seed
+                texts += select_batch(
+                    dataset, embedded.graph, chances, size, share, seed
                 ).texts.tolist()
                 dataset = labelled(texts, bool(share))
-                learned, _ = learn(training.described.inputs, dataset.labels, seed=seed)
-                chances = learned.probabilities(training.described.inputs)
-                guess = learned.probabilities(unseen.inputs).argmax(axis=1)[unseen.bags.of_row]
+                model, _ = learn(trainer.featurized.inputs, dataset.labels, seed=seed)
+                chances = model.probabilities(trainer.featurized.inputs)
+                guess = model.probabilities(unseen.inputs).argmax(axis=1)[unseen.bags.text_of_row]
                 ours.append(np.mean(np.array(dataset.labels.classes)[guess] == test["label"]))
                 tuned = peer.regression([seen[texts], new], truth[texts])
                 theirs.append(np.mean(tuned.guess == test["label"]))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from wordlab.experiments.harness.check import run_check
 from wordlab.research.runs.run import Result
 from wordlab.research.tasks.labelling.keyword_classifier.config import KeywordConfig
-from wordlab.research.tasks.labelling.keyword_classifier.predictor import KeywordModel
+from wordlab.research.tasks.labelling.keyword_classifier.predictor import StoredKeywordClassifier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class Config(KeywordConfig):
 
 
 TINY = Config(max_terms=400, vector_size=8, rounds=4)
-Model = KeywordModel
+Model = StoredKeywordClassifier
 
 
 def run(config: Config) -> Result:

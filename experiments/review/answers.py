@@ -67,7 +67,7 @@ def read_answers(
         if found.label and found.text.strip():
             parts = found.label.split(";") if multi_label else [found.label]
             labels = tuple(filter(None, map(str.strip, parts)))
-            row = found.index + 1 if found.index >= 0 else None
+            row = found.position + 1 if found.position >= 0 else None
             yield text_id(found.text), Answer(row, found.text, labels, found.drawn == "random")
 
 

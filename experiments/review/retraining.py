@@ -29,33 +29,33 @@ cli.main(sys.argv[1:])
 """The command line, with frequent progress. It ends if the server, which holds its input, does."""
 
 
-def _labels(space: Workspace) -> list[Answer]:
+def _labels(workspace: Workspace) -> list[Answer]:
     """The answers, and before them the data's own labels where their class was renamed."""
     renamed = []
-    for key, labels in space.given.items():
-        if key not in space.answers and (now := space.renamed(labels, FIRST)) != labels:
-            record = space.first.record(key)
+    for key, labels in workspace.given.items():
+        if key not in workspace.answers and (now := workspace.renamed(labels, FIRST)) != labels:
+            record = workspace.first.record(key)
             row = next(iter(record["rows"]), None)
             renamed.append(Answer(row, record["text"], now, record["random"]))
-    return [*renamed, *space.answers.values()]
+    return [*renamed, *workspace.answers.values()]
 
 
-def _keywords(space: Workspace) -> dict[str, list[str]]:
+def _keywords(workspace: Workspace) -> dict[str, list[str]]:
     merged: dict[str, list[str]] = {}
-    for name, words in read_json(space.first.folder / "keywords.json").items():
-        merged.setdefault(space.renamed([name], FIRST)[0], []).extend(words)
+    for name, words in read_json(workspace.first.folder / "keywords.json").items():
+        merged.setdefault(workspace.renamed([name], FIRST)[0], []).extend(words)
     return merged
 
 
-def _flags(space: Workspace, name: str) -> list[str]:
+def _flags(workspace: Workspace, name: str) -> list[str]:
     """The first run's settings, with lasting copies of the present labels and keywords."""
-    settings, inputs = space.first.config["settings"], space.folder / "inputs"
-    flags = ["--config", space.first.folder / "config.json", "--out", space.folder / name]
-    if labels := _labels(space):
+    settings, inputs = workspace.first.config["settings"], workspace.folder / "inputs"
+    flags = ["--config", workspace.first.folder / "config.json", "--out", workspace.folder / name]
+    if labels := _labels(workspace):
         write_durably(inputs / f"{name}.csv", table_bytes(labels))
         flags += ["--reviewed", *settings["reviewed"], inputs / f"{name}.csv"]
     if settings["keywords"]:
-        write_json(inputs / f"{name}-keywords.json", _keywords(space))
+        write_json(inputs / f"{name}-keywords.json", _keywords(workspace))
         flags += ["--keywords", inputs / f"{name}-keywords.json"]
     return list(map(str, flags))
 
@@ -63,8 +63,8 @@ def _flags(space: Workspace, name: str) -> list[str]:
 class Retraining:
     """At most one retraining at a time. `lock` is the one that guards the workspace."""
 
-    def __init__(self, space: Workspace, lock: threading.Lock) -> None:
-        self._space, self._lock = space, lock
+    def __init__(self, workspace: Workspace, lock: threading.Lock) -> None:
+        self._workspace, self._lock = workspace, lock
         self._status: dict[str, Any] = {"status": "idle"}
         self._started = 0.0
 
@@ -74,14 +74,14 @@ class Retraining:
     def start(self) -> None:
         if self._status["status"] == "running":
             return
-        space = self._space
-        if not space.answers and not space.state.aliases[FIRST]:
+        workspace = self._workspace
+        if not workspace.answers and not workspace.state.aliases[FIRST]:
             raise InputError("There is nothing new to learn from yet. Label some texts first.")
-        name = space.begin_round()
+        name = workspace.begin_round()
         paths = [str(Path(wordlab.__file__).parents[1]), os.environ.get("PYTHONPATH")]
         env = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONIOENCODING": "utf-8"}
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, *_flags(space, name)],
+            [sys.executable, "-P", "-c", _CHILD, *_flags(workspace, name)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -94,7 +94,7 @@ class Retraining:
         threading.Thread(target=self._follow, args=(process, name), daemon=True).start()
 
     def _follow(self, process: subprocess.Popen[str], name: str) -> None:
-        folder, said, warnings = self._space.folder / name, [], []
+        folder, said, warnings = self._workspace.folder / name, [], []
         with process:
             for line in map(str.strip, process.stderr or ()):
                 if found := _PROGRESS.match(line):
@@ -113,7 +113,7 @@ class Retraining:
                 raise InputError([f"It ended with code {code}.", *said, *killed, *errors][-1])
             run = Round(folder)
             with self._lock:
-                self._space.finish_round(name, run)
+                self._workspace.finish_round(name, run)
                 self._status = {"status": "finished", "warnings": warnings}
         except (InputError, OSError) as error:
             shutil.rmtree(folder, ignore_errors=True)

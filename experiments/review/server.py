@@ -78,10 +78,10 @@ def _guard(app: flask.Flask, token: str) -> None:
         return {"error": "The server failed; its terminal says how."}, 500
 
 
-def create_app(space: Workspace, token: str) -> flask.Flask:
+def create_app(workspace: Workspace, token: str) -> flask.Flask:
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise
     app, lock = flask.Flask(__name__, template_folder="."), threading.Lock()
-    retraining = Retraining(space, lock)
+    retraining = Retraining(workspace, lock)
     _guard(app, token)
 
     def api(method: str) -> Callable[[Callable[..., Any]], None]:
@@ -97,9 +97,9 @@ def create_app(space: Workspace, token: str) -> flask.Flask:
                     flask.abort(400)
                 arguments.pop("token", None)
                 with lock:
-                    space.refresh()
+                    workspace.refresh()
                     result = checked(**arguments)
-                    state = views.overview(space) | {"retraining": retraining.status()}
+                    state = views.overview(workspace) | {"retraining": retraining.status()}
                 return {"result": result, "state": state}
 
             name = function.__name__
@@ -109,7 +109,7 @@ def create_app(space: Workspace, token: str) -> flask.Flask:
 
     @app.get("/")
     def page() -> str:
-        return flask.render_template("page.html", run=space.run.name)
+        return flask.render_template("page.html", run=workspace.run.name)
 
     @api("GET")
     def state() -> None:
@@ -117,7 +117,7 @@ def create_app(space: Workspace, token: str) -> flask.Flask:
 
     @api("GET")
     def text(id: str, whole: bool = False) -> Json:
-        return views.card(space, id, whole)
+        return views.card(workspace, id, whole)
 
     @api("GET")
     def rows(
@@ -128,44 +128,44 @@ def create_app(space: Workspace, token: str) -> flask.Flask:
         order: Order = "row",
         start: NonNegativeInt = 0,
     ) -> Json:
-        return views.rows(space, words, name, status, below, order, start)
+        return views.rows(workspace, words, name, status, below, order, start)
 
     @api("GET")
     def groups() -> Json:
-        return views.groups(space)
+        return views.groups(workspace)
 
     @api("GET")
     def classes() -> list[Json]:
-        return views.classes(space)
+        return views.classes(workspace)
 
     @api("GET")
     def progress() -> Json:
-        return views.progress(space)
+        return views.progress(workspace)
 
     @api("POST")
     def answer(
         id: str, labels: Names | None, shown: Names | None, random: bool, new: bool = False
     ) -> Names | None:
-        space.answer(id, labels, shown, random, new)
-        return space.labels(id)
+        workspace.answer(id, labels, shown, random, new)
+        return workspace.labels(id)
 
     @api("POST")
     def skip(ids: list[str], skipped: bool) -> None:
-        space.skip(ids, skipped)
+        workspace.skip(ids, skipped)
 
     @api("POST")
     def add_class(name: str) -> None:
-        space.add_class(name)
+        workspace.add_class(name)
 
     @api("POST")
     def rename(old: str, new: str) -> str:
-        if old not in space.classes():
+        if old not in workspace.classes():
             raise Conflict(f"The class “{old}” was renamed in another tab.")
-        return space.rename(old, new)
+        return workspace.rename(old, new)
 
     @api("POST")
     def name_group(group: str, name: str, examples: list[str]) -> None:
-        space.name_group(group, name, examples)
+        workspace.name_group(group, name, examples)
 
     @api("POST")
     def retrain() -> None:
@@ -174,8 +174,8 @@ def create_app(space: Workspace, token: str) -> flask.Flask:
     @app.get("/labelled.<any(csv, xlsx):kind>")
     def download(kind: Literal["csv", "xlsx"]) -> flask.Response:
         with lock:
-            space.refresh()
-            table = views.labelled_table(space)
+            workspace.refresh()
+            table = views.labelled_table(workspace)
         with TemporaryDirectory() as scratch:
             write_table(path := Path(scratch, f"labelled.{kind}"), table)
             content = BytesIO(path.read_bytes())
@@ -216,12 +216,12 @@ def serve(run: Path, port: int, browser: bool) -> None:
     """Serve the page until Ctrl-C. Port 0 is any free one."""
     token = secrets.token_urlsafe(24)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    with _listen(port) as listener, opened(run) as space:
-        server = waitress.create_server(create_app(space, token), sockets=[listener])
+    with _listen(port) as listener, opened(run) as workspace:
+        server = waitress.create_server(create_app(workspace, token), sockets=[listener])
         address = f"http://{HOST}:{listener.getsockname()[1]}/?token={token}"
-        print(f"Review {printable(space.run.name)} at {address}", flush=True)  # noqa: T201
-        log.info("Answers are saved in %s. Ctrl-C stops the server.", space.file.path)
-        link = space.folder / "open.html"
+        print(f"Review {printable(workspace.run.name)} at {address}", flush=True)  # noqa: T201
+        log.info("Answers are saved in %s. Ctrl-C stops the server.", workspace.file.path)
+        link = workspace.folder / "open.html"
         try:
             if browser:
                 _open_browser(address, link)

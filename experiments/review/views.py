@@ -20,14 +20,14 @@ _CARD, _LINE = 10_000, 300
 """How many characters of a text are sent for a card, and for a line of a list."""
 
 
-def _hidden(space: Workspace) -> set[str]:
+def _hidden(workspace: Workspace) -> set[str]:
     """The random rows that wait for a label. No screen shows what the model makes of them."""
-    run = space.latest
-    return {k for k in run.queue if run.random[run.places[k]] and space.labels(k) is None}
+    run = workspace.latest
+    return {k for k in run.queue if run.random[run.places[k]] and workspace.labels(k) is None}
 
 
-def _item(space: Workspace, key: str, hidden: set[str], length: int | None) -> Json:
-    record = space.latest.record(key)
+def _item(workspace: Workspace, key: str, hidden: set[str], length: int | None) -> Json:
+    record = workspace.latest.record(key)
     item = {
         "id": key,
         "row": next(iter(record["rows"]), None),
@@ -35,8 +35,8 @@ def _item(space: Workspace, key: str, hidden: set[str], length: int | None) -> J
         "text": record["text"][:length],
         "length": len(record["text"]),
         "cut": length is not None and len(record["text"]) > length,
-        "labels": space.labels(key),
-        "answered": key in space.answers,
+        "labels": workspace.labels(key),
+        "answered": key in workspace.answers,
         "random": key in hidden,
     }
     if key in hidden:
@@ -44,63 +44,70 @@ def _item(space: Workspace, key: str, hidden: set[str], length: int | None) -> J
     suggestions: dict[str, Json] = {}
     reasons = iter(record["reasons"])
     for name, probability in zip(record["suggested"], record["probabilities"], strict=True):
-        (name,) = space.renamed([name], space.latest_name)
+        (name,) = workspace.renamed([name], workspace.latest_name)
         entry = {"name": name, "probability": 0, "reason": next(reasons, "")}
         entry = suggestions.setdefault(name, entry)  # merged classes become one suggestion
         entry["probability"] = min(1, entry["probability"] + probability)
     return item | {
-        "predicted": space.renamed(record["predicted"], space.latest_name),
+        "predicted": workspace.renamed(record["predicted"], workspace.latest_name),
         "confidence": record["confidence"],
         "suggestions": sorted(suggestions.values(), key=lambda entry: -entry["probability"]),
     }
 
 
-def card(space: Workspace, key: str, whole: bool = False) -> Json:
-    if key not in space.latest.places:
+def card(workspace: Workspace, key: str, whole: bool = False) -> Json:
+    if key not in workspace.latest.places:
         raise Conflict("That text is not in the run any more.")
-    return _item(space, key, _hidden(space), None if whole else _CARD)
+    return _item(workspace, key, _hidden(workspace), None if whole else _CARD)
 
 
-def overview(space: Workspace) -> Json:
+def overview(workspace: Workspace) -> Json:
     """The header and the next card. Its cost does not grow with the rows of the run."""
-    run, skipped = space.latest, set(space.state.skipped)
-    waiting = [key for key in run.queue if space.labels(key) is None]
+    run, skipped = workspace.latest, set(workspace.state.skipped)
+    waiting = [key for key in run.queue if workspace.labels(key) is None]
     upcoming = next((key for key in waiting if key not in skipped), None)
     return {
-        "run": space.run.name,
-        "round": len(space.state.rounds),
-        "multi_label": space.multi_label,
-        "has_groups": space.first.groups is not None,
-        "classes": space.classes(),
-        "labels": len(space.given) + sum(key not in space.given for key in space.answers),
+        "run": workspace.run.name,
+        "round": len(workspace.state.rounds),
+        "multi_label": workspace.multi_label,
+        "has_groups": workspace.first.groups is not None,
+        "classes": workspace.classes(),
+        "labels": len(workspace.given)
+        + sum(key not in workspace.given for key in workspace.answers),
         "trained_on": len(run.given),
         "estimate": run.summary["estimate"],
         "offered": len(run.queue),
         "answered": len(run.queue) - len(waiting),
         "skipped": [key for key in waiting if key in skipped],
-        "next": card(space, upcoming) if upcoming else None,
-        "notices": list(space.notices.values()),
+        "next": card(workspace, upcoming) if upcoming else None,
+        "notices": list(workspace.notices.values()),
     }
 
 
-def _labelled(space: Workspace) -> Iterator[tuple[int, tuple[str, ...]]]:
+def _labelled(workspace: Workspace) -> Iterator[tuple[int, tuple[str, ...]]]:
     """The place and the labels of each labelled text of the latest run."""
-    for key in space.given.keys() | space.answers.keys():
-        if key in space.latest.places:
-            yield space.latest.places[key], space.labels(key) or ()
+    for key in workspace.given.keys() | workspace.answers.keys():
+        if key in workspace.latest.places:
+            yield workspace.latest.places[key], workspace.labels(key) or ()
 
 
-def _originals(space: Workspace, name: str) -> list[str]:
+def _originals(workspace: Workspace, name: str) -> list[str]:
     """The latest run's classes that now have this name."""
-    classes = space.latest.summary["classes"]
-    return [old for old in classes if space.renamed([old], space.latest_name) == (name,)]
+    classes = workspace.latest.summary["classes"]
+    return [old for old in classes if workspace.renamed([old], workspace.latest_name) == (name,)]
 
 
 def rows(
-    space: Workspace, words: str, name: str, status: Status, below: float, order: Order, start: int
+    workspace: Workspace,
+    words: str,
+    name: str,
+    status: Status,
+    below: float,
+    order: Order,
+    start: int,
 ) -> Json:
     """One page of the texts that hold the `words`, are in a class, and are `below` a confidence."""
-    run, hidden = space.latest, _hidden(space)
+    run, hidden = workspace.latest, _hidden(workspace)
     unseen = [run.places[key] for key in hidden]
     confidence = run.confidence.copy()
     confidence[unseen] = np.nan
@@ -108,9 +115,12 @@ def rows(
     if below < 1:
         kept &= confidence < below
     if name or status != "all":
-        labelled, in_class = np.zeros(len(kept), bool), run.predicted_as(_originals(space, name))
+        labelled, in_class = (
+            np.zeros(len(kept), bool),
+            run.predicted_as(_originals(workspace, name)),
+        )
         in_class[unseen] = False
-        for place, labels in _labelled(space):
+        for place, labels in _labelled(workspace):
             labelled[place], in_class[place] = True, name in labels
         kept &= in_class if name else True
         kept &= True if status == "all" else labelled == (status == "labelled")
@@ -119,57 +129,61 @@ def rows(
         sign = 1 if order == "unsure" else -1
         places = places[np.argsort(sign * confidence[places], kind="stable")]
     start = min(start, max(len(places) - 1, 0) // PAGE * PAGE)
-    items = [_item(space, run.ids[place], hidden, _LINE) for place in places[start:][:PAGE]]
+    items = [_item(workspace, run.ids[place], hidden, _LINE) for place in places[start:][:PAGE]]
     return {"total": len(places), "start": start, "page": PAGE, "items": items}
 
 
-def classes(space: Workspace) -> list[Json]:
+def classes(workspace: Workspace) -> list[Json]:
     """Each class's labelled texts, and the other rows that are predicted to be in it."""
-    run, counts = space.latest, Counter[str]()
+    run, counts = workspace.latest, Counter[str]()
     unlabelled = run.copies.copy()
-    for place, labels in _labelled(space):
+    for place, labels in _labelled(workspace):
         unlabelled[place] = 0
         counts.update(labels)
     return [
         {
             "name": name,
             "labelled": counts[name],
-            "predicted": int(unlabelled @ run.predicted_as(_originals(space, name))),
+            "predicted": int(unlabelled @ run.predicted_as(_originals(workspace, name))),
         }
-        for name in space.classes()
+        for name in workspace.classes()
     ]
 
 
-def groups(space: Workspace) -> Json:
+def groups(workspace: Workspace) -> Json:
     """The groups of the run that was opened, under their present names."""
-    found, hidden, listed = space.first.groups or {"groups": [], "map": []}, _hidden(space), []
+    found, hidden, listed = (
+        workspace.first.groups or {"groups": [], "map": []},
+        _hidden(workspace),
+        [],
+    )
     for group in found["groups"]:
-        (name,) = space.renamed([group["name"]], FIRST)
+        (name,) = workspace.renamed([group["name"]], FIRST)
         typical = [
-            text | {"labels": space.labels(text["id"])}
+            text | {"labels": workspace.labels(text["id"])}
             for text in group["typical"]
             if text["id"] not in hidden
         ]
-        named = name in space.state.added
+        named = name in workspace.state.added
         listed.append(group | {"class": name, "named": named, "typical": typical})
     return {"groups": listed, "map": found["map"]}
 
 
-def progress(space: Workspace) -> Json:
+def progress(workspace: Workspace) -> Json:
     """Each run so far, and where things are kept."""
-    folders = [space.folder_of(name) for name in (FIRST, *space.state.rounds)]
-    run, skipped = space.latest, set(space.state.skipped)
+    folders = [workspace.folder_of(name) for name in (FIRST, *workspace.state.rounds)]
+    run, skipped = workspace.latest, set(workspace.state.skipped)
     return {
         "rounds": [read_json(f / "summary.json") | {"folder": str(f)} for f in folders],
-        "answers": str(space.file.path),
+        "answers": str(workspace.file.path),
         "sheet": str(run.folder / "review.xlsx"),
-        "skipped_random": len(_hidden(space) & skipped),
+        "skipped_random": len(_hidden(workspace) & skipped),
     }
 
 
-def labelled_table(space: Workspace) -> Table:
+def labelled_table(workspace: Workspace) -> Table:
     """The latest predictions, with the present class names and every answer since."""
-    path, ids = space.latest.folder / "predictions.csv", space.latest.by_row("id")
+    path, ids = workspace.latest.folder / "predictions.csv", workspace.latest.by_row("id")
     table = read_table(path, ("predicted_label", "confidence", "reason"), "utf-8")
     label, confidence, reason = (
         table.index(name, "") for name in ("predicted_label", "confidence", "reason")
@@ -178,10 +192,10 @@ def labelled_table(space: Workspace) -> Table:
     def updated(number: int, cells: Row) -> Row:
         cells = list(map(unguarded, cells))
         cells[confidence] = float(cells[confidence]) if cells[confidence] else None
-        names = cells[label].split(";") if space.multi_label else [cells[label]]
-        names = space.renamed(filter(None, map(str.strip, names)), space.latest_name)
-        if number < len(ids) and ids[number] in space.answers:
-            names = space.answers[ids[number]].labels
+        names = cells[label].split(";") if workspace.multi_label else [cells[label]]
+        names = workspace.renamed(filter(None, map(str.strip, names)), workspace.latest_name)
+        if number < len(ids) and ids[number] in workspace.answers:
+            names = workspace.answers[ids[number]].labels
             cells[confidence], cells[reason] = 1.0, "reviewed"
         cells[label] = ";".join(names)
         return cells

@@ -37,7 +37,7 @@ class Conflict(InputError):
 
 
 @dataclass(frozen=True)
-class State:
+class ReviewState:
     """The content of `state.json`."""
 
     fingerprint: str
@@ -79,12 +79,12 @@ class Workspace:
         """What became of each spreadsheet that was filled in."""
         self.refresh()
 
-    def _stored_state(self) -> State:
-        fresh = State(self.first.config["data_fingerprint"])
+    def _stored_state(self) -> ReviewState:
+        fresh = ReviewState(self.first.config["data_fingerprint"])
         if not (path := self.folder / STATE).exists():
             return fresh
         try:
-            state = State(**read_json(path))
+            state = ReviewState(**read_json(path))
         except TypeError as error:
             raise InputError(f"{path} is damaged. Remove it; answers.csv is not lost.") from error
         if state.fingerprint != fresh.fingerprint:

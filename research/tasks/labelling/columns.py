@@ -16,14 +16,16 @@ def added_columns(
     labels: Iterable[str | None],
     confidence: Float[np.ndarray, "texts"],
     reasons: Iterable[str],
-    of_row: Int[np.ndarray, "rows"],
+    text_of_row: Int[np.ndarray, "rows"],
 ) -> pd.DataFrame:
     """From a value for each distinct text to one for each row. -1 is an empty row."""
-    if empty := int(np.sum(of_row < 0)):
+    if empty := int(np.sum(text_of_row < 0)):
         log.warning("%d empty text(s) got no label.", empty)
     columns = (
         np.array([*labels, None], object),
         np.append(confidence.astype(float).round(6), np.nan),
         np.array([*reasons, "empty text"], object),
     )
-    return pd.DataFrame({name: cells[of_row] for name, cells in zip(ADDED, columns, strict=True)})
+    return pd.DataFrame(
+        {name: cells[text_of_row] for name, cells in zip(ADDED, columns, strict=True)}
+    )

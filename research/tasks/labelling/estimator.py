@@ -14,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.encoder import Encoder, read_encoder
+from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder, read_encoder
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
-from wordlab.research.tasks.labelling.inputs.label_files import Cell
+from wordlab.research.tasks.labelling.inputs.label_files import RowLabels
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
 from wordlab.research.tasks.labelling.learning.estimates import estimate_accuracy
 from wordlab.research.tasks.labelling.model.classifier import GIVEN
-from wordlab.research.tasks.labelling.model.training import Embedded, Training
+from wordlab.research.tasks.labelling.model.training import ClassifierTrainer, EmbeddedCorpus
 
 
 def _texts(X: Any) -> list[str]:
@@ -71,7 +71,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _single(self, y: np.ndarray) -> tuple[list[Cell], dict[str, Any]]:
+    def _single(self, y: np.ndarray) -> tuple[list[RowLabels], dict[str, Any]]:
         """Each text's label by name, and the value that each name's key stands for."""
         known = np.array([not pd.isna(value) and bool(label_key(str(value))) for value in y], bool)
         values = set(y[known].tolist())
@@ -79,16 +79,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn("-1 marks a text without a label, unless unlabelled=None.", stacklevel=3)
         if values != {-1, 1}:
             known[known] = [value != self.unlabelled for value in y[known]]
-        cells: list[Cell] = [(str(v),) if ok else None for v, ok in zip(y, known, strict=True)]
+        cells: list[RowLabels] = [(str(v),) if ok else None for v, ok in zip(y, known, strict=True)]
         return cells, {label_key(str(v)): v for v in [*y[known], *(self.keywords or ())]}
 
-    def _several(self, y: np.ndarray) -> tuple[list[Cell], dict[str, Any]]:
+    def _several(self, y: np.ndarray) -> tuple[list[RowLabels], dict[str, Any]]:
         known = ~pd.isna(y).any(axis=1)
         known[known] = (y[known] != self.unlabelled).all(axis=1)
         if not np.isin(y[known], (0, 1)).all():
             raise InputError("A y with several columns must hold 0 or 1, with a column a class.")
         names = np.arange(y.shape[1]).astype(str)
-        cells: list[Cell] = [
+        cells: list[RowLabels] = [
             tuple(names[row == 1].tolist()) if ok else None
             for row, ok in zip(y, known, strict=True)
         ]
@@ -118,14 +118,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         encoding, seed = None, self.random_state
         if self.encoder:
             bert = read_encoder(str(self.encoder), self.encoder_length, self.encoder_int8)
-            encoding = Encoder.fit(bert, dataset.stripped_texts())
+            encoding = SentenceEncoder.fit(bert, dataset.stripped_texts())
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
-        training = Training.start(dataset, dataset.labels, Embedded.of(dataset, encoding, seed))
-        blend, validation = training.choose(seed)
-        self.classifier_, self.multi_label_ = training.finish(blend), y.ndim == 2
+        trainer = ClassifierTrainer.prepare(
+            dataset, dataset.labels, EmbeddedCorpus.of(dataset, encoding, seed)
+        )
+        blend, validation = trainer.cross_validate(seed)
+        self.classifier_, self.multi_label_ = trainer.train(blend), y.ndim == 2
         self.estimate_ = estimate_accuracy(validation, dataset.labels)
-        shares = validation.influence.tolist() if validation else []
-        self.methods_ = dict(zip(training.learner.names, shares, strict=False))
+        shares = validation.method_share.tolist() if validation else []
+        self.methods_ = dict(zip(trainer.learner.names, shares, strict=False))
         self.classes_ = np.array(ordered := sorted(values.values()))
         self._columns = [ordered.index(values[label_key(name)]) for name in dataset.labels.classes]
         return self
@@ -135,13 +137,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         shape = len(texts := _texts(X)), len(self.classes_)
         probabilities, chosen = np.zeros(shape), np.zeros(shape, int)
-        if described := self.classifier_.describe(texts):
-            predicted, of_row = self.classifier_.predict(described, False), described.bags.of_row
+        if featurized := self.classifier_.featurize(texts):
+            predicted, text_of_row = (
+                self.classifier_.predict(featurized, False),
+                featurized.bags.text_of_row,
+            )
             given = np.array([reason == GIVEN for reason in predicted.reasons])[:, None]
-            chances = np.where(given, predicted.chosen, predicted.probabilities)
-            places = np.ix_(of_row >= 0, np.array(self._columns))
-            probabilities[places] = chances[of_row[of_row >= 0]]
-            chosen[places] = predicted.chosen[of_row[of_row >= 0]]
+            probs = np.where(given, predicted.chosen, predicted.probabilities)
+            places = np.ix_(text_of_row >= 0, np.array(self._columns))
+            probabilities[places] = probs[text_of_row[text_of_row >= 0]]
+            chosen[places] = predicted.chosen[text_of_row[text_of_row >= 0]]
         if not self.multi_label_:
             probabilities[~probabilities.any(axis=1)] = 1
             probabilities /= probabilities.sum(axis=1, keepdims=True)

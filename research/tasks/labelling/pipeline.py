@@ -14,8 +14,8 @@ from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.columns import ADDED
 from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.features.encoder import (
-    Encoded,
-    Encoder,
+    EncodedTexts,
+    SentenceEncoder,
     encode_corpus,
     encoder_of,
 )
@@ -25,14 +25,21 @@ from wordlab.research.tasks.labelling.keywords.check import check_keywords
 from wordlab.research.tasks.labelling.keywords.files import keywords_of
 from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
 from wordlab.research.tasks.labelling.learning.blend import Blend
-from wordlab.research.tasks.labelling.learning.estimates import fair_sample, promise
+from wordlab.research.tasks.labelling.learning.estimates import (
+    in_random_sample,
+    precision_threshold,
+)
 from wordlab.research.tasks.labelling.learning.fitting import in_run
 from wordlab.research.tasks.labelling.learning.validation import Validation
-from wordlab.research.tasks.labelling.model.training import Choice, Embedded, Training
-from wordlab.research.tasks.labelling.reports.findings import Findings
+from wordlab.research.tasks.labelling.model.training import (
+    ChosenBlend,
+    ClassifierTrainer,
+    EmbeddedCorpus,
+)
+from wordlab.research.tasks.labelling.reports.evaluation import Evaluation
 from wordlab.research.tasks.labelling.reports.sections import report_sections
 from wordlab.research.tasks.labelling.review.outputs import write_review_files
-from wordlab.research.tasks.labelling.review.selection import offer_rows
+from wordlab.research.tasks.labelling.review.selection import select_batch
 from wordlab.research.tasks.labelling.review.worklist import GROUPS
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
@@ -40,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Task:
+class RunInputs:
     dataset: Dataset
     encoder: Pretrained | None
 
@@ -68,74 +75,75 @@ def check(config: ClassifierConfig, prefix: Path) -> tuple[dict[str, float], str
     return check_keywords(dataset.bags, matches, prefix)
 
 
-def read_inputs(config: ClassifierConfig) -> Task:
+def read_inputs(config: ClassifierConfig) -> RunInputs:
     dataset = _read_dataset(config)
     check_addable(dataset.table, ADDED)
     if dataset.matches:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)
     if config.min_precision and not dataset.labels.classes:
         log.warning("--min-precision needs labels, so every row gets its group.")
-    return Task(dataset, encoder_of(config))
+    return RunInputs(dataset, encoder_of(config))
 
 
-def _choose(training: Training, run: Run, seed: int, folds: int | None) -> Choice:
+def _cross_validate(
+    trainer: ClassifierTrainer, run: Run, seed: int, folds: int | None
+) -> ChosenBlend:
     """The result is kept, so that a resume does not cross-validate again."""
     if (run.folder / (name := f"validation_{seed}.npz")).exists():
         kept = StoredRun(run.folder, None).arrays(name)
-        return Blend(*map(kept.__getitem__, Blend._fields)), Validation(
-            *map(kept.__getitem__, Validation._fields)
-        )
+        return Blend(*(kept[key] for key in Blend._fields)), Validation.restore(kept)
     with run.clock.training(), run.progress("cross-validation", 100) as show:
-        blend, validation = training.choose(seed, folds, lambda share: show(int(100 * share)))
+        blend, validation = trainer.cross_validate(seed, folds, lambda done: show(int(100 * done)))
     if validation:
-        run.keep_arrays(name, blend._asdict() | validation._asdict())
+        run.keep_arrays(name, blend._asdict() | validation.arrays())
     return blend, validation
 
 
 def _train_seed(
     config: ClassifierConfig,
     dataset: Dataset,
-    encoding: tuple[Encoder, Encoded] | None,
+    encoding: tuple[SentenceEncoder, EncodedTexts] | None,
     run: Run,
     seed: int,
-) -> Findings | Grouping:
+) -> Evaluation | Grouping:
     fit_of = in_run(run, seed, config.seed)
-    embedded = Embedded.of(dataset, encoding, seed, config.max_terms)
+    embedded = EmbeddedCorpus.of(dataset, encoding, seed, config.max_terms)
     if not dataset.labels.classes:
         return Grouping.train(dataset, embedded, config.topics, seed, fit_of)
-    training = Training.start(dataset, dataset.labels, embedded, fit_of)
-    blend, validation = _choose(training, run, seed, config.folds)
-    classifier, assured = training.finish(blend), None
+    trainer = ClassifierTrainer.prepare(dataset, dataset.labels, embedded, fit_of)
+    blend, validation = _cross_validate(trainer, run, seed, config.folds)
+    classifier, cutoff = trainer.train(blend), None
     if config.min_precision:
-        confidence, right = np.zeros(0), np.zeros(0, bool)
+        confidence, correct = np.zeros(0), np.zeros(0, bool)
         if validation:
-            fair = fair_sample(validation, dataset.labels)
-            confidence, right = validation.confidence[fair], validation.right(dataset.labels)[fair]
-        assured = promise(confidence, right, config.min_precision)
-        classifier = replace(classifier, threshold=assured.threshold)
-    predictions = classifier.predict(training.described, with_reasons=seed == config.seed)
-    return Findings(training, embedded.space, classifier, predictions, validation, assured)
+            sample = in_random_sample(validation, dataset.labels)
+            confidence = validation.confidence[sample]
+            correct = validation.correct(dataset.labels)[sample]
+        cutoff = precision_threshold(confidence, correct, config.min_precision)
+        classifier = replace(classifier, threshold=cutoff.threshold)
+    predictions = classifier.predict(trainer.featurized, with_reasons=seed == config.seed)
+    return Evaluation(trainer, embedded.graph, classifier, predictions, validation, cutoff)
 
 
-def train(config: ClassifierConfig, task: Task, run: Run) -> Outcome:
-    dataset, encoding = task.dataset, None
+def train(config: ClassifierConfig, inputs: RunInputs, run: Run) -> Outcome:
+    dataset, encoding = inputs.dataset, None
     if dataset.matches:
         run.remember("keywords.json", dataset.matches.keywords.lists)
-    if task.encoder:
-        encoding = encode_corpus(task.encoder, dataset.stripped_texts(), run)
+    if inputs.encoder:
+        encoding = encode_corpus(inputs.encoder, dataset.stripped_texts(), run)
     first = _train_seed(config, dataset, encoding, run, config.seed)
     others = (_train_seed(config, dataset, encoding, run, seed) for seed in run.seeds[1:])
     members = [first.metrics(run.swept), *(other.metrics(run.swept) for other in others)]
 
     first.classifier.store(run)
     first.announce()
-    columns = dict(first.predictions.frame(dataset.of_row).items())
+    columns = dict(first.predictions.frame(dataset.text_of_row).items())
     write_table(run.folder / "predictions.csv", with_columns(dataset.table, columns))
     write_json(run.folder / "summary.json", first.summary())
     sizes = config.review_size, config.random_share, config.data_seed
-    offer = offer_rows(dataset, first.space, first.predictions.probabilities, *sizes)
+    batch = select_batch(dataset, first.graph, first.predictions.probabilities, *sizes)
     write_review_files(
-        run.folder, dataset, first.classifier, first.described, first.predictions, offer
+        run.folder, dataset, first.classifier, first.featurized, first.predictions, batch
     )
     log.info("The labels are in %s", run.folder / "predictions.csv")
     if isinstance(first, Grouping):

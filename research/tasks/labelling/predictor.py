@@ -41,11 +41,11 @@ class StoredClassifier:
     def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
         """The model's probability of each class, also for a text whose label it was given."""
         rows = as_texts(texts)
-        scores, of_row = np.zeros((1, len(self.classes))), np.full(len(rows), -1)
-        if described := self._classifier.describe(rows):
-            scores = self._classifier.learned.probabilities(described.inputs)
-            of_row = described.bags.of_row
-        return score_frame(scores[of_row], self.classes, (of_row < 0).tolist(), texts)
+        scores, text_of_row = np.zeros((1, len(self.classes))), np.full(len(rows), -1)
+        if featurized := self._classifier.featurize(rows):
+            scores = self._classifier.model.probabilities(featurized.inputs)
+            text_of_row = featurized.bags.text_of_row
+        return score_frame(scores[text_of_row], self.classes, (text_of_row < 0).tolist(), texts)
 
     def answer(self, request: ColumnsRequest) -> None:
         check_output(output := user_path(request.output))

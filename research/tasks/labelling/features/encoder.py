@@ -9,32 +9,34 @@ from wordlab.research.errors import InputError
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.config import LabellingConfig
-from wordlab.research.tasks.labelling.features.basis import Basis
+from wordlab.research.tasks.labelling.features.whitening import Whitening
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
 
-_STAGE, _DESCRIPTION, _BASIS = "encoder", "encoder.json", "basis.npz"
+_STAGE, _DESCRIPTION, _WHITENING = "encoder", "encoder.json", "basis.npz"
 _FEWEST_CACHED = 200
 """Fewer new texts are encoded in about the time that it takes to look for them."""
 
 
-class Encoded(NamedTuple):
+class EncodedTexts(NamedTuple):
+    """An encoder's vectors of some texts, with the whitening of the training corpus."""
+
     vectors: Vectors
-    basis: Basis
+    whitening: Whitening
 
     def centred(self) -> Vectors:
-        return self.basis.centred(self.vectors)
+        return self.whitening.centred(self.vectors)
 
-    def features(self) -> Vectors:
-        return self.basis.features(self.vectors)
+    def whitened(self) -> Vectors:
+        return self.whitening.whitened(self.vectors)
 
 
-class Encoder(NamedTuple):
+class SentenceEncoder(NamedTuple):
     """Encodes new texts as a corpus was encoded."""
 
     reader: Reader
-    basis: Basis
+    whitening: Whitening
 
     @classmethod
     def fit(
@@ -42,21 +44,22 @@ class Encoder(NamedTuple):
         bert: Pretrained,
         texts: Sequence[str],
         on_progress: Callable[[int], None] = lambda done: None,
-    ) -> tuple[Self, Encoded]:
+    ) -> tuple[Self, EncodedTexts]:
         """The encoder, with its whitening fitted to a corpus, and that corpus's vectors."""
         vectors = cached_vectors(reader := Reader(bert), texts, on_progress)
-        basis = Basis.of(vectors)
-        return cls(reader, basis), Encoded(vectors, basis)
+        whitening = Whitening.fit(vectors)
+        return cls(reader, whitening), EncodedTexts(vectors, whitening)
 
-    def __call__(self, texts: Sequence[str]) -> Encoded:
+    def __call__(self, texts: Sequence[str]) -> EncodedTexts:
         if len(texts) >= _FEWEST_CACHED:
-            return Encoded(cached_vectors(self.reader, texts), self.basis)
+            return EncodedTexts(cached_vectors(self.reader, texts), self.whitening)
         vectors, cut = self.reader.embed(texts)
         warn_of_cuts(cut, len(texts), self.reader.longest_embedded, remedy=" for the encoder")
-        return Encoded(vectors, self.basis)
+        return EncodedTexts(vectors, self.whitening)
 
 
 def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
+    """A checkpoint without its heads, which reads at most `length` tokens of a text."""
     bert = Pretrained.read(name)
     bert.pooling.require_supported()
     pooling = bert.pooling._replace(max_length=min(length, Reader(bert).longest_embedded))
@@ -65,7 +68,7 @@ def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
 
 
 def encoder_of(config: LabellingConfig) -> Pretrained | None:
-    """The one that a run's flags name."""
+    """The encoder that a run's flags name, if any."""
     if config.encoder:
         return read_encoder(config.encoder, config.encoder_length, config.encoder_int8)
     if config.encoder_int8:
@@ -73,16 +76,18 @@ def encoder_of(config: LabellingConfig) -> Pretrained | None:
     return None
 
 
-def encode_corpus(bert: Pretrained, texts: Sequence[str], run: Run) -> tuple[Encoder, Encoded]:
-    """`Encoder.fit`, with a progress bar. The run keeps a copy of the encoder."""
+def encode_corpus(
+    bert: Pretrained, texts: Sequence[str], run: Run
+) -> tuple[SentenceEncoder, EncodedTexts]:
+    """`SentenceEncoder.fit`, with a progress bar. The run keeps a copy of the encoder."""
     with run.progress("encoding", len(texts)) as show:
-        encoder, encoded = Encoder.fit(bert, texts, show)
+        encoder, encoded = SentenceEncoder.fit(bert, texts, show)
     run.remember(_DESCRIPTION, bert.stored)
     run.keep_weights(bert.weights, _STAGE)
-    run.keep_arrays(_BASIS, encoder.basis._asdict())
+    run.keep_arrays(_WHITENING, encoder.whitening._asdict())
     return encoder, encoded
 
 
-def stored_encoder(stored: StoredRun) -> Encoder:
+def stored_encoder(stored: StoredRun) -> SentenceEncoder:
     reader = Reader(Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE)))
-    return Encoder(reader, Basis(**stored.arrays(_BASIS)))
+    return SentenceEncoder(reader, Whitening(**stored.arrays(_WHITENING)))

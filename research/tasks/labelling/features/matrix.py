@@ -12,10 +12,10 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 Weights = Float[np.ndarray, "features classes"]
-Scores = Float[np.ndarray, "texts classes"]
+ClassScores = Float[np.ndarray, "texts classes"]
 
 _MOST_COPIED = 5_000_000
-"""Entries. So many use nearly every column."""
+"""A matrix with more entries uses nearly every column, so `compact` leaves it as it is."""
 
 
 def _used_columns(matrix: sparse.csr_array) -> Int[np.ndarray, "used"]:
@@ -23,13 +23,14 @@ def _used_columns(matrix: sparse.csr_array) -> Int[np.ndarray, "used"]:
 
 
 @dataclass(frozen=True)
-class Features:
-    """The matrix [terms, words · spelling, dense]."""
+class FeatureMatrix:
+    """The matrix [terms, words · char_ngrams, dense]."""
 
     terms: sparse.csr_array
     """Texts by words and pairs of words."""
     words: sparse.csr_array
-    spelling: sparse.csr_array
+    """Texts by words."""
+    char_ngrams: sparse.csr_array
     """Words by character n-grams."""
     dense: Float[np.ndarray, "texts size"]
 
@@ -43,7 +44,7 @@ class Features:
 
     @property
     def sparse_size(self) -> int:
-        return self.terms.shape[1] + self.spelling.shape[1]
+        return self.terms.shape[1] + self.char_ngrams.shape[1]
 
     def rows(self, rows: Int[np.ndarray, "rows"] | slice) -> Self:
         return replace(self, terms=self.terms[rows], words=self.words[rows], dense=self.dense[rows])
@@ -52,24 +53,24 @@ class Features:
         """Without the columns that no text uses, which changes no product of two rows."""
         if self.terms.nnz > _MOST_COPIED:
             return self
-        spelling = self.spelling[words := _used_columns(self.words)]
+        char_ngrams = self.char_ngrams[words := _used_columns(self.words)]
         return replace(
             self,
             terms=self.terms[:, _used_columns(self.terms)],
             words=self.words[:, words],
-            spelling=spelling[:, _used_columns(spelling)],
+            char_ngrams=char_ngrams[:, _used_columns(char_ngrams)],
         )
 
     def split(self, weights: Weights) -> list[Weights]:
         """The weights of the terms, of the character n-grams and of the dense columns."""
         return np.split(weights, [self.terms.shape[1], self.sparse_size])
 
-    def scores(self, weights: Weights) -> Scores:
+    def dot(self, weights: Weights) -> ClassScores:
         """X · weights."""
-        terms, characters, dense = self.split(weights)
-        return self.terms @ terms + self.words @ (self.spelling @ characters) + self.dense @ dense
+        terms, chars, dense = self.split(weights)
+        return self.terms @ terms + self.words @ (self.char_ngrams @ chars) + self.dense @ dense
 
-    def totals(self, amounts: Scores) -> Weights:
-        """Xᵀ · amounts."""
-        characters = self.spelling.T @ (self.words.T @ amounts)
-        return np.concatenate([self.terms.T @ amounts, characters, self.dense.T @ amounts])
+    def transpose_dot(self, by_text: ClassScores) -> Weights:
+        """Xᵀ · by_text."""
+        characters = self.char_ngrams.T @ (self.words.T @ by_text)
+        return np.concatenate([self.terms.T @ by_text, characters, self.dense.T @ by_text])

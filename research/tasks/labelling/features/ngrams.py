@@ -17,9 +17,9 @@ from scipy import sparse
 from wordlab.research.data.text.spelling import unmarked
 from wordlab.research.data.text.tokens import tokenize
 from wordlab.research.tasks.labelling.config import MAX_TERMS
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.matrix import Features
-from wordlab.research.tasks.labelling.features.segmentation import RUN
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.matrix import FeatureMatrix
+from wordlab.research.tasks.labelling.features.segmentation import UNSPACED_RUN
 
 Keys = UInt64[np.ndarray, "entries"]
 
@@ -34,9 +34,9 @@ _JUNCTION, _JUNCTION_WEIGHT = 4, 0.5
 _BLOCK = 500_000
 """Characters that are handled together."""
 _SAMPLE = 20_000_000
-"""Characters in which pairs are looked for."""
+"""Pairs are counted in a sample of the texts with this many characters."""
 _MOST_WEIGHTS = 8_000_000
-"""For each kind of n-gram: terms times classes."""
+"""The limit on terms times classes, for each kind of n-gram."""
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -47,7 +47,7 @@ def _hashes(strings: Iterable[str]) -> Keys:
     )
 
 
-def _joined(first: Keys, second: Keys) -> Keys:
+def _combined(first: Keys, second: Keys) -> Keys:
     return (first ^ (first >> np.uint64(29))) * _MIX + second
 
 
@@ -71,13 +71,13 @@ class _Counts(NamedTuple):
         return np.bincount(self.matrix.indices, minlength=len(self.keys))
 
 
-def _runs(
+def _ngram_keys(
     rows: np.ndarray, keys: Keys, longest: int
 ) -> Iterator[tuple[Bool[np.ndarray, "_"], Keys]]:
-    """For each length from 2: where a run that long starts and stays in its row, and its key."""
+    """For each n from 2: where an n-gram starts and stays in its row, and its key."""
     joined = keys
     for more in range(1, longest):
-        joined = _joined(joined[:-1], keys[more:])
+        joined = _combined(joined[:-1], keys[more:])
         yield rows[:-more] == rows[more:], joined
 
 
@@ -93,11 +93,11 @@ def _pairs(texts: Sequence[str], nearby: bool) -> tuple[_Counts, _Counts, _Count
     tokens = np.fromiter(itertools.chain.from_iterable(lists), int)
     rows = np.repeat(np.arange(len(texts)), list(map(len, lists)))
     keys = _hashes(ids)[tokens]
-    unspaced = np.array([bool(RUN.match(token)) for token in ids])[tokens]
+    unspaced = np.array([bool(UNSPACED_RUN.match(token)) for token in ids])[tokens]
     is_word = np.array([token[:1].isalnum() for token in ids])[tokens]
     alone = (unspaced | ~is_word) & (tokens != ids[""])
-    adjacent = [(rows[alone], _joined(keys[alone], keys[alone] * _MIX))]
-    for more, (inside, joined) in enumerate(_runs(rows, keys, 4), 1):
+    adjacent = [(rows[alone], _combined(keys[alone], keys[alone] * _MIX))]
+    for more, (inside, joined) in enumerate(_ngram_keys(rows, keys, 4), 1):
         kept = inside if more == 1 else inside & unspaced[:-more] & unspaced[more:]
         adjacent.append((rows[:-more][kept], joined[kept]))
 
@@ -108,24 +108,24 @@ def _pairs(texts: Sequence[str], nearby: bool) -> tuple[_Counts, _Counts, _Count
     for left in range(1, _JUNCTION):
         ends = _hashes(f"{left}{token[-left:]}" for token in ids)[tokens[gaps]]
         starts = _hashes(token[: _JUNCTION - left] for token in ids)[tokens[gaps + 1]]
-        junctions.append((rows[gaps], _joined(ends, starts)))
+        junctions.append((rows[gaps], _combined(ends, starts)))
     rows, stems = rows[used], _hashes(token[:_STEM] for token in ids)[tokens[used]]
     near = []
     for gap in range(1, _WINDOW + 1):
         inside = rows[:-gap] == rows[gap:]
         one, other = stems[:-gap][inside], stems[gap:][inside]
-        near.append((rows[gap:][inside], _joined(np.minimum(one, other), np.maximum(one, other))))
+        near.append((rows[gap:][inside], _combined(np.minimum(one, other), np.maximum(one, other))))
     size = len(texts)
     return _Counts.of(adjacent, size), _Counts.of(near, size), _Counts.of(junctions, size)
 
 
-def _spellings(words: Sequence[str]) -> _Counts:
+def _char_ngrams(words: Sequence[str]) -> _Counts:
     """Words by their character n-grams, with a space on either side of a word."""
     padded = [f" {word[:_LONGEST_WORD]} " for word in words]
     codes = np.frombuffer("".join(padded).encode("utf-32-le", "surrogatepass"), "<u4")
     rows = np.repeat(np.arange(len(words)), np.array(list(map(len, padded)), int))
-    runs = _runs(rows, codes.astype(np.uint64) * _MIX, _LONGEST_NGRAM)
-    return _Counts.of([(rows[: len(ok)][ok], keys[ok]) for ok, keys in runs], len(words))
+    ngrams = _ngram_keys(rows, codes.astype(np.uint64) * _MIX, _LONGEST_NGRAM)
+    return _Counts.of([(rows[: len(ok)][ok], keys[ok]) for ok, keys in ngrams], len(words))
 
 
 def _blocks(texts: Sequence[str]) -> list[slice]:
@@ -134,109 +134,113 @@ def _blocks(texts: Sequence[str]) -> list[slice]:
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def _squares(matrix: sparse.csr_array) -> Float[np.ndarray, "rows"]:
+def _squared_norms(matrix: sparse.csr_array) -> Float[np.ndarray, "rows"]:
     parts = matrix.data**2, matrix.indices, matrix.indptr
     return sparse.csr_array(parts, matrix.shape).sum(axis=1)
 
 
-def _divided(matrix: sparse.csr_array, squares: Float[np.ndarray, "rows"]) -> sparse.csr_array:
-    return sparse.diags_array(np.maximum(squares, 1e-12).astype(np.float32) ** -0.5) @ matrix
+def _normalized(
+    matrix: sparse.csr_array, squared_norms: Float[np.ndarray, "rows"]
+) -> sparse.csr_array:
+    return sparse.diags_array(np.maximum(squared_norms, 1e-12).astype(np.float32) ** -0.5) @ matrix
 
 
-class Vocabulary(NamedTuple):
+class IdfTable(NamedTuple):
     """The sorted keys of one kind of n-gram, with their inverse document frequencies."""
 
     keys: Keys
-    rarity: Float[np.ndarray, "keys"]
-    unseen: Float[np.ndarray, ""]
-    """The rarity of any other key. It has no column, but adds to a text's length."""
+    idf: Float[np.ndarray, "keys"]
+    unseen_idf: Float[np.ndarray, ""]
+    """The idf of any other key. It has no column, but adds to a text's norm."""
 
     @classmethod
-    def of(
-        cls, found: Sequence[tuple[Keys, np.ndarray]], texts: int, most: int, fewest: int
+    def fit(
+        cls, found: Sequence[tuple[Keys, np.ndarray]], texts: int, max_features: int, min_df: int
     ) -> Self:
-        """The commonest keys, given how many texts hold each, in parts."""
+        """The commonest keys. `found` has the keys and document frequencies of each block."""
         keys, counts = map(np.concatenate, zip(*found, strict=True))
         keys, places = np.unique(keys, return_inverse=True)
         counts = np.bincount(places, counts, len(keys))
-        kept = np.argsort(-counts, kind="stable")[:most]
-        kept = np.sort(kept[counts[kept] >= fewest])
-        rarity = 1 + np.log((texts + 1) / (np.append(counts[kept], 1) + 1), dtype=np.float32)
-        return cls(keys[kept], rarity[:-1], rarity[-1])
+        kept = np.argsort(-counts, kind="stable")[:max_features]
+        kept = np.sort(kept[counts[kept] >= min_df])
+        idf = 1 + np.log((texts + 1) / (np.append(counts[kept], 1) + 1), dtype=np.float32)
+        return cls(keys[kept], idf[:-1], idf[-1])
 
     def columns(self, keys: Keys) -> tuple[sparse.csr_array, sparse.dia_array]:
-        """Maps from a column for each key to weighted ones: this vocabulary's, and all."""
+        """Two matrices that multiply by the idf: keys by this table's columns, and keys by keys."""
         places = np.searchsorted(self.keys, keys).astype(np.int32)
         known = np.append(self.keys, ~keys[:1])[places] == keys
-        rarity = np.where(known, np.append(self.rarity, self.unseen)[places], self.unseen)
-        entries = rarity[known], (np.flatnonzero(known).astype(np.int32), places[known])
-        return sparse.csr_array(entries, (len(keys), len(self.keys))), sparse.diags_array(rarity)
+        idf = np.where(known, np.append(self.idf, self.unseen_idf)[places], self.unseen_idf)
+        entries = idf[known], (np.flatnonzero(known).astype(np.int32), places[known])
+        return sparse.csr_array(entries, (len(keys), len(self.keys))), sparse.diags_array(idf)
 
-    def weighted(self, counts: _Counts) -> tuple[sparse.csr_array, Float[np.ndarray, "rows"]]:
-        """The TF-IDF, and each row's squared length."""
-        known, every = self.columns(counts.keys)
-        return counts.matrix @ known, _squares(counts.matrix @ every)
+    def tfidf(self, counts: _Counts) -> tuple[sparse.csr_array, Float[np.ndarray, "rows"]]:
+        """The TF-IDF, and each row's squared norm, to which unseen keys add too."""
+        known, all_idf = self.columns(counts.keys)
+        return counts.matrix @ known, _squared_norms(counts.matrix @ all_idf)
 
 
-def _words(bags: Bags) -> tuple[_Counts, _Counts]:
+def _words(bags: BagOfWords) -> tuple[_Counts, _Counts]:
     """Texts by words, and words by character n-grams."""
     words = list(map(unmarked, bags.words))
-    return _Counts(bags.sublinear_tf(), _hashes(words)), _spellings(words)
+    return _Counts(bags.sublinear_tf(), _hashes(words)), _char_ngrams(words)
 
 
-class NGrams(NamedTuple):
-    words: Vocabulary
-    adjacent: Vocabulary
-    nearby: Vocabulary
-    junctions: Vocabulary
-    characters: Vocabulary
+class NgramVectorizer(NamedTuple):
+    """A table for each kind of n-gram. Runs store the tables under these fields' names."""
+
+    words: IdfTable
+    adjacent: IdfTable
+    nearby: IdfTable
+    junctions: IdfTable
+    characters: IdfTable
 
     @classmethod
-    def of(cls, bags: Bags, classes: int, max_terms: int = MAX_TERMS) -> Self:
+    def fit(cls, bags: BagOfWords, classes: int, max_terms: int = MAX_TERMS) -> Self:
         """The n-grams of a corpus. With many classes, only the commoner ones are kept."""
-        most, size = min(_MOST_WEIGHTS // classes, max_terms), len(bags.texts)
-        words, spellings = _words(bags)
+        max_features, size = min(_MOST_WEIGHTS // classes, max_terms), len(bags.texts)
+        words, chars = _words(bags)
         sample = np.random.default_rng(0).permutation(size)
         sample = np.sort(sample[: 1 + _SAMPLE * size // sum(map(len, bags.texts))])
-        texts, often = [bags.texts[row] for row in sample], words.matrix[sample]
-        short = bool(np.median(np.diff(often.indptr)) <= _SHORT)
-        pairs, characters = [], np.zeros(len(spellings.keys), int)
+        texts, tf = [bags.texts[row] for row in sample], words.matrix[sample]
+        short = bool(np.median(np.diff(tf.indptr)) <= _SHORT)
+        pairs, characters = [], np.zeros(len(chars.keys), int)
         for block in _blocks(texts):
             pairs.append([(kind.keys, kind.frequencies()) for kind in _pairs(texts[block], short)])
-            characters += _Counts(often[block] @ spellings.matrix, spellings.keys).frequencies()
+            characters += _Counts(tf[block] @ chars.matrix, chars.keys).frequencies()
         adjacent, nearby, junctions = zip(*pairs, strict=True)
         return cls(
-            Vocabulary.of([(words.keys, words.frequencies())], size, most, 1),
-            Vocabulary.of(adjacent, len(texts), most, 1),
-            Vocabulary.of(nearby, len(texts), most, 2),
-            Vocabulary.of(junctions, len(texts), most, 2),
-            Vocabulary.of([(spellings.keys, characters)], len(texts), most, 1),
+            IdfTable.fit([(words.keys, words.frequencies())], size, max_features, 1),
+            IdfTable.fit(adjacent, len(texts), max_features, 1),
+            IdfTable.fit(nearby, len(texts), max_features, 2),
+            IdfTable.fit(junctions, len(texts), max_features, 2),
+            IdfTable.fit([(chars.keys, characters)], len(texts), max_features, 1),
         )
 
-    def word_columns(self, bags: Bags) -> sparse.csr_array:
-        """The words of `bags` by the first columns of `Features.terms`."""
+    def word_columns(self, bags: BagOfWords) -> sparse.csr_array:
+        """The words of `bags` by the first columns of `FeatureMatrix.terms`."""
         return self.words.columns(_hashes(map(unmarked, bags.words)))[0]
 
-    def features(self, bags: Bags) -> Features:
-        """Words with adjacent pairs have length 1, and so have the character n-grams."""
-        words, spellings = _words(bags)
-        single, lengths = self.words.weighted(words)
-        spelling, every = self.characters.columns(spellings.keys)
-        whole = spellings.matrix @ every
-        terms, spelt = [], []
+    def transform(self, bags: BagOfWords) -> FeatureMatrix:
+        """Words and adjacent pairs together have norm 1, and so have the character n-grams."""
+        words, chars = _words(bags)
+        single, word_norms = self.words.tfidf(words)
+        known_idf, all_idf = self.characters.columns(chars.keys)
+        weighted_chars = chars.matrix @ all_idf
+        terms, char_norms = [], []
         for block in _blocks(bags.texts):
-            one, other, across = _pairs(bags.texts[block], len(self.nearby.keys) > 0)
-            adjacent, squares = self.adjacent.weighted(one)
-            plain = _divided(
-                sparse.hstack([single[block], adjacent], "csr"), lengths[block] + squares
+            pairs, near, across = _pairs(bags.texts[block], len(self.nearby.keys) > 0)
+            adjacent, squared_norms = self.adjacent.tfidf(pairs)
+            unigrams_bigrams = _normalized(
+                sparse.hstack([single[block], adjacent], "csr"), word_norms[block] + squared_norms
             )
-            nearby = _divided(*self.nearby.weighted(other)) * np.float32(_NEARBY_WEIGHT)
-            junctions = _divided(*self.junctions.weighted(across)) * np.float32(_JUNCTION_WEIGHT)
-            terms.append(sparse.hstack([plain, nearby, junctions], "csr"))
-            spelt.append(_squares(words.matrix[block] @ whole))
-        return Features(
+            nearby = _normalized(*self.nearby.tfidf(near)) * np.float32(_NEARBY_WEIGHT)
+            junctions = _normalized(*self.junctions.tfidf(across)) * np.float32(_JUNCTION_WEIGHT)
+            terms.append(sparse.hstack([unigrams_bigrams, nearby, junctions], "csr"))
+            char_norms.append(_squared_norms(words.matrix[block] @ weighted_chars))
+        return FeatureMatrix(
             sparse.vstack(terms, "csr"),
-            _divided(words.matrix, np.concatenate(spelt)),
-            spellings.matrix @ spelling,
+            _normalized(words.matrix, np.concatenate(char_norms)),
+            chars.matrix @ known_idf,
             np.zeros((len(bags.texts), 0), np.float32),
         )

@@ -1,4 +1,4 @@
-"""Words in the scripts that have no spaces, found from a corpus alone.
+"""Word segmentation for the scripts that have no spaces, learnt from the corpus alone.
 
 A stretch of text is cut into its likeliest pieces under a unigram model (Kudo 2018). The model
 starts from every piece that recurs, and is then counted again from its own cuts.
@@ -13,7 +13,7 @@ import regex
 
 from wordlab.research.data.text.tokens import UNSPACED
 
-RUN = regex.compile(rf"(?:[[{UNSPACED}]--\p{{P}}]\p{{M}}*)+", regex.VERSION1)
+UNSPACED_RUN = regex.compile(rf"(?:[[{UNSPACED}]--\p{{P}}]\p{{M}}*)+", regex.VERSION1)
 
 _CHARACTER = regex.compile(r"\X")
 _LONGEST = 5
@@ -30,8 +30,8 @@ def _edges(run: str) -> list[int]:
     return [0, *accumulate(map(len, _CHARACTER.findall(run)))]
 
 
-def pieces(run: str, costs: Costs) -> list[str]:
-    """The cheapest way to cut a run. A character that the model never saw stands alone."""
+def segment(run: str, costs: Costs) -> list[str]:
+    """The likeliest pieces of a run of characters, by Viterbi. An unseen one stands alone."""
     edges, totals, starts = _edges(run), [0.0], [0]
     for end in range(1, len(edges)):
         stop, best = edges[end], end - 1
@@ -50,7 +50,7 @@ def pieces(run: str, costs: Costs) -> list[str]:
 
 
 def _costs(counts: Counter[str]) -> dict[str, float]:
-    """A longer piece pays for its place with one of its occurrences."""
+    """Negative log probabilities. A piece of several characters is discounted by one count."""
     total = counts.total()
     return {
         piece: round(math.log(total / (count - (len(piece) > 1))), 3)
@@ -66,9 +66,9 @@ def _every_piece(run: str) -> Iterator[str]:
 
 
 def learn_costs(texts: Iterable[str]) -> dict[str, float]:
-    runs = [run for text in texts if not text.isascii() for run in RUN.findall(text)]
+    runs = [run for text in texts if not text.isascii() for run in UNSPACED_RUN.findall(text)]
     runs = runs[:: 1 + sum(map(len, runs)) // _SAMPLE]
     costs = _costs(Counter(piece for run in runs for piece in _every_piece(run)))
     for _ in range(2):
-        costs = _costs(Counter(piece for run in runs for piece in pieces(run, costs)))
+        costs = _costs(Counter(piece for run in runs for piece in segment(run, costs)))
     return costs

@@ -10,12 +10,12 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 
 _FEWEST_SHARED = 100
 
 
-def _terms_in(bags: Bags, terms: Sequence[str]) -> sparse.csr_array:
+def _terms_in(bags: BagOfWords, terms: Sequence[str]) -> sparse.csr_array:
     """Words by terms, with a 1 where the term is the word or its stem."""
     ids = {term: index for index, term in enumerate(terms)}
     forms = enumerate(zip(bags.words, bags.stems, strict=True))
@@ -26,40 +26,42 @@ def _terms_in(bags: Bags, terms: Sequence[str]) -> sparse.csr_array:
 
 
 @dataclass(frozen=True)
-class Terms:
-    """The words and stems that a model knows. Its fields are JSON."""
+class TermVectorizer:
+    """A vocabulary of words and stems. Runs store it as JSON, under its fields' names."""
 
     terms: list[str]
     frequencies: list[int]
+    """Each term's document frequency."""
     texts: int
+    """The size of the corpus."""
     usual_length: float
     """The median number of terms in a text."""
 
     @classmethod
-    def of(cls, bags: Bags, most: int) -> Self:
+    def fit(cls, bags: BagOfWords, max_terms: int) -> Self:
         """The commonest terms; unless the corpus is tiny, only those that texts share."""
         terms = sorted({*bags.words, *bags.stems})
-        held = bags.counts @ _terms_in(bags, terms)
-        frequencies = np.bincount(held.indices, minlength=len(terms))
+        term_counts = bags.counts @ _terms_in(bags, terms)
+        frequencies = np.bincount(term_counts.indices, minlength=len(terms))
         if (shared := int((frequencies > 1).sum())) >= _FEWEST_SHARED:
-            most = min(most, shared)
-        kept = np.argsort(-frequencies, kind="stable")[:most]
-        length = float(np.median(np.diff(held[:, kept].indptr)))
+            max_terms = min(max_terms, shared)
+        kept = np.argsort(-frequencies, kind="stable")[:max_terms]
+        length = float(np.median(np.diff(term_counts[:, kept].indptr)))
         return cls([terms[i] for i in kept], frequencies[kept].tolist(), len(bags.texts), length)
 
-    def factors(self, bags: Bags) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """Texts by words (1 + log count) and words by terms (log rarity).
+    def factors(self, bags: BagOfWords) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Texts by words (sublinear tf), and words by terms (idf).
 
         A term of very few texts counts less, or near copies would only confirm each other.
         """
         frequencies = np.array(self.frequencies, np.float32)
-        rarity = np.log((self.texts + 1) / frequencies) * (1 - 0.99 / frequencies)
-        return bags.sublinear_tf(), _terms_in(bags, self.terms) @ sparse.diags_array(rarity)
+        idf = np.log((self.texts + 1) / frequencies) * (1 - 0.99 / frequencies)
+        return bags.sublinear_tf(), _terms_in(bags, self.terms) @ sparse.diags_array(idf)
 
-    def tfidf(self, bags: Bags) -> sparse.csr_array:
+    def transform(self, bags: BagOfWords) -> sparse.csr_array:
         """The product of the factors. A row has length 1, or is zero if it holds no known term."""
-        often, rarity = self.factors(bags)
-        weights = often @ rarity
+        tf, idf = self.factors(bags)
+        weights = tf @ idf
         weights.sort_indices()
         lengths = np.sqrt(weights.power(2).sum(axis=1))
         weights.data /= np.repeat(lengths, np.diff(weights.indptr))

@@ -16,16 +16,16 @@ from wordlab.research.files import write_text
 from wordlab.research.reporting.page import Code, Grid, Picture, Section, excerpt
 from wordlab.research.reporting.plots import COLOURS, plot
 from wordlab.research.reporting.projection import project
+from wordlab.research.tasks.labelling.features.graph import KnnGraph
 from wordlab.research.tasks.labelling.features.hashes import text_id
-from wordlab.research.tasks.labelling.features.space import Space
 from wordlab.research.tasks.labelling.groups.phrases import Phrases, draft_keyword_file
 from wordlab.research.tasks.labelling.groups.topics import find_groups, silhouette, typical_texts
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.learning.fitting import FitOf
-from wordlab.research.tasks.labelling.learning.methods import Labels
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 from wordlab.research.tasks.labelling.model.classifier import Classifier, Predictions
-from wordlab.research.tasks.labelling.model.featurizer import Described
-from wordlab.research.tasks.labelling.model.training import Embedded, Training
+from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts
+from wordlab.research.tasks.labelling.model.training import ClassifierTrainer, EmbeddedCorpus
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,10 @@ _TYPICAL, _IN_REPORT = 5, 3
 _ON_MAP = 1500
 
 
-def _typical(space: Space, groups: Int[np.ndarray, "texts"]) -> dict[int, list[int]]:
+def _typical(graph: KnnGraph, groups: Int[np.ndarray, "texts"]) -> dict[int, list[int]]:
     members = {int(g): np.flatnonzero(groups == g) for g in np.unique(groups[groups >= 0])}
     return {
-        group: texts[typical_texts(space.vectors[texts], _TYPICAL)].tolist()
+        group: texts[typical_texts(graph.vectors[texts], _TYPICAL)].tolist()
         for group, texts in members.items()
     }
 
@@ -50,35 +50,28 @@ class Grouping:
     """A classifier that has learnt the groups, so that it can place new texts in them too."""
 
     dataset: Dataset
-    space: Space
+    graph: KnnGraph
     phrases: Phrases
     classifier: Classifier
-    described: Described
+    featurized: FeaturizedTexts
     predictions: Predictions
     count_chosen: bool
 
     @classmethod
     def train(
-        cls,
-        dataset: Dataset,
-        embedded: Embedded,
-        count: int | None,
-        seed: int,
-        fit_of: FitOf,
+        cls, dataset: Dataset, embedded: EmbeddedCorpus, count: int | None, seed: int, fit_of: FitOf
     ) -> Self:
-        groups = find_groups(space := embedded.space, count, seed)
+        groups = find_groups(graph := embedded.graph, count, seed)
         phrases = Phrases(dataset.bags, groups)
         targets = groups[:, None] == np.arange(len(names := phrases.names()))
-        labels = Labels(names, False, targets, groups >= 0, np.zeros(len(groups), bool))
-        training = Training.start(dataset, labels, embedded, fit_of, always_smooth=True)
-        weights = np.array(
-            [[_WEIGHTS.get(name, 0)] * len(names) for name in training.learner.names]
-        )
-        blend = training.learner.prior._replace(weights=weights)
-        typical = np.isin(np.arange(len(groups)), sum(_typical(space, groups).values(), []))
-        classifier = training.finish(blend, recall=False, examples=typical)
-        predictions = classifier.predict(training.described)
-        return cls(dataset, space, phrases, classifier, training.described, predictions, not count)
+        labels = GivenLabels(names, False, targets, groups >= 0, np.zeros(len(groups), bool))
+        trainer = ClassifierTrainer.prepare(dataset, labels, embedded, fit_of, always_smooth=True)
+        weights = np.array([[_WEIGHTS.get(name, 0)] * len(names) for name in trainer.learner.names])
+        blend = trainer.learner.prior._replace(weights=weights)
+        typical = np.isin(np.arange(len(groups)), sum(_typical(graph, groups).values(), []))
+        classifier = trainer.train(blend, memorize=False, exemplars=typical)
+        predictions = classifier.predict(trainer.featurized)
+        return cls(dataset, graph, phrases, classifier, trainer.featurized, predictions, not count)
 
     @cached_property
     def groups(self) -> Int[np.ndarray, "texts"]:
@@ -96,7 +89,7 @@ class Grouping:
 
     @cached_property
     def typical(self) -> dict[int, list[str]]:
-        found = _typical(self.space, self.groups)
+        found = _typical(self.graph, self.groups)
         return {
             group: [self.dataset.texts[text] for text in places] for group, places in found.items()
         }
@@ -104,7 +97,7 @@ class Grouping:
     @cached_property
     def map(self) -> tuple[Float[np.ndarray, "shown 2"], Int[np.ndarray, "shown"]]:
         """A sample of the texts: their places from 0 to 1, and their groups' places in `order`."""
-        texts, points = project(self.space.vectors + self.space.smoothed, _ON_MAP)
+        texts, points = project(self.graph.vectors + self.graph.smoothed, _ON_MAP)
         points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
         return points, np.array([self.order.index(group) for group in self.groups[texts]])
 
@@ -112,14 +105,14 @@ class Grouping:
         """A sweep ranks by the silhouette, which needs no true label."""
         dataset, metrics = self.dataset, {}
         scored = [
-            row for row, cell in enumerate(dataset.truth) if cell and dataset.of_row[row] >= 0
+            row for row, cell in enumerate(dataset.truth) if cell and dataset.text_of_row[row] >= 0
         ]
         if scored:
             truth = [";".join(sorted(map(label_key, dataset.truth[row] or ()))) for row in scored]
-            groups = self.groups[dataset.of_row[scored]]
+            groups = self.groups[dataset.text_of_row[scored]]
             metrics["nmi"] = float(normalized_mutual_info_score(truth, groups))
         if swept and 1 < len(self.order) < len(self.groups):
-            metrics["validation_silhouette"] = silhouette(self.space.smoothed, self.groups)
+            metrics["validation_silhouette"] = silhouette(self.graph.smoothed, self.groups)
         return metrics | {"topics": len(self.order), "labels": 0}
 
     def summary(self) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.text.tokens import tokenize
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.segmentation import RUN, pieces
-from wordlab.research.tasks.labelling.keywords.advice import without_vague
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.segmentation import UNSPACED_RUN, segment
+from wordlab.research.tasks.labelling.keywords.advice import without_too_common
 from wordlab.research.tasks.labelling.keywords.files import yaml_string
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
-from wordlab.research.tasks.labelling.keywords.vetting import silent_classes
+from wordlab.research.tasks.labelling.keywords.vetting import classes_without_texts
 
 _READ = 1000
 """Phrases are taken from this many characters of each text."""
@@ -25,7 +25,7 @@ _FUNCTION_WORDS = ENGLISH_STOP_WORDS.union(
 ).difference(["amount", "bill", "call", "fire", "interest", "name", "system", "top"])
 """In other languages, such words rank low only because every group has them."""
 _PARTICLES = ("up", "out", "off", "back")
-_PUREST = 0.7
+_MIN_PURITY = 0.7
 """At least this share of a keyword's texts are in its group, unless the group has no such word."""
 
 
@@ -33,11 +33,13 @@ def _is_word(token: str) -> bool:
     return token[0].isalpha() and len(token) <= _LONGEST_WORD
 
 
-def _phrases(text: str, bags: Bags) -> Iterator[str]:
+def _phrases(text: str, bags: BagOfWords) -> Iterator[str]:
     """Words and pairs of words; in a script without spaces, its pieces."""
     if not text.isascii():
-        yield from (piece for run in RUN.findall(text) for piece in pieces(run, bags.costs))
-        text = RUN.sub(".", text)
+        yield from (
+            piece for run in UNSPACED_RUN.findall(text) for piece in segment(run, bags.costs)
+        )
+        text = UNSPACED_RUN.sub(".", text)
     tokens = tokenize(text)
     yield from filter(_is_word, tokens)
     yield from (f"{a} {b}" for a, b in pairwise(tokens) if _is_word(a) and _is_word(b))
@@ -53,26 +55,24 @@ def _readability(phrase: str) -> float:
 
 
 class Phrases:
-    """Counts of the texts that hold each phrase, in each group."""
+    """The document frequency of each phrase in each group, and the phrases ranked by it."""
 
-    def __init__(self, bags: Bags, groups: Int[np.ndarray, "texts"]) -> None:
+    def __init__(self, bags: BagOfWords, groups: Int[np.ndarray, "texts"]) -> None:
         rows = np.flatnonzero(groups >= 0)
         self._groups, self._sizes = groups[rows], np.bincount(groups[rows])
         counter = CountVectorizer(analyzer=lambda text: [*_phrases(text, bags), "."], binary=True)
         cut = (bags.texts[row] for row in rows)
-        held = counter.fit_transform(
+        presence = counter.fit_transform(
             t if len(t) < _READ else t[:_READ].rsplit(" ", 1)[0] for t in cut
         )
         self._words = counter.get_feature_names_out()
-        self._held, self._totals = held.tocsc(), np.asarray(held.sum(axis=0)).ravel()
-        self._ranked = [self._rank(held, group) for group in range(len(self._sizes))]
+        self._presence, self._totals = presence.tocsc(), np.asarray(presence.sum(axis=0)).ravel()
+        self._ranked = [self._rank(presence, group) for group in range(len(self._sizes))]
 
-    def _rank(self, held: np.ndarray, group: int) -> list[int]:
-        """By each phrase's term in the divergence of the group from the other texts."""
-        inside, size = (
-            np.asarray(held[self._groups == group].sum(axis=0)).ravel(),
-            self._sizes[group],
-        )
+    def _rank(self, presence: np.ndarray, group: int) -> list[int]:
+        """Phrases by their term in the KL divergence of the group from the other texts."""
+        inside = np.asarray(presence[self._groups == group].sum(axis=0)).ravel()
+        size = self._sizes[group]
         found = np.flatnonzero(inside >= min(2, max(size, 1)))
         share = inside[found] / size
         outside = (self._totals[found] - inside[found] + 0.5) / (len(self._groups) - size + 0.5)
@@ -102,14 +102,14 @@ class Phrases:
 
     def keywords(self, group: int) -> list[str]:
         """Phrases that are found mostly in this group, each of which matches further texts."""
-        for purest, readable in ((_PUREST, 1), (0.5, 1), (0.5, 0)):
+        for purity, readable in ((_MIN_PURITY, 1), (0.5, 1), (0.5, 0)):
             chosen, matched = [], np.zeros(len(self._groups), bool)
             for index in self._ranked[group]:
                 if _readability(self._words[index]) < readable:
                     continue
-                texts = self._held.indices[slice(*self._held.indptr[index : index + 2])]
+                texts = self._presence.indices[slice(*self._presence.indptr[index : index + 2])]
                 inside = texts[self._groups[texts] == group]
-                if len(inside) > purest * len(texts) and np.mean(matched[inside]) < 0.7:
+                if len(inside) > purity * len(texts) and np.mean(matched[inside]) < 0.7:
                     chosen.append(str(self._words[index]))
                     matched[inside] = True
             if chosen:
@@ -117,18 +117,22 @@ class Phrases:
         return []
 
 
-def usable_keywords(lists: Mapping[str, Sequence[str]], bags: Bags) -> dict[str, Sequence[str]]:
+def usable_keywords(
+    lists: Mapping[str, Sequence[str]], bags: BagOfWords
+) -> dict[str, Sequence[str]]:
     """Without the classes for which a run would be refused, since they would get no text."""
     kept = {name: words for name, words in lists.items() if words}
     while len(kept) > 1:
-        if not (silent := silent_classes(without_vague(bags, Keywords(kept).match(bags)))):
+        if not (
+            empty := classes_without_texts(without_too_common(bags, Keywords(kept).match(bags)))
+        ):
             break
-        kept = {name: words for name, words in kept.items() if name not in silent}
+        kept = {name: words for name, words in kept.items() if name not in empty}
     return kept
 
 
 def draft_keyword_file(
-    lists: Mapping[str, Sequence[str]], sizes: Mapping[str, int], bags: Bags
+    lists: Mapping[str, Sequence[str]], sizes: Mapping[str, int], bags: BagOfWords
 ) -> str:
     """YAML that `--keywords` takes as it is. `sizes` has each group's rows."""
     usable = usable_keywords(lists, bags)

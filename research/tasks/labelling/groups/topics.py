@@ -19,7 +19,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from wordlab.research.algorithms.vectors import Vectors, unit
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.features.geometry import group_means, principal_components
-from wordlab.research.tasks.labelling.features.space import Space
+from wordlab.research.tasks.labelling.features.graph import KnnGraph
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +36,10 @@ _NEARLY = 1.1
 best one's."""
 
 
-def _smoothed(space: Space) -> Vectors:
-    vectors = principal_components(space.vectors[space.anchors], _SIZE)
-    scale = sparse.diags_array(np.maximum(space.graph.sum(axis=1), 1e-30) ** -0.5)
-    walk, smoothed = (_ALPHA * scale @ space.graph @ scale).astype(np.float32), vectors
+def _smoothed(graph: KnnGraph) -> Vectors:
+    vectors = principal_components(graph.vectors[graph.anchors], _SIZE)
+    scale = sparse.diags_array(np.maximum(graph.adjacency.sum(axis=1), 1e-30) ** -0.5)
+    walk, smoothed = (_ALPHA * scale @ graph.adjacency @ scale).astype(np.float32), vectors
     for _ in range(_ITERATIONS):
         smoothed = walk @ smoothed + (1 - _ALPHA) * vectors
     return unit(smoothed)
@@ -67,14 +67,14 @@ def _best_count(tree: np.ndarray, distances: Float[np.ndarray, "n n"], texts: in
     return min((count for count, score in scores.items() if score >= enough), default=2)
 
 
-def find_groups(space: Space, count: int | None = None, seed: int = 0) -> Groups:
+def find_groups(graph: KnnGraph, count: int | None = None, seed: int = 0) -> Groups:
     """The groups of the graph's texts. Without a `count`, their number is chosen."""
-    if len(space.anchors) < (count or 2):
+    if len(graph.anchors) < (count or 2):
         raise InputError(
             f"Too few texts can be told apart to make {count or 2} groups: there are"
-            f" {len(space.anchors)}. Check --text-column, give more texts, or lower --topics."
+            f" {len(graph.anchors)}. Check --text-column, give more texts, or lower --topics."
         )
-    points = _smoothed(space)
+    points = _smoothed(graph)
     sample = points[np.random.default_rng(seed).permutation(len(points))[:_SAMPLE]]
     distances = euclidean_distances(sample)
     tree = hierarchy.ward(squareform(distances, checks=False))
@@ -85,8 +85,8 @@ def find_groups(space: Space, count: int | None = None, seed: int = 0) -> Groups
         log.warning("The texts are so alike that they make only %d groups.", len(centres))
     found = KMeans(len(centres), init=centres, n_init=1).fit_predict(points)
     by_size = np.argsort(-np.bincount(found), kind="stable")
-    groups = np.full(len(space.vectors), -1)
-    groups[space.anchors] = np.argsort(by_size)[found]
+    groups = np.full(len(graph.vectors), -1)
+    groups[graph.anchors] = np.argsort(by_size)[found]
     return groups
 
 

@@ -17,19 +17,17 @@ from wordlab.research.data.io.tables import Table, fold
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.footers import (
-    boilerplate_to_ignore,
-)
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.footers import boilerplate_to_ignore
 from wordlab.research.tasks.labelling.inputs.label_files import (
-    Answer,
-    Cell,
+    ReviewedLabel,
+    RowLabels,
     column_labels,
     read_labels,
 )
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
-from wordlab.research.tasks.labelling.learning.methods import Labels
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 
 log = logging.getLogger(__name__)
 
@@ -45,37 +43,39 @@ class Dataset:
     table: Table
     rows: list[str]
     """The text of each of the table's rows."""
-    bags: Bags
-    """Of those rows, and then of the reviewed texts that are not among them."""
+    bags: BagOfWords
+    """The words of those rows, and then of the reviewed texts that are not among them."""
     texts: list[str]
-    """As they were typed."""
-    labels: Labels
-    assumed: bool
+    """The distinct texts, as they were typed."""
+    labels: GivenLabels
+    assumed_random: bool
     """Whether it is only an assumption that `labels.random` were drawn at random."""
-    truth: list[Cell]
-    """For each row. It serves only for scoring."""
-    tested: Bool[np.ndarray, "rows"]
+    truth: list[RowLabels]
+    """Each row's true labels. They serve only for scoring."""
+    in_test_split: Bool[np.ndarray, "rows"]
     """The rows of the source's own test split."""
     matches: Matches | None
 
     @property
-    def of_row(self) -> Int[np.ndarray, "rows"]:
+    def text_of_row(self) -> Int[np.ndarray, "rows"]:
         """Which text each of the table's rows holds; -1 for an empty one."""
-        return self.bags.of_row[: len(self.rows)]
+        return self.bags.text_of_row[: len(self.rows)]
 
     @cached_property
     def copies(self) -> Int[np.ndarray, "texts"]:
         """How many of the table's rows hold each text."""
-        return np.bincount(self.of_row[self.of_row >= 0], minlength=len(self.texts))
+        return np.bincount(self.text_of_row[self.text_of_row >= 0], minlength=len(self.texts))
 
     def stripped_texts(self) -> list[str]:
         """`texts` without the boilerplate, for an encoder."""
         return list(map(self.bags.boilerplate.strip, self.texts))
 
     @cached_property
-    def wholly_labelled(self) -> bool:
+    def fully_labelled(self) -> bool:
         """Whether every text has a label, but for those of a test split."""
-        return bool(self.labels.known[self.of_row[(self.of_row >= 0) & ~self.tested]].all())
+        return bool(
+            self.labels.known[self.text_of_row[(self.text_of_row >= 0) & ~self.in_test_split]].all()
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -107,25 +107,27 @@ def read_dataset(
     strip_boilerplate: bool = True,
 ) -> Dataset:
     """A column of true labels is never learnt from, and neither is a source's own test split."""
-    table, tested = _table(source, text_columns)
+    table, in_test_split = _table(source, text_columns)
     rows = joined_texts(table, text_columns)
     truths = set(map(fold, truth_columns))
     if both := [
         name for name in text_columns if fold(name) in {*truths, *map(fold, label_columns)}
     ]:
         raise InputError(f"{both[0]!r} is named both as a text and as a label. Keep it as one.")
-    given: list[Cell] = [None] * len(rows)
+    given: list[RowLabels] = [None] * len(rows)
     named = tuple(label_columns) != ("label",)
     if (named or table.has("label")) and not truths & set(map(fold, label_columns)):
         given = column_labels(table, label_columns, multi_label, "--label-column")
     multi_label |= any(cell is not None and len(cell) != 1 for cell in given)
-    truth = [cell if test else None for cell, test in zip(given, tested, strict=True)]
-    given = [None if test else cell for cell, test in zip(given, tested, strict=True)]
+    truth = [cell if test else None for cell, test in zip(given, in_test_split, strict=True)]
+    given = [None if test else cell for cell, test in zip(given, in_test_split, strict=True)]
     if truth_columns:
         truth = column_labels(table, truth_columns, multi_label, "--truth-column")
     column = text_columns[0] if len(text_columns) == 1 else "text"
     answers = [a for path in reviewed for a in read_labels(path, rows, column, multi_label)]
-    dataset = make_dataset(rows, given, multi_label, keywords, answers, strip_boilerplate, tested)
+    dataset = make_dataset(
+        rows, given, multi_label, keywords, answers, strip_boilerplate, in_test_split
+    )
     return replace(dataset, table=table, truth=truth)
 
 
@@ -133,32 +135,34 @@ def _table(source: TextSource, text_columns: Sequence[str]) -> tuple[Table, np.n
     if not (is_named(source.name) or user_path(source.name).is_dir()):
         table = source.table(*text_columns[1:])
         return table, np.zeros(len(list(table.rows)), bool)
-    tested = np.array([document.split == "test" for document in source.documents()], bool)
-    return source.table(), tested & ~tested.all()
+    in_test_split = np.array([document.split == "test" for document in source.documents()], bool)
+    return source.table(), in_test_split & ~in_test_split.all()
 
 
 def make_dataset(
     rows: list[str],
-    given: Sequence[Cell],
+    given: Sequence[RowLabels],
     multi_label: bool = False,
     keywords: Keywords | None = None,
-    answers: Sequence[Answer] = (),
+    answers: Sequence[ReviewedLabel] = (),
     strip_boilerplate: bool = True,
-    tested: Bool[np.ndarray, "rows"] | None = None,
+    in_test_split: Bool[np.ndarray, "rows"] | None = None,
 ) -> Dataset:
     """`given` has each row's labels. An answer overrules them, and any earlier answer."""
-    tested = np.zeros(len(rows), bool) if tested is None else tested
+    in_test_split = np.zeros(len(rows), bool) if in_test_split is None else in_test_split
     boilerplate = NO_BOILERPLATE
-    if strip_boilerplate and 2 * sum(cell is not None for cell in given) < np.sum(~tested):
+    if strip_boilerplate and 2 * sum(cell is not None for cell in given) < np.sum(~in_test_split):
         boilerplate = boilerplate_to_ignore(rows, keywords.classes_in if keywords else None)
     inside = set(rows)
     every = [*rows, *dict.fromkeys(answer.text for answer in answers if answer.text not in inside)]
-    bags = Bags(every, boilerplate=boilerplate)
-    if not np.any(bags.of_row[: len(rows)] >= 0):
+    bags = BagOfWords(every, boilerplate=boilerplate)
+    if not np.any(bags.text_of_row[: len(rows)] >= 0):
         raise InputError("Every text is empty. Check --text-column.")
-    places = dict(zip(every, bags.of_row.tolist(), strict=True)) if answers else {}
+    places = dict(zip(every, bags.text_of_row.tolist(), strict=True)) if answers else {}
     answered = [(places[answer.text], answer) for answer in answers if places[answer.text] >= 0]
-    labelled = [(text, c) for text, c in zip(bags.of_row, given, strict=False) if c is not None]
+    labelled = [
+        (text, c) for text, c in zip(bags.text_of_row, given, strict=False) if c is not None
+    ]
     if empty := sum(text < 0 for text, _ in labelled):
         log.warning("%d labelled row(s) have no text, and teach nothing.", empty)
     labelled = [(text, cell) for text, cell in labelled if text >= 0]
@@ -167,20 +171,20 @@ def make_dataset(
         [cell for _, cell in labelled] + [a.labels for _, a in answered], keywords
     )
     cells = _by_majority(labelled, spelling, bags)
-    sure, unsure = np.zeros((2, len(bags.texts)), bool)
-    whole = len(labelled) == np.sum((bags.of_row[: len(rows)] >= 0) & ~tested)
-    (sure if whole else unsure)[list(cells)] = True
+    random, maybe_random = np.zeros((2, len(bags.texts)), bool)
+    whole = len(labelled) == np.sum((bags.text_of_row[: len(rows)] >= 0) & ~in_test_split)
+    (random if whole else maybe_random)[list(cells)] = True
     for text, answer in answered:
         cells[text] = frozenset(spelling[name] for name in answer.labels)
-        sure[text] |= answer.drawn == "random"
-        unsure[text] |= answer.drawn == "unknown"
-    assumed = bool(sure.sum() < FEWEST_RANDOM and unsure.any())
+        random[text] |= answer.drawn == "random"
+        maybe_random[text] |= answer.drawn == "unknown"
+    assumed_random = bool(random.sum() < FEWEST_RANDOM and maybe_random.any())
 
     names = {name for cell in cells.values() for name in cell}
     classes = sorted(names | set(keywords.classes if keywords else ()), key=label_key)
     _check_classes(classes, len(bags.texts), multi_label, bool(cells))
     ids = {name: index for index, name in enumerate(classes)}
-    targets, known = np.zeros((len(sure), len(classes)), bool), np.zeros(len(sure), bool)
+    targets, known = np.zeros((len(random), len(classes)), bool), np.zeros(len(random), bool)
     for text, cell in cells.items():
         known[text], targets[text, [ids[name] for name in cell]] = True, True
     return Dataset(
@@ -188,10 +192,10 @@ def make_dataset(
         rows,
         bags,
         [every[row] for row in bags.first_row],
-        Labels(classes, multi_label, targets, known, sure | (unsure & assumed)),
-        assumed,
+        GivenLabels(classes, multi_label, targets, known, random | (maybe_random & assumed_random)),
+        assumed_random,
         [None] * len(rows),
-        tested,
+        in_test_split,
         keywords.match(bags) if keywords else None,
     )
 
@@ -209,17 +213,17 @@ def _spellings(cells: Sequence[tuple[str, ...]], keywords: Keywords | None) -> d
 
 
 def _by_majority(
-    labelled: Sequence[tuple[int, tuple[str, ...]]], spelling: Mapping[str, str], bags: Bags
+    labelled: Sequence[tuple[int, tuple[str, ...]]], spelling: Mapping[str, str], bags: BagOfWords
 ) -> dict[int, frozenset[str]]:
     """Each text's labels. Where its rows disagree, the commonest stand, and of those the first."""
     votes: defaultdict[int, list[frozenset[str]]] = defaultdict(list)
     for text, cell in labelled:
         votes[text].append(frozenset(spelling[name] for name in cell))
-    if torn := [text for text, cells in votes.items() if len(set(cells)) > 1]:
+    if conflicting := [text for text, cells in votes.items() if len(set(cells)) > 1]:
         log.warning(
             "%d text(s) have different labels in different rows, such as that of row %d. Each keeps"
             " its commonest label, or its first.",
-            *(len(torn), bags.first_row[torn[0]] + 1),
+            *(len(conflicting), bags.first_row[conflicting[0]] + 1),
         )
     return {text: max(cells, key=Counter(cells).__getitem__) for text, cells in votes.items()}
 

@@ -14,7 +14,7 @@ from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed
 
 log = logging.getLogger(__name__)
 
-Cell = tuple[str, ...] | None
+RowLabels = tuple[str, ...] | None
 """A row's labels. None is unknown, and an empty tuple says that no label applies."""
 Drawn = Literal["random", "chosen", "unknown"]
 
@@ -22,13 +22,15 @@ NO_LABEL = ";"
 _YES, _NO = ("1", "true", "yes", "y", "x", "✓"), ("0", "false", "no", "n", "")
 
 
-class Answer(NamedTuple):
+class ReviewedLabel(NamedTuple):
+    """A labelled row of a reviewed file, and how it was picked for review."""
+
     text: str
     labels: tuple[str, ...]
     drawn: Drawn
 
 
-def parse_cell(cell: str, multi_label: bool) -> Cell:
+def parse_cell(cell: str, multi_label: bool) -> RowLabels:
     """Several labels stand between semicolons, or in a list as JSON or pandas writes it."""
     if not label_key(cell := cell.strip()):
         return None
@@ -43,7 +45,7 @@ def parse_cell(cell: str, multi_label: bool) -> Cell:
     return tuple(part.strip() for part in parts if label_key(part))
 
 
-def _joins_of(cells: Sequence[Cell], separators: str) -> dict[str, tuple[str, ...]]:
+def _joins_of(cells: Sequence[RowLabels], separators: str) -> dict[str, tuple[str, ...]]:
     """The labels that look like several others with a separator between them, and their parts."""
     names = {name for cell in cells for name in cell or ()}
     parts = {name: [p.strip() for p in re.split(separators, name) if p.strip()] for name in names}
@@ -53,7 +55,7 @@ def _joins_of(cells: Sequence[Cell], separators: str) -> dict[str, tuple[str, ..
     return joined if 2 * len(plain) > len(joined) else {name: joined[name] for name in plain}
 
 
-def _one_column(texts: Sequence[str], multi_label: bool) -> list[Cell]:
+def _one_column(texts: Sequence[str], multi_label: bool) -> list[RowLabels]:
     parsed = {text: parse_cell(text, multi_label) for text in set(texts)}
     joins = _joins_of(list(parsed.values()), "[,|]" if multi_label else "[;|]")
     if joins and multi_label and not any(len(cell or ()) > 1 for cell in parsed.values()):
@@ -66,14 +68,14 @@ def _one_column(texts: Sequence[str], multi_label: bool) -> list[Cell]:
     return [parsed[text] for text in texts]
 
 
-def _flags(table: Table, columns: Sequence[str], flag: str) -> list[Cell]:
-    """A row that is blank in every column is unknown."""
+def _indicator_columns(table: Table, columns: Sequence[str], flag: str) -> list[RowLabels]:
+    """Labels from a column of 0 and 1 for each class. A wholly blank row is unknown."""
     names = [table.columns[table.index(column, flag)].strip() for column in columns]
     values = [list(map(label_key, table.texts(column, flag))) for column in columns]
     for name, column in zip(names, values, strict=True):
-        if strange := set(column) - {*_YES, *_NO}:
+        if unknown := set(column) - {*_YES, *_NO}:
             raise InputError(
-                f"The column {name!r} of {table.source} holds {min(strange)[:40]!r}. Several"
+                f"The column {name!r} of {table.source} holds {min(unknown)[:40]!r}. Several"
                 f" columns after {flag} must hold 0 or 1; or give one column, with the labels"
                 " between semicolons, and --multi-label."
             )
@@ -87,19 +89,21 @@ def _flags(table: Table, columns: Sequence[str], flag: str) -> list[Cell]:
     ]
 
 
-def column_labels(table: Table, columns: Sequence[str], multi_label: bool, flag: str) -> list[Cell]:
+def column_labels(
+    table: Table, columns: Sequence[str], multi_label: bool, flag: str
+) -> list[RowLabels]:
     """Each row's labels. Several columns hold 0 or 1, and are named after their classes."""
     if len(columns) > 1:
-        return _flags(table, columns, flag)
+        return _indicator_columns(table, columns, flag)
     texts = table.texts(columns[0], flag)
     if multi_label and set(map(label_key, set(texts))) - {""} == {"0", "1"}:
-        return _flags(table, columns, flag)
+        return _indicator_columns(table, columns, flag)
     return _one_column(texts, multi_label)
 
 
 def read_labels(
     path: Path, texts: Sequence[str], text_column: str = "text", multi_label: bool = False
-) -> list[Answer]:
+) -> list[ReviewedLabel]:
     """The labelled rows of a reviewed file, in order. `texts` are those of the data's rows."""
     rows = read_reviewed(path, texts, text_column)
     cells = _one_column([row.label for row in rows], multi_label)
@@ -110,7 +114,7 @@ def read_labels(
         if cell is not None and not row.text.strip():
             raise InputError(f"{row.place} has a label but no text. Restore it, or remove the row.")
         if cell is not None:
-            answers.append(Answer(row.text, cell, drawn))
+            answers.append(ReviewedLabel(row.text, cell, drawn))
         elif drawn == "random":
             skipped.add(row.text)
     if skipped := skipped - {answer.text for answer in answers}:

@@ -39,7 +39,7 @@ class ReviewedRow(NamedTuple):
     """Without the space around it; blank where none was given."""
     drawn: str
     """The `drawn` cell in lower case; blank where the file has none."""
-    index: int  # type: ignore[assignment]
+    position: int
     """Which of the data's rows holds the text, from 0; -1 if none does."""
     place: str
     """The file and the row, for a message."""

@@ -15,10 +15,8 @@ from wordlab.research.data.io.tables import Table
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
 from wordlab.research.data.text.spelling import SpellingVersion
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.footers import (
-    boilerplate_to_ignore,
-)
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.footers import boilerplate_to_ignore
 from wordlab.research.tasks.labelling.inputs.dataset import require_few_scores
 from wordlab.research.tasks.labelling.keyword_classifier.builtin import TASKS, five_newsgroups
 from wordlab.research.tasks.labelling.keyword_classifier.reviews import Review
@@ -33,7 +31,7 @@ class KeywordCorpus:
     texts: list[str]
     truth: Int[np.ndarray, "rows"]
     """For scoring alone: -1 where it is unknown, and past the last class where it is none."""
-    bags: Bags
+    bags: BagOfWords
     matches: Matches
     review: Review | None = None
 
@@ -73,27 +71,27 @@ def read_corpus(
     boilerplate = NO_BOILERPLATE
     if strip_boilerplate:
         boilerplate = boilerplate_to_ignore(texts, partial(keywords.classes_in, version=version))
-    if not (bags := Bags(texts, None, version, boilerplate)).texts:
+    if not (bags := BagOfWords(texts, None, version, boilerplate)).texts:
         raise InputError(f"Every text in {source.name} is empty. Check --text-column.")
     truth = np.full(len(texts), -1)
     if labelled or table.has(source.label_column):
         truth = _truth(table.texts(source.label_column, "--label-column"), keywords)
     return KeywordCorpus(
-        table, texts, np.where(bags.of_row >= 0, truth, -1), bags, keywords.match(bags)
+        table, texts, np.where(bags.text_of_row >= 0, truth, -1), bags, keywords.match(bags)
     )
 
 
 def _truth(labels: list[str], keywords: Keywords) -> Int[np.ndarray, "rows"]:
     ids = {label_key(name): index for index, name in enumerate(keywords.classes)} | {"": -1}
     found = {label: ids.get(label_key(label)) for label in set(labels)}
-    strange = Counter(label for label in labels if found[label] is None)
-    named = ", ".join(repr(label[:40]) for label, _ in strange.most_common(5))
-    if strange and not set(found.values()) - {-1, None}:
+    unknown = Counter(label for label in labels if found[label] is None)
+    named = ", ".join(repr(label[:40]) for label, _ in unknown.most_common(5))
+    if unknown and not set(found.values()) - {-1, None}:
         log.warning("No label of the data (%s) names a class, so nothing is scored.", named)
         return np.full(len(labels), -1)
     none = len(keywords.classes) if keywords.other is None else keywords.other
-    if strange:
+    if unknown:
         fate = "wrong" if keywords.other is None else repr(keywords.classes[none])
         message = "%d row(s) have a label that names no class (%s). They are scored as %s."
-        log.warning(message, strange.total(), named, fate)
+        log.warning(message, unknown.total(), named, fate)
     return np.array([none if found[label] is None else found[label] for label in labels])

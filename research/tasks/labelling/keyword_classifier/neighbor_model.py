@@ -9,21 +9,21 @@ from jaxtyping import Int
 from wordlab.research.algorithms.labels import Labels, one_hot
 from wordlab.research.algorithms.neighbors import nearest
 from wordlab.research.algorithms.vectors import Vectors
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.graph import kernel_for
 from wordlab.research.tasks.labelling.features.hashes import digests
-from wordlab.research.tasks.labelling.features.space import kernel_for
 from wordlab.research.tasks.labelling.keywords.matching import Matches
 from wordlab.research.tasks.labelling.keywords.word_model import (
     NAMED,
     Labelling,
-    guess,
+    fallback,
     listed,
     outweighed,
 )
 
 
 class NeighborModel(NamedTuple):
-    """The classic recipe's result, in plain arrays. A keyword's vote is never overruled."""
+    """The classic recipe's result, stored under its fields' names. A keyword's vote stands."""
 
     digests: np.ndarray
     vectors: Vectors
@@ -34,7 +34,11 @@ class NeighborModel(NamedTuple):
     """Each text's row in the training data, from 1."""
 
     def label(
-        self, bags: Bags, matches: Matches, embed: Callable[[list[str]], Vectors], neighbors: int
+        self,
+        bags: BagOfWords,
+        matches: Matches,
+        embed: Callable[[list[str]], Vectors],
+        neighbors: int,
     ) -> Labelling:
         return self.label_placed(matches, *self._place(bags, embed, neighbors))
 
@@ -49,7 +53,7 @@ class NeighborModel(NamedTuple):
             if voted[row]:
                 parts = listed("keyword", (k.typed for k in matches.of(row, label)))
             elif not connected[row]:
-                labels[row], confidence[row], _ = guess(matches, self.distributions.mean(axis=0))
+                labels[row], confidence[row], _ = fallback(matches, self.distributions.mean(axis=0))
                 parts = ["near no matched text: a guess"]
             elif label == matches.keywords.other:
                 parts = ["fits no class: far from the matched texts"]
@@ -59,7 +63,7 @@ class NeighborModel(NamedTuple):
         return Labelling(labels, confidence, reasons)
 
     def _place(
-        self, bags: Bags, embed: Callable[[list[str]], Vectors], neighbors: int
+        self, bags: BagOfWords, embed: Callable[[list[str]], Vectors], neighbors: int
     ) -> tuple[Vectors, Labels]:
         """A text of the training data keeps its labels; a new one takes its neighbours' mean."""
         places = {digest: index for index, digest in enumerate(self.digests.tolist())}

@@ -15,7 +15,11 @@ from wordlab.research.files import user_path
 from wordlab.research.reporting.classification import warn_of_unpredicted
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.labelling.columns import ADDED
-from wordlab.research.tasks.labelling.features.encoder import Encoded, encode_corpus, encoder_of
+from wordlab.research.tasks.labelling.features.encoder import (
+    EncodedTexts,
+    encode_corpus,
+    encoder_of,
+)
 from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.labelling.inputs.review_files import write_review
 from wordlab.research.tasks.labelling.keyword_classifier.builtin import TASKS
@@ -98,13 +102,13 @@ class KeywordInputs:
 def read_inputs(config: KeywordConfig) -> KeywordInputs:
     corpus = _read_corpus(config)
     check_addable(corpus.table, ADDED)
-    taught = vet_keywords(bags := corpus.bags, corpus.matches)
+    usable = vet_keywords(bags := corpus.bags, corpus.matches)
     if config.reviewed:
         path = user_path(config.reviewed)
         review = read_review(path, corpus.texts, bags, corpus.classes, config.text_column)
         warn_if_chosen(review, bags, config.review_size, config.data_seed)
         corpus = replace(corpus, review=review)
-    return KeywordInputs(corpus, taught, encoder_of(config))
+    return KeywordInputs(corpus, usable, encoder_of(config))
 
 
 class _SeedResult(NamedTuple):
@@ -116,7 +120,7 @@ class _SeedResult(NamedTuple):
 
 
 def _train_seed(
-    config: KeywordConfig, inputs: KeywordInputs, run: Run, seed: int, encoded: Encoded | None
+    config: KeywordConfig, inputs: KeywordInputs, run: Run, seed: int, encoded: EncodedTexts | None
 ) -> _SeedResult:
     corpus = inputs.corpus
     stages = Stages(config, corpus.bags, inputs.training_matches, run, seed, encoded)
@@ -137,7 +141,7 @@ def _train_seed(
         final = overruled(stages.label(known)[1], known)
         labels["reviewed_accuracy"] = final.labels
     if (corpus.truth >= 0).any():
-        scores = {name: corpus.accuracy(guess) for name, guess in labels.items()}
+        scores = {name: corpus.accuracy(predicted) for name, predicted in labels.items()}
         metrics = {"accuracy": corpus.accuracy(final.labels), **metrics, **scores}
     return _SeedResult(metrics, from_keywords, final, stages.vectors)
 
@@ -170,8 +174,8 @@ def train(config: KeywordConfig, inputs: KeywordInputs, run: Run) -> Outcome:
     sections = [result_section(corpus, stages, estimate)]
     if review and not stages:
         labels, confidence, _ = first.from_keywords
-        right = labels[review.texts] == review.labels
-        sections.append(confidence_section(confidence[review.texts], right, "reviewed rows"))
+        correct = labels[review.texts] == review.labels
+        sections.append(confidence_section(confidence[review.texts], correct, "reviewed rows"))
     return Outcome(members, sections + keyword_sections(corpus, first.final, first.vectors))
 
 
@@ -180,5 +184,5 @@ def _reviewed_digests(corpus: KeywordCorpus) -> dict[str, int]:
         return {}
     known = corpus.review.known(len(corpus.bags.texts))
     texts = np.flatnonzero(known >= 0)
-    marks = digests(corpus.bags.texts[text] for text in texts)
-    return dict(zip(marks, known[texts].tolist(), strict=True))
+    hashes = digests(corpus.bags.texts[text] for text in texts)
+    return dict(zip(hashes, known[texts].tolist(), strict=True))

@@ -15,10 +15,10 @@ from wordlab.research.data.text.boilerplate import Boilerplate, find_boilerplate
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.columns import added_columns
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.features.footers import warn_of_boilerplate
 from wordlab.research.tasks.labelling.features.hashes import digests
-from wordlab.research.tasks.labelling.features.terms import Terms
+from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keyword_classifier.config import KeywordConfig
 from wordlab.research.tasks.labelling.keyword_classifier.stored_names import (
     BOILERPLATE,
@@ -37,7 +37,9 @@ from wordlab.research.tasks.labelling.keywords.word_model import (
 )
 
 
-def _stored_labeller(stored: StoredRun[KeywordConfig]) -> Callable[[Bags, Matches], Labelling]:
+def _stored_labeller(
+    stored: StoredRun[KeywordConfig],
+) -> Callable[[BagOfWords, Matches], Labelling]:
     config, encode = stored.config, None
     if config.encoder:
         from wordlab.research.tasks.labelling.features.encoder import stored_encoder
@@ -48,15 +50,15 @@ def _stored_labeller(stored: StoredRun[KeywordConfig]) -> Callable[[Bags, Matche
 
         return stored_classic(stored, encode)
     weights = stored.weights((REVIEWED if config.reviewed else "") + SELF_TRAINING_STAGE)
-    label = WordModel(Terms(**stored.recall(TERMS)), weights).label
+    label = WordModel(TermVectorizer(**stored.recall(TERMS)), weights).label
     return lambda bags, matches: label(
-        bags, matches, encode(bags.texts).features() if encode else None
+        bags, matches, encode(bags.texts).whitened() if encode else None
     )
 
 
-def label_frame(classes: list[str], bags: Bags, labelling: Labelling) -> pd.DataFrame:
+def label_frame(classes: list[str], bags: BagOfWords, labelling: Labelling) -> pd.DataFrame:
     names = np.array(classes, object)[labelling.labels]
-    return added_columns(names, labelling.confidence, labelling.reasons, bags.of_row)
+    return added_columns(names, labelling.confidence, labelling.reasons, bags.text_of_row)
 
 
 def overruled(labelling: Labelling, known: Known) -> Labelling:
@@ -69,7 +71,7 @@ def overruled(labelling: Labelling, known: Known) -> Labelling:
     )
 
 
-class KeywordModel:
+class StoredKeywordClassifier:
     """A trained keyword classifier, as `load` gives it."""
 
     Request = TextRequest
@@ -87,9 +89,9 @@ class KeywordModel:
     def predict(self, texts: Iterable[str]) -> pd.DataFrame:
         """`predicted_label`, `confidence` and `reason` for each text, in order."""
         rows = as_texts(texts)
-        bags = Bags(rows, self._costs, self._config.spelling_version, self._boilerplate)
+        bags = BagOfWords(rows, self._costs, self._config.spelling_version, self._boilerplate)
         self._warn_of_new_boilerplate(rows)
-        known = np.array([self._reviewed.get(mark, -1) for mark in digests(bags.texts)], int)
+        known = np.array([self._reviewed.get(digest, -1) for digest in digests(bags.texts)], int)
         labelling = overruled(self._label(bags, self._keywords.match(bags)), known)
         frame = label_frame(self.classes, bags, labelling)
         return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame

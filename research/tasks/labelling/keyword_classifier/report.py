@@ -15,7 +15,7 @@ from wordlab.research.tasks.labelling.features.footers import boilerplate_sectio
 from wordlab.research.tasks.labelling.keyword_classifier.corpus import KeywordCorpus
 from wordlab.research.tasks.labelling.keywords.advice import coverage, rows_matched, suggestions
 from wordlab.research.tasks.labelling.keywords.word_model import Labelling
-from wordlab.research.tasks.labelling.learning.estimates import Estimate, by_confidence
+from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, reliability_curve
 
 _TYPICAL = 2
 _DOUBTFUL = 12
@@ -23,17 +23,17 @@ _SUGGESTED = 5
 
 
 def result_section(
-    corpus: KeywordCorpus, stages: Mapping[str, float], estimate: Estimate | None
+    corpus: KeywordCorpus, stages: Mapping[str, float], estimate: AccuracyEstimate | None
 ) -> Section:
     """`stages` holds the accuracy after each one, and is empty where the truth is unknown."""
     bags, matches = corpus.bags, corpus.matches
     blocks: list[Grid | str] = []
     if stages:
         voted = bags.by_row(matches.votes, -1)
-        right = (voted == corpus.truth)[(voted >= 0) & (corpus.truth >= 0)]
+        correct = (voted == corpus.truth)[(voted >= 0) & (corpus.truth >= 0)]
         caption = (
             f"On the {np.sum(corpus.truth >= 0):,} rows with a label, which serves only for this."
-            f" The keywords alone label {len(right):,} of them, {right.sum():,} rightly. By"
+            f" The keywords alone label {len(correct):,} of them, {correct.sum():,} rightly. By"
             " design, the model learnt from the texts of all rows, these included."
         )
         blocks.append(Grid(["Stage", "Accuracy"], list(stages.items()), caption))
@@ -122,9 +122,9 @@ def _examples(corpus: KeywordCorpus, labelling: Labelling, vectors: Vectors) -> 
 
 
 def confidence_section(
-    confidence: Float[np.ndarray, "rows"], right: Bool[np.ndarray, "rows"], source: str
+    confidence: Float[np.ndarray, "rows"], correct: Bool[np.ndarray, "rows"], source: str
 ) -> Section:
-    groups = by_confidence(confidence, right)
+    groups = reliability_curve(confidence, correct)
 
     def draw(axes: Axes) -> None:
         places, (stated, accuracies) = np.arange(len(groups)), zip(*groups, strict=True)
@@ -136,7 +136,7 @@ def confidence_section(
         axes.set_ylim(0, 1.08)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
-    caption = f"The {len(right):,} {source}, in equal groups by confidence."
+    caption = f"The {len(correct):,} {source}, in equal groups by confidence."
     return Section("Accuracy by confidence", [plot(draw, caption)])
 
 
@@ -154,11 +154,11 @@ def keyword_sections(
         _suggestions(corpus, labelling),
         *_examples(corpus, labelling, vectors),
     ]
-    guess = corpus.bags.by_row(labelling.labels, -1)
+    predicted = corpus.bags.by_row(labelling.labels, -1)
     if (scored := corpus.truth >= 0).any():
         confidence = corpus.bags.by_row(labelling.confidence, np.nan)[scored]
-        right = (guess == corpus.truth)[scored]
-        sections.append(confidence_section(confidence, right, "rows with a label"))
+        correct = (predicted == corpus.truth)[scored]
+        sections.append(confidence_section(confidence, correct, "rows with a label"))
     if (named := scored & (corpus.truth < len(corpus.classes))).any():
-        sections += class_sections(corpus.classes, corpus.truth[named], guess[named])
+        sections += class_sections(corpus.classes, corpus.truth[named], predicted[named])
     return sections

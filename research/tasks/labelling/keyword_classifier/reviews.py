@@ -12,9 +12,9 @@ from jaxtyping import Int
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed
-from wordlab.research.tasks.labelling.learning.estimates import Estimate, sample_estimate
+from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, sample_estimate
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ class Review(NamedTuple):
     texts: Int[np.ndarray, "reviewed"]
     labels: Int[np.ndarray, "reviewed"]
 
-    def estimate(self, guess: Int[np.ndarray, "texts"]) -> Estimate:
-        return sample_estimate(guess[self.texts] == self.labels)
+    def estimate(self, predicted: Int[np.ndarray, "texts"]) -> AccuracyEstimate:
+        return sample_estimate(predicted[self.texts] == self.labels)
 
     def known(self, texts: int) -> Int[np.ndarray, "texts"]:
         """Each text's given class; -1 where it has none, or two."""
@@ -36,22 +36,22 @@ class Review(NamedTuple):
         return known
 
 
-def _shuffled_rows(bags: Bags, seed: int) -> Int[np.ndarray, "rows"]:
-    return np.random.default_rng(seed).permutation(np.flatnonzero(bags.of_row >= 0))
+def _shuffled_rows(bags: BagOfWords, seed: int) -> Int[np.ndarray, "rows"]:
+    return np.random.default_rng(seed).permutation(np.flatnonzero(bags.text_of_row >= 0))
 
 
 def review_table(
-    texts: Sequence[str], bags: Bags, done: Review | None, size: int, seed: int
+    texts: Sequence[str], bags: BagOfWords, done: Review | None, size: int, seed: int
 ) -> Table:
     """Rows not yet reviewed, in random order. It shows no prediction, which would sway a reader."""
     rows = _shuffled_rows(bags, seed)
     if done:
-        rows = rows[~np.isin(bags.of_row[rows], done.texts)]
+        rows = rows[~np.isin(bags.text_of_row[rows], done.texts)]
     return Table("", ["row", "text", "label"], [[r + 1, texts[r], ""] for r in rows[:size]])
 
 
 def read_review(
-    path: Path, texts: Sequence[str], bags: Bags, classes: Sequence[str], text_column: str
+    path: Path, texts: Sequence[str], bags: BagOfWords, classes: Sequence[str], text_column: str
 ) -> Review:
     """Every labelled row must hold one of the data's `texts`, and name one of the classes."""
     rows = read_reviewed(path, texts, text_column)
@@ -65,17 +65,19 @@ def read_review(
                 f"{row.place}: {row.label!r} is not a class. Use one of {', '.join(classes)}, or"
                 " add it to the keyword file."
             )
-        if row.index < 0:
+        if row.position < 0:
             raise InputError(
                 f"{row.place}: {row.text[:60]!r} is not in --data. Give the data that this sample"
                 " was drawn from, or remove the row."
             )
-        given[int(bags.of_row[row.index])].append(ids[label_key(row.label)])
+        given[int(bags.text_of_row[row.position])].append(ids[label_key(row.label)])
     if blank := sum(not row.label for row in rows):
         message = "%d row(s) of %s have no label. If they are the hard ones, the estimate is high."
         log.warning(message, blank, path.name)
-    if torn := sum(len(set(labels)) > 1 for labels in given.values()):
-        log.warning("%d text(s) have two labels in %s, so neither overrules.", torn, path.name)
+    if conflicting := sum(len(set(labels)) > 1 for labels in given.values()):
+        log.warning(
+            "%d text(s) have two labels in %s, so neither overrules.", conflicting, path.name
+        )
     pairs = [  # a row that stands twice is no second observation
         (text, label)
         for text, labels in sorted(given.items())
@@ -84,9 +86,9 @@ def read_review(
     return Review(*np.array(pairs).T)
 
 
-def warn_if_chosen(review: Review, bags: Bags, size: int, seed: int) -> None:
+def warn_if_chosen(review: Review, bags: BagOfWords, size: int, seed: int) -> None:
     """Successive samples are successive stretches of one random order."""
-    drawn = bags.of_row[_shuffled_rows(bags, seed)[: 2 * (len(review.texts) + size)]]
+    drawn = bags.text_of_row[_shuffled_rows(bags, seed)[: 2 * (len(review.texts) + size)]]
     if others := int(np.sum(~np.isin(review.texts, drawn))):
         log.warning(
             "%d reviewed row(s) are not from review.csv. The estimate holds only if they were"

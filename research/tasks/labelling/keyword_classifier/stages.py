@@ -19,10 +19,10 @@ from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, trained_vectors
 from wordlab.research.tasks.embeddings.training.sgd import Recipe, training
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.encoder import EncodedTexts, SentenceEncoder
 from wordlab.research.tasks.labelling.features.hashes import digests
-from wordlab.research.tasks.labelling.features.terms import Terms
+from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keyword_classifier.config import KeywordConfig
 from wordlab.research.tasks.labelling.keyword_classifier.neighbor_model import NeighborModel
 from wordlab.research.tasks.labelling.keyword_classifier.stored_names import REVIEWED, TERMS
@@ -60,22 +60,22 @@ class Stages:
     def __init__(
         self,
         config: KeywordConfig,
-        bags: Bags,
+        bags: BagOfWords,
         matches: Matches,
         run: Run,
         seed: int,
-        encoded: Encoded | None,
+        encoded: EncodedTexts | None,
     ) -> None:
         self._config, self._run, self._seed = config, run, seed
         self._bags, self._matches, self._encoded = bags, matches, encoded
         self._fit_of = in_run(run, seed, config.seed)
 
     @cached_property
-    def _terms(self) -> Terms:
+    def _terms(self) -> TermVectorizer:
         def make() -> dict[str, Any]:
-            return vars(Terms.of(self._bags, self._config.max_terms))
+            return vars(TermVectorizer.fit(self._bags, self._config.max_terms))
 
-        return Terms(**self._run.remember(TERMS, make))
+        return TermVectorizer(**self._run.remember(TERMS, make))
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -83,9 +83,9 @@ class Stages:
             return self._encoded.centred()
         if self._config.recipe == "default":
             return _latent_vectors(
-                self._terms.tfidf(self._bags), self._config.vector_size, self._seed
+                self._terms.transform(self._bags), self._config.vector_size, self._seed
             )
-        shared = np.sum(self._bags.frequencies > 1)
+        shared = np.sum(self._bags.document_frequency > 1)
         corpus = Corpus(self._bags.texts, min_count=2 if shared >= 100 else 1)
         self._run.remember("vocabulary.json", lambda: dataclasses.asdict(corpus.lexicon))
         fitted = self._fit_of("doc2vec")(*training(corpus, _doc2vec(self._config)))
@@ -105,7 +105,7 @@ class Stages:
             return self._fit_of(prefix + stage)
 
         if config.recipe == "default":
-            features = self._encoded.features() if self._encoded else None
+            features = self._encoded.whitened() if self._encoded else None
             with self._run.clock.training():
                 shares, words = train_word_model(
                     bags, matches, self._terms, self._graph, features, known, config.rounds, fit_of
@@ -115,8 +115,8 @@ class Stages:
 
         with self._run.clock.training():
             shares = spread(self._graph, matches, known, False, fit_of)
-        marks, seeds = np.array(digests(bags.texts)), np.where(known >= 0, known, matches.votes)
-        model = NeighborModel(marks, self.vectors, shares, seeds, bags.first_row + 1)
+        hashes, seeds = np.array(digests(bags.texts)), np.where(known >= 0, known, matches.votes)
+        model = NeighborModel(hashes, self.vectors, shares, seeds, bags.first_row + 1)
         if self._seed == config.seed:
             self._run.keep_arrays(_NEIGHBORS, model._asdict())
         labelling = model.label_placed(matches, self.vectors, shares.copy())
@@ -124,8 +124,8 @@ class Stages:
 
 
 def stored_classic(
-    stored: StoredRun[KeywordConfig], encode: Encoder | None
-) -> Callable[[Bags, Matches], Labelling]:
+    stored: StoredRun[KeywordConfig], encode: SentenceEncoder | None
+) -> Callable[[BagOfWords, Matches], Labelling]:
     config = stored.config
     neighbors = partial(
         NeighborModel(**stored.arrays(_NEIGHBORS)).label, neighbors=config.neighbors

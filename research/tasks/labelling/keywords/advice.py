@@ -10,17 +10,17 @@ from jaxtyping import Int
 from scipy import sparse
 
 from wordlab.research.data.text.spelling import plain, unmarked
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.keywords.matching import Keyword, Keywords, Matches
 from wordlab.research.tasks.labelling.keywords.patterns import holds, occurrences
 
-_TYPICAL = 4.0
+_MIN_LIFT = 4.0
 """A suggestion is this many times commoner in its class than elsewhere,"""
-_PUREST = 0.7
+_MIN_PURITY = 0.7
 """and at least this share of its texts are in that class."""
-_COVERED = 0.85
+_MAX_OVERLAP = 0.85
 _MOST_RESPELT = 50
-_AROUND = 40
+_CONTEXT = 40
 
 
 class Suggestion(NamedTuple):
@@ -30,16 +30,16 @@ class Suggestion(NamedTuple):
     example: str
 
 
-def rows_matched(bags: Bags, matches: Matches) -> Int[np.ndarray, "keywords"]:
+def rows_matched(bags: BagOfWords, matches: Matches) -> Int[np.ndarray, "keywords"]:
     return bags.copies @ (matches.counts > 0)
 
 
-def coverage(bags: Bags, matches: Matches) -> float:
+def coverage(bags: BagOfWords, matches: Matches) -> float:
     """The share of the rows with a text that the keywords alone give a label."""
     return float(np.average(matches.votes >= 0, weights=bags.copies))
 
 
-def clashes(bags: Bags, matches: Matches) -> list[tuple[str, str, int]]:
+def clashes(bags: BagOfWords, matches: Matches) -> list[tuple[str, str, int]]:
     """Pairs of classes, with the number of rows that both match; the worst pair first."""
     matched, names = (matches.by_class > 0).astype(np.float32), matches.keywords.classes
     both = np.triu((matched.T * bags.copies) @ matched, 1)
@@ -47,7 +47,7 @@ def clashes(bags: Bags, matches: Matches) -> list[tuple[str, str, int]]:
     return sorted(pairs, key=lambda pair: -pair[2])
 
 
-def vague(bags: Bags, matches: Matches) -> list[Keyword]:
+def too_common(bags: BagOfWords, matches: Matches) -> list[Keyword]:
     """The keywords that are in most texts, and even in most of those that other classes match."""
     found = []
     for index in np.flatnonzero(2 * rows_matched(bags, matches) > bags.copies.sum()):
@@ -58,9 +58,9 @@ def vague(bags: Bags, matches: Matches) -> list[Keyword]:
     return found
 
 
-def without_vague(bags: Bags, matches: Matches) -> Matches:
-    """What training learns from. One class may lose every keyword, and then takes what is left."""
-    keywords, dropped = matches.keywords, vague(bags, matches)
+def without_too_common(bags: BagOfWords, matches: Matches) -> Matches:
+    """The matches that training uses. One class may lose all keywords, and take what is left."""
+    keywords, dropped = matches.keywords, too_common(bags, matches)
     if not dropped:
         return matches
     lists, counts = keywords.lists(), rows_matched(bags, matches)
@@ -74,7 +74,7 @@ def without_vague(bags: Bags, matches: Matches) -> Matches:
     return Keywords(lists).match(bags)
 
 
-def _near_spellings(bags: Bags, keyword: Keyword) -> list[str]:
+def _near_spellings(bags: BagOfWords, keyword: Keyword) -> list[str]:
     """Respellings, word by word, that do match a text."""
     options = []
     for word in plain(keyword.typed).split()[:4]:
@@ -83,11 +83,11 @@ def _near_spellings(bags: Bags, keyword: Keyword) -> list[str]:
     return [
         phrase
         for phrase in map(" ".join, itertools.product(*options))
-        if any(holds(bags.texts[row], phrase, bags.version) for row in bags.holding(phrase))
+        if any(holds(bags.texts[row], phrase, bags.version) for row in bags.candidates(phrase))
     ][:3]
 
 
-def unmatched(bags: Bags, matches: Matches) -> Iterator[tuple[Keyword, str]]:
+def unmatched(bags: BagOfWords, matches: Matches) -> Iterator[tuple[Keyword, str]]:
     """The keywords that match nothing, each named with what the texts have in its place."""
     for rank, index in enumerate(np.flatnonzero(rows_matched(bags, matches) == 0)):
         keyword = matches.keywords.all[index]
@@ -99,25 +99,28 @@ def unmatched(bags: Bags, matches: Matches) -> Iterator[tuple[Keyword, str]]:
         yield keyword, repr(keyword.typed) + hint
 
 
-def _leanings(present: sparse.csr_array, matches: Matches) -> Int[np.ndarray, "texts"]:
-    """A rough label for every text: the class whose matched texts share its rarer words."""
-    rarity = np.log(present.shape[0] / present.sum(axis=0))
+def _rough_labels(present: sparse.csr_array, matches: Matches) -> Int[np.ndarray, "texts"]:
+    """A nearest-centroid label for each text, from the TF-IDF of the matched texts."""
     from sklearn.preprocessing import normalize
 
-    texts = normalize(present @ sparse.diags_array(rarity))
+    idf = np.log(present.shape[0] / present.sum(axis=0))
+    texts = normalize(present @ sparse.diags_array(idf))
     votes = matches.votes[:, None] == np.arange(len(matches.keywords.classes))
-    usual = texts.mean(axis=0)[:, None] + 1e-9
+    background = texts.mean(axis=0)[:, None] + 1e-9
     if (other := matches.keywords.other) is not None:
         votes[:, other] = matches.votes < 0
-    centres = texts.T @ (votes / np.maximum(votes.sum(axis=0), 1))
-    scores = texts @ np.log1p(centres / usual)
+    centroids = texts.T @ (votes / np.maximum(votes.sum(axis=0), 1))
+    scores = texts @ np.log1p(centroids / background)
     return np.where(
         matches.votes >= 0, matches.votes, (scores - scores.mean(axis=0)).argmax(axis=1)
     )
 
 
 def suggestions(
-    bags: Bags, matches: Matches, labels: Int[np.ndarray, "texts"] | None = None, count: int = 10
+    bags: BagOfWords,
+    matches: Matches,
+    labels: Int[np.ndarray, "texts"] | None = None,
+    count: int = 10,
 ) -> dict[str, list[Suggestion]]:
     """Rank words by their texts in a class / (their texts in the corpus)^0.3.
 
@@ -128,9 +131,9 @@ def suggestions(
     found: dict[str, list[Suggestion]] = {name: [] for name in keywords.classes}
     if not bags.words:
         return found
-    labels = _leanings(present, matches) if labels is None else labels
-    fresh = np.diff(matches.counts.indptr) == 0
-    gained = (bags.copies * fresh) @ present
+    labels = _rough_labels(present, matches) if labels is None else labels
+    no_match = np.diff(matches.counts.indptr) == 0
+    gained = (bags.copies * no_match) @ present
     taken = {unmarked(plain(keyword.typed)) for keyword in keywords.all}
     usable = np.array(
         [len(w) > 1 and not w.isdigit() and w not in taken for w in map(unmarked, bags.words)]
@@ -141,23 +144,20 @@ def suggestions(
         if label == keywords.other or not voted.any():
             continue
         inside = members @ present
-        rate, elsewhere = (
-            inside / max(members.sum(), 1),
-            (bags.frequencies - inside) / (np.sum(~members) + 1),
+        rate = inside / max(members.sum(), 1)
+        elsewhere = (bags.document_frequency - inside) / (np.sum(~members) + 1)
+        typical = (rate >= _MIN_LIFT * elsewhere) & (
+            inside >= _MIN_PURITY * bags.document_frequency
         )
-        typical = (rate >= _TYPICAL * elsewhere) & (inside >= _PUREST * bags.frequencies)
         good = np.flatnonzero(typical & usable & (voted @ present > 0) & (gained > 0))
-        ranks = inside[good] / bags.frequencies[good] ** 0.3
+        ranks = inside[good] / bags.document_frequency[good] ** 0.3
         covered = np.zeros(len(labels), bool)
         for word in good[np.argsort(-ranks, kind="stable")][: 5 * count]:
-            texts = bags.with_word(word)
-            if len(found[name]) < count and covered[texts].mean() < _COVERED:
+            texts = bags.texts_with(word)
+            if len(found[name]) < count and covered[texts].mean() < _MAX_OVERLAP:
                 covered[texts] = True
-                added = (
-                    texts[fresh[texts] & members[texts]]
-                    if any(fresh[texts] & members[texts])
-                    else texts
-                )
+                new = texts[no_match[texts] & members[texts]]
+                added = new if len(new) else texts
                 example = _example(bags.texts[added[len(added) // 2]], bags.words[word])
                 found[name].append(Suggestion(bags.words[word], int(gained[word]), example))
     return found
@@ -165,5 +165,5 @@ def suggestions(
 
 def _example(text: str, spelt: str) -> str:
     at, _ = next(occurrences(spelt, text, version=1), (text.find(spelt), 0))
-    start, stop = max(at - _AROUND, 0), at + len(spelt) + _AROUND
+    start, stop = max(at - _CONTEXT, 0), at + len(spelt) + _CONTEXT
     return "…" * (start > 0) + text[start:stop] + "…" * (stop < len(text))

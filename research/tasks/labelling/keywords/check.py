@@ -8,18 +8,21 @@ import numpy as np
 
 from wordlab.research.data.text.spelling import plain
 from wordlab.research.files import write_text
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.keywords.advice import (
     Suggestion,
     clashes,
     coverage,
     rows_matched,
     suggestions,
-    without_vague,
+    without_too_common,
 )
 from wordlab.research.tasks.labelling.keywords.files import yaml_string
 from wordlab.research.tasks.labelling.keywords.matching import Matches
-from wordlab.research.tasks.labelling.keywords.vetting import concerns, silent_classes
+from wordlab.research.tasks.labelling.keywords.vetting import (
+    classes_without_texts,
+    keyword_warnings,
+)
 
 Suggested = Mapping[str, Sequence[Suggestion]]
 
@@ -42,7 +45,7 @@ def spellings(matches: Matches, index: int) -> str:
     return ", ".join(listed) + f" and {more} more" * (more > 0)
 
 
-def check_text(bags: Bags, matches: Matches, suggested: Suggested) -> str:
+def check_text(bags: BagOfWords, matches: Matches, suggested: Suggested) -> str:
     keywords, total = matches.keywords, bags.copies.sum()
     voted, tied = bags.copies @ (matches.votes >= 0), bags.copies @ matches.tied
     lines = [
@@ -66,10 +69,13 @@ def check_text(bags: Bags, matches: Matches, suggested: Suggested) -> str:
     lines += [f"  {count:>7,}  {one} and {other}" for one, other, count in pairs[:_MOST_CLASHES]]
     if len(pairs) > _MOST_CLASHES:
         lines.append(f"  and {len(pairs) - _MOST_CLASHES} smaller ones")
-    taught = without_vague(bags, matches)
+    usable = without_too_common(bags, matches)
     problems = [
-        *concerns(bags, matches, taught),
-        *(f"{name!r} has no text, so a run would be refused." for name in silent_classes(taught)),
+        *keyword_warnings(bags, matches, usable),
+        *(
+            f"{name!r} has no text, so a run would be refused."
+            for name in classes_without_texts(usable)
+        ),
     ]
     return "\n".join(map(_printable, lines + [""] * bool(problems) + problems))
 
@@ -87,9 +93,11 @@ def keyword_file(matches: Matches, suggested: Suggested) -> str:
     return "\n".join(lines) + "\n"
 
 
-def check_keywords(bags: Bags, matches: Matches, prefix: Path) -> tuple[dict[str, float], str]:
+def check_keywords(
+    bags: BagOfWords, matches: Matches, prefix: Path
+) -> tuple[dict[str, float], str]:
     """The metrics and the text of --check. The suggestions go to a new `{prefix}keywords.yaml`."""
-    suggested = suggestions(bags, without_vague(bags, matches))
+    suggested = suggestions(bags, without_too_common(bags, matches))
     content = keyword_file(matches, suggested)
     for number in itertools.count(1):  # an earlier one may have been edited
         path = Path(f"{prefix}keywords{f'_{number}' * (number > 1)}.yaml")

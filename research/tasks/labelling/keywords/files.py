@@ -72,7 +72,7 @@ def read_keywords(path: Path) -> Keywords:
 
 
 def keywords_of(config: LabellingConfig) -> Keywords | None:
-    """Those that a run's flags name."""
+    """The keywords that a run's flags name, if any."""
     return read_keywords(user_path(config.keywords)) if config.keywords else None
 
 

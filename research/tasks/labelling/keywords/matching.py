@@ -14,7 +14,7 @@ from scipy import sparse
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.text.spelling import SpellingVersion, plain
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.keywords.patterns import forms_of, occurrences
 
 MOST_CLASSES = 500
@@ -22,6 +22,7 @@ MOST_CLASSES = 500
 
 class Keyword(NamedTuple):
     typed: str
+    """The keyword as its file spells it."""
     owner: int
     """The number of its class."""
 
@@ -63,12 +64,12 @@ class Keywords:
             lists[self.classes[owner]].append(typed)
         return lists
 
-    def match(self, bags: Bags) -> "Matches":
+    def match(self, bags: BagOfWords) -> "Matches":
         """Where one keyword lies inside another's match, only the longer one counts."""
         found: defaultdict[int, list[_Occurrence]] = defaultdict(list)
         for index, keyword in enumerate(self.all):
             for form in forms_of(typed := plain(keyword.typed, bags.version), bags.version):
-                for row in bags.holding(form):
+                for row in bags.candidates(form):
                     text = bags.texts[row]
                     found[row] += (
                         _Occurrence(start, end, index, text[start:end].startswith(typed))
@@ -92,9 +93,9 @@ class Keywords:
         self, texts: Sequence[str], version: SpellingVersion = 2
     ) -> Bool[np.ndarray, "texts classes"]:
         """Which classes' keywords each of some raw texts holds."""
-        bags = Bags(texts, {}, version)
+        bags = BagOfWords(texts, {}, version)
         found = self.match(bags).by_class > 0
-        return np.vstack([found, np.zeros(len(self.classes), bool)])[bags.of_row]
+        return np.vstack([found, np.zeros(len(self.classes), bool)])[bags.text_of_row]
 
 
 def _check_classes(classes: Sequence[str], empty: Sequence[str], source: str) -> None:
@@ -132,6 +133,8 @@ def _outermost(found: Iterable[_Occurrence], owners: Sequence[int]) -> Iterator[
 
 @dataclass(frozen=True)
 class Matches:
+    """The keywords that were found in the distinct texts of a corpus."""
+
     keywords: Keywords
     counts: sparse.csr_array
     """How often each text holds each keyword."""

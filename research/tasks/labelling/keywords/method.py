@@ -8,69 +8,72 @@ import numpy as np
 from scipy import special
 
 from wordlab.research.algorithms.vectors import Vectors
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.matrix import Scores
-from wordlab.research.tasks.labelling.features.terms import Terms
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.matrix import ClassScores
+from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
-from wordlab.research.tasks.labelling.keywords.recipe import (
-    neighbor_graph,
-    train_word_model,
-)
+from wordlab.research.tasks.labelling.keywords.recipe import neighbor_graph, train_word_model
 from wordlab.research.tasks.labelling.keywords.word_model import Labelling, WordModel
 from wordlab.research.tasks.labelling.learning.fitting import FitOf
 
 _NEIGHBORS, _ROUNDS = 20, 30
 _TEMPERATURE = 3.0
-"""The self-trained scores are far too sure of themselves."""
+"""The self-trained scores are overconfident."""
 _MATCHED, _GUESSED = 0.85, 0.8
 """With several labels a text: the chance of a class whose keyword is there, and the trust in the
 model where no keyword is."""
 _OTHERWISE = 0.1
 
 
-class Hints(NamedTuple):
-    """What the keywords say of some texts, in the order of their own classes."""
+class KeywordPredictions(NamedTuple):
+    """The keywords' model's output for some texts, with the classes in the keywords' order."""
 
     matches: Matches
     labelling: Labelling
-    probabilities: Scores
+    probabilities: ClassScores
 
-    def scores(self, classes: Sequence[str], multi_label: bool) -> Scores:
-        """For `Inputs.keywords`. Of a class without keywords they say nothing."""
-        said, keywords = self.probabilities, self.matches.keywords
+    def scores(self, classes: Sequence[str], multi_label: bool) -> ClassScores:
+        """For `MethodInputs.keywords`. A class without keywords gets a uniform probability."""
+        keyword_probs, keywords = self.probabilities, self.matches.keywords
         if multi_label:
             matched = self.matches.by_class > 0
             trust = np.where(matched.any(axis=1, keepdims=True), _OTHERWISE, _GUESSED)
-            said = np.where(matched, _MATCHED + _OTHERWISE * said, trust * said)
-        chances = np.full(
-            (len(said), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32
+            keyword_probs = np.where(
+                matched, _MATCHED + _OTHERWISE * keyword_probs, trust * keyword_probs
+            )
+        probs = np.full(
+            (len(keyword_probs), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32
         )
-        chances[:, [classes.index(name) for name in keywords.classes]] = np.maximum(said, 1e-4)
-        return special.logit(chances) if multi_label else np.log(chances)
+        probs[:, [classes.index(name) for name in keywords.classes]] = np.maximum(
+            keyword_probs, 1e-4
+        )
+        return special.logit(probs) if multi_label else np.log(probs)
 
 
 @dataclass(frozen=True)
 class KeywordMethod:
+    """Keywords, and the model that self-training made from their matches."""
+
     keywords: Keywords
     words: WordModel
 
     @classmethod
     def train(
         cls,
-        bags: Bags,
+        bags: BagOfWords,
         matches: Matches,
-        terms: Terms,
+        terms: TermVectorizer,
         vectors: Vectors,
         features: Vectors | None,
         fit_of: FitOf,
     ) -> Self:
-        """It sees no label, so labels can measure it. `features` come from an encoder."""
+        """It sees no label, so labels can measure it. `features` are whitened vectors."""
         unknown = np.full(len(bags.texts), -1)
         graph = neighbor_graph(vectors, _NEIGHBORS)
         _, words = train_word_model(bags, matches, terms, graph, features, unknown, _ROUNDS, fit_of)
         return cls(matches.keywords, words)
 
-    def hints(self, bags: Bags, features: Vectors | None) -> Hints:
+    def predict(self, bags: BagOfWords, features: Vectors | None) -> KeywordPredictions:
         """The model's label gets its confidence, and the other classes share the rest."""
         matches = self.keywords.match(bags)
         labelling = self.words.label(bags, matches, features)
@@ -83,4 +86,4 @@ class KeywordMethod:
         excess = np.maximum(rivals.max(axis=1, keepdims=True) - even, 1e-9)
         kept = np.minimum(0.9 * (confidence / np.maximum(rest, 1e-9) - even) / excess, 1)
         others = rest * (even + kept * (rivals - even))
-        return Hints(matches, labelling, np.where(chosen, confidence, others))
+        return KeywordPredictions(matches, labelling, np.where(chosen, confidence, others))

@@ -6,9 +6,9 @@ from scipy import sparse
 from wordlab.research.algorithms.labels import Labels, one_hot
 from wordlab.research.algorithms.propagation import Propagation
 from wordlab.research.algorithms.vectors import Vectors
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.space import kernel_for
-from wordlab.research.tasks.labelling.features.terms import Terms
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.graph import kernel_for
+from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keywords.matching import Matches
 from wordlab.research.tasks.labelling.keywords.self_training import (
     SELF_TRAINING,
@@ -59,9 +59,9 @@ def spread(
 
 
 def train_word_model(
-    bags: Bags,
+    bags: BagOfWords,
     matches: Matches,
-    terms: Terms,
+    terms: TermVectorizer,
     graph: sparse.csr_array,
     features: Vectors | None,
     known: Known,
@@ -76,7 +76,7 @@ def train_word_model(
     distributions = spread(graph, matches, known, True, fit_of)
     start = distributions.astype(float) + 1e-12
     problem = make_problem(
-        terms.tfidf(bags),
+        terms.transform(bags),
         start / start.sum(axis=1, keepdims=True),
         one_hot(np.where(known >= 0, -1, matches.votes), classes),
         keyword_density(bags, matches),

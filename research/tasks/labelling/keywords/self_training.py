@@ -42,22 +42,22 @@ _KNOWN_WEIGHT = 3.0
 _BLOCK = 2**17
 """How many entries times classes are handled together."""
 
-Labels = Float[Array, "texts classes"]
-Table = Float[Array, "terms classes"]
+SoftLabels = Float[Array, "texts classes"]
+TermWeights = Float[Array, "terms classes"]
 
 
-class Problem(NamedTuple):
+class SelfTrainingProblem(NamedTuple):
     """The arrays that stay the same in every round."""
 
     tfidf: BlockedMatrix
     lengths: Float[Array, "texts 1"]
     background: Float[Array, "terms 1"]
     """Each term's share of the corpus."""
-    start: Labels
-    votes: Labels
+    start: SoftLabels
+    votes: SoftLabels
     """One-hot where the keywords choose a class."""
-    density: Labels
-    known: Labels
+    density: SoftLabels
+    known: SoftLabels
     """One-hot where a person gave the label."""
     features: Float[Array, "texts size"] | None
     """Scaled so that features · featuresᵀ is the ridge regression's hat matrix."""
@@ -70,11 +70,11 @@ def make_problem(
     density: np.ndarray,
     known: np.ndarray,
     features: np.ndarray | None = None,
-) -> Problem:
+) -> SelfTrainingProblem:
     blocked = BlockedMatrix.of(tfidf, _BLOCK // start.shape[1])
     totals = tfidf.sum(axis=0, dtype=float)[:, None] + 1e-9
     arrays = (tfidf.sum(axis=1)[:, None], totals / totals.sum(), start, votes, density, known)
-    return Problem(blocked, *jax.tree.map(jnp.float32, (*arrays, features)))
+    return SelfTrainingProblem(blocked, *jax.tree.map(jnp.float32, (*arrays, features)))
 
 
 def _local(tfidf: BlockedMatrix) -> BlockedMatrix:
@@ -82,12 +82,14 @@ def _local(tfidf: BlockedMatrix) -> BlockedMatrix:
     return tfidf.map_entries(partial(shards.local, axis=1))
 
 
-def _count(problem: Problem, targets: Labels) -> Table:
+def _count(problem: SelfTrainingProblem, targets: SoftLabels) -> TermWeights:
     """tfidfᵀ · targets."""
     return shards.summed(_local(problem.tfidf).T.dot(targets))
 
 
-def _left_out(problem: Problem, lift: Table, membership: Labels) -> Labels:
+def _left_out(
+    problem: SelfTrainingProblem, lift: TermWeights, membership: SoftLabels
+) -> SoftLabels:
     """Each text's scores, had an average text stood in its place.
 
     `membership` is each text's target over its class's total, so `lift` is linear in it.
@@ -102,7 +104,9 @@ def _left_out(problem: Problem, lift: Table, membership: Labels) -> Labels:
     return shards.summed(_local(problem.tfidf).row_sums(score, membership.shape[1]))
 
 
-def _regression(features: Float[Array, "texts size"], targets: Labels) -> tuple[Array, Labels]:
+def _regression(
+    features: Float[Array, "texts size"], targets: SoftLabels
+) -> tuple[Array, SoftLabels]:
     """The weights, and each text's scores had it been left out."""
     targets = targets - targets.mean(axis=0)
     weights, leverage = features.T @ targets, jnp.sum(features**2, axis=1, keepdims=True)
@@ -110,14 +114,14 @@ def _regression(features: Float[Array, "texts size"], targets: Labels) -> tuple[
     return weights, scores - scores.mean(axis=1, keepdims=True)
 
 
-def _agreement(labels: Labels, votes: Labels) -> Float[Array, ""]:
+def _agreement(labels: SoftLabels, votes: SoftLabels) -> Float[Array, ""]:
     """How far the labels follow the keywords' votes: 0 by chance, 1 always (Cohen's kappa)."""
     votes = votes / jnp.maximum(votes.sum(), 1)
     chance = jnp.sum(votes.sum(axis=0) * labels.mean(axis=0))
     return (jnp.sum(votes * labels) - chance) / jnp.maximum(1 - chance, 1e-6)
 
 
-def _init(state: TrainState, problem: Problem) -> TrainState:
+def _init(state: TrainState, problem: SelfTrainingProblem) -> TrainState:
     classes = problem.start.shape[1]
     params = {
         "terms": jnp.zeros((len(problem.background), classes)),
@@ -130,7 +134,9 @@ def _init(state: TrainState, problem: Problem) -> TrainState:
     return state._replace(params=params, extra={"labels": problem.start, "anchor": jnp.float32(0)})
 
 
-def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState, Metrics]:
+def _step(
+    state: TrainState, batch: None, problem: SelfTrainingProblem
+) -> tuple[TrainState, Metrics]:
     hyper, labels = state.hyper, state.extra["labels"]
     anchored = (hyper["anchor"] + state.extra["anchor"]) * problem.votes
     reviewed = problem.known.any(axis=1, keepdims=True)

@@ -6,25 +6,29 @@ from collections.abc import Iterator
 import numpy as np
 
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.keywords.advice import rows_matched, unmatched, without_vague
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.keywords.advice import (
+    rows_matched,
+    unmatched,
+    without_too_common,
+)
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
-from wordlab.research.tasks.labelling.learning.methods import Labels
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 
 log = logging.getLogger(__name__)
 
 _FEW_TEXTS = 100
 
 
-def silent_classes(matches: Matches) -> list[str]:
+def classes_without_texts(matches: Matches) -> list[str]:
     """The classes with keywords that label no text."""
     keywords = matches.keywords
     voted = {*matches.votes.tolist(), keywords.other}
     return [name for index, name in enumerate(keywords.classes) if index not in voted]
 
 
-def _silent_cause(bags: Bags, matches: Matches, name: str) -> str:
-    """Why one of the `silent_classes` gets no text."""
+def _why_no_text(bags: BagOfWords, matches: Matches, name: str) -> str:
+    """Why one of the `classes_without_texts` gets no text."""
     owner = matches.keywords.classes.index(name)
     if matches.by_class[:, owner].any():
         return "wherever its keywords match, another class's match as often or more"
@@ -32,8 +36,8 @@ def _silent_cause(bags: Bags, matches: Matches, name: str) -> str:
     return f"no text matches {', '.join(missing)}"
 
 
-def concerns(bags: Bags, matches: Matches, taught: Matches) -> Iterator[str]:
-    """`taught` is the matches without the vague keywords."""
+def keyword_warnings(bags: BagOfWords, matches: Matches, usable: Matches) -> Iterator[str]:
+    """Warnings of weak keywords. `usable` is the matches without those that are too common."""
     if missing := [named for _, named in unmatched(bags, matches)]:
         yield f"No text matches {', '.join(missing)}."
     if len(bags.texts) < _FEW_TEXTS:
@@ -46,36 +50,36 @@ def concerns(bags: Bags, matches: Matches, taught: Matches) -> Iterator[str]:
         typed, owner = keyword = matches.keywords.all[index]
         name = matches.keywords.classes[owner]
         advice = f"Unless {name!r} is that common, remove it"
-        if keyword not in taught.keywords.all:
+        if keyword not in usable.keywords.all:
             advice = "It is in other classes' texts too, so training ignores it"
-            advice += f", and {name!r} takes what fits no class" * (owner == taught.keywords.other)
+            advice += f", and {name!r} takes what fits no class" * (owner == usable.keywords.other)
         yield f"The keyword {typed!r} matches most texts ({shares[index]:.0%}). {advice}."
 
 
-def usable_matches(bags: Bags, matches: Matches) -> Matches | None:
+def usable_matches(bags: BagOfWords, matches: Matches) -> Matches | None:
     """Without the keywords that are too common, and without the classes that then get no text."""
-    matches = without_vague(bags, matches)
-    if not (silent := silent_classes(matches)):
+    matches = without_too_common(bags, matches)
+    if not (empty := classes_without_texts(matches)):
         return matches
-    kept = {name: words for name, words in matches.keywords.lists().items() if name not in silent}
+    kept = {name: words for name, words in matches.keywords.lists().items() if name not in empty}
     return Keywords(kept).match(bags) if len(kept) > 1 else None
 
 
-def vet_keywords(bags: Bags, matches: Matches, labels: Labels | None = None) -> Matches:
+def vet_keywords(bags: BagOfWords, matches: Matches, labels: GivenLabels | None = None) -> Matches:
     """Warn of weak keywords, and refuse a class that neither they nor a label give a text.
 
     Returns the matches without the keywords that are too common to learn from.
     """
-    taught = without_vague(bags, matches)
+    usable = without_too_common(bags, matches)
     origin = " from its keywords" if labels else ""
-    for name in silent_classes(taught):
-        problem = f"The class {name!r} gets no text{origin}: {_silent_cause(bags, matches, name)}."
+    for name in classes_without_texts(usable):
+        problem = f"The class {name!r} gets no text{origin}: {_why_no_text(bags, matches, name)}."
         if not labels or labels.targets.any(axis=0).sum() < 2:
             raise InputError(
                 f"{problem} Give it words that its texts use; --check tries keywords without"
                 " training."
             )
         log.warning("%s", problem)
-    for concern in concerns(bags, matches, taught):
-        log.warning("%s", concern)
-    return taught
+    for warning in keyword_warnings(bags, matches, usable):
+        log.warning("%s", warning)
+    return usable

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from wordlab.research.algorithms.vectors import Vectors
-from wordlab.research.tasks.labelling.features.matrix import Features, Scores, Weights
-from wordlab.research.tasks.labelling.learning.examples import Examples
+from wordlab.research.tasks.labelling.features.matrix import ClassScores, FeatureMatrix, Weights
+from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
 from wordlab.research.tasks.labelling.learning.fitting import Fit
-from wordlab.research.tasks.labelling.learning.svm import Machine
+from wordlab.research.tasks.labelling.learning.svm import LinearSVM
 from wordlab.research.train.fit import fit
 
 Targets = Bool[np.ndarray, "texts classes"]
@@ -25,56 +25,56 @@ TITLES = {
     "keywords": "the model that the keywords taught",
 }
 _PENALTIES = {"vectors": 0.5, "graph": 0.25}
-"""That of the SVM on n-grams is chosen."""
+"""The penalty of the SVM on n-grams is chosen by cross-validation."""
 _ENCODER_WEIGHT = np.float32(1.25)
 _SMOOTHING = 0.05
 
 
-class Labels(NamedTuple):
-    """What people have said of each distinct text."""
+class GivenLabels(NamedTuple):
+    """The labels that people gave, for each distinct text."""
 
     classes: list[str]
     multi_label: bool
     targets: Targets
     known: Bool[np.ndarray, "texts"]
-    """With several labels a text, a known one may have none."""
+    """Whether a text is labelled. If a text may have several labels, it may also have none."""
     random: Bool[np.ndarray, "texts"]
     """The known texts that count as a random sample, and so may measure the accuracy."""
 
 
-class Inputs(NamedTuple):
+class MethodInputs(NamedTuple):
     """What the methods see of some texts. None of it depends on a label."""
 
-    features: dict[str, Features]
-    """For each SVM in use. Naive Bayes shares those of `svm`."""
+    features: dict[str, FeatureMatrix]
+    """The features of each SVM in use. Naive Bayes shares those of `svm`."""
     encoded: Vectors | None
     """An encoder's vectors."""
-    keywords: Scores | None
-    """Log probabilities; with several labels a text, log odds."""
+    keywords: ClassScores | None
+    """The keywords' log probabilities; with several labels a text, their log odds."""
 
     @classmethod
     def of(
         cls,
-        ngrams: Features,
+        ngrams: FeatureMatrix,
         encoded: Vectors | None,
         dense: Mapping[str, Vectors],
-        keywords: Scores | None = None,
+        keywords: ClassScores | None = None,
     ) -> Self:
         """An encoder's vectors are joined to the n-grams. The last column is for the bias."""
         ones = np.ones((len(ngrams), 1), np.float32)
         joined = ones if encoded is None else np.hstack([_ENCODER_WEIGHT * encoded, ones])
         features = {"svm": replace(ngrams, dense=joined)}
         for name, vectors in dense.items():
-            features[name] = Features.of_vectors(np.hstack([vectors, ones]))
+            features[name] = FeatureMatrix.of_vectors(np.hstack([vectors, ones]))
         return cls(features, encoded, keywords)
 
-    def rows(self, rows: Int[np.ndarray, "rows"] | slice) -> "Inputs":
+    def rows(self, rows: Int[np.ndarray, "rows"] | slice) -> "MethodInputs":
         features = {name: part.rows(rows) for name, part in self.features.items()}
-        return Inputs(features, *(None if part is None else part[rows] for part in self[1:]))
+        return MethodInputs(features, *(None if part is None else part[rows] for part in self[1:]))
 
 
 def naive_bayes(
-    features: Features, targets: Targets, used: np.ndarray, multi_label: bool
+    features: FeatureMatrix, targets: Targets, train_mask: np.ndarray, multi_label: bool
 ) -> Weights:
     """Each n-gram's log probability in a class: against the other texts, or the other classes."""
 
@@ -82,7 +82,8 @@ def naive_bayes(
         smoothed = counts + _SMOOTHING
         return np.log(smoothed / smoothed.sum(axis=0))
 
-    totals = features.totals(np.c_[targets & used[:, None], used].astype(np.float32))
+    members = np.c_[targets & train_mask[:, None], train_mask]
+    totals = features.transpose_dot(members.astype(np.float32))
     seen = np.flatnonzero(totals[: features.sparse_size, -1] > 0)
     counts, overall = totals[seen, :-1], totals[seen, -1:]
     inside, weights = log_shares(counts), np.zeros((len(totals), targets.shape[1]), np.float32)
@@ -96,34 +97,34 @@ def naive_bayes(
 class Methods:
     """The labelled texts, ready for training every method on any part of them."""
 
-    def __init__(self, inputs: Inputs, labels: Labels) -> None:
+    def __init__(self, inputs: MethodInputs, labels: GivenLabels) -> None:
         self.rows = np.flatnonzero(labels.known)
         everything = len(self.rows) == len(labels.known)
         self.inputs = inputs if everything else inputs.rows(self.rows)
         self.targets, self.multi_label = labels.targets[self.rows], labels.multi_label
-        self._machines = {
-            name: Machine(features, self.targets, balanced=self.multi_label)
+        self._svms = {
+            name: LinearSVM(features, self.targets, balanced=self.multi_label)
             for name, features in self.inputs.features.items()
         }
-        self.names = [*self._machines, "bayes"]
+        self.names = [*self._svms, "bayes"]
         self.names += ["nearest"] * (inputs.encoded is not None)
         self.names += ["keywords"] * (inputs.keywords is not None)
 
     def held_out_scores(
         self,
         name: str,
-        used: Bool[np.ndarray, "labelled"],
-        asked: Int[np.ndarray, "asked"],
+        train_mask: Bool[np.ndarray, "labelled"],
+        test_rows: Int[np.ndarray, "test"],
         penalty: float,
-    ) -> Scores:
-        """Train one method on the `used` texts, and score the `asked`. Nothing is stored."""
+    ) -> ClassScores:
+        """Train one method on some texts, and score others. Nothing is stored."""
         if name == "keywords" and self.inputs.keywords is not None:
-            return self.inputs.keywords[asked]
+            return self.inputs.keywords[test_rows]
         if name == "nearest" and (vectors := self.inputs.encoded) is not None:
-            examples = Examples.of(vectors, self.targets & used[:, None])
-            return examples.scores(vectors[asked], self.targets.shape[1])
-        features = self._machines["svm" if name == "bayes" else name].features
-        return features.rows(asked).scores(self._weights(name, features, used, penalty, fit))
+            exemplars = Exemplars.of(vectors, self.targets & train_mask[:, None])
+            return exemplars.scores(vectors[test_rows], self.targets.shape[1])
+        features = self._svms["svm" if name == "bayes" else name].features
+        return features.rows(test_rows).dot(self._weights(name, features, train_mask, penalty, fit))
 
     def weights(self, name: str, penalty: float, fit: Fit) -> Weights:
         """Train an SVM or naive Bayes on all the labels."""
@@ -131,8 +132,9 @@ class Methods:
         return self._weights(name, features, np.ones(len(self.rows), bool), penalty, fit)
 
     def _weights(
-        self, name: str, features: Features, used: np.ndarray, penalty: float, fit: Fit
+        self, name: str, features: FeatureMatrix, train_mask: np.ndarray, penalty: float, fit: Fit
     ) -> Weights:
         if name == "bayes":
-            return naive_bayes(features, self.targets, used, self.multi_label)
-        return features.totals(self._machines[name].train(used, _PENALTIES.get(name, penalty), fit))
+            return naive_bayes(features, self.targets, train_mask, self.multi_label)
+        dual_coef = self._svms[name].train(train_mask, _PENALTIES.get(name, penalty), fit)
+        return features.transpose_dot(dual_coef)

@@ -3,9 +3,9 @@
     minimise over w:   penalty/2 · |w|²  +  1/2 · Σ_i max(0, 1 - y_i w·x_i)²
 
 This is the problem of scikit-learn's `LinearSVC`, whose C is 1 / (2 penalty). The solution is a
-sum of the texts, w = Xᵀa, so the state is `a`: a number for each text and class, however many
-features there are (Chapelle 2007). A direction costs one product with X Xᵀ, and the best distance
-along it needs no other.
+weighted sum of the texts, w = Xᵀ · dual_coef, so the state is a number for each text and class,
+however many features there are (Chapelle 2007). A direction costs one product with the Gram matrix
+K = X Xᵀ, and the line search along it needs no other.
 """
 
 from typing import NamedTuple
@@ -16,17 +16,19 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 from scipy import sparse
 
-from wordlab.research.tasks.labelling.features.matrix import Features, Scores
+from wordlab.research.tasks.labelling.features.matrix import ClassScores, FeatureMatrix
 from wordlab.research.tasks.labelling.learning.blocks import BlockedMatrix
 from wordlab.research.tasks.labelling.learning.fitting import Fit
 from wordlab.research.train.job import Settings
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 from wordlab.research.train.stopping import Stopping
 
-Table = Float[Array, "rows classes"]
+ByClass = Float[Array, "rows classes"]
 
+_DUAL_COEF = "amounts"
+"""Its name in a run's checkpoints."""
 _DIRECTIONS = 6
-"""In one step. The next starts again from the gradient, so nothing else has to be stored."""
+"""Conjugate directions in a step. Each step restarts from the gradient, so none is stored."""
 _NEWTON_STEPS = 2
 _MOST_STEPS = 30
 _TOLERANCE = 0.005
@@ -36,14 +38,16 @@ _BLOCK = 2**16
 """Entries times classes that are handled together."""
 
 
-class Problem(NamedTuple):
+class SVMProblem(NamedTuple):
+    """The parts of a `FeatureMatrix`, and the labels, as a compiled step takes them."""
+
     terms: BlockedMatrix
     words: BlockedMatrix
-    spelling: BlockedMatrix
+    char_ngrams: BlockedMatrix
     dense: Float[ArrayLike, "texts size"]
     signs: Float[ArrayLike, "texts classes"]
     """1 for a text of the class, -1 for another, and 0 for one that is left out."""
-    emphasis: Float[ArrayLike, "classes"]
+    class_weight: Float[ArrayLike, "classes"]
     """How many times a text of the class counts."""
 
 
@@ -58,16 +62,16 @@ def _blocked(matrix: sparse.csr_array, classes: int, height: int) -> BlockedMatr
     return blocked.map_entries(jax.device_put)  # once, for all the fits
 
 
-def _gram(problem: Problem, amounts: Table) -> Table:
-    """X Xᵀ · amounts."""
-    terms, words, spelling, dense, *_ = problem
-    characters = spelling.T.dot(words.T.dot(amounts))
+def _gram(problem: SVMProblem, dual_coef: ByClass) -> ByClass:
+    """K · dual_coef."""
+    terms, words, char_ngrams, dense, *_ = problem
+    characters = char_ngrams.T.dot(words.T.dot(dual_coef))
     with jax.default_matmul_precision("highest"):
-        vectors = jnp.matmul(dense, jnp.matmul(jnp.transpose(dense), amounts))
-    return terms.dot(terms.T.dot(amounts)) + words.dot(spelling.dot(characters)) + vectors
+        vectors = jnp.matmul(dense, jnp.matmul(jnp.transpose(dense), dual_coef))
+    return terms.dot(terms.T.dot(dual_coef)) + words.dot(char_ngrams.dot(characters)) + vectors
 
 
-def _dot(a: Table, b: Table) -> Float[Array, "classes"]:
+def _dot(a: ByClass, b: ByClass) -> Float[Array, "classes"]:
     return jnp.sum(a * b, axis=0)
 
 
@@ -75,73 +79,81 @@ def _ratio(a: Array, b: Array) -> Array:
     return jnp.where(b > 0, a / b, 0)
 
 
-def _init(state: TrainState, problem: Problem) -> TrainState:
+def _init(state: TrainState, problem: SVMProblem) -> TrainState:
     blank = jnp.zeros_like(problem.signs)
-    return state._replace(params={"amounts": blank}, extra={"scores": blank})
+    return state._replace(params={_DUAL_COEF: blank}, extra={"scores": blank})
 
 
-def _step(state: TrainState, batch: None, problem: Problem) -> tuple[TrainState, Metrics]:
+def _step(state: TrainState, batch: None, problem: SVMProblem) -> tuple[TrainState, Metrics]:
     penalty, signs = state.hyper["penalty"], jnp.asarray(problem.signs)
-    counts = jnp.where(signs > 0, problem.emphasis, 1)
+    sample_weight = jnp.where(signs > 0, problem.class_weight, 1)
 
-    def shortfall(scores: Table) -> Table:
-        return counts * signs * jnp.maximum(1 - signs * scores, 0)
+    def residuals(scores: ByClass) -> ByClass:
+        return sample_weight * signs * jnp.maximum(1 - signs * scores, 0)
 
     def descend(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        """Along a direction by Polak and Ribière's rule. An `image` is a product with X Xᵀ."""
-        amounts, scores, direction, image, last_downhill, last_size = carry[:-1]
-        downhill = shortfall(scores) - penalty * amounts
-        size = _dot(downhill, downhill_image := _gram(problem, downhill))
-        kept = jnp.maximum(_ratio(size - _dot(last_downhill, downhill_image), last_size), 0)
-        direction, image = downhill + kept * direction, downhill_image + kept * image
-        pull, stiffness = penalty * _dot(direction, scores), penalty * _dot(direction, image)
-        distance = jnp.zeros_like(size)
+        """Move along a direction chosen by Polak and Ribière's rule. `k_x` is K · x."""
+        dual_coef, scores, direction, k_direction, last_descent, last_norm = carry[:-1]
+        descent = residuals(scores) - penalty * dual_coef
+        norm = _dot(descent, k_descent := _gram(problem, descent))
+        beta = jnp.maximum(_ratio(norm - _dot(last_descent, k_descent), last_norm), 0)
+        direction, k_direction = descent + beta * direction, k_descent + beta * k_direction
+        penalty_slope = penalty * _dot(direction, scores)
+        curvature = penalty * _dot(direction, k_direction)
+        step_size = jnp.zeros_like(norm)
         for _ in range(_NEWTON_STEPS):
-            short = shortfall(scores + distance * image)
-            slope = _dot(short, image) - pull - distance * stiffness
-            distance += _ratio(slope, stiffness + _dot(counts * image * (short != 0), image))
-        amounts, scores = amounts + distance * direction, scores + distance * image
-        gain = jnp.sum(distance * _dot(downhill, image)) / 2
-        return amounts, scores, direction, image, downhill, size, gain
+            residual = residuals(scores + step_size * k_direction)
+            slope = _dot(residual, k_direction) - penalty_slope - step_size * curvature
+            loss_curvature = _dot(sample_weight * k_direction * (residual != 0), k_direction)
+            step_size += _ratio(slope, curvature + loss_curvature)
+        dual_coef, scores = dual_coef + step_size * direction, scores + step_size * k_direction
+        decrease = jnp.sum(step_size * _dot(descent, k_direction)) / 2
+        return dual_coef, scores, direction, k_direction, descent, norm, decrease
 
     zeros = jnp.zeros_like(signs)
-    carry = state.params["amounts"], state.extra["scores"], *[zeros] * 3, zeros[0], zeros[0, 0]
-    amounts, scores, *_, gain = jax.lax.fori_loop(0, _DIRECTIONS, descend, carry)
-    objective = (penalty * jnp.sum(amounts * scores) + jnp.sum(shortfall(scores) ** 2 / counts)) / 2
+    carry = state.params[_DUAL_COEF], state.extra["scores"], *[zeros] * 3, zeros[0], zeros[0, 0]
+    dual_coef, scores, *_, decrease = jax.lax.fori_loop(0, _DIRECTIONS, descend, carry)
+    regulariser = penalty * jnp.sum(dual_coef * scores)
+    objective = (regulariser + jnp.sum(residuals(scores) ** 2 / sample_weight)) / 2
     metrics: Metrics = {
         "loss": (objective, jnp.maximum(jnp.sum(signs[:, 0] != 0), 1)),
-        "progress": (_ratio(gain, objective), 1),
+        "progress": (_ratio(decrease, objective), 1),
     }
-    return state._replace(params={"amounts": amounts}, extra={"scores": scores}), metrics
+    return state._replace(params={_DUAL_COEF: dual_coef}, extra={"scores": scores}), metrics
 
 
 SVM = Algorithm(_init, _step, splits="members", exact=True)
 
 
-class Machine:
-    """The labelled texts, ready for training on any part of them. It compiles once."""
+class LinearSVM:
+    """One-vs-rest SVMs that train on any subset of some labelled texts, and compile once."""
 
     def __init__(
-        self, features: Features, targets: Bool[np.ndarray, "texts classes"], balanced: bool = False
+        self,
+        features: FeatureMatrix,
+        targets: Bool[np.ndarray, "texts classes"],
+        balanced: bool = False,
     ) -> None:
-        """If `balanced`, a class's texts count the root of how many times they are outnumbered."""
+        """If `balanced`, a class's weight is the square root of its negatives / its positives."""
         sizes = targets.sum(axis=0) + 1
-        emphasis = np.maximum(len(targets) / sizes - 1, 1, dtype=np.float32) ** (0.5 * balanced)
+        class_weight = np.maximum(len(targets) / sizes - 1, 1, dtype=np.float32) ** (0.5 * balanced)
         self.features, self._signs = features.compact(), np.where(targets, 1, -1).astype(np.float32)
         texts, classes = targets.shape
         terms = _blocked(self.features.terms, classes, texts)
         words = _blocked(self.features.words, classes, texts)
-        spelling = _blocked(self.features.spelling, classes, np.shape(words.blank)[1])
-        self._problem = Problem(terms, words, spelling, features.dense, self._signs, emphasis)
+        char_ngrams = _blocked(self.features.char_ngrams, classes, np.shape(words.blank)[1])
+        self._problem = SVMProblem(
+            terms, words, char_ngrams, features.dense, self._signs, class_weight
+        )
 
     def train(
         self,
-        used: Bool[np.ndarray, "texts"],
+        train_mask: Bool[np.ndarray, "texts"],
         penalty: float,
         fit: Fit,
         tolerance: float = _TOLERANCE,
-    ) -> Scores:
-        """How much of each text is in each class's weights: see `Features.totals`."""
+    ) -> ClassScores:
+        """The dual coefficients, of which `FeatureMatrix.transpose_dot` makes the weights."""
         settings = Settings(
             steps=_MOST_STEPS,
             evaluate_every=1,
@@ -149,5 +161,5 @@ class Machine:
             hyper={"penalty": penalty},
             stopping=Stopping(converged=lambda record: record["progress"] < tolerance),
         )
-        problem = self._problem._replace(signs=self._signs * used[:, None])
-        return np.asarray(fit(SVM, None, problem, settings).weights[0]["amounts"])
+        problem = self._problem._replace(signs=self._signs * train_mask[:, None])
+        return np.asarray(fit(SVM, None, problem, settings).weights[0][_DUAL_COEF])

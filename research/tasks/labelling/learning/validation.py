@@ -1,31 +1,36 @@
 """Cross-validation: what the model says of labelled texts that it has not learnt from."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from wordlab.research.tasks.labelling.features.matrix import Scores
+from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.learning.blend import Blend, Stacked
-from wordlab.research.tasks.labelling.learning.methods import Labels, Methods, Targets
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels, Methods, Targets
 
 MOST_HELD_OUT = 10_000
 """With more labels than this, only as many folds are trained as it takes to hold this many out."""
 FEWEST_LABELS = 4
 
-_FEWEST_TO_TUNE, _CLEAN, _STRONG_PENALTY = 1000, 0.92, 6.0
+_FEWEST_TO_TUNE, _EASY_PRECISION, _STRONG_PENALTY = 1000, 0.92, 6.0
 _MOST_AT_ONCE = 5_000_000
 """Texts times classes."""
 _BLEND_FOLDS = 5
 _FEWEST_TO_CALIBRATE = 50
 _MOST_IN_BOTH_HALVES = 2000
+_STORED_KEYS = (
+    *("rows", "independent", "predicted", "confidence", "doubt", "right_with_half"),
+    *("share", "alone", "influence"),
+)
+"""The fields of a `Validation`, as a run's files name them."""
 
 
 class Validation(NamedTuple):
-    """In plain arrays. No entry comes from a method or a blend that had seen its text's label."""
+    """Out-of-fold predictions: no method or blend had seen the label of the text it scores."""
 
     rows: Int[np.ndarray, "held"]
     """The distinct texts that were held out."""
@@ -33,18 +38,26 @@ class Validation(NamedTuple):
     """One text of each group of near copies."""
     predicted: Bool[np.ndarray, "held classes"]
     confidence: Float[np.ndarray, "held"]
-    doubt: Float[np.ndarray, "held"]
+    disagreement: Float[np.ndarray, "held"]
     """How far the prediction's probability exceeds the given label's."""
-    right_with_half: Float[np.ndarray, "held"]
+    correct_with_half: Float[np.ndarray, "held"]
     """1 or 0, for a model that learnt from half of the labels; NaN where it was not asked."""
-    share: Float[np.ndarray, ""]
+    train_share: Float[np.ndarray, ""]
     """The share of the labels that each of the other predictions learnt from."""
-    alone: Float[np.ndarray, "methods"]
+    method_accuracy: Float[np.ndarray, "methods"]
     """Each method's own accuracy."""
-    influence: Float[np.ndarray, "methods"]
+    method_share: Float[np.ndarray, "methods"]
     """Each method's share of the blend's scores."""
 
-    def right(self, labels: Labels) -> Bool[np.ndarray, "held"]:
+    def arrays(self) -> dict[str, np.ndarray]:
+        """As a run stores it."""
+        return dict(zip(_STORED_KEYS, self, strict=True))
+
+    @classmethod
+    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls._make(arrays[key] for key in _STORED_KEYS)
+
+    def correct(self, labels: GivenLabels) -> Bool[np.ndarray, "held"]:
         return (self.predicted == labels.targets[self.rows]).all(axis=1)
 
 
@@ -57,15 +70,15 @@ class Folds(NamedTuple):
     """One text of each group of near copies."""
 
 
-def same_for_each_class(labels: Labels) -> int:
-    """How many labels each class has, if they are so few and so equal that chance is no cause."""
+def equal_class_size(labels: GivenLabels) -> int:
+    """How many labels each class has, if all have the same few, as in a few-shot set; else 0."""
     sizes = labels.targets[labels.random].sum(axis=0)
     equal = not labels.multi_label and len(sizes) >= 5 and np.ptp(sizes) == 0
     return int(sizes[0]) if equal and sizes[0] <= 20 else 0
 
 
 def balanced_folds(targets: Targets, seed: int) -> Folds:
-    """For equal classes, which stay equal: a fold takes one label of each, or two."""
+    """Stratified folds for classes of equal size: a fold takes one label of each, or two."""
     order = np.random.default_rng(seed).permutation(len(targets))
     rank = np.empty(len(order), int)
     rank[order] = (np.cumsum(targets[order], axis=0) - 1)[targets[order]]
@@ -73,7 +86,7 @@ def balanced_folds(targets: Targets, seed: int) -> Folds:
 
 
 def make_folds(
-    groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int, parts: int | None = None
+    groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int, n_folds: int | None = None
 ) -> Folds:
     """A group stays together, and the random labels are the first to be held out."""
     size, rng = len(groups), np.random.default_rng(seed)
@@ -81,40 +94,41 @@ def make_folds(
     order = rng.permutation(group.max() + 1)
     order = order[np.argsort(np.bincount(group, random)[order] == 0, kind="stable")]
     rank = np.argsort(order)[group]
-    parts = parts or (10 if size <= 2000 else max(5, size // MOST_HELD_OUT))
-    trained = min(parts, max(1, round(MOST_HELD_OUT * parts / size)))
-    held = rank < np.ceil(len(order) * trained / parts)
+    n_folds = n_folds or (10 if size <= 2000 else max(5, size // MOST_HELD_OUT))
+    trained = min(n_folds, max(1, round(MOST_HELD_OUT * n_folds / size)))
+    held = rank < np.ceil(len(order) * trained / n_folds)
     half = rng.permutation(len(order))[rank] % 2
     if size > _MOST_IN_BOTH_HALVES:
         half = np.where(rank < len(order) / 2, 0, -1)
     return Folds(np.where(held, rank % trained, -1), half, np.isin(np.arange(size), firsts))
 
 
-def _doubt(blend: Blend, probabilities: np.ndarray, given: Targets) -> Float[np.ndarray, "held"]:
+def _disagreement(
+    blend: Blend, probabilities: np.ndarray, given: Targets
+) -> Float[np.ndarray, "held"]:
     if blend.multi_label:
         return np.where(given, 1 - 2 * probabilities, 2 * probabilities - 1).max(axis=1)
     return probabilities.max(axis=1) - probabilities[given]
 
 
 def _choose_penalty(
-    methods: Methods, used: np.ndarray, asked: Int[np.ndarray, "asked"], usual: float
-) -> tuple[float, Scores]:
+    methods: Methods, train_mask: np.ndarray, test_rows: Int[np.ndarray, "test"], default: float
+) -> tuple[float, ClassScores]:
     """A stronger penalty is tried where many labels fit badly. Also gives the winner's scores."""
-    targets = methods.targets[asked]
+    targets = methods.targets[test_rows]
 
-    def quality(scores: Scores) -> float:
-        """The mean over classes of the average precision."""
-        hits = np.take_along_axis(targets, np.argsort(-scores, axis=0), axis=0)[
-            :, targets.any(axis=0)
-        ]
+    def mean_average_precision(scores: ClassScores) -> float:
+        ranked = np.take_along_axis(targets, np.argsort(-scores, axis=0), axis=0)
+        hits = ranked[:, targets.any(axis=0)]
         precision = hits.cumsum(axis=0) / np.arange(1, len(hits) + 1)[:, None]
         return float(np.mean((precision * hits).sum(axis=0) / hits.sum(axis=0))) if hits.size else 1
 
-    first = methods.held_out_scores("svm", used, asked, usual)
-    if len(used) < _FEWEST_TO_TUNE or quality(first) > _CLEAN:
-        return usual, first
-    second = methods.held_out_scores("svm", used, asked, _STRONG_PENALTY)
-    return (_STRONG_PENALTY, second) if quality(second) > quality(first) else (usual, first)
+    first = methods.held_out_scores("svm", train_mask, test_rows, default)
+    if len(train_mask) < _FEWEST_TO_TUNE or mean_average_precision(first) > _EASY_PRECISION:
+        return default, first
+    second = methods.held_out_scores("svm", train_mask, test_rows, _STRONG_PENALTY)
+    better = mean_average_precision(second) > mean_average_precision(first)
+    return (_STRONG_PENALTY, second) if better else (default, first)
 
 
 def _held_out_scores(
@@ -129,11 +143,11 @@ def _held_out_scores(
         for number in np.unique(parts[held][parts[held] >= 0])
         for into, name in zip(kind, methods.names, strict=True)
     ]
-    into, _, used, asked = fits.pop(0)
-    penalty, into[asked] = _choose_penalty(methods, used, held[asked], penalty)
+    into, _, train_mask, test_rows = fits.pop(0)
+    penalty, into[test_rows] = _choose_penalty(methods, train_mask, held[test_rows], penalty)
 
-    def score(into: Scores, name: str, used: np.ndarray, asked: np.ndarray) -> None:
-        into[asked] = methods.held_out_scores(name, used, held[asked], penalty)
+    def score(into: ClassScores, name: str, train_mask: np.ndarray, test_rows: np.ndarray) -> None:
+        into[test_rows] = methods.held_out_scores(name, train_mask, held[test_rows], penalty)
 
     # One fit keeps one core busy. Large ones take turns, to save memory.
     threads = min(os.cpu_count() or 1, 4, 1 + _MOST_AT_ONCE // methods.targets.size)
@@ -164,35 +178,36 @@ def cross_validate(
 
     def probabilities(blend: Blend, stacked: Stacked) -> np.ndarray:
         keywords = stacked[-1] if "keywords" in methods.names else None
-        return blend.probabilities(blend.total(stacked), keywords)
+        return blend.probabilities(blend.weighted_sum(stacked), keywords)
 
     def fitted(rows: Bool[np.ndarray, "held"]) -> Blend:
-        blend = prior.fitted(methods.names, scores[:, rows & usable], targets[rows & usable])
+        blend = prior.fit(methods.names, scores[:, rows & usable], targets[rows & usable])
         return blend.with_thresholds(probabilities(blend, scores[:, rows]))
 
-    predicted, (confidence, doubt, right_with_half) = targets.copy(), np.zeros((3, len(held)))
+    predicted = targets.copy()
+    confidence, disagreement, correct_with_half = np.zeros((3, len(held)))
     parts = fold if fold.any() else np.arange(len(held))
     for number in np.unique(parts % _BLEND_FOLDS):
         blend = fitted(~(rows := parts % _BLEND_FOLDS == number))
-        chances = probabilities(blend, scores[:, rows])
-        predicted[rows], confidence[rows] = blend.decide(chances)
-        doubt[rows] = _doubt(blend, chances, targets[rows])
+        probs = probabilities(blend, scores[:, rows])
+        predicted[rows], confidence[rows] = blend.decide(probs)
+        disagreement[rows] = _disagreement(blend, probs, targets[rows])
         halved = blend.decide(probabilities(blend, with_half[:, rows]))[0]
-        right_with_half[rows] = (halved == targets[rows]).all(axis=1)
+        correct_with_half[rows] = (halved == targets[rows]).all(axis=1)
 
-    fair = random[held] if random[held].sum() >= _FEWEST_TO_CALIBRATE else usable
-    right = (predicted == targets).all(axis=1)
-    blend = fitted(np.ones(len(held), bool)).calibrated(confidence[fair], right[fair])
-    alone = [one > 0 if blend.multi_label else blend.decide(one)[0] for one in scores]
+    sample = random[held] if random[held].sum() >= _FEWEST_TO_CALIBRATE else usable
+    correct = (predicted == targets).all(axis=1)
+    blend = fitted(np.ones(len(held), bool)).calibrated(confidence[sample], correct[sample])
+    by_method = [one > 0 if blend.multi_label else blend.decide(one)[0] for one in scores]
     spread = (blend.weights * scores.std(axis=1)).mean(axis=1)
     return blend, Validation(
         methods.rows[held],
         folds.independent[held],
         predicted,
         blend.recalibrate(confidence),
-        doubt,
-        np.where(half >= 0, right_with_half, np.nan),
+        disagreement,
+        np.where(half >= 0, correct_with_half, np.nan),
         np.asarray(1 - np.bincount(fold)[fold].mean() / len(folds.fold)),
-        np.array([(one == targets).all(axis=1).mean() for one in alone]),
+        np.array([(one == targets).all(axis=1).mean() for one in by_method]),
         spread / (spread.sum() or 1),
     )

@@ -14,38 +14,38 @@ from wordlab.research.data.text.boilerplate import Boilerplate
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.columns import added_columns
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.features.encoder import stored_encoder
 from wordlab.research.tasks.labelling.features.hashes import digests
-from wordlab.research.tasks.labelling.features.lsa import Latent
-from wordlab.research.tasks.labelling.features.matrix import Scores
+from wordlab.research.tasks.labelling.features.lsa import LSA
+from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.features.segmentation import Costs
-from wordlab.research.tasks.labelling.features.terms import Terms
+from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
 from wordlab.research.tasks.labelling.keywords.word_model import SELF_TRAINING_STAGE, WordModel
 from wordlab.research.tasks.labelling.learning.blend import Blend
-from wordlab.research.tasks.labelling.learning.examples import Examples
-from wordlab.research.tasks.labelling.learning.learner import Learned
+from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
+from wordlab.research.tasks.labelling.learning.learner import StackedModel
 from wordlab.research.tasks.labelling.learning.methods import Targets
-from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer
+from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, Featurizer
 from wordlab.research.tasks.labelling.model.reasons import explain
 
 GIVEN = "given label"
 
 _DESCRIPTION, _ARRAYS, _STAGE = "classifier.json", "classifier.npz", "classifier"
 _EXPLAINED = 3
-"""Of a text's labels."""
+"""A reason covers at most this many of a text's labels."""
 
 
 class Predictions(NamedTuple):
-    """For each distinct text. A text whose label was given keeps it."""
+    """The output for each distinct text. A text whose label was given keeps it."""
 
     classes: list[str]
-    probabilities: Scores
-    """The model's own, also for a text with a given label."""
+    probabilities: ClassScores
+    """The model's probabilities, also for a text with a given label."""
     chosen: Targets
-    """Also where the text is held back."""
+    """The predicted labels, also where the text is held back."""
     confidence: Float[np.ndarray, "texts"]
     reasons: list[str]
     held_back: Bool[np.ndarray, "texts"]
@@ -57,24 +57,27 @@ class Predictions(NamedTuple):
             names[row].append(self.classes[label])
         return [";".join(labels) for labels in names]
 
-    def frame(self, of_row: Int[np.ndarray, "rows"]) -> pd.DataFrame:
+    def frame(self, text_of_row: Int[np.ndarray, "rows"]) -> pd.DataFrame:
         """The columns that an output gains, for rows that hold these texts, or -1 for none."""
         names, reasons = list[str | None](self.names()), list(self.reasons)
         for row in np.flatnonzero(self.held_back):
             reasons[row] = f"held back, probably {names[row] or 'no label'}; {reasons[row]}"
             names[row] = None
-        return added_columns(names, self.confidence, reasons, of_row)
+        return added_columns(names, self.confidence, reasons, text_of_row)
 
 
 @dataclass(frozen=True)
 class Classifier:
+    """All that it takes to label raw texts."""
+
     featurizer: Featurizer
-    learned: Learned
+    model: StackedModel
     excerpts: list[str]
-    """Of the learned examples."""
+    """The beginning of each exemplar's text, for the reasons."""
     costs: Costs
     boilerplate: Boilerplate
     given_digests: np.ndarray
+    """The hashes of the labelled training texts, which keep their `given_targets`."""
     given_targets: Targets
     threshold: float = 0.0
     """A text of lower confidence is held back."""
@@ -87,37 +90,37 @@ class Classifier:
     def _given(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.given_digests.astype(str).tolist())}
 
-    def describe(self, rows: Sequence[str]) -> Described | None:
+    def featurize(self, rows: Sequence[str]) -> FeaturizedTexts | None:
         """New texts, as the model sees them; None if all are empty."""
-        if not (bags := Bags(rows, self.costs, boilerplate=self.boilerplate)).texts:
+        if not (bags := BagOfWords(rows, self.costs, boilerplate=self.boilerplate)).texts:
             return None
         texts = [self.boilerplate.strip(rows[row]) for row in bags.first_row]
-        return self.featurizer.describe(bags, texts)
+        return self.featurizer.featurize(bags, texts)
 
-    def explain(self, described: Described, labels: Int[np.ndarray, "texts"]) -> list[str]:
+    def explain(self, featurized: FeaturizedTexts, labels: Int[np.ndarray, "texts"]) -> list[str]:
         """A reason for any one class of each text; blank where it is -1."""
-        return explain(described, self.featurizer, self.learned, self.excerpts, labels)
+        return explain(featurized, self.featurizer, self.model, self.excerpts, labels)
 
-    def predict(self, described: Described, with_reasons: bool = True) -> Predictions:
-        probabilities = self.learned.probabilities(described.inputs)
-        chosen, confidence = self.learned.blend.decide(probabilities)
-        found = np.array([self._given.get(name, -1) for name in digests(described.bags.texts)])
+    def predict(self, featurized: FeaturizedTexts, with_reasons: bool = True) -> Predictions:
+        probabilities = self.model.probabilities(featurized.inputs)
+        chosen, confidence = self.model.blend.decide(probabilities)
+        found = np.array([self._given.get(name, -1) for name in digests(featurized.bags.texts)])
         given, reasons = found >= 0, [""] * len(found)
         if with_reasons:
-            reasons = self._reasons(described, probabilities * (chosen & ~given[:, None]))
+            reasons = self._reasons(featurized, probabilities * (chosen & ~given[:, None]))
         chosen[given], confidence[given] = self.given_targets[found[given]], 1
         reasons = [GIVEN if flag else reason for flag, reason in zip(given, reasons, strict=True)]
         held_back = ~given & (confidence < self.threshold)
         return Predictions(self.classes, probabilities, chosen, confidence, reasons, held_back)
 
-    def _reasons(self, described: Described, chosen: Scores) -> list[str]:
-        """`chosen` is above 0 for the labels to explain. It is used up."""
+    def _reasons(self, featurized: FeaturizedTexts, chosen: ClassScores) -> list[str]:
+        """`chosen` is above 0 for the labels to explain. It is overwritten."""
         parts: list[list[str]] = [[] for _ in chosen]
         for _ in range(_EXPLAINED):
             if not (left := chosen.any(axis=1)).any():
                 break
             labels = np.where(left, chosen.argmax(axis=1), -1)
-            for row, reason in enumerate(self.explain(described, labels)):
+            for row, reason in enumerate(self.explain(featurized, labels)):
                 if reason and self.featurizer.multi_label:
                     reason = f"{self.classes[labels[row]]} ({reason})"
                 parts[row] += [reason] * bool(reason)
@@ -126,8 +129,8 @@ class Classifier:
 
     def frame(self, texts: Iterable[str]) -> pd.DataFrame:
         """`predicted_label`, `confidence` and `reason` for each text, in order."""
-        if described := self.describe(rows := as_texts(texts)):
-            frame = self.predict(described).frame(described.bags.of_row)
+        if featurized := self.featurize(rows := as_texts(texts)):
+            frame = self.predict(featurized).frame(featurized.bags.text_of_row)
         else:
             none = np.zeros((0, len(self.classes)), bool)
             empty = Predictions(self.classes, none, none, np.zeros(0), [], np.zeros(0, bool))
@@ -137,8 +140,8 @@ class Classifier:
     def store(self, run: Run) -> None:
         """The encoder and the keywords' weights are stored by their own stages."""
         featurizer, keywords = self.featurizer, self.featurizer.keywords
-        latent = featurizer.embedding if isinstance(featurizer.embedding, Latent) else None
-        terms = keywords.words.terms if keywords else latent and latent.terms
+        lsa = featurizer.embedding if isinstance(featurizer.embedding, LSA) else None
+        terms = keywords.words.terms if keywords else lsa and lsa.terms
         description = {
             "classes": self.classes,
             "multi_label": featurizer.multi_label,
@@ -151,30 +154,30 @@ class Classifier:
         }
         run.remember(_DESCRIPTION, lambda: description)
         arrays = {
-            **{f"example_{name}": part for name, part in self.learned.examples._asdict().items()},
+            **{f"example_{name}": part for name, part in self.model.exemplars._asdict().items()},
             "given_digests": self.given_digests,
             "given_targets": np.packbits(self.given_targets, axis=1),
-            **{f"blend_{name}": part for name, part in self.learned.blend._asdict().items()},
+            **{f"blend_{name}": part for name, part in self.model.blend._asdict().items()},
         }
         run.keep_arrays(_ARRAYS, arrays | featurizer.arrays())
-        if self.learned.weights:
-            run.keep_weights(dict(self.learned.weights), _STAGE)
+        if self.model.weights:
+            run.keep_weights(dict(self.model.weights), _STAGE)
 
     @classmethod
     def restore(cls, stored: StoredRun) -> Self:
         saved, arrays = stored.recall(_DESCRIPTION), stored.arrays(_ARRAYS)
-        terms: Any = saved["terms"] and Terms(**saved["terms"])
+        terms: Any = saved["terms"] and TermVectorizer(**saved["terms"])
         keywords = None
         if saved["keywords"]:
             words = WordModel(terms, stored.weights(SELF_TRAINING_STAGE))
             keywords = KeywordMethod(Keywords(saved["keywords"]), words)
         embedding = stored_encoder(stored) if stored.config.encoder else terms
         classes, blend = saved["classes"], Blend(*(arrays[f"blend_{n}"] for n in Blend._fields))
-        examples = Examples(*(arrays[f"example_{name}"] for name in Examples._fields))
+        exemplars = Exemplars(*(arrays[f"example_{name}"] for name in Exemplars._fields))
         trained = blend.weights[: len(blend.weights) - bool(keywords)].any()
         return cls(
             Featurizer.restore(arrays, classes, saved["multi_label"], embedding, keywords),
-            Learned(stored.weights(_STAGE) if trained else {}, blend, examples),
+            StackedModel(stored.weights(_STAGE) if trained else {}, blend, exemplars),
             saved["examples"],
             saved["pieces"],
             Boilerplate(saved["boilerplate"]),

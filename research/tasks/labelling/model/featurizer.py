@@ -1,4 +1,4 @@
-"""From texts to all that the classifier sees of them: n-grams, vectors and the keywords' hints."""
+"""From texts to all that the classifier sees of them: n-grams, vectors and keyword scores."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,37 +7,39 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from wordlab.research.algorithms.vectors import Vectors
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.encoder import Encoded, Encoder
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.encoder import EncodedTexts, SentenceEncoder
+from wordlab.research.tasks.labelling.features.graph import Anchors, KnnGraph
 from wordlab.research.tasks.labelling.features.hashes import digests
-from wordlab.research.tasks.labelling.features.lsa import Latent
-from wordlab.research.tasks.labelling.features.ngrams import NGrams, Vocabulary
-from wordlab.research.tasks.labelling.features.space import Anchors, Space
-from wordlab.research.tasks.labelling.features.terms import Terms
-from wordlab.research.tasks.labelling.keywords.method import Hints, KeywordMethod
-from wordlab.research.tasks.labelling.learning.methods import Inputs, Labels
+from wordlab.research.tasks.labelling.features.lsa import LSA
+from wordlab.research.tasks.labelling.features.ngrams import IdfTable, NgramVectorizer
+from wordlab.research.tasks.labelling.features.terms import TermVectorizer
+from wordlab.research.tasks.labelling.keywords.method import KeywordMethod, KeywordPredictions
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels, MethodInputs
 
+_IDF_KEYS = ("keys", "rarity", "unseen")
+"""The fields of an `IdfTable`, as a run's files name them."""
 _FEW_LABELS = 3000
-"""With more, the n-grams leave the document vectors nothing to add by themselves."""
+"""With more labels, the n-grams leave the document vectors nothing to add by themselves."""
 
 
-class Described(NamedTuple):
+class FeaturizedTexts(NamedTuple):
     """Some distinct texts, as the classifier sees them."""
 
-    bags: Bags
+    bags: BagOfWords
     vectors: Vectors
-    inputs: Inputs
-    hints: Hints | None
+    inputs: MethodInputs
+    by_keywords: KeywordPredictions | None
 
 
 @dataclass(frozen=True)
 class Featurizer:
-    """It is fitted to a corpus, of whose labels it knows only the classes and the number."""
+    """Turns texts into the methods' inputs. Of the labels it knows only classes and number."""
 
     classes: list[str]
     multi_label: bool
-    ngrams: NGrams
-    embedding: Latent | Encoder
+    ngrams: NgramVectorizer
+    embedding: LSA | SentenceEncoder
     with_vectors: bool
     """Whether the document vectors get an SVM of their own."""
     anchors: Anchors | None
@@ -47,38 +49,38 @@ class Featurizer:
     @classmethod
     def fit(
         cls,
-        bags: Bags,
-        labels: Labels,
-        ngrams: NGrams,
-        embedding: Latent | Encoder,
-        space: Space,
-        encoded: Encoded | None,
+        bags: BagOfWords,
+        labels: GivenLabels,
+        ngrams: NgramVectorizer,
+        embedding: LSA | SentenceEncoder,
+        graph: KnnGraph,
+        encoded: EncodedTexts | None,
         keywords: KeywordMethod | None,
         always_smooth: bool = False,
-    ) -> tuple[Self, Described]:
-        """The featurizer, and the corpus as it describes it."""
+    ) -> tuple[Self, FeaturizedTexts]:
+        """The featurizer, and the corpus's own features."""
         labelled = int(labels.known.sum())
         with_vectors = 0 < labelled <= _FEW_LABELS
         with_graph = always_smooth or 0 < 2 * labelled <= len(labels.known)
-        names = digests(bags.texts[row] for row in space.anchors) if with_graph else []
+        names = digests(bags.texts[row] for row in graph.anchors) if with_graph else []
         featurizer = cls(
             labels.classes,
             labels.multi_label,
             ngrams,
             embedding,
             with_vectors,
-            space.fitted if with_graph else None,
+            graph.smoothed_anchors if with_graph else None,
             np.array(names, bytes),
             keywords,
         )
-        smoothed = space.smoothed if with_graph else None
-        return featurizer, featurizer._described(bags, space.vectors, smoothed, encoded)
+        smoothed = graph.smoothed if with_graph else None
+        return featurizer, featurizer._featurized(bags, graph.vectors, smoothed, encoded)
 
-    def describe(self, bags: Bags, texts: Sequence[str]) -> Described:
+    def featurize(self, bags: BagOfWords, texts: Sequence[str]) -> FeaturizedTexts:
         """`texts` are those of `bags`, as they were typed."""
         encoded, smoothed = None, None
-        if isinstance(self.embedding, Latent):
-            vectors = self.embedding.vectors(bags)
+        if isinstance(self.embedding, LSA):
+            vectors = self.embedding.transform(bags)
         else:
             vectors = (encoded := self.embedding(texts)).centred()
         if self.anchors:
@@ -86,28 +88,33 @@ class Featurizer:
                 name: row for row, name in enumerate(self.anchor_digests.astype(str).tolist())
             }
             found = np.array([places.get(name, -1) for name in digests(bags.texts)])
-            smoothed = self.anchors.place(vectors, found)
-        return self._described(bags, vectors, smoothed, encoded)
+            smoothed = self.anchors.transform(vectors, found)
+        return self._featurized(bags, vectors, smoothed, encoded)
 
-    def _described(
-        self, bags: Bags, vectors: Vectors, smoothed: Vectors | None, encoded: Encoded | None
-    ) -> Described:
-        hints = self.keywords.hints(bags, encoded and encoded.features()) if self.keywords else None
+    def _featurized(
+        self,
+        bags: BagOfWords,
+        vectors: Vectors,
+        smoothed: Vectors | None,
+        encoded: EncodedTexts | None,
+    ) -> FeaturizedTexts:
+        whitened = encoded.whitened() if encoded and self.keywords else None
+        by_keywords = self.keywords.predict(bags, whitened) if self.keywords else None
         dense = {"vectors": vectors} if self.with_vectors else {}
-        inputs = Inputs.of(
-            self.ngrams.features(bags),
+        inputs = MethodInputs.of(
+            self.ngrams.transform(bags),
             vectors if encoded else None,
             dense | ({} if smoothed is None else {"graph": smoothed}),
-            hints.scores(self.classes, self.multi_label) if hints else None,
+            by_keywords.scores(self.classes, self.multi_label) if by_keywords else None,
         )
-        return Described(bags, vectors, inputs, hints)
+        return FeaturizedTexts(bags, vectors, inputs, by_keywords)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All but the terms, the encoder and the keywords' model."""
+        """What a run stores of it, apart from the terms, the encoder and the keywords' model."""
         arrays = {"with_vectors": np.array(self.with_vectors), "digests": self.anchor_digests}
-        for kind, vocabulary in self.ngrams._asdict().items():
-            arrays |= {f"{kind}_{name}": part for name, part in vocabulary._asdict().items()}
-        if isinstance(self.embedding, Latent):
+        for kind, table in self.ngrams._asdict().items():
+            arrays |= {f"{kind}_{key}": part for key, part in zip(_IDF_KEYS, table, strict=True)}
+        if isinstance(self.embedding, LSA):
             arrays |= {"axes": self.embedding.axes, "mean": self.embedding.mean}
         return arrays | (self.anchors._asdict() if self.anchors else {})
 
@@ -117,17 +124,17 @@ class Featurizer:
         arrays: Mapping[str, Any],
         classes: list[str],
         multi_label: bool,
-        embedding: Terms | Encoder,
+        embedding: TermVectorizer | SentenceEncoder,
         keywords: KeywordMethod | None,
     ) -> Self:
-        parts = Vocabulary._fields
-        kinds = (Vocabulary(*(arrays[f"{kind}_{p}"] for p in parts)) for kind in NGrams._fields)
+        kinds = NgramVectorizer._fields
+        tables = (IdfTable(*(arrays[f"{kind}_{key}"] for key in _IDF_KEYS)) for kind in kinds)
         return cls(
             classes,
             multi_label,
-            NGrams(*kinds),
-            Latent(embedding, arrays["axes"], arrays["mean"])
-            if isinstance(embedding, Terms)
+            NgramVectorizer(*tables),
+            LSA(embedding, arrays["axes"], arrays["mean"])
+            if isinstance(embedding, TermVectorizer)
             else embedding,
             bool(arrays["with_vectors"]),
             Anchors(arrays["vectors"], arrays["smoothed"]) if "smoothed" in arrays else None,

@@ -5,87 +5,91 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from wordlab.research.tasks.labelling.features.lsa import Latent
-from wordlab.research.tasks.labelling.learning.learner import Learned
-from wordlab.research.tasks.labelling.model.featurizer import Described, Featurizer
+from wordlab.research.tasks.labelling.features.lsa import LSA
+from wordlab.research.tasks.labelling.learning.learner import StackedModel
+from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, Featurizer
 
 _NAMED = 3
-_ALIKE = 0.25
-"""The lowest cosine at which a labelled text is shown as a likeness."""
-_TELLING = 0.5
-"""Beside a likeness, words are named if the n-grams add this much to the label's log odds."""
+_MIN_COSINE = 0.25
+"""The lowest cosine at which a labelled text is quoted as similar."""
+_MIN_CONTRIBUTION = 0.5
+"""Beside a similar text, words are named if the n-grams add this much to the label's log odds."""
 
 
-def _telling_words(
-    described: Described, featurizer: Featurizer, learned: Learned, labels: Int[np.ndarray, "texts"]
+def _top_words(
+    featurized: FeaturizedTexts,
+    featurizer: Featurizer,
+    model: StackedModel,
+    labels: Int[np.ndarray, "texts"],
 ) -> tuple[list[list[str]], Bool[np.ndarray, "texts"]]:
-    """The words that raise each text's score for its label the most, and whether it matters."""
-    bags = described.bags
-    telling: list[list[str]] = [[] for _ in labels]
-    if "svm" not in learned.weights:
-        return telling, np.zeros(len(labels), bool)
-    features, weights = described.inputs.features["svm"], learned.weights["svm"]
+    """The words that raise each text's score for its label the most, and whether by much."""
+    bags = featurized.bags
+    top_words: list[list[str]] = [[] for _ in labels]
+    if "svm" not in model.weights:
+        return top_words, np.zeros(len(labels), bool)
+    features, weights = featurized.inputs.features["svm"], model.weights["svm"]
     terms, characters, _ = features.split(weights)
     columns = featurizer.ngrams.word_columns(bags)
     # A text's character n-grams are divided by about three times the length of its words and pairs.
-    effects = columns @ terms[: columns.shape[1]] + features.spelling @ characters / 3
+    word_weights = columns @ terms[: columns.shape[1]] + features.char_ngrams @ characters / 3
     if not featurizer.multi_label:
-        effects -= effects.mean(axis=1, keepdims=True)
+        word_weights -= word_weights.mean(axis=1, keepdims=True)
     asked = np.flatnonzero(labels >= 0)
-    often = features.words[asked]
-    starts, words = often.indptr, often.indices
+    tf = features.words[asked]
+    starts, words = tf.indptr, tf.indices
     rows = np.repeat(np.arange(len(asked)), np.diff(starts))
-    pulls = often.data * effects[words, labels[asked[rows]]]
-    strong = 3 * np.bincount(asked[rows], pulls.clip(0), len(labels)) >= _TELLING
-    rarity = np.where(np.diff(columns.indptr), columns.sum(axis=1), columns.data.max(initial=1))
-    pulls *= rarity[words]  # a rare word says more to a reader
-    order = np.lexsort((-pulls, rows))
-    pulls, words = pulls[order], words[order]
+    contributions = tf.data * word_weights[words, labels[asked[rows]]]
+    strong = 3 * np.bincount(asked[rows], contributions.clip(0), len(labels)) >= _MIN_CONTRIBUTION
+    idf = np.where(np.diff(columns.indptr), columns.sum(axis=1), columns.data.max(initial=1))
+    contributions *= idf[words]  # a rare word says more to a reader
+    order = np.lexsort((-contributions, rows))
+    contributions, words = contributions[order], words[order]
     early = np.arange(len(rows)) - starts[rows] < _NAMED
-    kept = early & (pulls > np.maximum(0.2 * pulls[starts[rows]], 1e-9))
+    kept = early & (contributions > np.maximum(0.2 * contributions[starts[rows]], 1e-9))
     for row, word in zip(asked[rows[kept]].tolist(), words[kept].tolist(), strict=True):
-        telling[row].append(bags.words[word])
-    return telling, strong
+        top_words[row].append(bags.words[word])
+    return top_words, strong
 
 
 def explain(
-    described: Described,
+    featurized: FeaturizedTexts,
     featurizer: Featurizer,
-    learned: Learned,
+    model: StackedModel,
     excerpts: Sequence[str],
     labels: Int[np.ndarray, "texts"],
 ) -> list[str]:
-    """A reason for one class of each text; blank for -1. `excerpts` show the learned examples."""
-    telling, strong = _telling_words(described, featurizer, learned, labels)
-    by_meaning = not isinstance(featurizer.embedding, Latent) or featurizer.anchors is not None
-    asking, alike = by_meaning | ~strong, np.full(len(labels), -1)
+    """A reason for one class of each text; blank for -1. `excerpts` are of the exemplars."""
+    top_words, strong = _top_words(featurized, featurizer, model, labels)
+    by_meaning = not isinstance(featurizer.embedding, LSA) or featurizer.anchors is not None
+    asking, similar = by_meaning | ~strong, np.full(len(labels), -1)
     for label in np.unique(labels[labels >= 0]):
         rows = np.flatnonzero((labels == label) & asking)
-        nearest, cosines = learned.examples.nearest(described.vectors[rows], label)
-        alike[rows] = np.where(cosines >= _ALIKE, nearest, -1)
+        nearest, cosines = model.exemplars.nearest(featurized.vectors[rows], label)
+        similar[rows] = np.where(cosines >= _MIN_COSINE, nearest, -1)
 
-    reasons, hints = [""] * len(labels), described.hints
-    owners = {name: n for n, name in enumerate(hints.matches.keywords.classes)} if hints else {}
+    reasons, by_keywords = [""] * len(labels), featurized.by_keywords
+    classes = by_keywords.matches.keywords.classes if by_keywords else []
+    owners = {name: number for number, name in enumerate(classes)}
     for row in np.flatnonzero(labels >= 0).tolist():
         owner = owners.get(featurizer.classes[label := labels[row]])
         if (
-            hints
-            and owner == hints.labelling.labels[row]
-            and learned.blend.weights[-1, label] > 0.5
+            by_keywords
+            and owner == by_keywords.labelling.labels[row]
+            and model.blend.weights[-1, label] > 0.5
         ):
-            parts = [hints.labelling.reasons[row]]
+            parts = [by_keywords.labelling.reasons[row]]
         else:
-            found = hints.matches.of(row) if hints else []
+            found = by_keywords.matches.of(row) if by_keywords else []
             agreeing = [keyword.typed for keyword in found if keyword.owner == owner]
             against = [keyword.typed for keyword in found if keyword.owner != owner]
-            words = telling[row] if strong[row] or alike[row] < 0 else []
+            words = top_words[row] if strong[row] or similar[row] < 0 else []
             listed = {
                 "keyword": agreeing,
                 "words": [word for word in words if word not in map(str.casefold, agreeing)],
                 "outweighed": [] if featurizer.multi_label else against,
             }
             parts = [f"{title}: {', '.join(x[:_NAMED])}" for title, x in listed.items() if x]
-        if alike[row] >= 0:
-            parts.append(f'like "{excerpts[alike[row]]}"')
+        if similar[row] >= 0:
+            parts.append(f'like "{excerpts[similar[row]]}"')
         reasons[row] = "; ".join(parts or ["no telling word: a guess"])
     return reasons

@@ -1,1 +1,1 @@
-"""A `classifier` run's metrics, findings and report."""
+"""A `classifier` run's metrics, summary and report."""

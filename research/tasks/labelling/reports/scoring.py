@@ -12,14 +12,16 @@ from sklearn.metrics import f1_score
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.learning.estimates import calibration_error
-from wordlab.research.tasks.labelling.learning.methods import Labels, Targets
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels, Targets
 from wordlab.research.tasks.labelling.learning.validation import Validation
 from wordlab.research.tasks.labelling.model.classifier import Predictions
 
 log = logging.getLogger(__name__)
 
 
-class Scored(NamedTuple):
+class ScoredRows(NamedTuple):
+    """The true and the predicted labels of some rows."""
+
     texts: Int[np.ndarray, "rows"]
     truth: Targets
     unnamed: Int[np.ndarray, "rows"]
@@ -28,11 +30,11 @@ class Scored(NamedTuple):
     confidence: Float[np.ndarray, "rows"]
 
     @property
-    def right(self) -> Bool[np.ndarray, "rows"]:
+    def correct(self) -> Bool[np.ndarray, "rows"]:
         return (self.truth == self.predicted).all(axis=1) & (self.unnamed == 0)
 
-    def part(self, rows: Bool[np.ndarray, "rows"]) -> "Scored":
-        return Scored(*(column[rows] for column in self))
+    def part(self, rows: Bool[np.ndarray, "rows"]) -> "ScoredRows":
+        return ScoredRows(*(column[rows] for column in self))
 
     def f1_scores(self) -> dict[str, float]:
         """The true labels that name no class count as one more class.
@@ -50,33 +52,35 @@ class Scored(NamedTuple):
         }
 
 
-def held_out(validation: Validation, labels: Labels) -> Scored:
+def held_out(validation: Validation, labels: GivenLabels) -> ScoredRows:
     rows = validation.rows
-    return Scored(rows, labels.targets[rows], 0 * rows, validation.predicted, validation.confidence)
+    return ScoredRows(
+        rows, labels.targets[rows], 0 * rows, validation.predicted, validation.confidence
+    )
 
 
 def against_truth(
     dataset: Dataset, predictions: Predictions
-) -> tuple[Int[np.ndarray, "scored"], Scored] | None:
+) -> tuple[Int[np.ndarray, "scored"], ScoredRows] | None:
     """The rows that have a text and a true label, and how they were labelled."""
-    rows = np.flatnonzero([cell is not None for cell in dataset.truth] & (dataset.of_row >= 0))
+    rows = np.flatnonzero([cell is not None for cell in dataset.truth] & (dataset.text_of_row >= 0))
     ids = {label_key(name): index for index, name in enumerate(predictions.classes)}
     other = dataset.matches.keywords.other if dataset.matches else None
     if dataset.matches and other is not None:
         other = predictions.classes.index(dataset.matches.keywords.classes[other])
     counts = Counter(name for row in rows for name in dataset.truth[row] or ())
     found = {name: ids.get(label_key(name)) for name in counts}
-    strange = Counter({name: counts[name] for name in counts if found[name] is None})
-    named = ", ".join(repr(name[:40]) for name, _ in strange.most_common(5))
-    if len(strange) == len(counts):
-        if strange:
+    unknown = Counter({name: counts[name] for name in counts if found[name] is None})
+    named = ", ".join(repr(name[:40]) for name, _ in unknown.most_common(5))
+    if len(unknown) == len(counts):
+        if unknown:
             log.warning("No true label (%s) names a class, so nothing is scored.", named)
         return None
-    if strange:
+    if unknown:
         fate = "wrong" if other is None else repr(predictions.classes[other])
         message = "%d true label(s) name no class (%s). They are scored as %s."
-        log.warning(message, strange.total(), named, fate)
-        found |= dict.fromkeys(strange, other)
+        log.warning(message, unknown.total(), named, fate)
+        found |= dict.fromkeys(unknown, other)
     truth, unnamed = np.zeros((len(rows), len(ids)), bool), np.zeros(len(rows), int)
     for place, row in enumerate(rows):
         for name in dataset.truth[row] or ():
@@ -84,26 +88,26 @@ def against_truth(
                 unnamed[place] += 1
             else:
                 truth[place, label] = True
-    texts = dataset.of_row[rows]
-    return rows, Scored(
+    texts = dataset.text_of_row[rows]
+    return rows, ScoredRows(
         texts, truth, unnamed, predictions.chosen[texts], predictions.confidence[texts]
     )
 
 
 def truth_metrics(
-    dataset: Dataset, predictions: Predictions, rows: Int[np.ndarray, "scored"], scored: Scored
+    dataset: Dataset, predictions: Predictions, rows: Int[np.ndarray, "scored"], scored: ScoredRows
 ) -> dict[str, float]:
     """`accuracy` is that of the whole output. The others leave out the rows with a given label."""
-    metrics = {"accuracy": float(scored.right.mean())}
-    if (tested := dataset.tested[rows]).any():
-        metrics["test_accuracy"] = float(scored.right[tested].mean())
+    metrics = {"accuracy": float(scored.correct.mean())}
+    if (in_test_split := dataset.in_test_split[rows]).any():
+        metrics["test_accuracy"] = float(scored.correct[in_test_split].mean())
     if not len((new := scored.part(~dataset.labels.known[scored.texts])).texts):
         return metrics
     if len(new.texts) < len(rows):
-        metrics["unlabelled_accuracy"] = float(new.right.mean())
+        metrics["unlabelled_accuracy"] = float(new.correct.mean())
     f1 = new.f1_scores()
     metrics |= f1 if dataset.labels.multi_label else {"macro_f1": f1["macro_f1"]}
-    metrics["calibration_error"] = calibration_error(new.confidence, new.right)
+    metrics["calibration_error"] = calibration_error(new.confidence, new.correct)
     if (kept := ~predictions.held_back[new.texts]).any() and not kept.all():
-        metrics["precision"] = float(new.right[kept].mean())
+        metrics["precision"] = float(new.correct[kept].mean())
     return metrics

@@ -9,8 +9,8 @@ from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.inputs.review_files import write_review
 from wordlab.research.tasks.labelling.learning.methods import Targets
 from wordlab.research.tasks.labelling.model.classifier import Classifier, Predictions
-from wordlab.research.tasks.labelling.model.featurizer import Described
-from wordlab.research.tasks.labelling.review.selection import Offer
+from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts
+from wordlab.research.tasks.labelling.review.selection import ReviewBatch
 from wordlab.research.tasks.labelling.review.worklist import write_worklist
 
 _SUGGESTED = 5
@@ -33,12 +33,12 @@ def _names(classes: list[str], chosen: Targets) -> list[list[str]]:
 
 
 def _reasons(
-    classifier: Classifier, described: Described, texts: np.ndarray, suggested: np.ndarray
+    classifier: Classifier, featurized: FeaturizedTexts, texts: np.ndarray, suggested: np.ndarray
 ) -> list[list[str]]:
     """A reason for each of some texts' suggestions, which are -1 past the last."""
-    asked = np.full((suggested.shape[1], len(described.vectors)), -1)
+    asked = np.full((suggested.shape[1], len(featurized.vectors)), -1)
     asked[:, texts] = suggested.T
-    columns = [classifier.explain(described, labels) for labels in asked] if len(texts) else []
+    columns = [classifier.explain(featurized, labels) for labels in asked] if len(texts) else []
     return [[column[text] for column in columns] for text in texts]
 
 
@@ -46,42 +46,42 @@ def write_review_files(
     folder: Path,
     dataset: Dataset,
     classifier: Classifier,
-    described: Described,
+    featurized: FeaturizedTexts,
     predictions: Predictions,
-    offer: Offer,
+    batch: ReviewBatch,
 ) -> None:
     """review.csv, review.xlsx and texts.parquet."""
     labels, classes, size = dataset.labels, predictions.classes, len(dataset.texts)
-    write_review(folder / "review.csv", offer.table(dataset), labels.classes)
+    write_review(folder / "review.csv", batch.table(dataset), labels.classes)
 
     blocks = np.array_split(predictions.probabilities, 1 + size // _BLOCK)
     top = np.concatenate([np.argsort(-b, kind="stable")[:, :_SUGGESTED].copy() for b in blocks])
-    chances = np.take_along_axis(predictions.probabilities, top, axis=1)
-    shown = (chances >= _UNLIKELY) | (np.arange(top.shape[1]) < (3 if len(classes) > 9 else 1))
+    probs = np.take_along_axis(predictions.probabilities, top, axis=1)
+    shown = (probs >= _UNLIKELY) | (np.arange(top.shape[1]) < (3 if len(classes) > 9 else 1))
     owners = np.nonzero(shown)[0]
     single = ~labels.known & (not labels.multi_label)
     reasons = [
         [reason] if fits else [] for reason, fits in zip(predictions.reasons, single, strict=True)
     ]
-    asked = offer.texts[~offer.random]
+    asked = batch.texts[~batch.random]
     suggested = np.where(shown, top, -1)[asked]
     for text, explained in zip(
-        asked, _reasons(classifier, described, asked, suggested), strict=True
+        asked, _reasons(classifier, featurized, asked, suggested), strict=True
     ):
         reasons[text] = explained
 
     turn, random = np.full(size, -1), labels.random.copy()
-    turn[offer.texts], random[offer.texts] = np.arange(len(offer.texts)), offer.random
-    rows = np.flatnonzero(dataset.of_row >= 0)
+    turn[batch.texts], random[batch.texts] = np.arange(len(batch.texts)), batch.random
+    rows = np.flatnonzero(dataset.text_of_row >= 0)
     given = zip(_names(labels.classes, labels.targets), labels.known, strict=True)
     columns: dict[str, Any] = {
         "text": dataset.texts,
-        "rows": _lists(dataset.of_row[rows], rows + 1, size),
+        "rows": _lists(dataset.text_of_row[rows], rows + 1, size),
         "given": [names if known else None for names, known in given],
         "predicted": _names(classes, predictions.chosen & ~predictions.held_back[:, None]),
         "confidence": predictions.confidence.tolist(),
         "suggested": _lists(owners, np.array(classes, object)[top[shown]], size),
-        "probabilities": _lists(owners, chances[shown], size),
+        "probabilities": _lists(owners, probs[shown], size),
         "reasons": reasons,
         "turn": turn.tolist(),
         "random": random.tolist(),

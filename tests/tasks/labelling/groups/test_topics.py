@@ -6,8 +6,8 @@ import pytest
 
 from wordlab.research.algorithms.vectors import unit
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.space import Space
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.graph import KnnGraph
 from wordlab.research.tasks.labelling.groups.phrases import Phrases, draft_keyword_file
 from wordlab.research.tasks.labelling.groups.topics import find_groups, typical_texts
 from wordlab.research.tasks.labelling.keywords.files import read_keywords
@@ -22,16 +22,16 @@ def blobs(sizes):
 @pytest.mark.parametrize("sizes", [[90, 40], [80, 70, 60, 50, 40, 30, 25]])
 def test_the_number_of_groups_is_found_and_they_are_numbered_by_size(sizes):
     truth, vectors = blobs(sizes)
-    assert find_groups(Space.of(vectors)).tolist() == truth.tolist()
+    assert find_groups(KnnGraph.of(vectors)).tolist() == truth.tolist()
 
 
 def test_a_given_number_is_kept_and_a_text_without_a_vector_has_no_group():
     _, vectors = blobs([50, 40, 30])
     vectors[0] = 0
-    groups = find_groups(Space.of(vectors), 5)
+    groups = find_groups(KnnGraph.of(vectors), 5)
     assert groups[0] == -1 and set(groups[1:]) == set(range(5))
     with pytest.raises(InputError, match="there are 0"):
-        find_groups(Space.of(0 * vectors))
+        find_groups(KnnGraph.of(0 * vectors))
 
 
 def test_typical_texts_are_central_but_not_copies_of_each_other():
@@ -44,7 +44,7 @@ def test_typical_texts_are_central_but_not_copies_of_each_other():
 def phrases_of(*kinds):
     rng, fillers = random.Random(0), [a + b for a in "bcdfg" for b in "aeiou"]
     rows = [kind.format(*rng.sample(fillers, 2)) for kind in kinds for _ in range(20)]
-    bags = Bags(rows)
+    bags = BagOfWords(rows)
     return Phrases(bags, bags.first_row // 20), bags
 
 

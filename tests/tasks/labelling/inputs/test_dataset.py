@@ -66,10 +66,10 @@ def table(rows, labelled=lambda n: True, drawn=""):
         (15, "Random", 12, False),
     ],
 )
-def test_which_labels_count_as_random(labelled, drawn, random, assumed):
+def test_which_labels_count_as_random(labelled, drawn, random, assumed_random):
     reviewed = [] if drawn is None else [table(range(20, 32), drawn=drawn)]
     dataset = read(table(range(40), lambda n: n < labelled), *reviewed)
-    assert (dataset.labels.random.sum(), dataset.assumed) == (random, assumed)
+    assert (dataset.labels.random.sum(), dataset.assumed_random) == (random, assumed_random)
 
 
 def test_true_labels_and_a_test_split_are_never_learnt_from():
@@ -79,7 +79,7 @@ def test_true_labels_and_a_test_split_are_never_learnt_from():
         Path("set", name).parent.mkdir(parents=True)
         Path("set", f"{name}.txt").write_text(name)
     dataset = read_dataset(TextSource("set"), ["text"])
-    assert given(dataset) == {"train/a/1": "a", "train/b/2": "b"} and dataset.wholly_labelled
+    assert given(dataset) == {"train/a/1": "a", "train/b/2": "b"} and dataset.fully_labelled
     assert [cell for cell in dataset.truth if cell] == [("a",)]
 
 

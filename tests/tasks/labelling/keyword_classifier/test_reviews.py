@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from wordlab.research.data.io.outputs import write_table
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.keyword_classifier.reviews import (
     Review,
     read_review,
@@ -15,7 +15,7 @@ from wordlab.research.tasks.labelling.keyword_classifier.reviews import (
 )
 
 TEXTS = ["=sum of parts", "", "long " * 100 + "end", "Twin", "twin"]
-BAGS = Bags(TEXTS)
+BAGS = BagOfWords(TEXTS)
 
 
 def labels_by_row(content):
@@ -66,8 +66,8 @@ def test_the_interval_is_wilsons(hits):
 
 def test_rows_that_were_not_drawn_are_pointed_out(caplog):
     texts = [f"text {number}" for number in range(1000)]
-    bags = Bags(texts)
-    drawn = bags.of_row[[row[0] - 1 for row in review_table(texts, bags, None, 20, 0).rows]]
+    bags = BagOfWords(texts)
+    drawn = bags.text_of_row[[row[0] - 1 for row in review_table(texts, bags, None, 20, 0).rows]]
     warn_if_chosen(Review(drawn, np.zeros(20, int)), bags, 20, 0)
     assert not caplog.text
     warn_if_chosen(Review(np.arange(20), np.zeros(20, int)), bags, 20, 0)

@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.segmentation import learn_costs, pieces
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.segmentation import learn_costs, segment
 from wordlab.research.tasks.labelling.keywords.files import read_keywords
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.patterns import holds
 
 
 def votes(lists, *texts):
-    keywords, bags = Keywords(lists), Bags(texts)
+    keywords, bags = Keywords(lists), BagOfWords(texts)
     found = bags.by_row(keywords.match(bags).votes, -1)
     return [keywords.classes[vote] if vote >= 0 else None for vote in found]
 
@@ -62,8 +62,8 @@ def test_words_are_found_in_text_without_spaces():
     ]
     sentences = [rng.choices(words, k=6) for _ in range(600)]
     costs = learn_costs(map("".join, sentences))
-    assert sum(pieces("".join(own), costs) == own for own in sentences) > 0.8 * len(sentences)
-    assert pieces("鰯ที่", costs) == ["鰯", "ที่"]
+    assert sum(segment("".join(own), costs) == own for own in sentences) > 0.8 * len(sentences)
+    assert segment("鰯ที่", costs) == ["鰯", "ที่"]
 
 
 CLEAN = {"billing": ["credit card", "no", "refund"], "login": ["404", "C#"], "other": []}

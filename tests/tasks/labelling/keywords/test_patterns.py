@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.terms import Terms
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keywords.check import check_text
 from wordlab.research.tasks.labelling.keywords.files import read_keywords
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
@@ -16,7 +16,7 @@ CASES = sorted(Path(__file__).parents[2].glob("fixtures/spellings/*.csv"))
 
 
 def votes(keywords, texts, version=2):
-    bags = Bags(texts, version=version)
+    bags = BagOfWords(texts, version=version)
     found = bags.by_row(keywords.match(bags).votes, -1)
     return [keywords.classes[vote] if vote >= 0 else "other" for vote in found]
 
@@ -89,7 +89,7 @@ def test_the_index_misses_no_text_in_any_script(texts, keyword, data):
 def test_of_keywords_that_differ_in_accents_the_exact_one_wins():
     keywords = Keywords({"sell": ["bán"], "friend": ["bạn"], "net": ["wi-fi", "wi fi"]})
     assert votes(keywords, ["bán", "bạn", "ban"]) == ["sell", "friend", "other"]
-    assert keywords.match(Bags(["wi‐fi"])).by_class.sum() == 1
+    assert keywords.match(BagOfWords(["wi‐fi"])).by_class.sum() == 1
 
 
 def test_version_1_matches_only_as_spelt():
@@ -99,13 +99,13 @@ def test_version_1_matches_only_as_spelt():
 
 
 def test_the_word_model_joins_spellings_too():
-    bags = Bags(["envío", "envio", "배송이", "배송은"])
-    tfidf = Terms.of(bags, 100).tfidf(bags)
+    bags = BagOfWords(["envío", "envio", "배송이", "배송은"])
+    tfidf = TermVectorizer.fit(bags, 100).transform(bags)
     assert ((tfidf @ tfidf.T).toarray() > 0).sum(axis=1).tolist() == [2, 2, 2, 2]
 
 
 def test_check_shows_the_spellings_that_matched():
-    bags = Bags(["el envio", "El ENVIO", "un envío", "refund"])
+    bags = BagOfWords(["el envio", "El ENVIO", "un envío", "refund"])
     matches = Keywords({"a": ["envío"], "b": ["Refund"]}).match(bags)
     lines = check_text(bags, matches, {"a": [], "b": []}).splitlines()
     assert [line.strip() for line in lines if line.lstrip().startswith("as ")] == [

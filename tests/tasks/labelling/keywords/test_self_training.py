@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 from scipy.special import softmax
 
-from wordlab.research.tasks.labelling.features.basis import Basis
+from wordlab.research.tasks.labelling.features.whitening import Whitening
 from wordlab.research.tasks.labelling.keywords import self_training
 from wordlab.research.train.fit import fit
 
@@ -55,9 +55,9 @@ def oracle_round(tfidf, labels, anchor, votes, density, known, vectors, hyper):
     bias = hyper["prior"] * np.log((labels.sum(axis=0) + 1) / (texts + classes))
     scores = word_scale * words + meaning_scale * meanings + bias
 
-    voted, chances = votes.any(axis=1), softmax(scores, axis=1)
-    observed = chances[voted, votes[voted].argmax(axis=1)].mean()
-    by_chance = votes[voted].mean(axis=0) @ chances.mean(axis=0)
+    voted, probs = votes.any(axis=1), softmax(scores, axis=1)
+    observed = probs[voted, votes[voted].argmax(axis=1)].mean()
+    by_chance = votes[voted].mean(axis=0) @ probs.mean(axis=0)
     kappa = (observed - by_chance) / (1 - by_chance)
     anchor = (1 / np.clip(kappa, 0.1, 1) - 1) ** 2
     bonus = hyper["bonus"] * (1 + anchor)
@@ -79,8 +79,8 @@ def test_whole_rounds_agree_with_a_dense_oracle(with_features):
     density, vectors, features = 0.01 * votes, None, None
     if with_features:
         raw = rng.normal(size=(18, 4)) + np.eye(4)[truth]
-        basis = Basis.of(raw)
-        vectors, features = basis.centred(raw), basis.features(raw)
+        whitening = Whitening.fit(raw)
+        vectors, features = whitening.centred(raw), whitening.whitened(raw)
     problem = self_training.make_problem(
         sparse.csr_array(tfidf.astype("f")), labels, votes, density, known, features
     )

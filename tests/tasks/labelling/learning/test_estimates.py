@@ -1,23 +1,28 @@
 import numpy as np
 import pytest
 
-from wordlab.research.tasks.labelling.learning.estimates import estimate_accuracy, promise
-from wordlab.research.tasks.labelling.learning.methods import Labels
+from wordlab.research.tasks.labelling.learning.estimates import (
+    estimate_accuracy,
+    precision_threshold,
+)
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 from wordlab.research.tasks.labelling.learning.validation import Validation
 
 
-def estimate(right, random=True, with_half=None, share=0.8):
-    size, ones = len(right), np.ones(len(right), bool)
+def estimate(correct, random=True, with_half=None, share=0.8):
+    size, ones = len(correct), np.ones(len(correct), bool)
     targets = np.tile([True, False], (size, 1))
-    half = np.float64(right if with_half is None else with_half)
-    predicted = np.c_[right, ~right]
+    half = np.float64(correct if with_half is None else with_half)
+    predicted = np.c_[correct, ~correct]
     validation = Validation(np.arange(size), ones, predicted, ones, ones, half, share, [], [])
-    return estimate_accuracy(validation, Labels(["a", "b"], False, targets, ones, ones & random))
+    return estimate_accuracy(
+        validation, GivenLabels(["a", "b"], False, targets, ones, ones & random)
+    )
 
 
 @pytest.mark.parametrize(("size", "truth"), [(20, 0.7), (100, 0.97), (400, 0.85)])
 def test_the_interval_holds_the_truth(size, truth):
-    draws = [estimate(right) for right in np.random.default_rng(0).random((400, size)) < truth]
+    draws = [estimate(correct) for correct in np.random.default_rng(0).random((400, size)) < truth]
     assert 0.93 <= np.mean([draw.low <= truth <= draw.high for draw in draws]) < 1
 
 
@@ -29,9 +34,9 @@ def test_an_unstable_learner_gets_a_wider_interval():
 
 
 def test_only_random_labels_count():
-    right = np.arange(100) < 40
-    assert estimate(right, np.arange(100) < 50).value == pytest.approx(0.8)
-    assert estimate(right, np.arange(100) < 9) is None
+    correct = np.arange(100) < 40
+    assert estimate(correct, np.arange(100) < 50).value == pytest.approx(0.8)
+    assert estimate(correct, np.arange(100) < 9) is None
 
 
 def test_a_rising_curve_lifts_the_estimate_above_the_folds_accuracy():
@@ -45,19 +50,21 @@ def test_a_promised_precision_is_kept_without_holding_back_much_more_than_it_mus
     rng, thresholds = np.random.default_rng(0), []
     for _ in range(200):
         confidence = rng.uniform(0.5, 1, 3000)  # so the precision above t is (1 + t) / 2
-        thresholds.append(promise(confidence, rng.random(3000) < confidence, 0.9).threshold)
+        thresholds.append(
+            precision_threshold(confidence, rng.random(3000) < confidence, 0.9).threshold
+        )
     assert np.mean(np.array(thresholds) >= 0.8) >= 0.92 and np.median(thresholds) < 0.85
 
 
 def test_sure_rows_do_not_carry_a_row_that_is_probably_wrong():
     confidence = np.r_[np.full(990, 0.99), np.full(10, 0.1)]
-    assert promise(confidence, confidence > 0.5, 0.95).threshold == 0.5
+    assert precision_threshold(confidence, confidence > 0.5, 0.95).threshold == 0.5
 
 
 def test_too_few_labels_say_how_many_are_needed():
     def perfect(size):
-        return promise(np.full(size, 0.9999), np.ones(size, bool), 0.95)
+        return precision_threshold(np.full(size, 0.9999), np.ones(size, bool), 0.95)
 
     assert perfect(59).threshold < 1 < perfect(58).threshold
-    assert perfect(0).needed == 59 and 59 <= perfect(20).needed <= 70
-    assert promise(np.full(500, 0.7), np.arange(500) < 350, 0.95)[1:] == (2, 0)
+    assert perfect(0).labels_needed == 59 and 59 <= perfect(20).labels_needed <= 70
+    assert precision_threshold(np.full(500, 0.7), np.arange(500) < 350, 0.95)[1:] == (2, 0)

@@ -5,18 +5,18 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.svm import LinearSVC
 
 from wordlab.research.algorithms.vectors import unit
-from wordlab.research.tasks.labelling.features.bags import Bags
-from wordlab.research.tasks.labelling.features.matrix import Features
-from wordlab.research.tasks.labelling.features.ngrams import NGrams
-from wordlab.research.tasks.labelling.features.space import Space, smooth
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.graph import KnnGraph, smooth
+from wordlab.research.tasks.labelling.features.matrix import FeatureMatrix
+from wordlab.research.tasks.labelling.features.ngrams import NgramVectorizer
 from wordlab.research.tasks.labelling.learning.blend import Blend
-from wordlab.research.tasks.labelling.learning.svm import Machine
+from wordlab.research.tasks.labelling.learning.svm import LinearSVM
 from wordlab.research.tasks.labelling.learning.validation import make_folds
 from wordlab.research.train.fit import fit
 
 
 def written_out(features):
-    parts = features.terms, features.words @ features.spelling
+    parts = features.terms, features.words @ features.char_ngrams
     return np.hstack([*(part.toarray() for part in parts), features.dense])
 
 
@@ -24,20 +24,20 @@ def test_the_svm_ends_where_liblinear_does_and_ignores_the_texts_left_out():
     rng = np.random.default_rng(0)
     shapes = (60, 30), (60, 12), (12, 20)
     parts = (sparse.csr_array(np.float32(rng.random(s) * (rng.random(s) < 0.2))) for s in shapes)
-    features = Features(*parts, np.c_[rng.normal(size=(60, 3)), np.ones(60)].astype("f"))
+    features = FeatureMatrix(*parts, np.c_[rng.normal(size=(60, 3)), np.ones(60)].astype("f"))
     labels, used = rng.integers(3, size=60), np.arange(60) < 45
-    amounts = Machine(features, np.eye(3, dtype=bool)[labels]).train(used, 2.0, fit, 1e-7)
+    dual_coef = LinearSVM(features, np.eye(3, dtype=bool)[labels]).train(used, 2.0, fit, 1e-7)
 
     oracle = LinearSVC(C=0.25, fit_intercept=False, tol=1e-8)
     oracle.fit(written_out(features)[used], labels[used])
-    np.testing.assert_allclose(features.totals(amounts), oracle.coef_.T, atol=3e-3)
-    assert not amounts[~used].any()
+    np.testing.assert_allclose(features.transpose_dot(dual_coef), oracle.coef_.T, atol=3e-3)
+    assert not dual_coef[~used].any()
 
 
 def test_character_ngrams_in_factors_are_scikit_learns():
-    bags = Bags(["cards arrive", "my card arrived", "lost my pin", "a pin code", "späť"])
-    features = NGrams.of(bags, 2).features(bags)
-    ours = (features.words @ features.spelling).toarray()
+    bags = BagOfWords(["cards arrive", "my card arrived", "lost my pin", "a pin code", "späť"])
+    features = NgramVectorizer.fit(bags, 2).transform(bags)
+    ours = (features.words @ features.char_ngrams).toarray()
     oracle = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), strip_accents="unicode")
     theirs = oracle.fit_transform(bags.texts).toarray()
     np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T, atol=1e-5)
@@ -45,13 +45,13 @@ def test_character_ngrams_in_factors_are_scikit_learns():
 
 def test_a_texts_features_do_not_depend_on_the_texts_beside_it():
     texts = ["我要退款", "密码忘了怎么办", "refund my card!", "card, my refund", "?", "x" * 500]
-    ngrams = NGrams.of(bags := Bags(texts), 2)
-    together = written_out(ngrams.features(bags))
-    for text, row in zip(texts, bags.of_row, strict=True):
-        alone = written_out(ngrams.features(Bags([text], bags.costs)))
+    ngrams = NgramVectorizer.fit(bags := BagOfWords(texts), 2)
+    together = written_out(ngrams.transform(bags))
+    for text, row in zip(texts, bags.text_of_row, strict=True):
+        alone = written_out(ngrams.transform(BagOfWords([text], bags.costs)))
         np.testing.assert_allclose(alone[0], together[row], atol=1e-6)
         assert alone.any()
-    forward, backward = written_out(ngrams.features(Bags(["要退款", "款退要"], bags.costs)))
+    forward, backward = written_out(ngrams.transform(BagOfWords(["要退款", "款退要"], bags.costs)))
     assert not np.allclose(forward, backward)
 
 
@@ -59,11 +59,13 @@ def test_smoothing_solves_its_equation_and_new_texts_join_their_cluster():
     rng = np.random.default_rng(0)
     centres = unit(rng.normal(size=(2, 30)))
     points = unit(centres[np.arange(240) % 2] + rng.normal(0, 0.15, (240, 30))).astype("f")
-    space = Space.of(points[:200])
-    walk = space.graph.toarray() / space.graph.sum(axis=1)[:, None]
-    exact = np.linalg.solve(np.eye(200) - 0.9 * walk, 0.1 * space.vectors)
-    assert np.abs(smooth(space.graph, space.vectors) - exact).mean() < 0.1 * np.abs(exact).mean()
-    placed = space.fitted.place(points[200:], np.full(40, -1))
+    graph = KnnGraph.of(points[:200])
+    walk = graph.adjacency.toarray() / graph.adjacency.sum(axis=1)[:, None]
+    exact = np.linalg.solve(np.eye(200) - 0.9 * walk, 0.1 * graph.vectors)
+    assert (
+        np.abs(smooth(graph.adjacency, graph.vectors) - exact).mean() < 0.1 * np.abs(exact).mean()
+    )
+    placed = graph.smoothed_anchors.transform(points[200:], np.full(40, -1))
     likeness = [np.sum(new * centres[np.arange(40) % 2], axis=1) for new in (placed, points[200:])]
     assert likeness[0].min() > 0.9 > likeness[1].mean()
 
@@ -73,7 +75,7 @@ def test_the_blend_finds_the_true_weight_and_drops_a_useless_method():
     scores = rng.normal(size=(2, 3000, 4)).astype("f")
     targets = np.eye(4, dtype=bool)[np.argmax(3 * scores[0] + rng.gumbel(size=(3000, 4)), axis=1)]
     names = ["svm", "graph"]
-    blend = Blend.prior(names, targets, None, False).fitted(names, scores, targets)
+    blend = Blend.prior(names, targets, None, False).fit(names, scores, targets)
     np.testing.assert_allclose(blend.weights[:, 0], [3, 0], atol=0.2)
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from wordlab.research.tasks.labelling.reports.scoring import Scored
+from wordlab.research.tasks.labelling.reports.scoring import ScoredRows
 
 
 def f1_scores(truth, predicted, unnamed=(0, 0, 0)):
     rows = np.arange(3), np.array(truth, bool), np.array(unnamed), np.array(predicted, bool)
-    return tuple(Scored(*rows, np.ones(3)).f1_scores().values())
+    return tuple(ScoredRows(*rows, np.ones(3)).f1_scores().values())
 
 
 def test_f1_leaves_out_absent_classes_and_counts_labels_that_name_no_class():

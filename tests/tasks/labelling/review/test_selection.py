@@ -2,40 +2,44 @@ import numpy as np
 import pytest
 
 from wordlab.research.algorithms.vectors import unit
-from wordlab.research.tasks.labelling.features.space import Space
+from wordlab.research.tasks.labelling.features.graph import KnnGraph
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
-from wordlab.research.tasks.labelling.review.selection import choose, margins, offer_rows
+from wordlab.research.tasks.labelling.review.selection import diverse_sample, margins, select_batch
 
 BLOB = np.repeat(np.arange(8), [200, 60, 40, 30, 20, 20, 15, 15])
 NONE = np.zeros(0, int)
 
 
 @pytest.fixture(scope="module")
-def space():
+def graph():
     noise = np.random.default_rng(0).normal(0, 0.05, (len(BLOB), 16))
-    return Space.of(unit(np.eye(16)[BLOB] + noise).astype(np.float32))
+    return KnnGraph.of(unit(np.eye(16)[BLOB] + noise).astype(np.float32))
 
 
-def test_the_first_rows_cover_even_small_clusters_the_largest_first(space):
-    chosen = choose(space, np.arange(len(BLOB)), NONE, None, 8, 0)
+def test_the_first_rows_cover_even_small_clusters_the_largest_first(graph):
+    chosen = diverse_sample(graph, np.arange(len(BLOB)), NONE, None, 8, 0)
     assert sorted(BLOB[chosen]) == list(range(8)) and BLOB[chosen[0]] == 0
 
 
-def test_covering_goes_where_there_is_no_label_yet(space):
+def test_covering_goes_where_there_is_no_label_yet(graph):
     labelled = np.searchsorted(BLOB, [0, 1, 2, 3])
     candidates = np.setdiff1d(np.arange(len(BLOB)), labelled)
-    assert sorted(BLOB[choose(space, candidates, labelled, None, 4, 0)]) == [4, 5, 6, 7]
+    assert sorted(BLOB[diverse_sample(graph, candidates, labelled, None, 4, 0)]) == [4, 5, 6, 7]
 
 
-def test_later_rows_are_unsure_and_diverse(space):
+def test_later_rows_are_unsure_and_diverse(graph):
     margin = np.where(np.isin(BLOB, [4, 5, 6]), BLOB / 100, 1)
-    assert sorted(BLOB[choose(space, np.arange(len(BLOB)), NONE, margin, 3, 0)]) == [4, 5, 6]
+    assert sorted(BLOB[diverse_sample(graph, np.arange(len(BLOB)), NONE, margin, 3, 0)]) == [
+        4,
+        5,
+        6,
+    ]
 
 
 def test_margins_are_small_for_toss_ups():
-    chances = np.array([[0.5, 0.4, 0.1], [0.9, 0.1, 0.0]])
-    np.testing.assert_allclose(margins(chances, False), [0.1, 0.8])
-    np.testing.assert_allclose(margins(chances, True), [0, 0.8])
+    probs = np.array([[0.5, 0.4, 0.1], [0.9, 0.1, 0.0]])
+    np.testing.assert_allclose(margins(probs, False), [0.1, 0.8])
+    np.testing.assert_allclose(margins(probs, True), [0, 0.8])
 
 
 def offered(size, share, seed=0, vectors=None):
@@ -46,8 +50,8 @@ def offered(size, share, seed=0, vectors=None):
     dataset = make_dataset(rows, [("a",), ("b",)] + [None] * (len(rows) - 2))
     if vectors is None:
         vectors = unit(np.random.default_rng(0).normal(size=(len(rows), 8)))
-    space, chances = Space.of(vectors.astype(np.float32)), np.full((len(rows), 2), 0.5)
-    table = offer_rows(dataset, space, chances, size, share, seed).table(dataset)
+    graph, probs = KnnGraph.of(vectors.astype(np.float32)), np.full((len(rows), 2), 0.5)
+    table = select_batch(dataset, graph, probs, size, share, seed).table(dataset)
     assert all(text == rows[row - 1] and not label for row, text, label, _ in table.rows)
     return [((row - 1) % len(words), drawn) for row, _, _, drawn in table.rows]
 

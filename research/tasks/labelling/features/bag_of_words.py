@@ -15,14 +15,19 @@ from scipy import sparse
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE, Boilerplate
 from wordlab.research.data.text.spelling import JOINERS, SpellingVersion, plain, unmarked
 from wordlab.research.data.text.tokens import tokenize
-from wordlab.research.tasks.labelling.features.segmentation import RUN, Costs, learn_costs, pieces
+from wordlab.research.tasks.labelling.features.segmentation import (
+    UNSPACED_RUN,
+    Costs,
+    learn_costs,
+    segment,
+)
 
 STEM = 5
 """A longer word also counts as its first letters, which joins its forms in most languages."""
 
 _JOINED = regex.compile(rf"[\p{{Hangul}}{JOINERS}]")
 _AFFIXED = regex.compile(rf"[\p{{Hangul}}\p{{Arabic}}\p{{Hebrew}}{JOINERS}]")
-"""Where these occur, a keyword may be only a part of a token."""
+"""In these scripts, a keyword may be only a part of a token."""
 _BREAKS = dict.fromkeys(map(ord, f" -{JOINERS}"))
 
 
@@ -30,16 +35,19 @@ def words_of(text: str, costs: Costs) -> list[str]:
     """The tokens of a `plain` text, with `costs` cutting the scripts that have no spaces."""
     if text.isascii():
         return tokenize(text.replace("'", " "))
-    unspaced = [piece for run in RUN.findall(text) for piece in pieces(run, costs)]
-    return tokenize(RUN.sub(" ", text).replace("'", " ")) + unspaced
+    unspaced = [piece for run in UNSPACED_RUN.findall(text) for piece in segment(run, costs)]
+    return tokenize(UNSPACED_RUN.sub(" ", text).replace("'", " ")) + unspaced
 
 
 def _is_word(token: str) -> bool:
     return token.isalnum() or not (token.isascii() or unicodedata.category(token[0])[0] == "P")
 
 
-class Bags:
-    """The distinct texts among some rows, sorted, so that neither copies nor order matter."""
+class BagOfWords:
+    """The word counts of the distinct texts among some rows.
+
+    The texts are normalised and sorted, so neither copies nor the order of the rows matter.
+    """
 
     def __init__(
         self,
@@ -53,10 +61,13 @@ class Bags:
         keys = list(map(self.plain, rows))
         self.texts = sorted(set(keys) - {""})
         places = {text: index for index, text in enumerate(self.texts)}
-        self.of_row = np.array([places.get(key, -1) for key in keys], int)
+        self.text_of_row = np.array([places.get(key, -1) for key in keys], int)
         """Which text each row holds; -1 for an empty one."""
-        self.copies = np.bincount(self.of_row[self.of_row >= 0], minlength=len(self.texts))
-        self.first_row = np.unique(self.of_row, return_index=True)[1][int("" in keys) :]
+        self.copies = np.bincount(
+            self.text_of_row[self.text_of_row >= 0], minlength=len(self.texts)
+        )
+        """How many rows hold each text."""
+        self.first_row = np.unique(self.text_of_row, return_index=True)[1][int("" in keys) :]
 
         self.costs = learn_costs(self.texts) if costs is None else costs
         ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
@@ -81,7 +92,7 @@ class Bags:
         return {word: index for index, word in enumerate(self.words)}
 
     @cached_property
-    def frequencies(self) -> Int[np.ndarray, "words"]:
+    def document_frequency(self) -> Int[np.ndarray, "words"]:
         """How many texts hold each word."""
         return np.bincount(self.counts.indices, minlength=len(self.words))
 
@@ -95,7 +106,8 @@ class Bags:
         tf.data = 1 + np.log(tf.data)
         return tf
 
-    def with_word(self, word: int) -> Int[np.ndarray, "_"]:
+    def texts_with(self, word: int) -> Int[np.ndarray, "_"]:
+        """The texts that hold the word of this number."""
         return self._by_word.indices[slice(*self._by_word.indptr[word : word + 2])]
 
     @cached_property
@@ -116,29 +128,31 @@ class Bags:
     def _letters(self) -> list[str]:
         return [unmarked(text).translate(_BREAKS) for text in self.texts]
 
-    def holding(self, phrase: str) -> list[int]:
+    def candidates(self, phrase: str) -> list[int]:
         """The texts that may hold a `plain` phrase: those with its rarest word, or its letters."""
         if self.version == 1:
-            return self._holding_as_spelt(phrase)
-        words = words_of(RUN.sub(" ", phrase := unmarked(phrase)), {})
+            return self._candidates_as_spelt(phrase)
+        words = words_of(UNSPACED_RUN.sub(" ", phrase := unmarked(phrase)), {})
         whole = [w for w in words if w[0].isalnum() and not _AFFIXED.search(w)]
         rows: set[int] = set()
         searched: Sequence[int] = range(len(self.texts))
         if whole and "\u200b" not in phrase:
             spellings = (self._spellings.get(word, []) for word in whole)
-            for word in min(spellings, key=lambda ids: self.frequencies[ids].sum()):
-                rows.update(self.with_word(word).tolist())
+            for word in min(spellings, key=lambda ids: self.document_frequency[ids].sum()):
+                rows.update(self.texts_with(word).tolist())
             searched = self._joined
         letters = max(phrase.replace("-", " ").split() or [""], key=len).translate(_BREAKS)
         return sorted(rows.union(row for row in searched if letters in self._letters[row]))
 
-    def _holding_as_spelt(self, phrase: str) -> list[int]:
-        ids = [self.ids.get(w, -1) for w in words_of(RUN.sub(" ", phrase), {}) if _is_word(w)]
+    def _candidates_as_spelt(self, phrase: str) -> list[int]:
+        ids = [
+            self.ids.get(w, -1) for w in words_of(UNSPACED_RUN.sub(" ", phrase), {}) if _is_word(w)
+        ]
         if -1 in ids:
             return []
         rows: Iterable[int] = range(len(self.texts))
         if ids:
-            rows = self.with_word(min(ids, key=self.frequencies.__getitem__)).tolist()
+            rows = self.texts_with(min(ids, key=self.document_frequency.__getitem__)).tolist()
         return [row for row in rows if phrase in self.texts[row]]
 
     @cached_property
@@ -150,4 +164,4 @@ class Bags:
 
     def by_row(self, values: np.ndarray, empty: object) -> np.ndarray:
         """From a value for each distinct text to one for each row."""
-        return np.append(values, np.array([empty], values.dtype))[self.of_row]
+        return np.append(values, np.array([empty], values.dtype))[self.text_of_row]

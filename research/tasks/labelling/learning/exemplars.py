@@ -6,16 +6,18 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from wordlab.research.algorithms.vectors import Vectors
-from wordlab.research.tasks.labelling.features.matrix import Scores
+from wordlab.research.tasks.labelling.features.matrix import ClassScores
 
 _MOST, _FEWEST_EACH, _MOST_EACH = 20_000, 20, 1000
 _BLOCK = 10_000
 
 
-class Examples(NamedTuple):
-    rows: Int[np.ndarray, "examples"]
-    vectors: Float[np.ndarray, "examples size"]
-    classes: Int[np.ndarray, "examples"]
+class Exemplars(NamedTuple):
+    """Labelled texts that new ones are compared with. Runs store them under the fields' names."""
+
+    rows: Int[np.ndarray, "exemplars"]
+    vectors: Float[np.ndarray, "exemplars size"]
+    classes: Int[np.ndarray, "exemplars"]
 
     @classmethod
     def of(cls, vectors: Vectors, targets: Bool[np.ndarray, "texts classes"]) -> Self:
@@ -29,19 +31,17 @@ class Examples(NamedTuple):
     def nearest(
         self, vectors: Vectors, label: int
     ) -> tuple[Int[np.ndarray, "texts"], Float[np.ndarray, "texts"]]:
-        """Each text's nearest example of one class, and their cosine; -1 and 0 if it has none."""
+        """Each text's nearest exemplar of one class, and their cosine; -1 and 0 if it has none."""
         found, cosines = np.full(len(vectors), -1), np.zeros(len(vectors), np.float32)
         if len(members := np.flatnonzero(self.classes == label)):
-            examples = self.vectors[members].astype(np.float32).T
+            exemplars = self.vectors[members].astype(np.float32).T
             for start in range(0, len(vectors), _BLOCK):
-                products = vectors[block := slice(start, start + _BLOCK)] @ examples
-                found[block], cosines[block] = (
-                    members[products.argmax(axis=1)],
-                    products.max(axis=1),
-                )
+                products = vectors[block := slice(start, start + _BLOCK)] @ exemplars
+                found[block] = members[products.argmax(axis=1)]
+                cosines[block] = products.max(axis=1)
         return found, cosines
 
-    def scores(self, vectors: Vectors, classes: int) -> Scores:
-        """How much less similar each class's nearest example is than the nearest of all."""
+    def scores(self, vectors: Vectors, classes: int) -> ClassScores:
+        """How much less similar each class's nearest exemplar is than the nearest of all."""
         cosines = np.stack([self.nearest(vectors, label)[1] for label in range(classes)], axis=1)
         return cosines - cosines.max(axis=1, keepdims=True)

@@ -1,8 +1,8 @@
-"""Texts as points, and the same points smoothed over their neighbour graph.
+"""Document vectors, their nearest-neighbour graph, and the vectors smoothed over it.
 
 Smoothing solves Z = (1 - α) V + α P Z, where P averages over a text's neighbours. It is label
 spreading (Zhou 2004) applied to the vectors in place of the labels. The unlabelled texts thus
-help the labelled ones, and since no label takes part, it is done once for every fold.
+help the labelled ones, and since no label takes part, all folds share it.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ _BLOCK = 50_000
 
 
 def kernel_for(neighbors: int, texts: int) -> Kernel:
-    """In a small corpus, many neighbours would reach across the classes."""
+    """With at most √texts neighbours: in a small corpus, more would reach across classes."""
     return Kernel(neighbors=max(1, min(neighbors, int(texts**0.5), texts - 1)))
 
 
@@ -34,26 +34,29 @@ def _kernel(texts: int) -> Kernel:
     return replace(kernel_for(_NEIGHBORS, texts), search=search)
 
 
-def smooth(graph: sparse.csr_array, vectors: Vectors, alpha: float = _ALPHA) -> Vectors:
+def smooth(adjacency: sparse.csr_array, vectors: Vectors, alpha: float = _ALPHA) -> Vectors:
     """Z, by Chebyshev's acceleration of the plain iteration."""
-    degrees = np.maximum(graph.sum(axis=1), 1e-30).astype(np.float32)
-    walk, source = sparse.diags_array(alpha / degrees) @ graph, (1 - alpha) * vectors
-    before, now, stride = vectors, walk @ vectors + source, 2.0
+    degrees = np.maximum(adjacency.sum(axis=1), 1e-30).astype(np.float32)
+    walk, source = sparse.diags_array(alpha / degrees) @ adjacency, (1 - alpha) * vectors
+    previous, current, omega = vectors, walk @ vectors + source, 2.0
     for _ in range(_ITERATIONS - 1):
-        stride = 1 / (1 - alpha**2 * stride / 4)
-        before, now = now, stride * (walk @ now + source - before) + before
-    return now
+        omega = 1 / (1 - alpha**2 * omega / 4)
+        previous, current = current, omega * (walk @ current + source - previous) + previous
+    return current
 
 
 class Anchors(NamedTuple):
-    """The texts of the graph, from which any other text takes its smoothed vector."""
+    """The texts of the graph, from which any other text takes its smoothed vector.
+
+    Runs store them under the fields' names.
+    """
 
     vectors: Vectors
     smoothed: Vectors
-    """Not of length 1."""
+    """Not normalised."""
 
-    def place(self, vectors: Vectors, places: Int[np.ndarray, "texts"]) -> Vectors:
-        """`places` says which anchor each text is, or -1."""
+    def transform(self, vectors: Vectors, places: Int[np.ndarray, "texts"]) -> Vectors:
+        """Smoothed unit vectors. `places` says which anchor each text is, or -1."""
         smoothed, kernel = np.zeros_like(vectors), _kernel(len(self.vectors))
         smoothed[places >= 0] = self.smoothed[places[places >= 0]]
         others = np.flatnonzero((places < 0) & vectors.any(axis=1) & bool(len(self.vectors)))
@@ -65,8 +68,8 @@ class Anchors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Space:
-    """The graph is built when it is first asked for."""
+class KnnGraph:
+    """Document vectors, and their k-nearest-neighbour graph, which is built when first needed."""
 
     vectors: Vectors
     """Centred and of length 1, or zero for a text of which nothing is known."""
@@ -79,20 +82,20 @@ class Space:
         return cls(vectors, np.sort(rows[:MOST_ANCHORS]))
 
     @cached_property
-    def graph(self) -> sparse.csr_array:
-        """Symmetric, among the anchors."""
+    def adjacency(self) -> sparse.csr_array:
+        """The symmetric weights of the links among the anchors."""
         if len(self.anchors) < 2:
             return sparse.eye_array(len(self.anchors), dtype=np.float32, format="csr")
         return _kernel(len(self.anchors)).graph(self.vectors[self.anchors])
 
     @cached_property
-    def fitted(self) -> Anchors:
+    def smoothed_anchors(self) -> Anchors:
         vectors = self.vectors[self.anchors]
-        return Anchors(vectors, smooth(self.graph, vectors))
+        return Anchors(vectors, smooth(self.adjacency, vectors))
 
     @cached_property
     def smoothed(self) -> Vectors:
-        """For every text, and of length 1."""
+        """Every text's smoothed vector, of length 1."""
         places = np.full(len(self.vectors), -1)
         places[self.anchors] = np.arange(len(self.anchors))
-        return self.fitted.place(self.vectors, places)
+        return self.smoothed_anchors.transform(self.vectors, places)

@@ -1,6 +1,6 @@
-"""An encoder's vectors, centred, and scaled for self-training's ridge regression."""
+"""An encoder's vectors, centred, and whitened for self-training's ridge regression."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -10,14 +10,17 @@ from wordlab.research.algorithms.vectors import Vectors, unit
 _RIDGE = 2.0
 
 
-class Basis(NamedTuple):
-    """Turns an encoder's vectors into features, whose products are the hat matrix."""
+class Whitening(NamedTuple):
+    """PCA whitening with a ridge: for whitened rows Z, Z Zᵀ is the regression's hat matrix.
+
+    Runs store it under its fields' names.
+    """
 
     mean: Float[np.ndarray, "size"]
     projection: Float[np.ndarray, "size size"]
 
     @classmethod
-    def of(cls, vectors: Vectors) -> "Basis":
+    def fit(cls, vectors: Vectors) -> Self:
         mean = unit(vectors).mean(axis=0)
         centred = unit(unit(vectors) - mean)
         values, axes = np.linalg.eigh((centred.T @ centred).astype(float))
@@ -26,5 +29,5 @@ class Basis(NamedTuple):
     def centred(self, vectors: Vectors) -> Vectors:
         return unit(unit(vectors) - self.mean)
 
-    def features(self, vectors: Vectors) -> Vectors:
+    def whitened(self, vectors: Vectors) -> Vectors:
         return self.centred(vectors) @ self.projection

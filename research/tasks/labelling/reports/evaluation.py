@@ -10,25 +10,25 @@ from jaxtyping import Int
 
 from wordlab.research.data.io.tables import Table
 from wordlab.research.reporting.classification import warn_of_unpredicted
-from wordlab.research.tasks.labelling.features.lsa import Latent
-from wordlab.research.tasks.labelling.features.space import Space
+from wordlab.research.tasks.labelling.features.graph import KnnGraph
+from wordlab.research.tasks.labelling.features.lsa import LSA
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.keywords.advice import coverage
 from wordlab.research.tasks.labelling.learning.estimates import (
     FEWEST_RANDOM,
-    Estimate,
-    Promise,
+    AccuracyEstimate,
+    PrecisionThreshold,
     estimate_accuracy,
     estimate_metrics,
-    fair_sample,
+    in_random_sample,
 )
 from wordlab.research.tasks.labelling.learning.methods import TITLES
-from wordlab.research.tasks.labelling.learning.validation import Validation, same_for_each_class
+from wordlab.research.tasks.labelling.learning.validation import Validation, equal_class_size
 from wordlab.research.tasks.labelling.model.classifier import Classifier, Predictions
-from wordlab.research.tasks.labelling.model.featurizer import Described
-from wordlab.research.tasks.labelling.model.training import Training
+from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts
+from wordlab.research.tasks.labelling.model.training import ClassifierTrainer
 from wordlab.research.tasks.labelling.reports.scoring import (
-    Scored,
+    ScoredRows,
     against_truth,
     held_out,
     truth_metrics,
@@ -41,89 +41,97 @@ _SUSPECT = 0.7
 
 
 @dataclass(frozen=True)
-class Findings:
-    training: Training
-    space: Space
+class Evaluation:
+    """One seed's classifier, with its predictions and its cross-validation."""
+
+    trainer: ClassifierTrainer
+    graph: KnnGraph
     classifier: Classifier
     predictions: Predictions
     validation: Validation | None
-    promise: Promise | None
+    cutoff: PrecisionThreshold | None
 
     @property
     def dataset(self) -> Dataset:
-        return self.training.dataset
+        return self.trainer.dataset
 
     @property
-    def described(self) -> Described:
-        return self.training.described
+    def featurized(self) -> FeaturizedTexts:
+        return self.trainer.featurized
 
     @cached_property
-    def estimate(self) -> Estimate | None:
+    def estimate(self) -> AccuracyEstimate | None:
         return estimate_accuracy(self.validation, self.dataset.labels)
 
     @cached_property
-    def held_out(self) -> Scored | None:
+    def held_out(self) -> ScoredRows | None:
         """Every label that cross-validation held out, whether random or chosen."""
         return held_out(self.validation, self.dataset.labels) if self.validation else None
 
     @cached_property
-    def fair(self) -> Scored | None:
-        """Those of them that the estimate rests on."""
+    def random_sample(self) -> ScoredRows | None:
+        """The held-out labels that the estimate rests on."""
         if not (self.validation and self.held_out and self.estimate):
             return None
-        return self.held_out.part(fair_sample(self.validation, self.dataset.labels))
+        return self.held_out.part(in_random_sample(self.validation, self.dataset.labels))
 
     @cached_property
-    def truth(self) -> tuple[Int[np.ndarray, "scored"], Scored] | None:
+    def truth(self) -> tuple[Int[np.ndarray, "scored"], ScoredRows] | None:
         return against_truth(self.dataset, self.predictions)
 
     @property
     def labelled_share(self) -> float:
-        """Of the rows without a given label; or, if there are none, of the held-out ones."""
+        """The share not held back, of the rows without a given label or else the held-out ones."""
         if (copies := self.dataset.copies * ~self.dataset.labels.known).any():
             return float(np.average(~self.predictions.held_back, weights=copies))
-        return float(np.mean(self.fair.confidence >= self.classifier.threshold)) if self.fair else 0
+        return (
+            float(np.mean(self.random_sample.confidence >= self.classifier.threshold))
+            if self.random_sample
+            else 0
+        )
 
     def metrics(self, swept: bool = False) -> dict[str, float]:
         dataset, metrics = self.dataset, {}
         if self.truth:
             metrics = truth_metrics(dataset, self.predictions, *self.truth)
-        if self.estimate and self.fair:
+        if self.estimate and self.random_sample:
             metrics |= estimate_metrics(self.estimate)
             if dataset.labels.multi_label:
-                metrics |= {f"estimated_{name}": x for name, x in self.fair.f1_scores().items()}
-        if swept and (scored := self.fair or self.held_out):
-            metrics["validation_accuracy"] = float(scored.right.mean())
-        if self.promise:
+                f1 = self.random_sample.f1_scores()
+                metrics |= {f"estimated_{name}": score for name, score in f1.items()}
+        if swept and (scored := self.random_sample or self.held_out):
+            metrics["validation_accuracy"] = float(scored.correct.mean())
+        if self.cutoff:
             metrics["labelled_share"] = self.labelled_share
-            metrics |= {"labels_needed": self.promise.needed} if self.promise.needed else {}
+            if self.cutoff.labels_needed:
+                metrics["labels_needed"] = self.cutoff.labels_needed
         if dataset.matches:
             metrics["coverage"] = coverage(dataset.bags, dataset.matches)
         return metrics | {"labels": int(dataset.labels.known.sum())}
 
     def method_titles(self) -> list[str]:
-        encoded = not isinstance(self.classifier.featurizer.embedding, Latent)
+        encoded = not isinstance(self.classifier.featurizer.embedding, LSA)
         titles = TITLES | {"svm": TITLES["svm"] + " and the encoder's vectors" * encoded}
-        return [titles[name] for name in self.training.learner.names]
+        return [titles[name] for name in self.trainer.learner.names]
 
     def method(self) -> str:
         titles = self.method_titles()
         if not self.validation:
-            weights = self.classifier.learned.blend.weights
+            weights = self.classifier.model.blend.weights
             used = [title for title, weight in zip(titles, weights, strict=True) if weight.any()]
             return (
                 f"Without labels enough to cross-validate, the labels come from {'; '.join(used)}."
             )
-        ranked = sorted(zip(self.validation.influence, titles, strict=True), reverse=True)
+        ranked = sorted(zip(self.validation.method_share, titles, strict=True), reverse=True)
         used = [f"{title} ({share:.0%})" for share, title in ranked if share >= 0.005]
         return f"Cross-validation on {len(self.validation.rows):,} labels chose {'; '.join(used)}."
 
     def assumption(self) -> str:
         """What must be true for the estimate to hold, if it is not known to be."""
-        if not (self.estimate and self.dataset.assumed):
+        if not (self.estimate and self.dataset.assumed_random):
             return ""
         sentence = "This assumes that the labelled rows were picked at random."
-        if size := same_for_each_class(self.dataset.labels):
+        if size := equal_class_size(self.dataset.labels):
             sentence += f" With {size} for each class, it holds for classes of equal size."
         return sentence
 
@@ -132,14 +140,14 @@ class Findings:
         labels = self.dataset.labels
         if not (estimate := self.estimate):
             cause = f"it takes at least {FEWEST_RANDOM} labels of rows that were drawn at random"
-            if (size := same_for_each_class(labels)) in (1, 2):
+            if (size := equal_class_size(labels)) in (1, 2):
                 cause = f"with {size} label(s) for each class, none can be spared"
             elif labels.random.sum() >= FEWEST_RANDOM:
                 cause = (
                     f"apart from near copies, there are fewer than {FEWEST_RANDOM} random labels"
                 )
             return f"There is no estimate of the accuracy: {cause}."
-        what = "the rows without a label" if not self.dataset.wholly_labelled else "new texts"
+        what = "the rows without a label" if not self.dataset.fully_labelled else "new texts"
         what += ", with all of a row's labels right" * labels.multi_label
         return (
             f"Estimated accuracy on {what}: {estimate.value:.1%}, with a 95% interval of"
@@ -148,23 +156,19 @@ class Findings:
         ).strip()
 
     def precision_note(self) -> str:
-        if not self.promise:
+        if not self.cutoff:
             return ""
-        asked, have = (
-            f"{100 * self.promise.precision:g}%",
-            self.estimate.rows if self.estimate else 0,
-        )
-        if self.promise.threshold <= 1:
+        asked = f"{100 * self.cutoff.precision:g}%"
+        have = self.estimate.rows if self.estimate else 0
+        if self.cutoff.threshold <= 1:
             return (
                 f"For a precision of {asked}, rows are labelled from a confidence of"
-                f" {self.promise.threshold:.3f}: {self.labelled_share:.1%} of them. The others are"
+                f" {self.cutoff.threshold:.3f}: {self.labelled_share:.1%} of them. The others are"
                 f" held back. {self.assumption()}"
             ).strip()
         cause = "even the surest held-out rows are less precise. Lower it, or mend or add labels"
-        if self.promise.needed:
-            cause = (
-                f"about {self.promise.needed:,} random labels are needed, and there are {have:,}"
-            )
+        if needed := self.cutoff.labels_needed:
+            cause = f"about {needed:,} random labels are needed, and there are {have:,}"
         return f"A precision of {asked} cannot be promised, so every row is held back: {cause}."
 
     def announce(self) -> None:
@@ -172,11 +176,11 @@ class Findings:
         log.info("%s", self.verdict())
         if self.validation:
             unlabelled = self.predictions.chosen[~self.dataset.labels.targets.any(axis=1)]
-            guess = np.nonzero(np.concatenate([self.validation.predicted, unlabelled]))[1]
+            class_ids = np.nonzero(np.concatenate([self.validation.predicted, unlabelled]))[1]
             rows = "labels given to held-out and unlabelled texts"
-            warn_of_unpredicted(self.classifier.classes, guess, rows=rows)
-        if self.promise:
-            level = logging.WARNING if self.promise.threshold > 1 else logging.INFO
+            warn_of_unpredicted(self.classifier.classes, class_ids, rows=rows)
+        if self.cutoff:
+            level = logging.WARNING if self.cutoff.threshold > 1 else logging.INFO
             log.log(level, "%s", self.precision_note())
 
     def suspects(self) -> Table | None:
@@ -186,8 +190,8 @@ class Findings:
         dataset, labels, rows = self.dataset, self.dataset.labels, []
         names = np.array(labels.classes, object)
         alone = labels.targets.sum(axis=0) < 2
-        for place in np.argsort(-validation.doubt, kind="stable"):
-            if validation.doubt[place] < _SUSPECT:
+        for place in np.argsort(-validation.disagreement, kind="stable"):
+            if validation.disagreement[place] < _SUSPECT:
                 break
             text, predicted = validation.rows[place], validation.predicted[place]
             if not (given := labels.targets[text])[alone].any():
