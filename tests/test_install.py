@@ -94,3 +94,14 @@ from wordlab.experiments.transformer import Config
 assert Config().experiment == "transformer"
 """
     run(installed, THEIRS + ours)
+
+
+def test_released_pickles_load_before_anything_of_wordlab_is_imported(installed):
+    program = f"""
+import joblib, pathlib, pickle
+estimate = pickle.loads(b"cwordlab.research.tasks.labelling.estimates\\nEstimate\\n.")
+for path in pathlib.Path({str(ROOT)!r}).glob("tests/fixtures/release-2/estimators/*.joblib"):
+    if hasattr(model := joblib.load(path), "explain"):
+        assert type(model.estimate_) is estimate and len(model.predict(["a lovely box"])) == 1
+"""
+    run(installed, program + "assert model.classes_.size")

@@ -19,9 +19,14 @@ from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.inputs.label_files import RowLabels
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
-from wordlab.research.tasks.labelling.learning.estimates import estimate_accuracy
-from wordlab.research.tasks.labelling.model.classifier import GIVEN
+from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, estimate_accuracy
+from wordlab.research.tasks.labelling.model.classifier import GIVEN, Classifier
 from wordlab.research.tasks.labelling.model.training import ClassifierTrainer, EmbeddedCorpus
+from wordlab.research.tasks.labelling.old_names import rename_fields
+from wordlab.research.tasks.labelling.storage import MemoryStore
+
+_FORMAT = 1
+"""Of a pickle. Those of version 0.2 have no number: see `old_names.py`."""
 
 
 def _texts(X: Any) -> list[str]:
@@ -51,6 +56,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     methods_ : each method's share of the blend; empty with too few labels to cross-validate
     """
 
+    __module__ = "wordlab.estimators"  # the public path, which pickles store
+
     def __init__(
         self,
         encoder: str | None = None,
@@ -70,6 +77,25 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         tags.classifier_tags.multi_label = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The settings, and the fitted model as the JSON and arrays that a run stores."""
+        state = {**super().__getstate__(), "_format": _FORMAT}
+        if "classifier_" in state:
+            state["classifier_"] = self.classifier_.in_memory().content
+            state["estimate_"] = self.estimate_ and self.estimate_._asdict()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (number := state.pop("_format", 0)) > _FORMAT:
+            raise InputError("This TextClassifier was saved by a newer wordlab. Upgrade wordlab.")
+        if "classifier_" in state and number:
+            state["classifier_"] = Classifier.restore(MemoryStore(state["classifier_"]))
+            state["estimate_"] = state["estimate_"] and AccuracyEstimate(**state["estimate_"])
+        elif "classifier_" in state:
+            rename_fields(state["classifier_"])
+        super().__setstate__(state)
 
     def _single(self, y: np.ndarray) -> tuple[list[RowLabels], dict[str, Any]]:
         """Each text's label by name, and the value that each name's key stands for."""

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.errors import InputError
 from wordlab.research.runs.run import Run
-from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.config import LabellingConfig
 from wordlab.research.tasks.labelling.features.whitening import Whitening
+from wordlab.research.tasks.labelling.storage import ModelReader, ModelWriter
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
@@ -57,6 +57,16 @@ class SentenceEncoder(NamedTuple):
         warn_of_cuts(cut, len(texts), self.reader.longest_embedded, remedy=" for the encoder")
         return EncodedTexts(vectors, self.whitening)
 
+    def store(self, writer: ModelWriter) -> None:
+        writer.remember(_DESCRIPTION, self.reader.bert.stored)
+        writer.keep_weights(self.reader.bert.weights, _STAGE)
+        writer.keep_arrays(_WHITENING, self.whitening._asdict())
+
+    @classmethod
+    def restore(cls, stored: ModelReader) -> Self:
+        bert = Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE))
+        return cls(Reader(bert), Whitening(**stored.arrays(_WHITENING)))
+
 
 def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
     """A checkpoint without its heads, which reads at most `length` tokens of a text."""
@@ -82,12 +92,5 @@ def encode_corpus(
     """`SentenceEncoder.fit`, with a progress bar. The run keeps a copy of the encoder."""
     with run.progress("encoding", len(texts)) as show:
         encoder, encoded = SentenceEncoder.fit(bert, texts, show)
-    run.remember(_DESCRIPTION, bert.stored)
-    run.keep_weights(bert.weights, _STAGE)
-    run.keep_arrays(_WHITENING, encoder.whitening._asdict())
+    encoder.store(run)
     return encoder, encoded
-
-
-def stored_encoder(stored: StoredRun) -> SentenceEncoder:
-    reader = Reader(Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE)))
-    return SentenceEncoder(reader, Whitening(**stored.arrays(_WHITENING)))

@@ -42,9 +42,9 @@ def _stored_labeller(
 ) -> Callable[[BagOfWords, Matches], Labelling]:
     config, encode = stored.config, None
     if config.encoder:
-        from wordlab.research.tasks.labelling.features.encoder import stored_encoder
+        from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder
 
-        encode = stored_encoder(stored)
+        encode = SentenceEncoder.restore(stored)
     if config.recipe == "classic":
         from wordlab.research.tasks.labelling.keyword_classifier.stages import stored_classic
 

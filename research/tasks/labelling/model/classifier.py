@@ -11,11 +11,9 @@ from jaxtyping import Bool, Float, Int
 
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.boilerplate import Boilerplate
-from wordlab.research.runs.run import Run
-from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.columns import added_columns
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
-from wordlab.research.tasks.labelling.features.encoder import stored_encoder
+from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder
 from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.labelling.features.lsa import LSA
 from wordlab.research.tasks.labelling.features.matrix import ClassScores
@@ -30,6 +28,7 @@ from wordlab.research.tasks.labelling.learning.learner import StackedModel
 from wordlab.research.tasks.labelling.learning.methods import Targets
 from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, Featurizer
 from wordlab.research.tasks.labelling.model.reasons import explain
+from wordlab.research.tasks.labelling.storage import MemoryStore, ModelReader, ModelWriter
 
 GIVEN = "given label"
 
@@ -137,8 +136,8 @@ class Classifier:
             frame = empty.frame(np.full(len(rows), -1))
         return frame.set_axis(texts.index) if isinstance(texts, pd.Series) else frame
 
-    def store(self, run: Run) -> None:
-        """The encoder and the keywords' weights are stored by their own stages."""
+    def store(self, writer: ModelWriter) -> None:
+        """All but the encoder and the keywords' weights, which a run stores as it makes them."""
         featurizer, keywords = self.featurizer, self.featurizer.keywords
         lsa = featurizer.embedding if isinstance(featurizer.embedding, LSA) else None
         terms = keywords.words.terms if keywords else lsa and lsa.terms
@@ -152,26 +151,35 @@ class Classifier:
             "pieces": self.costs,
             "terms": terms and vars(terms),
         }
-        run.remember(_DESCRIPTION, lambda: description)
+        writer.remember(_DESCRIPTION, lambda: description)
         arrays = {
             **{f"example_{name}": part for name, part in self.model.exemplars._asdict().items()},
             "given_digests": self.given_digests,
             "given_targets": np.packbits(self.given_targets, axis=1),
             **{f"blend_{name}": part for name, part in self.model.blend._asdict().items()},
         }
-        run.keep_arrays(_ARRAYS, arrays | featurizer.arrays())
+        writer.keep_arrays(_ARRAYS, arrays | featurizer.arrays())
         if self.model.weights:
-            run.keep_weights(dict(self.model.weights), _STAGE)
+            writer.keep_weights(dict(self.model.weights), _STAGE)
+
+    def in_memory(self) -> MemoryStore:
+        """All that `restore` reads, without a run."""
+        self.store(memory := MemoryStore())
+        if isinstance(encoder := self.featurizer.embedding, SentenceEncoder):
+            encoder.store(memory)
+        if keywords := self.featurizer.keywords:
+            memory.keep_weights(keywords.words.weights, SELF_TRAINING_STAGE)
+        return memory
 
     @classmethod
-    def restore(cls, stored: StoredRun) -> Self:
+    def restore(cls, stored: ModelReader) -> Self:
         saved, arrays = stored.recall(_DESCRIPTION), stored.arrays(_ARRAYS)
         terms: Any = saved["terms"] and TermVectorizer(**saved["terms"])
         keywords = None
         if saved["keywords"]:
             words = WordModel(terms, stored.weights(SELF_TRAINING_STAGE))
             keywords = KeywordMethod(Keywords(saved["keywords"]), words)
-        embedding = stored_encoder(stored) if stored.config.encoder else terms
+        embedding = terms if "axes" in arrays else SentenceEncoder.restore(stored)
         classes, blend = saved["classes"], Blend(*(arrays[f"blend_{n}"] for n in Blend._fields))
         exemplars = Exemplars(*(arrays[f"example_{name}"] for name in Exemplars._fields))
         trained = blend.weights[: len(blend.weights) - bool(keywords)].any()
