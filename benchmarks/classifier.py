@@ -56,8 +56,8 @@ def _reader() -> Reader:
 
 
 def _encoding(texts: list[str]) -> tuple[SentenceEncoder, EncodedTexts]:
-    basis = Whitening.fit(vectors := cached_vectors(_reader(), texts))
-    return SentenceEncoder(_reader(), basis), EncodedTexts(vectors, basis)
+    whitening = Whitening.fit(vectors := cached_vectors(_reader(), texts))
+    return SentenceEncoder(_reader(), whitening), EncodedTexts(vectors, whitening)
 
 
 def _peers(train: Split, texts: list[str], with_encoder: bool, average: str) -> list[peer.Tuned]:
@@ -128,11 +128,8 @@ def _corpus(
     dataset = make_dataset(texts, [(name,) for name in names], keywords=keywords)
     few = dataset.labels._replace(known=np.arange(len(dataset.texts)) < 10)
     embedded = EmbeddedCorpus.of(dataset, _encoding(dataset.texts) if with_encoder else None, 0)
-    return (
-        ClassifierTrainer.prepare(dataset, few, embedded).featurized.inputs,
-        dataset.labels,
-        dataset.text_of_row,
-    )
+    inputs = ClassifierTrainer.prepare(dataset, few, embedded).featurized.inputs
+    return inputs, dataset.labels, dataset.text_of_row
 
 
 def _hidden(truth: GivenLabels, rows: np.ndarray) -> GivenLabels:
@@ -177,10 +174,10 @@ def coverage(args: argparse.Namespace) -> Iterator[Row]:
             assert validation and (estimate := estimate_accuracy(validation, labels))
             value, low, high, *_ = estimate
             found.append([low <= right.mean() <= high, right.mean(), value, high - low])
-            assured = precision_threshold(
+            cutoff = precision_threshold(
                 validation.confidence, validation.correct(labels), PRECISION
             )
-            if (labelled := confidence >= assured.threshold).any():
+            if (labelled := confidence >= cutoff.threshold).any():
                 kept.append(right[labelled].mean() >= PRECISION)
         yield [case, args.draws, *np.mean(found, axis=0), len(kept), sum(kept)]
 
@@ -192,15 +189,15 @@ def scope(args: argparse.Namespace) -> Iterator[Row]:
     for name in args.cases or ["clinc150", "clinc150+"]:
         dataset = make_dataset(train.texts, [(label,) for label in train.labels])
         embedded = EmbeddedCorpus.of(dataset, _encoding(dataset.texts) if "+" in name else None, 0)
-        training = ClassifierTrainer.prepare(dataset, dataset.labels, embedded)
-        blend, validation = training.cross_validate(0)
-        classifier = training.train(blend)
+        trainer = ClassifierTrainer.prepare(dataset, dataset.labels, embedded)
+        blend, validation = trainer.cross_validate(0)
+        classifier = trainer.train(blend)
         assert validation
         for precision in (PRECISION, 0.98, 0.99, 0.995):
-            assured = precision_threshold(
+            cutoff = precision_threshold(
                 validation.confidence, validation.correct(dataset.labels), precision
             )
-            model = replace(classifier, threshold=assured.threshold)
+            model = replace(classifier, threshold=cutoff.threshold)
             inside, strays = (model.frame(s.texts)["predicted_label"] for s in (test, outside))
             right = (inside == test.labels)[inside.notna()]
             yield [name, precision, inside.notna().mean(), right.mean(), strays.isna().mean()]

@@ -115,10 +115,8 @@ def rows(
     if below < 1:
         kept &= confidence < below
     if name or status != "all":
-        labelled, in_class = (
-            np.zeros(len(kept), bool),
-            run.predicted_as(_originals(workspace, name)),
-        )
+        labelled = np.zeros(len(kept), bool)
+        in_class = run.predicted_as(_originals(workspace, name))
         in_class[unseen] = False
         for place, labels in _labelled(workspace):
             labelled[place], in_class[place] = True, name in labels
@@ -152,11 +150,8 @@ def classes(workspace: Workspace) -> list[Json]:
 
 def groups(workspace: Workspace) -> Json:
     """The groups of the run that was opened, under their present names."""
-    found, hidden, listed = (
-        workspace.first.groups or {"groups": [], "map": []},
-        _hidden(workspace),
-        [],
-    )
+    found = workspace.first.groups or {"groups": [], "map": []}
+    hidden, listed = _hidden(workspace), []
     for group in found["groups"]:
         (name,) = workspace.renamed([group["name"]], FIRST)
         typical = [

@@ -36,9 +36,8 @@ def _is_word(token: str) -> bool:
 def _phrases(text: str, bags: BagOfWords) -> Iterator[str]:
     """Words and pairs of words; in a script without spaces, its pieces."""
     if not text.isascii():
-        yield from (
-            piece for run in UNSPACED_RUN.findall(text) for piece in segment(run, bags.costs)
-        )
+        for run in UNSPACED_RUN.findall(text):
+            yield from segment(run, bags.costs)
         text = UNSPACED_RUN.sub(".", text)
     tokens = tokenize(text)
     yield from filter(_is_word, tokens)
@@ -123,9 +122,8 @@ def usable_keywords(
     """Without the classes for which a run would be refused, since they would get no text."""
     kept = {name: words for name, words in lists.items() if words}
     while len(kept) > 1:
-        if not (
-            empty := classes_without_texts(without_too_common(bags, Keywords(kept).match(bags)))
-        ):
+        matches = without_too_common(bags, Keywords(kept).match(bags))
+        if not (empty := classes_without_texts(matches)):
             break
         kept = {name: words for name, words in kept.items() if name not in empty}
     return kept
@@ -145,10 +143,8 @@ def draft_keyword_file(
             lines += ["", f"{yaml_string(name)}:  # {sizes[name]:,} rows"]
             lines += [f"  - {yaml_string(word)}" for word in usable[name]]
         else:
-            lines += [
-                "",
-                f"# {yaml_string(name)}: {sizes[name]:,} rows, which no phrase sets apart",
-            ]
+            note = f"{sizes[name]:,} rows, which no phrase sets apart"
+            lines += ["", f"# {yaml_string(name)}: {note}"]
     if len(usable) < 2:
         lines += ["", '"other": []  # takes the texts that fit no class']
     return "\n".join(lines) + "\n"

@@ -73,9 +73,8 @@ class Dataset:
     @cached_property
     def fully_labelled(self) -> bool:
         """Whether every text has a label, but for those of a test split."""
-        return bool(
-            self.labels.known[self.text_of_row[(self.text_of_row >= 0) & ~self.in_test_split]].all()
-        )
+        texts = self.text_of_row[~self.in_test_split]
+        return bool(self.labels.known[texts[texts >= 0]].all())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -160,9 +159,8 @@ def make_dataset(
         raise InputError("Every text is empty. Check --text-column.")
     places = dict(zip(every, bags.text_of_row.tolist(), strict=True)) if answers else {}
     answered = [(places[answer.text], answer) for answer in answers if places[answer.text] >= 0]
-    labelled = [
-        (text, c) for text, c in zip(bags.text_of_row, given, strict=False) if c is not None
-    ]
+    pairs = zip(bags.text_of_row, given, strict=False)
+    labelled = [(text, cell) for text, cell in pairs if cell is not None]
     if empty := sum(text < 0 for text, _ in labelled):
         log.warning("%d labelled row(s) have no text, and teach nothing.", empty)
     labelled = [(text, cell) for text, cell in labelled if text >= 0]

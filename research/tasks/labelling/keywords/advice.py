@@ -134,6 +134,7 @@ def suggestions(
     labels = _rough_labels(present, matches) if labels is None else labels
     no_match = np.diff(matches.counts.indptr) == 0
     gained = (bags.copies * no_match) @ present
+    frequency = bags.document_frequency
     taken = {unmarked(plain(keyword.typed)) for keyword in keywords.all}
     usable = np.array(
         [len(w) > 1 and not w.isdigit() and w not in taken for w in map(unmarked, bags.words)]
@@ -145,12 +146,10 @@ def suggestions(
             continue
         inside = members @ present
         rate = inside / max(members.sum(), 1)
-        elsewhere = (bags.document_frequency - inside) / (np.sum(~members) + 1)
-        typical = (rate >= _MIN_LIFT * elsewhere) & (
-            inside >= _MIN_PURITY * bags.document_frequency
-        )
+        elsewhere = (frequency - inside) / (np.sum(~members) + 1)
+        typical = (rate >= _MIN_LIFT * elsewhere) & (inside >= _MIN_PURITY * frequency)
         good = np.flatnonzero(typical & usable & (voted @ present > 0) & (gained > 0))
-        ranks = inside[good] / bags.document_frequency[good] ** 0.3
+        ranks = inside[good] / frequency[good] ** 0.3
         covered = np.zeros(len(labels), bool)
         for word in good[np.argsort(-ranks, kind="stable")][: 5 * count]:
             texts = bags.texts_with(word)

@@ -70,13 +70,9 @@ def check_text(bags: BagOfWords, matches: Matches, suggested: Suggested) -> str:
     if len(pairs) > _MOST_CLASHES:
         lines.append(f"  and {len(pairs) - _MOST_CLASHES} smaller ones")
     usable = without_too_common(bags, matches)
-    problems = [
-        *keyword_warnings(bags, matches, usable),
-        *(
-            f"{name!r} has no text, so a run would be refused."
-            for name in classes_without_texts(usable)
-        ),
-    ]
+    refused = classes_without_texts(usable)
+    problems = list(keyword_warnings(bags, matches, usable))
+    problems += [f"{name!r} has no text, so a run would be refused." for name in refused]
     return "\n".join(map(_printable, lines + [""] * bool(problems) + problems))
 
 

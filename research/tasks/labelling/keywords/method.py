@@ -34,19 +34,13 @@ class KeywordPredictions(NamedTuple):
 
     def scores(self, classes: Sequence[str], multi_label: bool) -> ClassScores:
         """For `MethodInputs.keywords`. A class without keywords gets a uniform probability."""
-        keyword_probs, keywords = self.probabilities, self.matches.keywords
+        own, keywords = self.probabilities, self.matches.keywords
         if multi_label:
             matched = self.matches.by_class > 0
             trust = np.where(matched.any(axis=1, keepdims=True), _OTHERWISE, _GUESSED)
-            keyword_probs = np.where(
-                matched, _MATCHED + _OTHERWISE * keyword_probs, trust * keyword_probs
-            )
-        probs = np.full(
-            (len(keyword_probs), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32
-        )
-        probs[:, [classes.index(name) for name in keywords.classes]] = np.maximum(
-            keyword_probs, 1e-4
-        )
+            own = np.where(matched, _MATCHED + _OTHERWISE * own, trust * own)
+        probs = np.full((len(own), len(classes)), 1 / len(classes) / (1 + multi_label), np.float32)
+        probs[:, [classes.index(name) for name in keywords.classes]] = np.maximum(own, 1e-4)
         return special.logit(probs) if multi_label else np.log(probs)
 
 

@@ -102,9 +102,7 @@ class WordModel:
     ) -> Labelling:
         tfidf, weights = self.terms.transform(bags), self.weights
         scores = self._scores(tfidf, bags, matches, features)
-        encoder_scores = (
-            np.zeros_like(scores) if features is None else features @ weights["features"]
-        )
+        by_encoder = np.zeros_like(scores) if features is None else features @ weights["features"]
         labels = scores.argmax(axis=1)
         chosen = one_hot(labels, scores.shape[1])
         rivals = np.where(chosen, -np.inf, scores)
@@ -128,11 +126,9 @@ class WordModel:
                 continue
             contributions = tf.data[span] * (by_word[words] @ gradients[row])
             strongest = np.argsort(-contributions, kind="stable")[: 3 * NAMED]
-            least = 0.1 * contributions.max(initial=0)
-            top_words = [
-                bags.words[words[i]] for i in strongest if contributions[i] > max(least, 1e-6)
-            ]
-            similar = encoder_scores[row] @ gradients[row] > max(least, 1e-6)
+            least = max(0.1 * contributions.max(initial=0), 1e-6)
+            top_words = [bags.words[words[i]] for i in strongest if contributions[i] > least]
+            similar = by_encoder[row] @ gradients[row] > least
             reasons.append(_word_reason(matches, row, label, top_words, similar))
         return Labelling(labels, confidence, reasons)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from wordlab.research.runs.run import Run
-from wordlab.research.train.job import Fitted
 from wordlab.research.train.fit import fit
+from wordlab.research.train.job import Fitted
 
 Fit = Callable[..., Fitted]
 """The training loop's `fit`, with its folder given."""

@@ -84,11 +84,8 @@ class Evaluation:
         """The share not held back, of the rows without a given label or else the held-out ones."""
         if (copies := self.dataset.copies * ~self.dataset.labels.known).any():
             return float(np.average(~self.predictions.held_back, weights=copies))
-        return (
-            float(np.mean(self.random_sample.confidence >= self.classifier.threshold))
-            if self.random_sample
-            else 0
-        )
+        sample = self.random_sample
+        return float(np.mean(sample.confidence >= self.classifier.threshold)) if sample else 0
 
     def metrics(self, swept: bool = False) -> dict[str, float]:
         dataset, metrics = self.dataset, {}

@@ -86,9 +86,8 @@ def diverse_sample(
         unsure = candidates[np.argsort(margin[candidates], kind="stable")]
         pool = unsure[: max(count, min(_POOL * count, len(candidates) // 4))]
     smoothed = principal_components(graph.smoothed[pool], _SIZE)
-    chosen = pool[
-        _representatives(smoothed, graph.vectors[pool], count, np.isin(pool, labelled), seed)
-    ]
+    has_label = np.isin(pool, labelled)
+    chosen = pool[_representatives(smoothed, graph.vectors[pool], count, has_label, seed)]
     rest = pool[~np.isin(pool, np.r_[chosen, labelled])]  # if the clusters were too few
     return np.r_[chosen, rest, candidates[~np.isin(candidates, pool)]][:count]
 

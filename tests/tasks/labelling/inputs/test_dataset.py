@@ -56,7 +56,7 @@ def table(rows, labelled=lambda n: True, drawn=""):
 
 
 @pytest.mark.parametrize(
-    ("labelled", "drawn", "random", "assumed"),
+    ("labelled", "drawn", "random", "assumed_random"),
     [
         (40, None, 40, False),
         (15, None, 15, True),

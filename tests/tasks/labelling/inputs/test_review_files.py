@@ -38,7 +38,7 @@ def saved(rows, encoding, separator=","):
 
 def assert_whole(path):
     rows = read_reviewed(path, TEXTS)
-    assert [row.index for row in rows] == list(range(9))
+    assert [row.position for row in rows] == list(range(9))
     assert [(row.text, row.label) for row in rows] == list(zip(TEXTS, LABELS, strict=True))
 
 
@@ -78,14 +78,14 @@ def test_lines_that_excel_put_in_one_column_with_the_labels_beside_them(extra):
 def test_files_that_excel_saved(name, cases):
     texts = read_table(cases / "files" / "accents.csv", ["text"]).texts("text", "")
     rows = read_reviewed(cases / "files" / name, texts)
-    assert sorted(row.index for row in rows) == list(range(122))
+    assert sorted(row.position for row in rows) == list(range(122))
 
 
 def test_a_row_number_does_not_pass_another_text_off_as_the_datas():
     others = ["für dich", "other", "-refund is early", "one", "Возврат товара", "请登录"]
     rows = [[number, text, "a"] for number, text in enumerate(others, 1)]
     found = read_reviewed(saved([["row", "text", "label"], *rows], "utf-8"), TEXTS)
-    assert [(row.index, row.text) for row in found] == [(-1, text) for text in others]
+    assert [(row.position, row.text) for row in found] == [(-1, text) for text in others]
 
 
 def test_labels_that_excel_added_to_a_utf8_file_in_its_own_code_page():
