@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wordlab.experiments.harness import terminal
-from wordlab.experiments.harness.folder import SUGGESTED, AnyConfig, RunFolder, default_folder
+from wordlab.experiments.harness.folder import SUGGESTED, RunConfigT, RunFolder, default_folder
 from wordlab.research.runs.run import Result
 
 
 def run_check(
-    config: AnyConfig, check: Callable[[AnyConfig, Path], tuple[dict[str, float], str]]
+    config: RunConfigT, check: Callable[[RunConfigT, Path], tuple[dict[str, float], str]]
 ) -> Result:
     """`check(config, prefix)` gives the metrics and the text to print.
 

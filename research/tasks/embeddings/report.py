@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wordlab.research.algorithms.vectors import Vectors, unit
 from wordlab.research.data.text.corpus import Lexicon
 from wordlab.research.reporting.page import Section, excerpt
 from wordlab.research.reporting.plots import curves, series
-from wordlab.research.algorithms.vectors import Vectors, unit
 from wordlab.research.tasks.embeddings.similarity import most_similar
 from wordlab.research.train.job import Fitted
 

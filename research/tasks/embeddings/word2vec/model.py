@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.io.outputs import check_output, with_columns, write_table
 from wordlab.research.data.io.tables import read_table
@@ -21,7 +22,6 @@ from wordlab.research.reporting.page import excerpt
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.embeddings.ngrams import Vectors
-from wordlab.research.algorithms.vectors import unit
 from wordlab.research.tasks.embeddings.similarity import most_similar
 from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
 from wordlab.research.tasks.embeddings.word2vec.word_embeddings import WordEmbeddings

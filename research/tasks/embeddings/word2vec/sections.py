@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from wordlab.research.algorithms.vectors import Vectors, unit
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.reporting.plots import scatter_map
 from wordlab.research.reporting.projection import project
 from wordlab.research.tasks.embeddings.report import nearest_rows
-from wordlab.research.algorithms.vectors import Vectors, unit
 from wordlab.research.tasks.embeddings.word2vec.evaluation import BenchmarkScore
 
 _MAPPED_WORDS = 600

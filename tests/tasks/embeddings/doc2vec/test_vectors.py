@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, trained_vectors
-from wordlab.research.algorithms.vectors import unit
 from wordlab.research.tasks.embeddings.training.sgd import Recipe, training
 from wordlab.research.train.fit import fit
 

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from wordlab.research.algorithms.vectors import unit
 from wordlab.research.data.text.corpus import Corpus, Lexicon
 from wordlab.research.errors import InputError
 from wordlab.research.models.word2vec import context_weights
 from wordlab.research.tasks.embeddings.ngrams import Ngrams
-from wordlab.research.algorithms.vectors import unit
 from wordlab.research.tasks.embeddings.training import sgd as embeddings
 from wordlab.research.tasks.embeddings.training.blocks import Blocks
 from wordlab.research.tasks.embeddings.training.huffman import huffman_paths
