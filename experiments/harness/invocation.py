@@ -15,6 +15,7 @@ from wordlab.experiments.harness import terminal
 from wordlab.research.errors import InputError, TrainingError
 from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.train import devices, hosts
+from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.loop import Control, train
@@ -82,7 +83,7 @@ class Invocation:
                 on_save=on_save,
             )
             placement = replace(self.placement, precision=calls[0].precision)
-            return train([call.job for call in calls], placement, control, width)
+            return train(Ensemble([call.job for call in calls], placement, width), control)
 
 
 def _join(config: RunConfig) -> None:

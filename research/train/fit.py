@@ -17,6 +17,7 @@ from wordlab.research.errors import DivergedError, InputError
 from wordlab.research.files import LOCK, PARTIAL, locked, user_path, write_json
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.checkpoint_reader import BEST
+from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
 from wordlab.research.train.loop import Control, train
@@ -98,7 +99,7 @@ def train_job(
     placement: Placement = Placement(),  # noqa: B008 (it is frozen)
 ) -> Fitted:
     """Train a job whose folder needs no checking. It is an error if every seed diverges."""
-    (fitted,) = train([job], placement, control)
+    (fitted,) = train(Ensemble([job], placement), control)
     if not fitted.seeds:
         raise DivergedError(fitted.failures)
     return fitted

@@ -1,9 +1,9 @@
 """The host's part of a job: its history, early stopping, best weights and checkpoints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,52 +14,43 @@ from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.history import Record, add, history_files, means
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.members import Members, unstack
-from wordlab.research.train.sharding import on_host
 from wordlab.research.train.state import Metrics, TrainState
 from wordlab.research.train.stopping import MemberStatus
 
 _STATUSES = "standings"
 """The name under which a checkpoint's note stores them."""
-_MOST_UNREAD = 32
 
 
 class Tracker:
-    """Follows the members of one job, which have the `indices` from `first` on in `members`.
-
-    Entering it restores the job's newest whole checkpoint, and opens its history files.
-    """
+    """Follows the members of one job, which have the `indices` from `first` on in `members`."""
 
     def __init__(self, job: Job, members: Members, first: int, save_in_background: bool) -> None:
         self.job, self.indices = job, range(first, first + len(job.seeds))
         self.step = self._saved_step = 0
         self.history: list[Record] = []
-        self.restored: TrainState | None = None
-        """A checkpoint's state, until it is put on the devices."""
         self._members, self._files = members, ExitStack()
         self._statuses = [MemberStatus() for _ in job.seeds]
         self._kept: PyTree = None
         self._checkpoints = Checkpoints(job.folder, save_in_background) if job.folder else None
 
-    def __enter__(self) -> Self:
+    def restore(self) -> TrainState | None:
+        """Go back to the newest whole checkpoint, if any, and give its state. Opens the history."""
+        state = None
         if self._checkpoints and (saved := self._checkpoints.latest(set_aside=True)):
             template = self._members.template(len(self.indices))
-            self.restored, self.history = (
-                saved.shaped_like("state", template),
-                saved.note["history"],
-            )
+            state = saved.shaped_like("state", template)
             if saved.branch("weights") is not None:
                 weights = jax.eval_shape(self.job.algorithm.weights, template)
                 self._kept = saved.shaped_like("weights", weights)
             self.step = self._saved_step = saved.note["step"]
+            self.history = saved.note["history"]
             self._statuses = [MemberStatus(**status) for status in saved.note[_STATUSES]]
             self._require_same_plan(saved.note.get("plan", self._plan))
-        with ExitStack() as files:
-            self._write = files.enter_context(history_files(self.job.folder, len(self.indices)))
-            self._write(self.history)
-            self._files = files.pop_all()
-        return self
+        self._write = self._files.enter_context(history_files(self.job.folder, len(self.indices)))
+        self._write(self.history)
+        return state
 
-    def __exit__(self, *error: Any) -> None:
+    def close(self) -> None:
         with self._files:
             if self._checkpoints:
                 self._checkpoints.wait()
@@ -89,15 +80,8 @@ class Tracker:
     def _survivors(self) -> list[int]:
         return [row for row, status in enumerate(self._statuses) if not status.failure]
 
-    def state(self) -> TrainState:
-        """The members' states, stacked on the host."""
-        return self._members.snapshot(self.indices) if self.restored is None else self.restored
-
     def _weights(self) -> PyTree:
-        weights = self.job.algorithm.weights
-        if self.restored is not None:
-            return weights(self.restored)
-        return self._members.snapshot(self.indices, weights)
+        return self._members.snapshot(self.indices, self.job.algorithm.weights)
 
     def add(self, index: int, metrics: Metrics) -> None:
         """Take a member's sums and counts, with an entry for each step or batch."""
@@ -147,9 +131,9 @@ class Tracker:
 
     def save(self) -> None:
         """Write a checkpoint of this step, unless there is one, or all members have failed."""
-        if self.step == self._saved_step or not self._checkpoints:
+        if self.step == self._saved_step or not self._checkpoints or not self._survivors:
             return
-        state = self.state()
+        state = self._members.snapshot(self.indices)
         for row, status in enumerate(self._statuses):
             if not status.stopped:
                 self._check_finite(row, "weights", unstack(state.params, row))
@@ -186,36 +170,3 @@ class Tracker:
                 n: s.failure for n, s in zip(seeds, self._statuses, strict=True) if s.failure
             },
         )
-
-
-def load_checkpoints(due: Sequence[Tracker], trackers: Sequence[Tracker], members: Members) -> None:
-    """Put the restored states of the jobs that are `due` on the devices, beside the others'."""
-    if any(tracker.restored is not None for tracker in due):
-        members.restore([tracker.state() for tracker in trackers])
-        for tracker in due:
-            tracker.restored = None
-
-
-class MetricQueue:
-    """Metrics that are still on the device. Many are fetched at once, as each fetch takes time."""
-
-    def __init__(self) -> None:
-        self._metrics: list[Metrics] = []
-        self._receivers: list[tuple[int, range, Mapping[int, Tracker]]] = []
-
-    def put(self, metrics: Metrics, count: int, group: range, live: Mapping[int, Tracker]) -> None:
-        """The first `count` entries of each `live` member of the group will go to its tracker."""
-        if len(self._metrics) >= _MOST_UNREAD:
-            self.flush(leave=1)
-        self._metrics.append(metrics)
-        self._receivers.append((count, group, live))
-
-    def flush(self, leave: int = 0) -> None:
-        """Wait for all but the newest `leave`, and add them up in order."""
-        for metrics in on_host(self._metrics[: len(self._metrics) - leave]):
-            count, group, live = self._receivers.pop(0)
-            del self._metrics[0]
-            for lane, index in enumerate(group):
-                if index in live:
-                    rows = unstack(metrics, lane)
-                    live[index].add(index, jax.tree.map(lambda x, n=count: np.ravel(x)[:n], rows))

@@ -10,7 +10,7 @@ import pytest
 
 from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.errors import InputError, TrainingError
-from wordlab.research.train import tracker
+from wordlab.research.train import metric_queue
 from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.fit import fit, train_job
 from wordlab.research.train.history import read_history
@@ -137,8 +137,10 @@ def test_a_finished_folder_is_no_result_for_other_steps_or_seeds(changes):
 
 
 def test_metrics_are_fetched_for_many_steps_at_once(monkeypatch):
-    fetches, fetch = [], tracker.on_host
-    monkeypatch.setattr(tracker, "on_host", lambda tree: fetches.append(len(tree)) or fetch(tree))
+    fetches, fetch = [], metric_queue.on_host
+    monkeypatch.setattr(
+        metric_queue, "on_host", lambda tree: fetches.append(len(tree)) or fetch(tree)
+    )
     (record,) = fit(counting(lambda state: state.step), None, None, Settings(100, 100)).history
     assert (record["loss"], record["held_out"]) == (49.5, 100)
     assert sum(fetches) == 101 and np.count_nonzero(fetches) <= 4

@@ -18,7 +18,7 @@ def result(run):
 def group_sizes(monkeypatch):
     sizes, train = [], invocation.train
     monkeypatch.setattr(
-        invocation, "train", lambda jobs, *rest: sizes.append(len(jobs)) or train(jobs, *rest)
+        invocation, "train", lambda one, *rest: sizes.append(len(one.jobs)) or train(one, *rest)
     )
     return sizes
 
