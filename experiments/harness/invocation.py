@@ -20,7 +20,7 @@ from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.loop import Control, train
 from wordlab.research.train.precision import Precision
-from wordlab.research.train.profiling import tracing
+from wordlab.research.train.profiling import profiled
 from wordlab.research.train.sharding import Placement
 
 _SIZES = (
@@ -64,7 +64,7 @@ class Invocation:
         with (
             terminal.deferred_signals(self.signals),
             terminal.progress(title, expected) as show,
-            tracing(traced) as tick,
+            profiled(traced) as tick,
         ):
 
             def on_progress(step: int, history: Sequence[Record]) -> None:
@@ -114,7 +114,9 @@ def _join(config: RunConfig) -> None:
 
     (timer := threading.Timer(config.join_seconds, give_up)).start()
     try:
-        hosts.join(str(config.coordinator), config.hosts, config.host_id, config.join_seconds + 30)
+        hosts.initialize(
+            str(config.coordinator), config.hosts, config.host_id, config.join_seconds + 30
+        )
     except (ValueError, RuntimeError) as error:
         raise InputError(
             f"Could not join the other hosts: {error} Check --coordinator, and that nothing has"
@@ -144,7 +146,7 @@ def invoked(config: RunConfig) -> Iterator[Invocation]:
         except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
             if devices.ran_out_of_memory(error):
                 raise _out_of_memory(config) from error
-            if hosts.lost_one(error):
+            if hosts.is_connection_error(error):
                 raise TrainingError(
                     "The connection to another host broke. The checkpoints are whole: start every"
                     " host again, with the same command."

@@ -90,7 +90,7 @@ def _fingerprint(data: Any) -> str:
 
 @contextmanager
 def _writable(home: RunFolder) -> Iterator[RunFolder]:
-    if hosts.leading():
+    if hosts.is_primary():
         with locked(home.path):
             yield home
     else:
@@ -101,9 +101,9 @@ def _writable(home: RunFolder) -> Iterator[RunFolder]:
 def _require_one_run(config: RunConfig, fingerprint: str, home: RunFolder) -> None:
     """Another process may have begun here while this one was reading, and hosts may disagree."""
     settings = {k: v for k, v in config.settings().items() if k not in config.SOURCES}
-    if not hosts.agree(json.dumps([settings, fingerprint, config.stop_after, config.members])):
+    if not hosts.all_equal(json.dumps([settings, fingerprint, config.stop_after, config.members])):
         raise InputError("The hosts differ in their flags or their data. Give each the same.")
-    if hosts.anyone(not home.started):
+    if hosts.any_true(not home.started):
         raise InputError(f"Not every host sees {home.path}. Put --out on a shared file system.")
     home.adopt(config)
     home.require_same_data(config, fingerprint)

@@ -112,7 +112,7 @@ class FolderRun:
             raise DivergedError(fitted.failures)
         self.step, self.sha256 = self.step + fitted.step, fitted.sha256
         self.fail(fitted.failures)
-        if hosts.anyone(bool(self.invocation.signals)) or not fitted.finished:
+        if hosts.any_true(bool(self.invocation.signals)) or not fitted.finished:
             raise Paused
         return fitted
 

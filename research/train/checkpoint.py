@@ -21,29 +21,31 @@ from wordlab.research.train.checkpoint_reader import (
     DamagedError,
     digest_arrays,
     final_weights,
-    nested,
     newest_first,
     read_checkpoint,
+    unflatten,
 )
 
 log = logging.getLogger(__name__)
 
-KEPT = 2
+MAX_TO_KEEP = 2
 UNFINISHED = "*.orbax-checkpoint-*"
 
 
 class Checkpoint(NamedTuple):
+    """What one saved step holds: its arrays by path, and a note in JSON."""
+
     arrays: dict[str, np.ndarray]
     note: dict[str, Any]
 
-    def branch(self, name: str) -> PyTree:
+    def subtree(self, name: str) -> PyTree:
         """The arrays saved under a name, as nested dictionaries; None if there are none."""
-        return nested(self.arrays, name)
+        return unflatten(self.arrays, name)
 
     def shaped_like(self, name: str, template: PyTree) -> PyTree:
         """The arrays saved under a name, in the structure of `template`, which they must fit."""
         leaves = []
-        for path, wanted in _named({name: template}).items():
+        for path, wanted in _flatten({name: template}).items():
             found = self.arrays.get(path)
             if found is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
                 raise InputError(
@@ -54,7 +56,7 @@ class Checkpoint(NamedTuple):
         return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
-def _named(tree: PyTree) -> dict[str, Any]:
+def _flatten(tree: PyTree) -> dict[str, Any]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="/"): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
@@ -63,7 +65,7 @@ def _named(tree: PyTree) -> dict[str, Any]:
 
 def digest(tree: PyTree, note: Any = None) -> str:
     """SHA-256 of a tree's names, types, shapes and bytes."""
-    return digest_arrays(_named(tree), note)
+    return digest_arrays(_flatten(tree), note)
 
 
 @contextmanager
@@ -71,7 +73,7 @@ def _saving(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-        if hosts.lost_one(error):
+        if hosts.is_connection_error(error):
             raise
         raise TrainingError(
             f"Could not save {path}: {str(error)[:200]}. Earlier checkpoints are whole; free some"
@@ -80,8 +82,11 @@ def _saving(path: Path) -> Iterator[None]:
 
 
 def _write(path: Path, tree: PyTree, note: dict[str, Any], background: bool = False) -> Any:
-    """Gives the writer. Compressing would save little, and take twice the time and memory."""
-    arrays, handlers = _named(tree), ocp.DefaultCheckpointHandlerRegistry()
+    """Save a tree, and give the Orbax checkpointer, which in the background is still writing.
+
+    Compressing would save little, and take twice the time and memory.
+    """
+    arrays, handlers = _flatten(tree), ocp.DefaultCheckpointHandlerRegistry()
     layout = {"use_ocdbt": True, "use_zarr3": False, "use_compression": False}  # as it is read
     handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(**layout))
     kind: Any = ocp.AsyncCheckpointer if background else ocp.Checkpointer
@@ -114,23 +119,26 @@ class Checkpoints:
             self.wait()
 
     def wait(self) -> None:
-        """Until the last step is on disk. Only then are older ones removed."""
+        """Wait until the last step is on disk, and only then remove older ones."""
         writer, self._writer = self._writer, None
         if writer and self._background:
             with _saving(self.folder), closing(writer):
                 writer.wait_until_finished()
-        if writer and hosts.leading():
-            for stale in [*newest_first(self.folder.parent)[KEPT:], *self.folder.glob(UNFINISHED)]:
+        if writer and hosts.is_primary():
+            for stale in [
+                *newest_first(self.folder.parent)[MAX_TO_KEEP:],
+                *self.folder.glob(UNFINISHED),
+            ]:
                 shutil.rmtree(stale)
 
     def latest(self, set_aside: bool = False) -> Checkpoint | None:
-        """The newest whole checkpoint. Whoever will write further ones sets the damaged aside."""
+        """The newest whole checkpoint. `set_aside` renames damaged ones, to free their steps."""
         for path in newest_first(self.folder.parent):
             try:
                 return Checkpoint(*read_checkpoint(path))
             except DamagedError as damage:
                 log.warning("%s. Going back to the one before it, or to the start.", damage)
-                if set_aside and hosts.leading():
+                if set_aside and hosts.is_primary():
                     aside = path.with_name(f"damaged-{path.name}")
                     shutil.rmtree(aside, ignore_errors=True)
                     path.rename(aside)

@@ -63,7 +63,7 @@ def read_checkpoint(path: Path) -> tuple[Arrays, dict[str, Any]]:
     return found
 
 
-def nested(arrays: Arrays, name: str, pick: Callable[[Any], Any] = lambda array: array) -> Any:
+def unflatten(arrays: Arrays, name: str, pick: Callable[[Any], Any] = lambda array: array) -> Any:
     """The arrays saved under a name, as nested dictionaries; None if there are none."""
     tree: dict[str, Any] = {}
     for path, array in arrays.items():
@@ -76,21 +76,22 @@ def nested(arrays: Arrays, name: str, pick: Callable[[Any], Any] = lambda array:
 
 
 def newest_first(run: Path) -> list[Path]:
+    """The folders of a run's saved steps."""
     paths = [path for path in (run / FOLDER).glob("*") if path.name.isdecimal()]
     return sorted(paths, key=lambda path: -int(path.name))
 
 
 def final_weights(run: Path, members: int | slice = slice(None)) -> Any:
-    """Of some of the members that did not fail. The last step's weights are their backup."""
+    """The weights that predict, from `best` or, if that is damaged, from the last step."""
     try:
-        return nested(read_checkpoint(run / FOLDER / BEST)[0], "weights", lambda x: x[members])
+        return unflatten(read_checkpoint(run / FOLDER / BEST)[0], "weights", lambda x: x[members])
     except DamagedError as damage:
         log.warning("%s. Looking for the same weights in the last step's.", damage)
     try:
         for arrays, note in map(read_checkpoint, newest_first(run)[:1]):
             if note["finished"]:
                 rows = note.get("survivors", slice(None))
-                return nested(arrays, "weights", lambda x: x[rows][members])  # noqa: B023
+                return unflatten(arrays, "weights", lambda x: x[rows][members])  # noqa: B023
     except DamagedError as damage:
         log.warning("%s.", damage)
     raise InputError(

@@ -82,7 +82,7 @@ def fit(
 
     here = [device for device in devices if device.process_index == jax.process_index()]
     with (
-        _claimed(path, _manifest(job, data, options)) if path else nullcontext(),
+        _locked_folder(path, _manifest(job, data, options)) if path else nullcontext(),
         jax.default_device(here[0]) if here else nullcontext(),
     ):
         fitted = train_job(
@@ -140,11 +140,11 @@ def _manifest(job: Job, data: Any, options: Options) -> dict[str, Any]:
 
 
 @contextmanager
-def _claimed(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
+def _locked_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
     """Lock a folder that is new, or that holds this very training."""
     path, ours = folder / MANIFEST, (LOCK, PARTIAL, ".DS_Store")
-    strangers = folder.is_file() or any(not p.name.startswith(ours) for p in folder.glob("*"))
-    if strangers and not path.exists():
+    foreign = folder.is_file() or any(not p.name.startswith(ours) for p in folder.glob("*"))
+    if foreign and not path.exists():
         raise InputError(f"{folder} holds something that fit did not write. Use an empty folder.")
     with locked(folder):
         if any(folder.glob("checkpoints/*")):
@@ -171,9 +171,11 @@ def _require_same(folder: Path, saved: dict[str, Any], manifest: dict[str, Any])
 
 
 def load_weights(folder: str | PathLike[str], member: int = 0) -> PyTree:
-    """The final weights in a folder that `fit` wrote, or in a run's folder or one of its stages.
+    """The final weights of one model, as `Fitted.weights` gives them.
 
-    `member` counts the seeds that did not fail, from 0.
+    Args:
+        folder: One that `fit` wrote, or a run's folder, or that of one of its stages.
+        member: Which model, counting the seeds that did not fail from 0.
     """
     path = user_path(folder)
     checkpoints = Checkpoints(path)

@@ -33,7 +33,7 @@ def add(
 
 
 def means(totals: Totals) -> dict[str, float]:
-    """A metric that counted nothing has no mean, and is left out."""
+    """Each metric's mean. One that counted nothing is left out."""
     return {name: total / count for name, (total, count) in sorted(totals.items()) if count}
 
 
@@ -49,7 +49,7 @@ def read_history(folder: Path) -> list[Record]:
 @contextmanager
 def history_files(folder: Path | None, seeds: int) -> Iterator[Callable[[Sequence[Record]], None]]:
     """Mirror a list of records on disk. Whatever a killed run wrote beyond them is dropped."""
-    if folder is None or not hosts.leading():
+    if folder is None or not hosts.is_primary():
         yield lambda records: None
         return
     from tensorboardX.event_file_writer import EventsWriter  # here, as predicting needs none

@@ -12,16 +12,16 @@ from jax.experimental.multihost_utils import process_allgather
 
 AUTO = "auto"
 _CHUNKS_BETWEEN_POLLS = 16
-_SECONDS_OF_SILENCE = 60
+_HEARTBEAT_SECONDS = 60
 
 
-def join(coordinator: str, count: int | None, number: int | None, seconds: int) -> None:
+def initialize(coordinator: str, count: int | None, number: int | None, seconds: int) -> None:
     """Wait for all processes. With `auto`, JAX asks the cluster for the address and the numbers."""
     if jax.distributed.is_initialized():
         return
     patience: dict[str, Any] = {
         "initialization_timeout": seconds,
-        "heartbeat_timeout_seconds": _SECONDS_OF_SILENCE,
+        "heartbeat_timeout_seconds": _HEARTBEAT_SECONDS,
     }
     if coordinator == AUTO:
         jax.distributed.initialize(**patience)
@@ -41,30 +41,34 @@ def _is_loopback(address: str) -> bool:
         return host == "localhost"
 
 
-def leading() -> bool:
+def is_primary() -> bool:
+    """Whether this is the first host, which writes the run's files."""
     return jax.process_index() == 0
 
 
-def lost_one(error: Exception) -> bool:
+def is_connection_error(error: Exception) -> bool:
     signs = ("gloo", "nccl", "unavailable", "deadline_exceeded")
     return jax.process_count() > 1 and any(sign in str(error).lower() for sign in signs)
 
 
-def agree(text: str) -> bool:
+def all_equal(text: str) -> bool:
     """Whether every host gives the same text."""
     if jax.process_count() == 1:
         return True
-    marks = process_allgather(np.frombuffer(hashlib.sha256(text.encode()).digest(), np.uint8))
-    return bool((marks == marks[0]).all())
+    hashes = process_allgather(np.frombuffer(hashlib.sha256(text.encode()).digest(), np.uint8))
+    return bool((hashes == hashes[0]).all())
 
 
-def anyone(wish: bool) -> bool:
-    return wish if jax.process_count() == 1 else bool(process_allgather(np.int32(wish)).any())
-
-
-def polled(wish: Callable[[], bool]) -> Callable[[], bool]:
-    """One host's wish is everyone's, from the same call on. Asking stalls them, so it is rare."""
+def any_true(condition: bool) -> bool:
+    """Whether the condition holds on any host. Every host must ask."""
     if jax.process_count() == 1:
-        return wish
+        return condition
+    return bool(process_allgather(np.int32(condition)).any())
+
+
+def polled(condition: Callable[[], bool]) -> Callable[[], bool]:
+    """Ask `any_true` of a condition, but only on some calls, since that stalls every host."""
+    if jax.process_count() == 1:
+        return condition
     calls = itertools.count()
-    return lambda: next(calls) % _CHUNKS_BETWEEN_POLLS == 0 and anyone(wish())
+    return lambda: next(calls) % _CHUNKS_BETWEEN_POLLS == 0 and any_true(condition())

@@ -20,23 +20,27 @@ class Settings:
     """How long the loop trains, and when it evaluates, logs, saves and stops."""
 
     steps: int
+    """The most steps to take."""
     evaluate_every: int
+    """The steps between evaluations. The last step is always evaluated."""
     log_every: int | None = None
-    """Further records of the training metrics, between evaluations."""
+    """The steps between records of the training metrics. Every evaluation also makes a record."""
     save_every: int | None = None
-    """By default, a checkpoint follows every evaluation."""
+    """The steps between checkpoints. By default, one follows every evaluation."""
     chunk: int = 1
     """The most steps in one call of the device. Raise it where a step is brief."""
     hyper: Mapping[str, float] = field(default_factory=dict)
+    """Numbers that reach the step as `state.hyper`, such as a learning rate."""
     stopping: Stopping = Stopping()
+    """When to stop early, and which weights to keep."""
     validation: Sequence[PyTree] = (None,)
     """The batches that `Algorithm.evaluate` is summed over."""
     vectorize: bool = False
-    """Whether members are faster as one `vmap` than in turn, even on the CPU."""
+    """Train the seeds as one `vmap`, even on the CPU, where they otherwise take turns."""
 
     @property
     def periods(self) -> tuple[int, int, int]:
-        """Of evaluations, of records and of checkpoints."""
+        """The steps between evaluations, between records and between checkpoints."""
         every = self.evaluate_every
         return every, self.log_every or every, self.save_every or every
 
@@ -54,19 +58,24 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitted:
-    """The result of `fit`. `weights` and `kept_steps` have an entry for each of `seeds`, which
-    are those that did not fail."""
+    """The result of `fit`."""
 
     finished: bool
+    """False if training paused, and can be resumed."""
     step: int
+    """The last step that was taken."""
     history: list[Record]
+    """The records: `step`, `seed`, and each metric's mean since the record before."""
     seeds: list[int]
+    """The seeds that did not fail."""
     weights: list[PyTree]
-    """What `Stopping` kept; in a paused run, the present weights."""
+    """For each of `seeds`, the weights that `Stopping` kept; in a paused run, the present ones."""
     kept_steps: list[int]
+    """For each of `seeds`, the step of the weights that `Stopping` kept."""
     sha256: str
+    """A hash of all `weights`, which is equal for two runs that agree bit for bit."""
     failures: dict[int, str]
-    """What went wrong with each other seed."""
+    """What went wrong with each seed that failed."""
 
     def kept_records(self) -> list[Record]:
         """Each seed's record of the step that gave its weights."""

@@ -17,6 +17,8 @@ from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 
 class Member(NamedTuple):
+    """What sets one model apart from the others."""
+
     seed: int
     hyper: Mapping[str, float]
     fixed: Any = None
@@ -40,6 +42,7 @@ def _concatenate(trees: Sequence[PyTree]) -> PyTree:
 
 
 def blank_state(seed: Int[Array, ""], hyper: Hyper) -> TrainState:
+    """The state that `Algorithm.init` fills in."""
     return TrainState(jnp.int32(0), jax.random.PRNGKey(seed), hyper)
 
 
@@ -63,7 +66,7 @@ def _merge_fixed(varying: PyTree, common: PyTree) -> PyTree:
     )
 
 
-def _for_each(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+def _map_members(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     """Map a function over the member axis, which all its arguments have but the last.
 
     A lone member skips `vmap`, which would turn its branches into selects and slow its scatters.
@@ -111,7 +114,7 @@ class _Programs(NamedTuple):
 def _programs(
     algorithm: Algorithm, capacity: int, layout: Layout, precision: Precision
 ) -> _Programs:
-    """Fitting an algorithm again compiles nothing. Evaluation is always in float32."""
+    """The jitted functions, cached so that fitting an algorithm again compiles nothing."""
     exact = precision == "float32" or algorithm.exact
     one_step = jax.jit(algorithm.step if exact else with_fast_products(algorithm.step))
 
@@ -133,14 +136,16 @@ def _programs(
         return algorithm.evaluate(state._replace(step=step), batch, _merge_fixed(varying, common))
 
     return _Programs(
-        layout.jit(partial(_for_each, init)),
-        layout.advancing(partial(_for_each, advance)),
-        layout.jit(partial(_for_each, evaluate)),
+        layout.jit(partial(_map_members, init)),
+        layout.compile_advance(partial(_map_members, advance)),
+        layout.jit(partial(_map_members, evaluate)),
     )
 
 
 class Members:
     """The device states of some members, in groups of up to `width` that each run as one program.
+
+    A member's place in its group is its *lane*. A program takes up to `capacity` steps a call.
 
     Stacked states hold no step: all members share one counter, and keeping it unbatched lets a
     `lax.cond` on the step run one branch only.
@@ -160,26 +165,27 @@ class Members:
         self._programs = _programs(algorithm, capacity, self._layout, placement.precision)
         varying, common = _split_fixed([member.fixed for member in members])
         self._common = self._layout.replicated(common)
-        self._varying = [self._placed(varying, group) for group in self.groups]
+        self._varying = [self._put_on_devices(varying, group) for group in self.groups]
         self._seeds = np.array([member.seed for member in members], np.uint32)
         self._hyper = stack([{k: np.float32(v) for k, v in m.hyper.items()} for m in members])
         self._states: list[TrainState] = []
         self._compiled: list[list[tuple[int, ...]]] = []
         self._running: Metrics = {}
 
-    def _filled(self, tree: PyTree, members: int) -> PyTree:
+    def _fill_lanes(self, tree: PyTree, members: int) -> PyTree:
         lanes = self._layout.lanes(members)
         return tree if lanes == members else unstack(tree, np.arange(lanes) % members)
 
-    def _placed(self, tree: PyTree, group: range) -> PyTree:
+    def _put_on_devices(self, tree: PyTree, group: range) -> PyTree:
         part = unstack(tree, slice(group.start, group.stop))
-        return self._layout.per_member(self._filled(part, len(group)))
+        return self._layout.per_member(self._fill_lanes(part, len(group)))
 
     def _init_arguments(self, index: int) -> tuple[PyTree, ...]:
-        given = self._placed((self._seeds, self._hyper), self.groups[index])
+        given = self._put_on_devices((self._seeds, self._hyper), self.groups[index])
         return *given, self._varying[index], self._common
 
     def start(self) -> None:
+        """Initialise every member's state."""
         self._states = [
             self._programs.init(*self._init_arguments(n)) for n in range(len(self.groups))
         ]
@@ -190,8 +196,9 @@ class Members:
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((members, *x.shape[1:]), x.dtype), state)
 
     def restore(self, snapshots: Sequence[TrainState]) -> None:
+        """Put states on the devices. In order, the snapshots cover every member."""
         whole = _concatenate(snapshots)
-        self._states = [self._placed(whole, group) for group in self.groups]
+        self._states = [self._put_on_devices(whole, group) for group in self.groups]
 
     def snapshot(
         self, members: range, part: Callable[[TrainState], PyTree] | None = None
@@ -220,7 +227,7 @@ class Members:
         given = (
             self._states[group],
             self._varying[group],
-            self._filled(batches, len(self.groups[group])),
+            self._fill_lanes(batches, len(self.groups[group])),
         )
         self._states[group], log = self._programs.advance(*given, shared)
         jax.block_until_ready(self._running)
@@ -228,5 +235,6 @@ class Members:
         return log
 
     def evaluate(self, group: int, step: int, batch: PyTree) -> Metrics:
+        """Start one group's evaluation of a batch, in float32."""
         shared = (np.int32(step), batch, self._common)
         return self._programs.evaluate(self._states[group], self._varying[group], shared)

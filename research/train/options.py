@@ -19,15 +19,19 @@ class Options(TypedDict, total=False):
     """The keyword options of `fit` and `Run.fit`. Give either `steps` or `epochs`."""
 
     steps: int
+    """How many steps to take."""
     epochs: float
+    """How many passes to make over the arrays."""
     batch_size: int
-    """32 by default."""
+    """The rows in a batch: 32 by default."""
     validation: PyTree
     """Arrays like those of the training data."""
     evaluate_every: int
     """In steps. By default an epoch, or without arrays a tenth of the steps."""
     log_every: int
+    """The steps between records; by default `evaluate_every`."""
     save_every: int
+    """The steps between checkpoints; by default `evaluate_every`."""
     monitor: str
     """Keep the weights that are best by this metric, and not the last."""
     mode: Literal["min", "max"]

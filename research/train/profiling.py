@@ -8,11 +8,11 @@ from pathlib import Path
 import jax
 
 _FIRST, _CHUNKS = 1, 10
-"""The chunk before the first is mostly compiling."""
+"""Chunk 0 is left out, as it is mostly compiling."""
 
 
 @contextmanager
-def tracing(folder: Path | None) -> Iterator[Callable[[], None]]:
+def profiled(folder: Path | None) -> Iterator[Callable[[], None]]:
     """Gives a function to call before each chunk. Without a folder, that does nothing."""
     chunks = itertools.count()
 

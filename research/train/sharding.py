@@ -22,9 +22,9 @@ Grouping = Literal["vmap", "turns"]
 Advance = Callable[[PyTree, PyTree, PyTree, PyTree], PyTree]
 """(states, constants, batches, shared) -> (states, metrics). Only `shared` has no member axis."""
 
-_LEAST_CHUNK = 16
+_MIN_CHUNK = 16
 _ROWS = 2
-"""Batches come as [members, steps, rows, ...]."""
+"""The axis of the rows: batches come as [members, steps, rows, ...]."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ class Layout:
         return jax.tree.map(jnp.array, tree)
 
     def jit(self, function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
-        """For a function whose results have a member axis."""
+        """`jax.jit`, for a function whose results have a member axis."""
         return jax.jit(function, **options)
 
-    def advancing(self, advance: Advance) -> Advance:
+    def compile_advance(self, advance: Advance) -> Advance:
         return self.jit(advance, donate_argnums=0)
 
 
 @dataclass(frozen=True)
-class _OnMesh(Layout):
+class _MeshLayout(Layout):
     devices: tuple[jax.Device, ...]
 
     @cached_property
@@ -95,10 +95,10 @@ def _padded(batches: PyTree, multiple: int) -> PyTree:
 
 
 @dataclass(frozen=True)
-class _RowsByJit(_OnMesh):
-    """The padding is cut off again inside the program, where the compiler masks it."""
+class _DataParallelJit(_MeshLayout):
+    """Each device has some rows of the batch. The program cuts their padding off again."""
 
-    def advancing(self, advance: Advance) -> Advance:
+    def compile_advance(self, advance: Advance) -> Advance:
         spec = PartitionSpec(*[None] * _ROWS, shards.AXIS)
 
         @partial(self.jit, static_argnums=4, donate_argnums=0)
@@ -117,10 +117,12 @@ class _RowsByJit(_OnMesh):
 
 
 @dataclass(frozen=True)
-class _RowsByPmap(_OnMesh):
+class _DataParallelPmap(_MeshLayout):
+    """Each device runs the step on its own rows, padded to a multiple of `parts`."""
+
     parts: int
 
-    def advancing(self, advance: Advance) -> Advance:
+    def compile_advance(self, advance: Advance) -> Advance:
         count = len(self.devices)
         program = jax.pmap(
             lambda device, *arguments: advance(*arguments), shards.AXIS, devices=self.devices,
@@ -138,7 +140,9 @@ class _RowsByPmap(_OnMesh):
 
 
 @dataclass(frozen=True)
-class _MembersByJit(_OnMesh):
+class _MemberParallelJit(_MeshLayout):
+    """Each device has some of the members."""
+
     @property
     def member_axis(self) -> PartitionSpec:
         return PartitionSpec(shards.AXIS)
@@ -148,8 +152,8 @@ class _MembersByJit(_OnMesh):
 
 
 @dataclass(frozen=True)
-class _MembersByPmap(_MembersByJit):
-    def advancing(self, advance: Advance) -> Advance:
+class _MemberParallelPmap(_MemberParallelJit):
+    def compile_advance(self, advance: Advance) -> Advance:
         count = len(self.devices)
         program = jax.pmap(advance, in_axes=(0, 0, 0, None), devices=self.devices)
         split = self.jit(partial(jax.tree.map, lambda x: x.reshape(count, -1, *x.shape[1:])))
@@ -158,7 +162,7 @@ class _MembersByPmap(_MembersByJit):
 
 
 def on_host(tree: PyTree) -> PyTree:
-    """Whole arrays. Where their parts lie on other hosts, every host must ask for them."""
+    """Fetch whole arrays. Where their parts lie on other hosts, every host must call this."""
 
     def whole(leaf: jax.Array) -> Any:
         here = leaf.is_fully_addressable or leaf.is_fully_replicated
@@ -182,7 +186,7 @@ class Placement:
 
     def chunk(self, asked: int) -> int:
         """The most steps in one call. An accelerator may end a step sooner than a call starts."""
-        return max(asked, _LEAST_CHUNK) if self.accelerated else asked
+        return max(asked, _MIN_CHUNK) if self.accelerated else asked
 
     def vectorizes(self, pays_on_cpu: bool) -> bool:
         if self.members:
@@ -194,8 +198,10 @@ class Placement:
         by_members = algorithm.splits == "members"
         if by_members and jax.process_count() == 1:
             devices = devices[:members]
+        if self.parallel == "pmap" and by_members:
+            return _MemberParallelPmap(devices)
         if self.parallel == "pmap":
-            return _MembersByPmap(devices) if by_members else _RowsByPmap(devices, algorithm.parts)
+            return _DataParallelPmap(devices, algorithm.parts)
         if len(devices) == 1:
             return Layout()
-        return _MembersByJit(devices) if by_members else _RowsByJit(devices)
+        return _MemberParallelJit(devices) if by_members else _DataParallelJit(devices)

@@ -15,23 +15,29 @@ Metrics = dict[str, tuple[ArrayLike, ArrayLike]]
 
 
 class TrainState(NamedTuple):
-    """One member's whole state, in arrays only. The loop advances `step`; `key` never changes."""
+    """All that one model carries from step to step, in arrays only. A checkpoint stores it."""
 
     step: Int[Array, ""]
+    """The number of steps taken. The loop advances it."""
     key: PRNGKeyArray
+    """The root key, made from the seed. It never changes: take keys from `rng`."""
     hyper: Hyper
+    """The numbers of `Settings.hyper`, as float32 scalars."""
     params: PyTree = None
+    """The weights that are trained."""
     opt_state: PyTree = None
+    """The optimiser's state."""
     extra: PyTree = None
+    """Whatever else a step changes, such as a target network or a replay buffer."""
 
     def rng(self, stream: str) -> PRNGKeyArray:
-        """The key of one named use of randomness at this step."""
+        """A key for this step and for the use that `stream` names, such as "dropout"."""
         at_step = jax.random.fold_in(self.key, self.step)
         return jax.random.fold_in(at_step, zlib.crc32(stream.encode()) >> 1)
 
 
 class Algorithm(NamedTuple):
-    """Pure functions of one member. `fixed` holds the arrays that no step changes."""
+    """A learning rule, as pure functions of one model. `fixed` holds arrays that no step changes."""
 
     init: Callable[[TrainState, Any], TrainState]
     """(blank state, fixed) -> the state with `params`, `opt_state` and `extra` filled in."""
@@ -46,10 +52,10 @@ class Algorithm(NamedTuple):
     """Picks the part of the state that prediction needs: an array, or nested dictionaries."""
 
     splits: Literal["rows", "members"] = "rows"
-    """What several devices share out. A step that splits rows must join them: `shards.py`."""
+    """What several devices divide among them: the rows of each batch, or the seeds' models."""
 
     parts: int = 1
-    """A device's rows of a batch must be a multiple of this."""
+    """Into how many parts the step cuts a batch. `pmap` pads a device's rows to a multiple."""
 
     make_fixed: Callable[[Any], Any] | None = None
     """(first batch) -> `fixed`, where the caller gives none. Flax's `init` needs an example."""

@@ -25,16 +25,16 @@ class MemberStatus:
 
 @dataclass(frozen=True)
 class Stopping:
-    """Rules applied to a member's record at each evaluation. By default it runs every step."""
+    """Rules applied to a seed's record at each evaluation. By default it takes every step."""
 
     score: Callable[[Record], float] | None = None
-    """Higher is better. With a score the best weights are kept; without one, the last."""
+    """Rates a record; higher is better. With it the best weights are kept, and else the last."""
 
     patience: int | None = None
     """Stop after this many evaluations in a row without a better score."""
 
     converged: Callable[[Record], bool] | None = None
-    """Stop as soon as this holds."""
+    """Stop as soon as this holds of a record."""
 
     def update(self, status: MemberStatus, record: Record, last: bool) -> bool:
         """Update a member's status, and tell whether to keep its present weights."""

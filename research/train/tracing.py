@@ -13,7 +13,7 @@ from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state
 from wordlab.research.train.sharding import Placement
 
-_SHARE_OF_MEMORY = 0.7
+_MEMORY_FRACTION = 0.7
 
 
 def trace(job: Job) -> jax.stages.Traced:
@@ -32,20 +32,20 @@ def trace(job: Job) -> jax.stages.Traced:
 
 
 def program_hash(traced: jax.stages.Traced) -> str:
-    """Equal for jobs that differ only in their arrays, on any kind of device."""
+    """A hash that is equal for jobs that differ only in their arrays, on any kind of device."""
     text = traced.lower(lowering_platforms=("cpu",)).as_text()
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def members_that_fit(traced: jax.stages.Traced, placement: Placement) -> int:
-    """It errs on the safe side: a member is taken to hold every array of its step at once."""
+def max_vmap_width(traced: jax.stages.Traced, placement: Placement) -> int:
+    """How many members fit in memory, if each held every array of its step at once."""
     arrays: list[Any] = [out.aval for equation in traced.jaxpr.eqns for out in equation.outvars]
     needed = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
-    return max(int(_SHARE_OF_MEMORY * devices.memory(placement.devices) / max(needed, 1)), 1)
+    return max(int(_MEMORY_FRACTION * devices.memory(placement.devices) / max(needed, 1)), 1)
 
 
 def vmap_width(job: Job, placement: Placement) -> int:
     """How many of a job's seeds run as one program."""
     if len(job.seeds) > 1 and placement.vectorizes(job.settings.vectorize):
-        return members_that_fit(trace(job), placement)
+        return max_vmap_width(trace(job), placement)
     return 1

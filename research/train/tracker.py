@@ -39,7 +39,7 @@ class Tracker:
         if self._checkpoints and (saved := self._checkpoints.latest(set_aside=True)):
             template = self._members.template(len(self.indices))
             state = saved.shaped_like("state", template)
-            if saved.branch("weights") is not None:
+            if saved.subtree("weights") is not None:
                 weights = jax.eval_shape(self.job.algorithm.weights, template)
                 self._kept = saved.shaped_like("weights", weights)
             self.step = self._saved_step = saved.note["step"]
@@ -151,7 +151,7 @@ class Tracker:
         self._saved_step = self.step
 
     def result(self) -> Fitted:
-        """A finished job also saves the weights that it keeps."""
+        """The job's result so far. A finished job also saves the weights that it keeps."""
         survivors, seeds = self._survivors, self.job.seeds
         weights = self._kept if self.finished else self._weights()
         if len(survivors) < len(seeds):

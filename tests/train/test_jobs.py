@@ -109,4 +109,4 @@ def test_a_job_that_stops_early_is_saved_before_its_lanes_move_on(job):
     fitted, _ = train(Ensemble([early, job(save_every=12)], VMAP, 2), Control())
     saved = Checkpoints(Path("early")).latest()
     assert saved.note["step"] == 4
-    np.testing.assert_array_equal(saved.branch("state")["params"]["w"][0], fitted.weights[0]["w"])
+    np.testing.assert_array_equal(saved.subtree("state")["params"]["w"][0], fitted.weights[0]["w"])

@@ -33,7 +33,7 @@ from wordlab.research.train.checkpoint import digest
 from wordlab.research.train.history import read_history, write_history
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.sharding import Placement
-from wordlab.research.train.tracing import members_that_fit, program_hash, trace
+from wordlab.research.train.tracing import max_vmap_width, program_hash, trace
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ def vmap_groups(jobs: Sequence[Job], placement: Placement) -> list[tuple[list[in
         schedule = settings.steps, settings.periods, settings.chunk
         kind = program_hash(traced), schedule, digest(settings.validation)
         kinds[kind].append(number)
-        widths[kind] = members_that_fit(traced, placement)
+        widths[kind] = max_vmap_width(traced, placement)
     return [
         (part, widths[kind])
         for kind, numbers in kinds.items()
@@ -158,7 +158,7 @@ class _Sweep(FolderRun):
         return [part for numbers in alike.values() for part in _parts(numbers, _MOST_AT_ONCE)]
 
     def _interrupted(self) -> bool:
-        return hosts.anyone(self.invocation.should_pause())
+        return hosts.any_true(self.invocation.should_pause())
 
     def _train_side_by_side(self, numbers: Sequence[int]) -> None:
         waiting: dict[greenlet, tuple[str, FitCall]] = {}
@@ -210,7 +210,7 @@ class _Sweep(FolderRun):
             raise TrainingError("Every setting of the sweep became NaN. Try lower learning rates.")
         if best not in self._outcomes:
             self._execute(best, _wait_for_the_others, again=True)
-        if hosts.leading():
+        if hosts.is_primary():
             _copy_outputs(self.home / self._points[best].folder, self.folder)
         sections = [ranking_section(self._points, self._results, histories)]
         if self.config.seeds > 1:

@@ -121,4 +121,4 @@ def _last_outputs(stored: StoredRun[Word2VecConfig]) -> Vectors | None:
     if not (last := Checkpoints(stored.folder).latest()):
         log.warning("%s has lost its checkpoints, so its output vectors are zeros.", stored.folder)
         return None
-    return last.branch("state")["params"]["outputs"][last.note.get("survivors", [0])[0]]
+    return last.subtree("state")["params"]["outputs"][last.note.get("survivors", [0])[0]]
