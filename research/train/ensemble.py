@@ -75,15 +75,14 @@ class Ensemble:
         if len(self._waiting) < len(self._trackers):
             self._members.start()
 
-    def advance(self, until: int) -> int:
-        """Start one chunk of steps, which ends at `until` or sooner, and give the step it ends at.
+    def advance(self, step: int, until: int) -> int:
+        """Start one chunk of steps, from `step` to `until` at most, and give the step it ends at.
 
         The device works on after this returns, while the host builds the next batches.
         """
         for tracker in self._trackers:
             if tracker.finished:
                 tracker.save()  # before its lanes move on
-        step = self.step
         self._join(step)
         ahead = [tracker.step for tracker in self._waiting if not tracker.finished]
         count = min(until, step + self._chunk_size, *ahead) - step

@@ -31,11 +31,14 @@ def train(ensemble: Ensemble, control: Control) -> list[Fitted]:
 
     with closing(ensemble):
         ensemble.restore()
-        while ensemble.step < end and not ensemble.finished and not control.should_pause():
-            control.on_progress(ensemble.step, ensemble.history)
+        while not ensemble.finished:
+            step = ensemble.step
+            if step >= end or control.should_pause():
+                break
+            control.on_progress(step, ensemble.history)
 
-            next_event = min((ensemble.step // every + 1) * every for every in periods)
-            step = ensemble.advance(until=min(next_event, end))
+            next_event = min((step // every + 1) * every for every in periods)
+            step = ensemble.advance(step, until=min(next_event, end))
 
             evaluating = step % evaluate_every == 0 or step == steps
             if evaluating:

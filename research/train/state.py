@@ -37,7 +37,7 @@ class TrainState(NamedTuple):
 
 
 class Algorithm(NamedTuple):
-    """A learning rule, as pure functions of one model. `fixed` holds arrays that no step changes."""
+    """A learning rule, as pure functions of one model. No step changes the arrays in `fixed`."""
 
     init: Callable[[TrainState, Any], TrainState]
     """(blank state, fixed) -> the state with `params`, `opt_state` and `extra` filled in."""

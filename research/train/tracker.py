@@ -74,7 +74,7 @@ class Tracker:
 
     @property
     def finished(self) -> bool:
-        return not self.live
+        return all(status.stopped for status in self._statuses)
 
     @property
     def _survivors(self) -> list[int]:
