@@ -2,7 +2,7 @@
 
     python launch.py --experiment doc2vec --data reviews.csv --out runs/documents
 
-docs/doc2vec.md has the method and the benchmark figures.
+docs/doc2vec.md has the guide and the method.
 """
 
 from collections.abc import Mapping

@@ -2,7 +2,7 @@
 
     python launch.py --experiment dqn_cartpole --seeds 8 --out runs/cartpole
 
-docs/dqn.md has the method, the ablations and the benchmark figures.
+docs/dqn.md has the guide and the method.
 """
 
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
     python launch.py --experiment keyword_classifier --data tickets.csv --keywords keywords.json
 
-docs/keyword_classifier.md has the guide, the method and the benchmark figures.
+docs/keyword_classifier.md has the guide and the method.
 """
 
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
     python launch.py --experiment label_spreading --data points.csv --out runs/points
 
-docs/label_spreading.md has the methods and the benchmark figures.
+docs/label_spreading.md has the guide and the methods.
 """
 
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
     python launch.py --experiment language_model --data ptb
 
-docs/language_model.md has the method and the benchmark figures.
+docs/language_model.md has the guide and the method.
 """
 
 from collections.abc import Mapping

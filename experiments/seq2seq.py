@@ -2,7 +2,7 @@
 
     python launch.py --experiment seq2seq --data multi30k --source-lang de --target-lang en
 
-docs/translation.md has the method and the benchmark figures.
+docs/translation.md has the guide and the method.
 """
 
 from collections.abc import Mapping

@@ -2,7 +2,7 @@
 
     python launch.py --experiment text_classifier --data reviews.csv --out runs/reviews
 
-docs/text_classifier.md has the method and the benchmark figures.
+docs/text_classifier.md has the guide and the method.
 """
 
 from collections.abc import Mapping

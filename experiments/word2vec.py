@@ -2,7 +2,7 @@
 
     python launch.py --experiment word2vec --data corpus.txt --out runs/words
 
-docs/word2vec.md explains every setting, and has the benchmark figures.
+docs/word2vec.md has the guide and the method.
 """
 
 from dataclasses import dataclass
