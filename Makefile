@@ -56,7 +56,7 @@ bench: .venv/installed
 	    dqn minatar "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
 
-# Every experiment on the best device at hand. For an accelerator, first install its JAX into .venv.
+# Every experiment on the best device at hand. For a GPU, first: .venv/bin/pip install -e ".[cuda13]"
 bench-device: .venv/installed
 	$(BIN)/python -m benchmarks.device
 

@@ -1,6 +1,7 @@
 """What is installed, what it runs on, and which packages do not fit together."""
 
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from packaging.utils import canonicalize_name
 from wordlab.research.errors import InputError
 
 PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "numpy")
+SLOW_SCATTER = ("0.10.2", "0.11.0")
+"""On a GPU, these jaxlibs add to repeated rows, such as those of embeddings, in a retry loop."""
 _PROBE = "import jax, flax.linen, optax; print(*(f'{d} ({d.device_kind})' for d in jax.devices()))"
 
 
@@ -35,6 +38,35 @@ def _mismatches(versions: dict[str, str]) -> Iterator[str]:
                 )
 
 
+def _with_plugin(extra: str) -> str:
+    """The command for a JAX and its plugin. It names gymnax, so that pip respects its cap."""
+    unwanted = ",".join(f"!={version}" for version in SLOW_SCATTER if extra.startswith("cuda"))
+    return _install(f"jax[{extra}]{unwanted}", "gymnax>=1.1")
+
+
+def _cuda_plugins(versions: dict[str, str]) -> dict[str, str]:
+    """Each installed part of a CUDA plugin, with JAX's extra that brings it."""
+    found = (re.fullmatch(r"jax-(cuda\d+)-(plugin|pjrt)", name) for name in versions)
+    return {match[0]: match[1] for match in found if match}
+
+
+def _unfit_plugins(versions: dict[str, str]) -> Iterator[str]:
+    """Installing another package may change jaxlib and leave a plugin, which JAX then ignores."""
+    if not {"jax", "jaxlib"} <= versions.keys():
+        return
+    jaxlib, cuda = versions["jaxlib"], _cuda_plugins(versions)
+    unfit = {extra: name for name, extra in cuda.items() if versions[name] != jaxlib}
+    for wanted in map(Requirement, metadata.requires("jax") or ()):
+        found = versions.get("libtpu") if wanted.name == "libtpu" else None
+        if found and not wanted.specifier.contains(found, prereleases=True):
+            unfit["tpu"] = "libtpu"
+    for extra, name in unfit.items():
+        yield (
+            f"{name} {versions[name]} was not made for jaxlib {jaxlib}, so JAX may not use the"
+            f" accelerator. Run: {_with_plugin(extra)}"
+        )
+
+
 def examine() -> None:
     """JAX is tried in a process of its own, as a mismatch may crash it."""
     installed = {canonicalize_name(d.name): d.version for d in [*metadata.distributions()][::-1]}
@@ -44,7 +76,7 @@ def examine() -> None:
     }
     for name, version in {"python": platform.python_version(), **versions}.items():
         print(f"{name:20}{version}")
-    problems = list(_mismatches(versions))
+    problems = [*_mismatches(versions), *_unfit_plugins(versions)]
     probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True)
     if not probe.returncode:
         print(f"{'devices':20}{probe.stdout.strip()}")
@@ -55,3 +87,9 @@ def examine() -> None:
     if problems:
         raise InputError("\n".join(problems))
     print("These versions fit together.")
+    if (cuda := _cuda_plugins(versions)) and versions["jaxlib"] in SLOW_SCATTER:
+        print(
+            f"warning: On a GPU, jaxlib {versions['jaxlib']} updates embeddings up to hundreds of"
+            f" times slower than other versions. Run: {_with_plugin(max(cuda.values()))}",
+            file=sys.stderr,
+        )

@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 
 from wordlab.research.errors import InputError
 
-_INSTALL = {"gpu": 'pip install "jax[cuda13]"', "tpu": 'pip install "jax[tpu]"'}
+_INSTALL = {"gpu": 'pip install ".[cuda13]"', "tpu": 'pip install ".[tpu]"'}
 
 
 def _reuse_freed_memory() -> None:

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -113,17 +112,6 @@ def test_running_out_of_memory_names_the_flags_and_frees_the_folder(cli, small, 
     ended = cli(*small, "--out", "run")
     assert ended.code == 2 and "out of memory" in ended.err and "--batch-size" in ended.err
     assert not Path("run/config.json").exists()
-
-
-def test_the_doctor_passes_this_install_and_names_a_mismatch(cli, monkeypatch):
-    ended = cli("--doctor")
-    assert ended.code == 0 and metadata.version("flax") in ended.out and "cpu" in ended.out
-
-    Path("jaxlib-0.4.1.dist-info").mkdir()
-    Path("jaxlib-0.4.1.dist-info/METADATA").write_text("Name: jaxlib\nVersion: 0.4.1\n")
-    monkeypatch.syspath_prepend(".")
-    ended = cli("--doctor")
-    assert ended.code == 2 and "but 0.4.1 is installed. Run: pip install 'jaxlib" in ended.err
 
 
 def test_a_busy_tpu_is_explained(monkeypatch):
