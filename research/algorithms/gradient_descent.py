@@ -1,6 +1,7 @@
 """Gradient descent on a loss, as an algorithm for the loop."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
 from wordlab.research.algorithms.optimizers import Optimizer, as_factory
+from wordlab.research.algorithms.schedule_free import evaluation_point
+from wordlab.research.errors import InputError
 from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
 Loss = Callable[[PyTree, Any, Hyper, PRNGKeyArray | None], tuple[Float[Array, ""], Metrics]]
@@ -42,6 +45,11 @@ def gradients(
         grads, metrics = gradient(params, part[0], hyper, part[1])
         return optax.tree.add_scale(total, metrics["loss"][1], grads), metrics
 
+    if (rows := len(jax.tree.leaves(batch)[0])) % parts:
+        raise InputError(
+            f"A batch of {rows} rows cannot be cut into parts={parts}. Make the batch size a"
+            " multiple of parts."
+        )
     split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
     blank = optax.tree.zeros_like(params)
     total, each = jax.lax.scan(add, blank, (split, jax.random.split(key, parts)))
@@ -54,10 +62,14 @@ def descend(state: TrainState, grads: PyTree, optimizer: Optimizer) -> TrainStat
     return state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
 
 
+def _weights(state: TrainState) -> PyTree:
+    return evaluation_point(state.params, state.opt_state)
+
+
 def moving_average(state: TrainState, average: PyTree, horizon: int) -> PyTree:
     """It reaches back about `horizon` steps, but early in a run only a tenth of the way."""
     share = jnp.maximum(1 / horizon, 10 / (state.step + 10))
-    return optax.incremental_update(state.params, average, share)
+    return optax.incremental_update(_weights(state), average, share)
 
 
 def gradient_descent(
@@ -75,6 +87,8 @@ def gradient_descent(
         optimizer: Any optax optimiser, or a function that builds one from `state.hyper`.
         parts: Accumulate each gradient over this many parts of the batch.
     """
+    if not isinstance(parts, Integral) or parts < 1:
+        raise InputError(f"parts must be a whole number from 1, not {parts!r}.")
     optimizer = as_factory(optimizer)
 
     def init(state: TrainState, fixed: Any) -> TrainState:
@@ -86,10 +100,10 @@ def gradient_descent(
         return descend(state, grads, optimizer), metrics
 
     def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
-        _, metrics = loss(state.params, batch, state.hyper, None)
+        _, metrics = loss(_weights(state), batch, state.hyper, None)
         return {f"validation_{name}": value for name, value in metrics.items()}
 
-    return Algorithm(init, step, evaluate, parts=parts)
+    return Algorithm(init, step, evaluate, _weights, parts=parts)
 
 
 def averaged(algorithm: Algorithm, horizon: int) -> Algorithm:
@@ -105,6 +119,6 @@ def averaged(algorithm: Algorithm, horizon: int) -> Algorithm:
 
     def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
         assert algorithm.evaluate
-        return algorithm.evaluate(state._replace(params=state.extra), batch, fixed)
+        return algorithm.evaluate(state._replace(params=state.extra, opt_state=None), batch, fixed)
 
     return Algorithm(init, step, evaluate, lambda state: state.extra, parts=algorithm.parts)

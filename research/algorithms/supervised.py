@@ -1,6 +1,7 @@
 """Training any Flax module on a loss, as an algorithm for the loop."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -8,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax.core import unfreeze
+from flax.core import DenyList, unfreeze
+from flax.errors import ModifyScopeVariableError
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
 from wordlab.research.algorithms.optimizers import Optimizer, as_factory
+from wordlab.research.algorithms.schedule_free import evaluation_point
 from wordlab.research.errors import InputError
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 
@@ -34,6 +37,7 @@ def supervised(
 
     Args:
         model: Any module. Collections such as BatchNorm's `batch_stats` are updated in training.
+            What a layer sows is in `model.variables` for the loss, and lasts for that batch only.
         loss: `loss(model, batch, train)`. The model is bound to its variables and to a `dropout`
             key, so `model(x)` and its other methods just work. `train` is False in evaluation.
             It returns the loss, or a dictionary of `loss` and other metrics. Each is an array,
@@ -45,14 +49,24 @@ def supervised(
 
     def run(variables: PyTree, batch: Any, key: PRNGKeyArray, train: bool) -> tuple[Metrics, Any]:
         """The metrics, and the collections other than `params` afterwards."""
-        mutable = [name for name in variables if name != "params" and train]
-        apply = nn.apply(loss, model, mutable=mutable)
-        values, updated = apply(variables, batch, train, rngs=_rngs(key, train))
-        return _as_metrics(values, rows=len(jax.tree.leaves(batch)[0])), updated
+        carried = {name: tree for name, tree in variables.items() if name != "params"}
+
+        def apply(*frozen: str) -> tuple[Any, Any]:
+            bound = nn.apply(loss, model, mutable=DenyList(frozen))
+            return bound(variables, batch, train, rngs=_rngs(key, train))
+
+        try:
+            values, updated = apply("params") if train else apply(*variables)
+        except ModifyScopeVariableError:  # it changes a variable in evaluation too, to no effect
+            values, updated = apply("params")
+        found = flatten_dict(updated)
+        extra = unflatten_dict({k: found.get(k, v) for k, v in flatten_dict(carried).items()})
+        return _as_metrics(values, rows=len(jax.tree.leaves(batch)[0])), extra
 
     def init(state: TrainState, fixed: Any) -> TrainState:
-        fresh = nn.init(loss, model)(_rngs(state.rng("init"), True), fixed["example"], True)
-        others = _overridden(fresh, fixed["variables"])
+        rngs = _rngs(state.rng("init"), True)
+        fresh, sown = _initialised(model, loss, rngs, fixed["example"])
+        others = _overridden(_without(sown, fresh), _without(sown, fixed["variables"]))
         if "params" not in others:
             raise InputError("The loss used none of the model's weights. Call the model in it.")
         params = others.pop("params")
@@ -80,7 +94,7 @@ def supervised(
         return state._replace(params=params, opt_state=opt_state, extra=extra), metrics
 
     def weights(state: TrainState) -> PyTree:
-        return {"params": state.params, **state.extra}
+        return {"params": evaluation_point(state.params, state.opt_state), **state.extra}
 
     def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
         metrics, _ = run(weights(state), batch, state.rng("evaluate"), False)
@@ -96,6 +110,36 @@ def _rngs(key: PRNGKeyArray, train: bool) -> dict[str, PRNGKeyArray]:
     """Flax draws from `params` for any stream that it is not given."""
     params, dropout = jax.random.split(key)
     return {"params": params, "dropout": dropout} if train else {"params": params}
+
+
+def _initialised(
+    model: nn.Module, loss: ModuleLoss, rngs: dict[str, PRNGKeyArray], batch: Any
+) -> tuple[Mapping[str, Any], set[tuple[str, str]]]:
+    """The variables, and the collection and name of each that was sown.
+
+    Flax keeps no mark of that, and with a `reduce_fn` a sown value looks like any other variable.
+    """
+    sown = set()
+
+    def sow(module: nn.Module, col: str, name: str, *args: Any, **kwargs: Any) -> bool:
+        sown.add((col, name))
+        return type(module).sow(module, col, name, *args, **kwargs)
+
+    def watch(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        object.__setattr__(context.module, "sow", partial(sow, context.module))
+        return method(*args, **kwargs)
+
+    with nn.intercept_methods(watch):
+        return nn.init(loss, model, mutable=True)(rngs, batch, True), sown
+
+
+def _without(sown: set[tuple[str, str]], variables: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {
+        path: value
+        for path, value in flatten_dict(variables).items()
+        if path[0] != "intermediates" and sown.isdisjoint((path[0], name) for name in path[1:])
+    }
+    return unflatten_dict(kept)
 
 
 def _as_metrics(values: Value | Mapping[str, Value], rows: int) -> Metrics:
@@ -119,11 +163,12 @@ def _as_metrics(values: Value | Mapping[str, Value], rows: int) -> Metrics:
 def _overridden(fresh: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     flat = flatten_dict(fresh, sep="/")
     for path, value in flatten_dict(given, sep="/").items():
-        if path not in flat or flat[path].shape != value.shape:
-            found = f"has the shape {flat[path].shape}" if path in flat else "does not exist"
+        shape, wanted = jax.tree.map(np.shape, (value, flat.get(path)))
+        if shape != wanted:
+            found = f"has the shape {wanted}" if path in flat else "does not exist"
             raise InputError(
-                f"variables has {path} of shape {value.shape}, but in the model that {found}. Give"
-                ' it as `init` makes it, under "params".'
+                f"variables has {path} of shape {shape}, but in the model that {found}. Give it as"
+                ' `init` makes it, under "params".'
             )
-        flat[path] = value.astype(flat[path].dtype)
+        flat[path] = optax.tree.cast_like(value, flat[path])
     return unflatten_dict(flat, sep="/")

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Int, PyTree
 
 from wordlab.research.algorithms.optimizers import Optimizer, named_optimizer
+from wordlab.research.algorithms.schedule_free import with_lead
 
 Depth = Callable[[str], int]
 """From a weight's path, such as `encoder/cells_0/recurrent`, to its layer: 0 is the top."""
@@ -78,11 +79,31 @@ def gradual_unfreezing(
             return _by_depth(lambda n, x: jnp.where(n * every <= state.step, x, 0), depth, tree)
 
         updates, after = inner.update(thawed(grads), state.inner, params)
+        after = with_lead(thawed, params, after)
         return thawed(updates), _UnfreezingState(state.step + 1, after)
 
     return optax.GradientTransformation(
         lambda x: _UnfreezingState(jnp.int32(0), inner.init(x)), update
     )
+
+
+def _before_discriminative(
+    inner: optax.GradientTransformation, depth: Depth, factor: float | Array
+) -> optax.GradientTransformation:
+    """Keeps a schedule-free optimiser's state in step with the updates that `discriminative` will
+    shrink. Any other optimiser is as it was."""
+
+    def stretched(tree: PyTree) -> PyTree:
+        return _by_depth(lambda n, x: x * factor**n, depth, tree)
+
+    def shrunk(tree: PyTree) -> PyTree:
+        return _by_depth(lambda n, x: x / factor**n, depth, tree)
+
+    def update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, Any]:
+        updates, state = inner.update(grads, with_lead(stretched, params, state), params)
+        return updates, with_lead(shrunk, params, state)
+
+    return optax.GradientTransformation(inner.init, update)
 
 
 def fine_tuning(steps: int, depth: Depth, slanted: bool, name: str = "adamw") -> Optimizer:
@@ -91,14 +112,15 @@ def fine_tuning(steps: int, depth: Depth, slanted: bool, name: str = "adamw") ->
     share = slanted_triangular(steps) if slanted else lambda step: 1
 
     def optimizer(hyper: Any) -> optax.GradientTransformation:
+        named = named_optimizer(
+            name,
+            lambda step: hyper["learning_rate"] * share(step),
+            b2=0.99,
+            weight_decay=hyper["weight_decay"],
+        )
         chain = optax.chain(
             optax.clip_by_global_norm(1.0),
-            named_optimizer(
-                name,
-                lambda step: hyper["learning_rate"] * share(step),
-                b2=0.99,
-                weight_decay=hyper["weight_decay"],
-            ),
+            _before_discriminative(named, depth, hyper["layer_factor"]),
             discriminative(depth, hyper["layer_factor"]),
         )
         return gradual_unfreezing(chain, depth, hyper["thaw_every"])
