@@ -1,18 +1,21 @@
 """The neural classifier's settings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from wordlab.research.models.positions import PositionName
 from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share
 from wordlab.research.runs.labelled import LabelledConfig
+from wordlab.research.tasks.embeddings.ngrams import SubwordVersion
 
 
 @dataclass(frozen=True, kw_only=True)
 class NeuralClassifierConfig(LabelledConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"subword_version": 1}
 
     preset: str | None = None
     """The experiment names its presets."""
@@ -22,6 +25,8 @@ class NeuralClassifierConfig(LabelledConfig):
     """How the encoder's features are summed up over a text."""
     vectors: str | None = None
     """Word vectors to start from: a word2vec run, or a word2vec or GloVe file."""
+    subword_version: SubwordVersion = 2
+    """No flag. Version 1 gave n-grams to the word `</s>`."""
     embedding_size: Count | None = None
     """The width of a word vector; by default 128, or that of --vectors."""
     hidden_size: Count = 128

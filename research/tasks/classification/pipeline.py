@@ -83,7 +83,9 @@ def _with_vectors(
 ) -> ClassifierInputs:
     """The file's commonest words fill the vocabulary up, so that new texts may use them."""
     spelling = partial(normalize, lowercase=config.lowercase)
-    found = read_vectors(str(config.vectors), words, spelling, first=config.max_vocabulary)
+    found = read_vectors(
+        str(config.vectors), words, spelling, config.max_vocabulary, config.subword_version
+    )
     if (saved := user_path(str(config.vectors)) / "config.json").is_file():
         with suppress(ValueError, KeyError, TypeError):  # only the vectors' file has to be whole
             earlier = dict(json.loads(saved.read_bytes())["settings"])

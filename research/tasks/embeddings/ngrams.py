@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array, vstack
+from tyro.conf import Suppress
 
 Vectors = Float[np.ndarray, "rows size"]
+SubwordVersion = Annotated[Literal[1, 2], Suppress]
 
 _WORDS_AT_ONCE = 1 << 14
 _FNV_START, _FNV_PRIME = np.uint32(2166136261), np.uint32(16777619)
@@ -20,6 +22,11 @@ class Ngrams(NamedTuple):
     min_n: int = 3
     max_n: int = 6
     bucket: int = 2_000_000
+
+    @property
+    def whole_word(self) -> str | None:
+        """fastText's mark of a line's end has no n-grams."""
+        return "</s>"
 
     def counts(self, words: Sequence[str]) -> csr_array:
         """How many n-grams of each word fall in each bucket, as a sparse [words, bucket] matrix."""
@@ -46,8 +53,20 @@ class Ngrams(NamedTuple):
                 found.append(np.stack([word[kept], hashes[kept] % self.bucket]))
             word, at, hashes = word[left > 0], at[left > 0] + 1, hashes[left > 0]
         rows, buckets = np.concatenate(found, axis=1)
+        split = np.array([word != self.whole_word for word in words], bool)[rows]
+        rows, buckets = rows[split], buckets[split]
         ones = np.ones(len(rows), np.float32)
         return csr_array((ones, (rows, buckets)), shape=(len(words), self.bucket))
+
+
+class _NgramsOfEveryWord(Ngrams):
+    @property
+    def whole_word(self) -> None:
+        return None
+
+
+NGRAMS: dict[int, type[Ngrams]] = {1: _NgramsOfEveryWord, 2: Ngrams}
+"""By a run's `subword_version`."""
 
 
 def columns(counts: csr_array, buckets: Int[np.ndarray, "kept"]) -> csr_array:

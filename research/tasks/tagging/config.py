@@ -18,6 +18,7 @@ from wordlab.research.runs.config import (
     flag,
 )
 from wordlab.research.runs.labelled import HeldOut
+from wordlab.research.tasks.embeddings.ngrams import SubwordVersion
 from wordlab.research.tasks.tagging.corpus import TaggedCorpus, TaggedSource, split_corpus
 
 _BILSTM_ONLY = (
@@ -30,6 +31,7 @@ class TaggerConfig(RunConfig):
     SOURCES: ClassVar[tuple[str, ...]] = (
         *("data", "validation_data", "test_data", "vectors", "encoder"),
     )
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"subword_version": 1}
 
     data: str = "bookings"
     """A CoNLL, CoNLL-U or JSON Lines file; a folder of train, dev and test files; or bookings,
@@ -53,6 +55,8 @@ class TaggerConfig(RunConfig):
     """Word vectors for the BiLSTM: a word2vec run, or a word2vec or GloVe file."""
     max_vectors: Count = 100_000
     """Beside the training words' vectors, this many of the file's first are kept."""
+    subword_version: SubwordVersion = 2
+    """No flag. Version 1 gave n-grams to the word `</s>`."""
     encoder: str | None = None
     """Fine-tune this in place of the BiLSTM: a name on the Hugging Face hub, a folder, or a bert
     run."""

@@ -38,13 +38,18 @@ class WordReader:
 
     @classmethod
     def learn(
-        cls, sentences: Sequence[Sequence[str]], max_length: int, vectors: str | None, first: int
+        cls,
+        sentences: Sequence[Sequence[str]],
+        max_length: int,
+        vectors: str | None,
+        first: int,
+        subword_version: int = 2,
     ) -> Self:
         """Of the file of `vectors`, its `first` words are kept beside the training words."""
         if not vectors:
             return cls(TaggerLexicon.of(sentences), max_length)
         wanted = {folded(word) for words in sentences for word in words}
-        found = read_vectors(vectors, wanted, folded, first)
+        found = read_vectors(vectors, wanted, folded, first, subword_version)
         if not (shared := len(wanted.intersection(found.words))):
             raise InputError(
                 f"{vectors} has none of the {len(wanted):,} training words. Check its language."

@@ -44,7 +44,9 @@ def read_inputs(config: TaggerConfig) -> TaggerInputs:
         reader = PieceReader(load_checkpoint(config.encoder).without_heads(), config.max_length)
     else:
         words = [sentence.words for sentence in corpus.train]
-        reader = WordReader.learn(words, config.max_length, config.vectors, config.max_vectors)
+        reader = WordReader.learn(
+            words, config.max_length, config.vectors, config.max_vectors, config.subword_version
+        )
     both = corpus.fingerprint + reader.fingerprint
     return TaggerInputs(corpus, reader, hashlib.sha256(both.encode()).hexdigest())
 

@@ -71,7 +71,11 @@ def test_words_that_share_most_of_their_parts_do_not_overshoot_together():
 def test_fasttexts_own_files_are_read_as_gensim_reads_them(name, tmp_path):
     theirs, ours = load_facebook_vectors(datapath(name)), read_fasttext(Path(datapath(name)))
     assert ours.words == theirs.index_to_key and ours.outputs.shape == ours.vectors.shape
-    np.testing.assert_allclose(ours.vectors, theirs.vectors, atol=1e-6)
+    end = np.flatnonzero(np.array(ours.words) == "</s>")  # gensim gives it n-grams
+    np.testing.assert_allclose(*(np.delete(x.vectors, end, 0) for x in (ours, theirs)), atol=1e-6)
+    older = read_fasttext(Path(datapath(name)), subword_version=1)
+    np.testing.assert_allclose(older.vectors, theirs.vectors, atol=1e-6)
+    theirs.vectors[end] = ours.vectors[end]
 
     (packed := tmp_path / "model.bin.gz").write_bytes(
         gzip.compress(Path(datapath(name)).read_bytes())
@@ -80,6 +84,13 @@ def test_fasttexts_own_files_are_read_as_gensim_reads_them(name, tmp_path):
     words, vectors = read_vectors(packed, wanted, first=2)
     assert set(words) == {*ours.words[:2], *wanted}
     np.testing.assert_allclose(vectors, theirs[words], atol=1e-6)
+
+
+def test_the_end_of_a_line_has_no_ngrams_as_in_the_vectors_that_fasttext_wrote():
+    assert Ngrams().counts(["<s>", "</s>", "</s>a"]).sum(axis=1).tolist() == [6, 0, 14]
+    ours, theirs = (read_vectors(datapath(f"crime-and-punishment.{x}")) for x in ("bin", "vec"))
+    assert "</s>" in ours.words and ours.words == theirs.words
+    np.testing.assert_allclose(ours.vectors, theirs.vectors, atol=1e-4)
 
 
 def test_a_classifiers_words_are_read_without_its_labels():

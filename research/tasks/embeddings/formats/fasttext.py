@@ -16,7 +16,7 @@ from jaxtyping import Bool, Int
 from wordlab.research.data.io.archives import open_bytes
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing
-from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors, Vectors
+from wordlab.research.tasks.embeddings.ngrams import NGRAMS, NgramVectors, Vectors
 
 SUBWORDS_FILE = "subwords.bin"
 MAGIC = struct.pack("<i", 793712314)
@@ -113,7 +113,9 @@ def write_fasttext(
 
 
 def read_fasttext(
-    path: Path, choose: Callable[[Sequence[str]], Collection[str]] | None = None
+    path: Path,
+    choose: Callable[[Sequence[str]], Collection[str]] | None = None,
+    subword_version: int = 2,
 ) -> FastText:
     """Stream a model, perhaps gzipped.
 
@@ -125,7 +127,7 @@ def read_fasttext(
         header = reader.header()
         entries = [reader.entry() for _ in range(header.size)][: header.nwords]
         words = [word for word, _ in entries]
-        ngrams = Ngrams(header.minn, header.maxn, header.bucket)
+        ngrams = NGRAMS[subword_version](header.minn, header.maxn, header.bucket)
         old_classifier = header.version < 12 and header.model == MODELS["supervised"]
         has_ngrams = header.bucket > 0 and header.maxn > 0 and not old_classifier
 

@@ -78,6 +78,7 @@ def read_vectors(
     wanted: Collection[str] | None = None,
     spelling: Callable[[str], str] = str,
     first: int = 0,
+    subword_version: int = 2,
 ) -> WordVectors:
     """Stream a file, perhaps gzipped, and keep the `wanted` words that it has, in its order.
 
@@ -90,7 +91,11 @@ def read_vectors(
     found: dict[str, np.ndarray] = {}
     exact: set[str] = set()
     size = broken = 0
-    rows = _fasttext_rows(path, wanted, spelling, first) if is_fasttext(path) else _rows(path)
+    rows = (
+        _fasttext_rows(path, wanted, spelling, first, subword_version)
+        if is_fasttext(path)
+        else _rows(path)
+    )
     for rank, (word, numbers) in enumerate(rows):
         if "\ufffd" in word and len(word) > 1:  # word2vec cuts long words, even inside a character
             broken += 1
@@ -140,13 +145,13 @@ def _rows(path: Path) -> Iterator[_Row]:
 
 
 def _fasttext_rows(
-    path: Path, wanted: set[str] | None, spelling: Callable[[str], str], first: int
+    path: Path, wanted: set[str] | None, spelling: Callable[[str], str], first: int, version: int
 ) -> Iterator[_Row]:
     def choose(words: Sequence[str]) -> set[str]:
         needed = {*(wanted or ()), *map(spelling, words[:first])}
         return needed.union(word for word in words if spelling(word) in needed)
 
-    model = read_fasttext(path, None if wanted is None else choose)
+    model = read_fasttext(path, None if wanted is None else choose, version)
     unseen = sorted((wanted or set()) - {*model.words, *map(spelling, model.words)})
     for word, vector in zip(model.words, model.vectors, strict=True):
         yield word, vector.astype("<f4").tobytes()

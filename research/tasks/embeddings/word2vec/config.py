@@ -10,13 +10,14 @@ from wordlab.research.errors import InputError
 from wordlab.research.models.word2vec import Word2VecVariant
 from wordlab.research.runs.config import Count
 from wordlab.research.tasks.embeddings.config import EmbeddingConfig
+from wordlab.research.tasks.embeddings.ngrams import SubwordVersion
 from wordlab.research.tasks.embeddings.training.sgd import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
 class Word2VecConfig(EmbeddingConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "vectors")
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"step_version": 1}
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"step_version": 1, "subword_version": 1}
 
     model: Word2VecVariant = "skipgram"
     """Skip-gram predicts between single words; CBOW predicts a word from its context's mean."""
@@ -30,6 +31,8 @@ class Word2VecConfig(EmbeddingConfig):
     """The longest n-gram."""
     bucket: Count | None = None
     """The rows that n-grams are hashed to; by default 40 a word, from 100,000 to 2 million."""
+    subword_version: SubwordVersion = 2
+    """No flag. Version 1 gave n-grams to the word `</s>`."""
     step_words: Annotated[int, Field(ge=64, le=65_536)] | None = None
     """Words in a step; by default about 1,000, and for a large corpus on an accelerator more."""
     step_version: Literal[1, 2] = 2

@@ -22,7 +22,7 @@ from wordlab.research.tasks.embeddings.formats.fasttext import (
     write_fasttext,
 )
 from wordlab.research.tasks.embeddings.formats.vectors import VECTORS_FILE, write_vectors
-from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors
+from wordlab.research.tasks.embeddings.ngrams import NGRAMS, Ngrams, NgramVectors
 from wordlab.research.tasks.embeddings.training.fit import fit_embeddings
 from wordlab.research.tasks.embeddings.training.sgd import MOST_WEIGHTS, Recipe
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
@@ -125,7 +125,7 @@ def _ngrams(config: Word2VecConfig, words: int) -> Ngrams:
             f"{bucket:,} buckets would take {4 * bucket * config.vector_size / 2**30:,.0f} GiB, and"
             f" the limit is {4 * MOST_WEIGHTS // 2**30}. Lower --bucket or --vector-size."
         )
-    return Ngrams(config.min_n, config.max_n, bucket)
+    return NGRAMS[config.subword_version](config.min_n, config.max_n, bucket)
 
 
 def _recipe(config: Word2VecConfig, corpus: Corpus, run: Run) -> Recipe:
@@ -154,6 +154,9 @@ def train(config: Word2VecConfig, inputs: Word2VecInputs, run: Run) -> Outcome:
         table = SubwordTable(_ngrams(config, len(lexicon.words)), words)
         if earlier and not earlier.ngrams:
             ngrams = NgramVectors.averaged(table.ngrams, earlier.lexicon.words, earlier.vectors)
+            earlier = dataclasses.replace(earlier, ngrams=ngrams)
+        elif earlier and earlier.ngrams:  # which may be of another subword_version
+            ngrams = dataclasses.replace(earlier.ngrams, ngrams=table.ngrams)
             earlier = dataclasses.replace(earlier, ngrams=ngrams)
     if earlier:
         start = {"words": earlier.of_words(words)}

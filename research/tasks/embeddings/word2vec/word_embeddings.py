@@ -11,10 +11,10 @@ import numpy as np
 from wordlab.research.data.text.corpus import Lexicon
 from wordlab.research.runs.run import Run
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.embeddings.config import LEXICON, EmbeddingConfig
+from wordlab.research.tasks.embeddings.config import LEXICON
 from wordlab.research.tasks.embeddings.formats.fasttext import FastText, is_fasttext, read_fasttext
 from wordlab.research.tasks.embeddings.formats.vectors import read_vectors, vectors_file
-from wordlab.research.tasks.embeddings.ngrams import Ngrams, NgramVectors, Vectors
+from wordlab.research.tasks.embeddings.ngrams import NGRAMS, NgramVectors, Vectors
 from wordlab.research.tasks.embeddings.word2vec.config import Word2VecConfig
 from wordlab.research.train.checkpoint import Checkpoints
 
@@ -32,10 +32,10 @@ class WordEmbeddings:
     ngrams: NgramVectors | None = None
 
     @classmethod
-    def from_file(cls, source: str | Path, config: EmbeddingConfig) -> "WordEmbeddings":
+    def from_file(cls, source: str | Path, config: Word2VecConfig) -> "WordEmbeddings":
         """A word2vec, GloVe or fastText file. A word without a count is counted once."""
         if is_fasttext(path := vectors_file(source)):
-            found = read_fasttext(path)
+            found = read_fasttext(path, subword_version=config.subword_version)
         else:
             words, vectors = read_vectors(path)
             found = FastText(words, [1] * len(words), vectors, None, None)
@@ -53,7 +53,7 @@ class WordEmbeddings:
             return cls(lexicon, stored.weights()["words"], outputs)
         arrays, ngrams = stored.arrays(_ARRAYS), None
         if "ngrams" in arrays:
-            lengths = Ngrams(*arrays["ngrams"].tolist())
+            lengths = NGRAMS[stored.config.subword_version](*arrays["ngrams"].tolist())
             ngrams = NgramVectors(lengths, arrays["buckets"], arrays["bucket_vectors"])
         return cls(lexicon, arrays["vectors"], arrays.get("outputs"), ngrams)
 
