@@ -196,10 +196,13 @@ def _is_checkpoint(name: str) -> bool:
     from wordlab.experiments.harness.folder import read_json
     from wordlab.research.files import user_path
 
+    if any((user_path(name) / x).is_file() for x in ("modules.json", "adapter_config.json")):
+        return True
     if (config := user_path(name) / "config.json").is_file():
         keys = settings if isinstance(settings := read_json(config), dict) else ()
         return "model_type" in keys or "hidden_size" in keys
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.exists()
+    named = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+(@.*)?", name)
+    return named is not None and not Path(named[1]).exists()
 
 
 def _predict_with_checkpoint(name: str, argv: Sequence[str]) -> None:

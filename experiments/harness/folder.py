@@ -132,7 +132,10 @@ class RunFolder:
                 " Use another --out, or restore that data."
             )
 
-    def write_config(self, config: RunConfig, fingerprint: str, devices: list[str]) -> None:
+    def write_config(
+        self, config: RunConfig, fingerprint: str, devices: list[str], commits: dict[str, str]
+    ) -> None:
+        """`commits` has the one that was read for each name on the Hugging Face hub."""
         versions = {name: version(name) for name in _LIBRARIES}
         content = {
             "format": FORMAT,
@@ -143,6 +146,8 @@ class RunFolder:
             "versions": {"python": platform.python_version(), **versions},
             "devices": devices,
         }
+        if commits:
+            content["commits"] = commits
         if code := _code_hash(config):
             content["code_sha256"] = code
         write_json(self.path / "config.json", content)

@@ -17,6 +17,7 @@ from wordlab.experiments.harness.folder import SUGGESTED, RunFolder, default_fol
 from wordlab.experiments.harness.invocation import Invocation
 from wordlab.experiments.harness.report import write_report
 from wordlab.experiments.harness.run import FolderRun, Paused
+from wordlab.research.data.io.hub import pinned
 from wordlab.research.errors import InputError
 from wordlab.research.files import LOCK, locked, write_json
 from wordlab.research.runs.config import RunConfig
@@ -43,7 +44,8 @@ def execute(
     home.require_free_or_run()
     if home.started:
         config = home.adopt(config)
-    data = experiment.read(config)
+    with pinned(home.config().get("commits", {}) if home.started else {}) as commits:
+        data = experiment.read(config)
     fingerprint = _fingerprint(data)
     if home.finished and not again:
         home.require_same_data(config, fingerprint)
@@ -51,7 +53,7 @@ def execute(
     with _writable(home) as folder:
         if new := not folder.started:
             kinds = [device.device_kind for device in invocation.placement.devices]
-            folder.write_config(config, fingerprint, kinds)
+            folder.write_config(config, fingerprint, kinds, commits)
         try:
             _require_one_run(config, fingerprint, home)
             run = experiment.new_run(config, invocation, home.path, folder.path)

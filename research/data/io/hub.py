@@ -2,9 +2,11 @@
 
 import json
 import logging
+import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +21,23 @@ from wordlab.research.files import user_path
 EXPORT = "export"
 """Where a run keeps its model in this form."""
 
-_SMALL_FILES = ["*.json", "vocab.txt", "merges.txt"]
+_SMALL_FILES = ["*.json", "vocab.txt", "merges.txt", "0_*/*.txt"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
-_WEIGHTS = "model*.safetensors"
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_LAST_RESORTS = ("model-*-of-*", "model.fp32", "model.fp16", "model.bf16")
+"""Shards without their index, and the variants by precision."""
+_GO_ONLINE = "Check the network and HF_HUB_OFFLINE, or give a folder that holds the model."
+_COMMITS: ContextVar[dict[str, str]] = ContextVar("commits")
+
+
+@contextmanager
+def pinned(commits: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Read these names at these commits. The dictionary gains the commit of any other name."""
+    token = _COMMITS.set(known := dict(commits))
+    try:
+        yield known
+    finally:
+        _COMMITS.reset(token)
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,7 @@ class StoredTensor:
     path: Path
     name: str
     shape: tuple[int, ...]
+    dtype: str
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         with safe_open(self.path, "numpy") as file:
@@ -40,53 +57,149 @@ class StoredTensor:
 def _listed(path: Path) -> Iterator[StoredTensor]:
     with safe_open(path, "numpy") as file:
         for name in file.keys():  # noqa: SIM118 (it is no mapping)
-            yield StoredTensor(path, name, tuple(file.get_slice(name).get_shape()))
+            tensor = file.get_slice(name)
+            yield StoredTensor(path, name, tuple(tensor.get_shape()), tensor.get_dtype())
 
 
 class ModelFiles:
-    """The small files come at once. The weights come when asked for, after those were judged."""
+    """The small files come at once. The weights come when asked for, after those were judged.
+
+    Attributes:
+        name: A folder, or a name on the hub, which may end in `@` and a branch, tag or commit.
+        root: The checkpoint's folder.
+        folder: The encoder's own, which sentence-transformers may have put under `root`.
+        modules: The steps that `modules.json` lists, each with a `type` and a `path`.
+    """
 
     def __init__(self, name: str) -> None:
-        self.name = name
-        folder = user_path(name)
-        if folder.is_file():
+        self.name, self._repository = name, ""
+        root = user_path(name)
+        if root.is_file():
             raise InputError(f"{name} is a file. Give the folder that holds it and config.json.")
-        self._local = folder.is_dir()
-        if not self._local:
-            folder = self._download(_SMALL_FILES)
-        self.folder = folder / EXPORT if (folder / EXPORT).is_dir() else folder
-        if not (self.folder / "config.json").is_file():
-            raise InputError(f"{name} is not a model: it has no config.json. Check the name.")
+        if not root.is_dir():
+            root = self._snapshot()
+        self._top = root
+        self.root = self.folder = root / EXPORT if (root / EXPORT).is_dir() else root
+        self.modules: list[dict[str, str]] = self.json(self.root / "modules.json", list)
+        if not all(map(_is_module, self.modules)):
+            raise self._damaged(self.root / "modules.json")
+        if self.modules and (self.root / self.modules[0]["path"] / "config.json").is_file():
+            self.folder = self.root / self.modules[0]["path"]
+        self._require_an_encoder()
 
-    def json(self, file: str, kind: type = dict) -> Any:
+    def _snapshot(self) -> Path:
+        self._repository, at, revision = self.name.partition("@")
+        if at and (not revision or user_path(self._repository).is_dir()):
+            raise InputError(
+                f"{self.name} is not a folder. An @ goes between a name on the Hugging Face hub"
+                " and one of its branches, tags or commits."
+            )
+        commits = _COMMITS.get({})
+        self._revision = commits.get(self.name, revision or None)
+        root = self._download(_SMALL_FILES)
+        self._revision = commits[self.name] = root.name
+        return root
+
+    def _require_an_encoder(self) -> None:
+        if (self.folder / "adapter_config.json").is_file():
+            raise InputError(
+                f"{self.name} holds a PEFT adapter, which wordlab does not apply. Merge it into its"
+                " base model with merge_and_unload, and save that to a new folder."
+            )
+        if not (self.folder / "config.json").is_file():
+            self.require_cached(self.folder / "config.json")
+            if steps := ", ".join(module["type"].rpartition(".")[2] for module in self.modules):
+                raise InputError(
+                    f"{self.name} has no config.json of an encoder that wordlab runs. Its steps are"
+                    f" {steps}. Choose another, such as sentence-transformers/all-MiniLM-L6-v2."
+                )
+            raise InputError(f"{self.name} is not a model: it has no config.json. Check the name.")
+
+    def _damaged(self, path: Path) -> InputError:
+        return InputError(f"{path} is damaged. Download or save the checkpoint again.")
+
+    def json(self, file: str | Path, kind: type = dict) -> Any:
         """A file's content, which is empty if the model has no such file."""
-        if not (path := self.folder / file).exists():
+        if not (path := self.folder / file if isinstance(file, str) else file).exists():
             return kind()
         try:
             content = json.loads(path.read_bytes())
         except ValueError:
             content = None
         if not isinstance(content, kind):
-            raise InputError(f"{path} is damaged. Download or save the checkpoint again.")
+            raise self._damaged(path)
         return content
 
-    def tensors(self) -> dict[str, StoredTensor]:
-        if not self._local:
-            self.folder = self._download([_WEIGHTS])
-        if not (paths := sorted(self.folder.glob(_WEIGHTS))):
-            if self._local and not any(self.folder.glob("*.bin")):
-                raise InputError(f"{self.name} has no weights: model.safetensors is missing.")
+    def is_uncached(self, path: Path) -> bool:
+        """Whether the hub may have a file that its cache lacks, and cannot be asked."""
+        if not self._repository or path.exists():
+            return False
+        import huggingface_hub as hub
+
+        file, revision = path.relative_to(self._top).as_posix(), self._revision
+        with suppress(Exception):  # an older library keeps no list of the files
+            listed = hub.get_cached_repo_tree(self._repository, revision=revision)
+            return any(entry.path == file for entry in listed)
+        if hub.try_to_load_from_cache(self._repository, file, revision=revision) is None:
+            with suppress(Exception):  # the cache notes the answer that there is no such file
+                hub.hf_hub_download(self._repository, file, revision=revision)
+        return hub.try_to_load_from_cache(self._repository, file, revision=revision) is None
+
+    def require_cached(self, path: Path) -> None:
+        if self.is_uncached(path):
             raise InputError(
-                f"{self.name} has no model.safetensors, and wordlab does not load pickled weights"
-                " such as pytorch_model.bin, which can run code. If you trust them, open the model"
-                " in transformers and write it to a folder with save_pretrained."
+                f"The cached copy of {self.name} is incomplete: it lacks {path.name}. {_GO_ONLINE}"
             )
+
+    def fetch(self, folder: Path, pattern: str) -> list[Path]:
+        """The files in a folder that match, which are downloaded if need be."""
+        if self._repository:
+            self._download([(folder / pattern).relative_to(self._top).as_posix()])
+        return sorted(folder.glob(pattern))
+
+    def tensors(self) -> dict[str, StoredTensor]:
+        tensors: dict[str, StoredTensor] = {}
         try:
-            return {tensor.name: tensor for path in paths for tensor in _listed(path)}
+            for tensor in (tensor for path in self._weight_files() for tensor in _listed(path)):
+                if (other := tensors.setdefault(tensor.name, tensor).path) != tensor.path:
+                    raise InputError(
+                        f"In {self.name}, both {other.name} and {tensor.path.name} hold"
+                        f" {tensor.name}. Remove the weights that are not this model's."
+                    )
         except SafetensorError as error:
             raise InputError(
                 f"The weights of {self.name} are damaged ({error}). Download or save them again."
             ) from error
+        return tensors
+
+    def _weight_files(self) -> list[Path]:
+        """As in transformers: the whole file, or else the shards that the index names."""
+        if whole := self.fetch(self.folder, _WEIGHTS):
+            return whole
+        if index := self.json(_INDEX):
+            if not isinstance(index.get("weight_map"), dict):
+                raise self._damaged(self.folder / _INDEX)
+            shards = sorted({Path(str(name)).name for name in index["weight_map"].values()})
+            if lacking := [name for name in shards if not self.fetch(self.folder, name)]:
+                raise InputError(
+                    f"{self.name} lacks {lacking[0]}, which its index names. Download or save the"
+                    " checkpoint again."
+                )
+            return [self.folder / name for name in shards]
+        self.require_cached(self.folder / _WEIGHTS)
+        for stem in _LAST_RESORTS:
+            if found := self.fetch(self.folder, f"{stem}.safetensors"):
+                return found
+        if not self._repository and not any(self.folder.glob("*.bin")):
+            others = ", ".join(sorted(path.name for path in self.folder.glob("*.safetensors")))
+            remedy = f" If they are in {others}, give them that name." if others else ""
+            raise InputError(f"{self.name} has no weights: {_WEIGHTS} is missing.{remedy}")
+        raise InputError(
+            f"{self.name} has no {_WEIGHTS}, and wordlab does not load pickled weights such as"
+            " pytorch_model.bin, which can run code. If you trust them, open the model in"
+            " transformers and write it to a folder with save_pretrained. The hub often has such a"
+            " copy already, as NAME@refs/pr/NUMBER."
+        )
 
     def _download(self, patterns: list[str]) -> Path:
         from huggingface_hub import snapshot_download
@@ -96,37 +209,62 @@ class ModelFiles:
             disable_progress_bars()
 
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-        with _explained(self.name):
-            return Path(
-                snapshot_download(
-                    self.name, allow_patterns=patterns, ignore_patterns=_OTHER_RUNTIMES
-                )
+        with _explained(self.name, self._revision):
+            folder = snapshot_download(
+                self._repository,
+                revision=self._revision,
+                allow_patterns=patterns,
+                ignore_patterns=_OTHER_RUNTIMES,
             )
+        return Path(folder)
+
+
+def _is_module(entry: Any) -> bool:
+    """Whether it has a type, and a path within the checkpoint."""
+    if not isinstance(entry, dict) or {type(entry.get(key)) for key in ("type", "path")} != {str}:
+        return False
+    return not Path(entry["path"]).anchor and ".." not in Path(entry["path"]).parts
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explained(name: str, revision: str | None) -> Iterator[None]:
     """The library blames the connection for a refusal too; the error's cause tells them apart."""
-    from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+    from huggingface_hub import errors
 
     try:
         yield
-    except HFValidationError as error:
+    except errors.HFValidationError as error:
         raise InputError(
             f"{name} is neither a folder nor a model's name, such as google-bert/bert-base-uncased."
         ) from error
+    except errors.RevisionNotFoundError as error:
+        raise InputError(
+            f"The Hugging Face hub has no revision {revision} of {name.partition('@')[0]}. After"
+            " the @, give a branch, a tag or a commit."
+        ) from error
     except Exception as error:
         broken = type(error).__module__.startswith("httpx")  # such as a connection that was cut
-        if not (broken or isinstance(error, HfHubHTTPError | LocalEntryNotFoundError)):
+        if not (broken or isinstance(error, errors.HfHubHTTPError | errors.EntryNotFoundError)):
+            by_xet = re.search(r"(?i:xet)|\bCAS\b", f"{type(error).__name__} {error}")
+            if by_xet or isinstance(error, RuntimeError):
+                raise InputError(
+                    f"The download of {name} failed: {error}. If your network blocks the hub's Xet"
+                    " storage, set HF_HUB_DISABLE_XET=1 and try again."
+                ) from error
+            if isinstance(error, OSError):
+                raise InputError(
+                    f"The download of {name} failed: {error}. Check the network and the cache's"
+                    " disk, or set HF_HOME to another folder."
+                ) from error
             raise
         answer = getattr(error, "response", getattr(error.__cause__, "response", None))
         if answer is not None and answer.status_code in (401, 403, 404):
             raise InputError(
                 f"{name} is not a folder, and the Hugging Face hub gives no model of that name"
-                f" (HTTP {answer.status_code}). Check the spelling; for a private or gated model,"
-                " set HF_TOKEN."
+                f"{' and revision' if '@' in name else ''} (HTTP {answer.status_code}). Check the"
+                " spelling; for a private or gated model, set HF_TOKEN."
             ) from error
         raise InputError(
-            f"The Hugging Face hub cannot be reached, and {name} is neither a folder nor in its"
-            " cache. Check the network and HF_HUB_OFFLINE, or give a folder that holds the model."
+            f"The Hugging Face hub cannot be reached, and {name} is not a folder. Its cached copy"
+            f" is missing or incomplete. {_GO_ONLINE}"
         ) from error

@@ -1,9 +1,12 @@
 """A `Bert`'s config and weights, to and from the `config.json` and tensors of transformers."""
 
+import logging
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
@@ -16,10 +19,16 @@ from wordlab.research.models.encoders.mpnet import MPNET
 from wordlab.research.models.encoders.roberta import ROBERTA
 from wordlab.research.models.encoders.xlm_roberta import XLM_ROBERTA
 
+log = logging.getLogger(__name__)
+
 FAMILIES = {x.model_type: x for x in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MPNET)}
 
 _OPTIONAL = ("activation", "epsilon", "padding_id")
 _OLDER_NAMES = {"gamma": "weight", "beta": "bias"}
+_FLOATS = ("F64", "F32", "F16", "BF16")
+_BUFFERS = ("position_ids", "token_type_ids")
+"""Older versions of transformers saved these constants among the weights."""
+_UNQUANTISED = "Take the checkpoint that it was made from; wordlab has an int8 option of its own."
 _BLOCK = 2**19
 """The most numbers that are read from a tensor at once."""
 _ALIGNMENT = 64
@@ -27,10 +36,13 @@ _ALIGNMENT = 64
 
 
 class Tensor(Protocol):
-    """An array, or one on disk that gives a range of its rows."""
+    """An array on disk that gives a range of its rows. Its type is as safetensors names it."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> str: ...
 
     def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
@@ -41,6 +53,9 @@ def read_config(settings: Mapping[str, Any], source: str) -> BertConfig:
             f"{source} is a {kind} model, an architecture that wordlab does not run. Choose one"
             f" whose config.json has one of these as its model_type: {', '.join(FAMILIES)}."
         )
+    for key in ("quantization_config", "compression_config"):
+        if settings.get(key):
+            raise InputError(f"{source} is quantised: its config.json has a {key}. {_UNQUANTISED}")
     given = {field: settings.get(key) for field, key in family.settings.items()}
     for field, value in given.items():
         if field not in _OPTIONAL and (type(value) is not int or value < 1):
@@ -140,6 +155,24 @@ def _read(tensor: Tensor, transposed: bool) -> np.ndarray:
     return weight
 
 
+def _require_all_used(found: Mapping[str, Tensor], model: Bert, source: str) -> None:
+    """A tensor that the encoder has no place for, such as a scale, is a step that it would skip."""
+    family, known = FAMILIES[model.config.family], {name for name, _ in _layout(model).values()}
+    inside = tuple(f"{family.prefix}.{part}." for part in ("embeddings", "encoder", "transformer"))
+    unused = sorted(x for x in found.keys() - known if x.startswith(inside))
+    unused = [name for name in unused if not name.endswith(_BUFFERS)]
+    for name in unused:
+        if re.sub(r"\.\d+\.", ".0.", name, count=1) not in known:
+            raise InputError(
+                f"{source} has the tensor {name}, which is no part of a {family.model_type} model."
+                " It may be quantised, or have an adapter or code of its own. Choose another"
+                " checkpoint."
+            )
+    if unused:
+        message = "%s has more layers than the %d in its config.json. The others are left out."
+        log.warning(message, source, model.config.layers)
+
+
 def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyTree:
     """The encoder, with the model's head for classes or tags, or else any heads of pretraining."""
     family, layout = FAMILIES[model.config.family], _layout(model)
@@ -148,7 +181,7 @@ def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyT
     if f"{words}.decoder.bias" in found:  # tied tensors are saved under either of their names
         found.setdefault(f"{words}.bias", found[f"{words}.decoder.bias"])
     parts = {path.partition("/")[0] for path, (name, _) in layout.items() if name in found}
-    parts |= {"pooler", "classifier"} if model.classes else {"tagger"}
+    parts |= _parts_needed(model)
     weights = {}
     for path, (name, shape) in layout.items():
         if (part := path.partition("/")[0]) in HEADS and part not in parts:
@@ -157,12 +190,18 @@ def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyT
             raise InputError(
                 f"{source} lacks the tensor {name}. Download or save the checkpoint again."
             )
+        if found[name].dtype not in _FLOATS:
+            raise InputError(
+                f"{source} is quantised: the tensor {name} has the type {found[name].dtype}."
+                f" {_UNQUANTISED}"
+            )
         if found[name].shape != shape:
             raise InputError(
                 f"In {source}, the tensor {name} has the shape {found[name].shape}, but"
                 f" config.json calls for {shape}. Take both files from the same model."
             )
         weights[path] = _read(found[name], transposed=path.endswith("kernel"))
+    _require_all_used(found, model, source)
     table = weights["tokens/embedding"]
     output = found.get(f"{words}.decoder.weight", found.get(f"{words}.weight"))
     if output is not None and not (
@@ -174,6 +213,38 @@ def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyT
             " another checkpoint."
         )
     return unflatten_dict(weights, sep="/")
+
+
+def _parts_needed(model: Bert) -> set[str]:
+    return {"pooler", "classifier"} if model.classes else {"tagger"}
+
+
+def require_fit(weights: PyTree, model: Bert) -> None:
+    """Refuse weights that are not the model's. They may lack whole heads of pretraining."""
+    given = flatten_dict(weights, sep="/")
+    parts = {path.partition("/")[0] for path in given} | _parts_needed(model)
+    wanted = {
+        path: shape[::-1] if path.endswith("kernel") else shape
+        for path, (_, shape) in _layout(model).items()
+        if (part := path.partition("/")[0]) in parts or part not in HEADS
+    }
+    for path in (*wanted, *given):
+        if path not in given:
+            problem = f"lack {path}, of shape {wanted[path]}"
+        elif path not in wanted:
+            problem = f"have {path}, which this model has not"
+        elif np.shape(given[path]) != wanted[path]:
+            problem = f"have {path} of shape {np.shape(given[path])}, not {wanted[path]}"
+        elif not jnp.issubdtype(dtype := np.asarray(given[path]).dtype, jnp.floating):
+            problem = f"have {path} of type {dtype}, not in floating point"
+        else:
+            continue
+        expected = ", ".join(dict.fromkeys(path.partition("/")[0] for path in wanted))
+        raise InputError(
+            f"The variables {problem}. Expected was a tree like checkpoint.variables, whose params"
+            f" hold {expected}; these hold {', '.join(map(str, weights)) or 'nothing'}. Of a larger"
+            " model, give the encoder's part, and to save no head, call without_heads() first."
+        )
 
 
 def to_tensors(weights: PyTree, model: Bert) -> dict[str, np.ndarray]:

@@ -42,7 +42,17 @@ def _read(path: Path, wanted: set[str]) -> _Found:
 
 
 def _is_cut(reader: Reader, text: str) -> bool:
-    return reader.bert.pieces.encode([[text]], reader.longest_embedded)[1] > 0
+    prompted = reader.bert.pooling.prompt() + text
+    return reader.bert.pieces.encode([[prompted]], reader.longest_embedded)[1] > 0
+
+
+def _folder_name(reader: Reader) -> str:
+    """The fingerprint, with the settings of the vectors that it leaves out."""
+    name, pooling = reader.bert.fingerprint[:32], reader.bert.pooling
+    if not (pooling.prompt() or pooling.truncate_dim):
+        return name
+    settings = pooling.prompt(), pooling.include_prompt, pooling.truncate_dim
+    return f"{name}-{_digest(ascii(settings))}"
 
 
 def _encode(reader: Reader, texts: dict[str, str], folder: Path) -> _Found:
@@ -60,7 +70,7 @@ def cached_vectors(
     reader: Reader, texts: Sequence[str], on_progress: Callable[[int], None] = lambda done: None
 ) -> Float[np.ndarray, "texts size"]:
     """Each text's vector. Only the texts that this encoder has not met before are encoded."""
-    folder = user_cache_path("wordlab") / "vectors" / reader.bert.fingerprint[:32]
+    folder = user_cache_path("wordlab") / "vectors" / _folder_name(reader)
     digests = list(map(_digest, texts))
     found: _Found = {}
     wanted = set(digests)

@@ -1,5 +1,7 @@
 """An encoder with its tokeniser and its head, and the folder in which transformers keeps one."""
 
+import logging
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Any, Self
 
 from jaxtyping import PyTree
 
-from wordlab.research.data.io.hub import ModelFiles
+from wordlab.research.data.io.hub import EXPORT, ModelFiles
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, write_json
 from wordlab.research.models.encoders.bert import HEADS, Bert, BertConfig
@@ -20,13 +22,25 @@ from wordlab.research.models.encoders.layout import (
 )
 from wordlab.research.tasks.pretrained.heads import Head, read_head
 from wordlab.research.tasks.pretrained.int8 import quantize
-from wordlab.research.tasks.pretrained.pooling import Pooling, read_pooling
+from wordlab.research.tasks.pretrained.pooling import (
+    FILES,
+    LATER_FIELDS,
+    Pooling,
+    module_files,
+    read_pooling,
+    uncached_file,
+)
 from wordlab.research.tasks.pretrained.tokenizer_files import (
     declared_length,
     read_wordpieces,
     write_wordpieces,
 )
 from wordlab.research.tasks.pretrained.tokenizers import WordPieces
+
+log = logging.getLogger(__name__)
+
+DESCRIPTION = "bert.json"
+"""Where a `bert` run keeps what `stored` gives."""
 
 
 @dataclass(frozen=True)
@@ -38,36 +52,47 @@ class Pretrained:
     head: Head | None = None
     max_length: int | None = None
     """A limit on a text's tokens, where there is one below the model's."""
+    module_files: Mapping[str, bytes] | None = None
+    """Those of a pooling that wordlab cannot follow, which a saved copy keeps as they are."""
 
     @classmethod
     def read(cls, name: str, with_head: bool = False) -> Self:
         """From a folder or the Hugging Face hub. Training starts without the trained head."""
         files = ModelFiles(name)
         config = read_config(files.json("config.json"), name)
+        files.require_cached(files.folder / "tokenizer_config.json")
         pieces = read_wordpieces(files, FAMILIES[config.family])
         if pieces.size > config.vocabulary:
             raise InputError(
                 f"The tokeniser of {name} has {pieces.size:,} tokens, and its model only"
                 f" {config.vocabulary:,}. Take both from the same checkpoint."
             )
-        empty = cls(config, pieces, read_pooling(files), {})
+        pooling, tensors = read_pooling(files), files.tensors()
+        kept = module_files(files) if pooling.lacking else None
+        empty = cls(config, pieces, pooling, {}, module_files=kept)
         if with_head:
-            empty = replace(empty, head=read_head(files), max_length=declared_length(files))
-        return replace(empty, weights=from_tensors(files.tensors(), empty.network, name))
+            empty = replace(
+                empty, head=read_head(files, tensors), max_length=declared_length(files)
+            )
+        weights = from_tensors(tensors, empty.network, name)
+        if not pooling.lacking:
+            pooling = _with_doubts(pooling, files, tensors, "words" in weights)
+        return replace(empty, weights=weights, pooling=pooling)
 
     @classmethod
     def restore(cls, stored: dict[str, Any], weights: PyTree) -> Self:
         config, pooling = read_config(stored["shape"], "The run"), Pooling(**stored["pooling"])
         labels = stored["classes"]
         head = Head(labels=labels, **stored.get("head", {"kind": "classes"})) if labels else None
-        return cls(config, WordPieces(**stored["pieces"]), pooling, weights, head)
+        pieces = WordPieces(**stored["pieces"])
+        return cls(config, pieces, pooling, weights, head, stored.get("max_length"))
 
     def stored(self) -> dict[str, Any]:
         """All but the weights, as JSON."""
         stored: dict[str, Any] = {
             "shape": config_settings(self.config),
             "pieces": self.pieces.stored(),
-            "pooling": self.pooling._asdict(),
+            "pooling": self.pooling.stored(),
             "classes": list(self.head.labels) if self.head else [],
         }
         if self.head and self.head.kind != "classes":
@@ -76,11 +101,12 @@ class Pretrained:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Runs store it. It leaves out the prompts, which no run trains with."""
+        """Runs store it. It leaves out the prompts and the pooling's `LATER_FIELDS`."""
         from wordlab.research.train.checkpoint import digest  # here, as it imports Orbax
 
         stored = self.stored()
-        del stored["pooling"]["prompts"], stored["pooling"]["include_prompt"]
+        for name in ("prompts", "include_prompt", *LATER_FIELDS):
+            stored["pooling"].pop(name, None)
         return digest(self.weights, stored)
 
     @property
@@ -115,7 +141,39 @@ class Pretrained:
         settings = {"architectures": [family.class_name + kind], **config_settings(self.config)}
         with replacing(folder / "model.safetensors") as scratch:
             scratch.write_bytes(save(to_tensors(self.weights, self.network), {"format": "pt"}))
-        write_wordpieces(self.pieces, family, self.longest, folder)
-        if self.pooling != Pooling() and not self.pooling.unsupported:
+        longest = self.longest
+        for name in (*FILES, "adapter_config.json"):  # of a model that was saved here before
+            (folder / name).unlink(missing_ok=True)
+        if self.module_files:
+            longest = min(longest, self.pooling.max_length or longest)
+            for name, content in self.module_files.items():
+                with replacing(folder / name) as scratch:
+                    scratch.write_bytes(content)
+        elif self.pooling != Pooling():
             self.pooling.write(folder, self.config.width)
+        write_wordpieces(self.pieces, family, longest, folder)
         write_json(folder / "config.json", settings | (self.head.settings() if self.head else {}))
+
+
+def _with_doubts(
+    pooling: Pooling, files: ModelFiles, tensors: Collection[str], fills_masks: bool
+) -> Pooling:
+    """With any sign, outside the pooling's own files, that the authors' vectors are others."""
+    settings = files.json("config.json")
+    if "ColBERT" in str(settings.get("architectures")) or "linear.weight" in tensors:
+        return pooling._replace(obstacle="a projection of each token, as in ColBERT")
+    if code := (settings.get("auto_map") or {}).get("AutoModel"):
+        return pooling._replace(obstacle=f"the code of {code}")
+    if (
+        files.root.name == EXPORT and not files.modules
+    ):  # an older run's export has only the encoder
+        described = files.json(files.root.parent / DESCRIPTION).get("pooling", {})
+        return pooling._replace(obstacle=described.get("unsupported", ""))
+    if (uncached := uncached_file(files)) and not files.modules:
+        if any(name.startswith("classifier.") for name in tensors):
+            return pooling
+        if fills_masks:  # which sentence encoders seldom do
+            message = "The hub cannot be asked if %s has a %s. Vectors are the mean of the tokens."
+            log.warning(message, files.name, uncached)
+            return pooling
+    return pooling._replace(uncached=uncached)

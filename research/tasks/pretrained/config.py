@@ -22,7 +22,7 @@ class EncoderConfig(LabelledConfig):
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"corpus_version": 1}
 
     checkpoint: str | None = None
-    """An encoder to start from: a name on the Hugging Face hub, a folder, or a bert run."""
+    """An encoder to start from: NAME[@REVISION] on the Hugging Face hub, a folder or a bert run."""
     pair_column: str | None = None
     """For pairs of texts, the column that holds the second."""
     objective: Literal["classification", "regression"] | None = None
@@ -68,6 +68,10 @@ class EncoderConfig(LabelledConfig):
         if self.pretrain_steps is not None:
             return self.pretrain_steps
         return _PRETRAINING_STEPS if self.corpus or not self.checkpoint else 0
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.epochs != 0
 
     @property
     def paired(self) -> bool:

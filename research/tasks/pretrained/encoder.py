@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,13 +13,15 @@ import pandas as pd
 from jaxtyping import Float, Int, PyTree
 
 from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
-from wordlab.research.data.text.spans import entities, is_prefixed, single_words, tag_sentences
+from wordlab.research.data.text.spans import tag_sentences
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.models.encoders.bert import Bert
+from wordlab.research.models.encoders.layout import require_fit
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.heads import Head
 from wordlab.research.tasks.pretrained.inference import Filled, Reader, warn_of_cuts
+from wordlab.research.tasks.pretrained.tag_schemes import span_finder
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,10 @@ _USES = {
 
 
 def load_checkpoint(name: str | os.PathLike[str]) -> "EncoderCheckpoint":
-    """An encoder from the Hugging Face hub or from a folder, with its trained head."""
+    """An encoder from the Hugging Face hub or from a folder, with its trained head.
+
+    `NAME@REVISION` is a branch, a tag or a commit on the hub.
+    """
     return EncoderCheckpoint(Pretrained.read(os.fspath(name), with_head=True))
 
 
@@ -51,7 +56,8 @@ class EncoderCheckpoint:
     ) -> Float[np.ndarray, "texts size"]:
         """A vector for each text, pooled as the checkpoint declares, or else its tokens' mean.
 
-        `prompt_name` puts one of the checkpoint's prompts, such as `query`, before each text.
+        `prompt_name` puts one of the checkpoint's prompts, such as `query`, before each text, in
+        place of its default one. An empty name puts none.
         `int8` takes the encoder's products in 8-bit integers.
         """
         prompt = self.pretrained.pooling.prompt(prompt_name)
@@ -134,7 +140,7 @@ class EncoderCheckpoint:
 
     def tag(self, sentences: Iterable[str | Sequence[str]]) -> list[Any]:
         """Tags for each list of words. For each string, spans: `start`, `end`, `label`, `text`."""
-        find = entities if is_prefixed(self._head("tags").labels) else single_words
+        find = span_finder(self._head("tags").labels)
         return tag_sentences(sentences, self._reader.tags, find)
 
     @property
@@ -172,8 +178,16 @@ class EncoderCheckpoint:
         self, folder: str | os.PathLike[str], variables: dict[str, PyTree] | None = None
     ) -> None:
         """Write a folder for `load_checkpoint` and transformers, with any other `variables`."""
-        weights = jax.device_get((variables or self.variables)["params"])
-        replace(self.pretrained, weights=weights).export(user_path(os.fspath(folder)))
+        variables = self.variables if variables is None else variables
+        if not (isinstance(variables, Mapping) and isinstance(variables.get("params"), Mapping)):
+            raise InputError(
+                "Expected were variables like checkpoint.variables: {'params': weights}."
+            )
+        require_fit(weights := jax.device_get(dict(variables["params"])), self.module)
+        try:
+            replace(self.pretrained, weights=weights).export(user_path(os.fspath(folder)))
+        except (FileExistsError, NotADirectoryError) as error:
+            raise InputError(f"A file is in the way of {folder}. Give another folder.") from error
 
 
 def _several_labels(probabilities: pd.DataFrame) -> pd.DataFrame:

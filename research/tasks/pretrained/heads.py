@@ -1,6 +1,7 @@
 """What a checkpoint's trained head predicts, as its `config.json` declares it."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,8 +11,11 @@ from scipy import special
 from wordlab.research.data.io.hub import ModelFiles
 from wordlab.research.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _FOR_TEXTS, _FOR_WORDS = "ForSequenceClassification", "ForTokenClassification"
 _MULTI_LABEL = "multi_label_classification"
+_SETTINGS = "config_sentence_transformers.json"
 _IDENTITY = "torch.nn.modules.linear.Identity"
 
 
@@ -61,19 +65,34 @@ def _labels(settings: dict[str, Any], source: str) -> list[str]:
         ) from error
 
 
-def read_head(files: ModelFiles) -> Head | None:
+def _further_step(files: ModelFiles, tensors: Collection[str]) -> str | None:
+    """One that the head's outputs need, beyond its dense layers."""
+    if any("crf" in name.lower() for name in tensors):
+        return "a CRF"
+    settings = files.json(files.root / _SETTINGS)
+    if settings.get("model_type") != "CrossEncoder":
+        return None
+    if (settings.get("prompts") or {}).get(settings.get("default_prompt_name")):
+        return "a default prompt"
+    return ", ".join(module["type"].rpartition(".")[2] for module in files.modules[1:])
+
+
+def read_head(files: ModelFiles, tensors: Collection[str]) -> Head | None:
     """None where there is none that wordlab runs. The encoder under any other is still of use."""
     settings = files.json("config.json")
     declared = tuple(map(str, settings.get("architectures") or ()))
+    if not any(name.endswith((_FOR_TEXTS, _FOR_WORDS)) for name in declared):
+        return None
+    if step := _further_step(files, tensors):
+        log.warning("The head of %s is left out, since wordlab cannot apply %s.", files.name, step)
+        return None
     if any(name.endswith(_FOR_WORDS) for name in declared):
         return Head("tags", _labels(settings, files.name))
-    if not any(name.endswith(_FOR_TEXTS) for name in declared):
-        return None
     labels, problem = _labels(settings, files.name), settings.get("problem_type")
     if len(labels) > 1 and problem != "regression":
         return Head("labels" if problem == _MULTI_LABEL else "classes", labels)
     activation = (
-        files.json("config_sentence_transformers.json").get("activation_fn")
+        files.json(files.root / _SETTINGS).get("activation_fn")
         or (settings.get("sentence_transformers") or {}).get("activation_fn")
         or settings.get("sbert_ce_default_activation_function")
         or (_IDENTITY if problem == "regression" else "Sigmoid")

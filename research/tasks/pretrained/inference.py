@@ -121,16 +121,17 @@ class Reader:
         return min(limit, self.bert.config.max_length)
 
     def embed(
-        self, texts: Sequence[str], prompt: str = ""
+        self, texts: Sequence[str], prompt: str | None = None
     ) -> tuple[Float[np.ndarray, "texts size"], int]:
-        """Vectors by the checkpoint's own pooling, and how many texts were cut."""
+        """Vectors as the checkpoint declares them, and how many texts were cut."""
         pooling = self.bert.pooling
         pooling.require_supported()
+        prompt = pooling.prompt() if prompt is None else prompt
         texts = [prompt, *(prompt + text for text in texts)]
         texts = [text.lower() for text in texts] if pooling.lowercase else texts
         (prompt_ids, *encoded), cut = self.bert.pieces.encode([texts], self.longest_embedded)
         skipped = len(prompt_ids) - 1 if prompt and not pooling.include_prompt else 0
-        vectors = np.zeros((len(encoded), len(pooling.modes) * self.bert.config.width), np.float32)
+        vectors = np.zeros((len(encoded), pooling.size(self.bert.config.width)), np.float32)
         for text, states in self.states(encoded):
             vectors[text] = pooling(states[min(skipped, len(states) - 1) :])
         return vectors, cut

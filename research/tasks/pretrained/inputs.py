@@ -18,6 +18,8 @@ class BertInputs:
     """Without classes, its labels are scores."""
     corpus: list[str]
     checkpoint: Pretrained | None
+    whole: Pretrained | None = None
+    """Where nothing is trained, the checkpoint with its head."""
 
     @property
     def fingerprint(self) -> str:
@@ -31,7 +33,7 @@ class BertInputs:
 def read_inputs(config: EncoderConfig) -> BertInputs:
     config.check()
     source, data, documents = config.source(), None, []
-    if config.epochs != 0:
+    if config.fine_tunes:
         pairs = pair_documents(source, config.pair_column)
         documents = list(pairs if config.paired else source.documents(labelled=True))
         data = _split(config, documents)
@@ -44,7 +46,10 @@ def read_inputs(config: EncoderConfig) -> BertInputs:
         corpus = (training_sides if by_side else training_texts)(
             documents, held_out, config.split_version
         )
-    return BertInputs(data, corpus, _checkpoint(config))
+    whole = None
+    if config.checkpoint and not (data or config.pretrains):
+        whole = Pretrained.read(config.checkpoint, with_head=True)
+    return BertInputs(data, corpus, _checkpoint(config), whole)
 
 
 def _split(config: EncoderConfig, documents: list[Document]) -> Labelled:

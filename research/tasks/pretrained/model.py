@@ -8,7 +8,7 @@ import pandas as pd
 
 from wordlab.research.errors import InputError
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.checkpoints import DESCRIPTION, Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.encoder import EncoderCheckpoint
 from wordlab.research.tasks.pretrained.inference import Filled, Reader
@@ -16,7 +16,7 @@ from wordlab.research.tasks.pretrained.requests import EncoderRequest
 from wordlab.research.tasks.pretrained.scores import ScoreScaler
 
 PRETRAINING, FINE_TUNING = "pretraining", "fine_tuning"
-DESCRIPTION, SCALE = "bert.json", "scale.json"
+SCALE = "scale.json"
 
 
 class BertModel(EncoderCheckpoint):
@@ -27,8 +27,8 @@ class BertModel(EncoderCheckpoint):
     def __init__(self, stored: StoredRun[EncoderConfig]) -> None:
         self._stored, self._config = stored, stored.config
         bert = Pretrained.restore(stored.recall(DESCRIPTION), {})
-        weights = stored.weights(FINE_TUNING if bert.head else PRETRAINING)
-        if bert.head and bert.head.kind == "score":
+        weights = stored.weights(FINE_TUNING if self._config.fine_tunes else PRETRAINING)
+        if self._config.fine_tunes and bert.head and bert.head.kind == "score":
             weights = ScoreScaler(*stored.recall(SCALE)).undone(weights)
         super().__init__(replace(bert, weights=weights))
 
@@ -44,7 +44,7 @@ class BertModel(EncoderCheckpoint):
         return self._word_reader.fill(texts, top)
 
     def _outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> pd.DataFrame:
-        if (pairs is None) == self._config.paired:
+        if self._config.fine_tunes and (pairs is None) == self._config.paired:
             wanted = "pairs: give predict(texts, pairs), or --pair-column"
             raise InputError(
                 f"This run was trained on {wanted if pairs is None else 'single texts'}."

@@ -1,7 +1,10 @@
 """How a checkpoint says that a text becomes a vector, in the files of sentence-transformers."""
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -18,6 +21,24 @@ _MODES = {
 }
 """Each mode's older name, and its formula."""
 _STEPS = ("Transformer", "Pooling", "Normalize")
+_MODULES, _SETTINGS = "modules.json", "config_sentence_transformers.json"
+_ENCODER_SETTINGS = [
+    f"sentence_{family}_config.json" for family in ("bert", "roberta", "distilbert", "xlm-roberta")
+]
+_PLAIN_ENCODER = {
+    "transformer_task": "feature-extraction",
+    "module_output_name": "token_embeddings",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+}
+_FOLLOWED = ("max_seq_length", "do_lower_case", "unpad_inputs")
+_NEUTRAL_ARGUMENTS = {"trust_remote_code", "dtype", "torch_dtype", "add_pooling_layer"}
+_LOST_STEP = "wordlab.LostStep"
+"""In a saved copy, it stands for steps whose files are not at hand, so no library skips them."""
+
+FILES = (_MODULES, _SETTINGS, *_ENCODER_SETTINGS)
+"""Those at the top of a folder that bear on its vectors."""
+LATER_FIELDS = ("default_prompt_name", "truncate_dim", "obstacle", "uncached")
+"""They are stored only where they are set, and are no part of a run's fingerprint."""
 
 
 class Pooling(NamedTuple):
@@ -29,67 +50,165 @@ class Pooling(NamedTuple):
     max_length: int | None = None
     lowercase: bool = False
     unsupported: str = ""
-    """A declared step that wordlab cannot take. The model still trains, but gives no vectors."""
+    """Steps and modes of pooling that wordlab lacks. The model trains, but gives no vectors."""
     prompts: dict[str, str] = {}
     include_prompt: bool = True
     """Whether a prompt's tokens are pooled too."""
+    default_prompt_name: str | None = None
+    truncate_dim: int | None = None
+    """Only so many of a vector's numbers are kept, after any normalising."""
+    obstacle: str = ""
+    """Anything else that the vectors need, such as a step in place of the pooling."""
+    uncached: str = ""
+    """A file that may declare other vectors, and that could not be had from the hub."""
 
-    def prompt(self, name: str | None) -> str:
-        if name is not None and name not in self.prompts:
+    @property
+    def lacking(self) -> str:
+        return self.unsupported or self.obstacle or (self.uncached and f"those in {self.uncached}")
+
+    def stored(self) -> dict[str, Any]:
+        return {k: value for k, value in self._asdict().items() if value or k not in LATER_FIELDS}
+
+    def prompt(self, name: str | None = None) -> str:
+        """The default one for None, and none for an empty name."""
+        if not (name := self.default_prompt_name if name is None else name):
+            return ""
+        if name not in self.prompts:
             known = f"It has: {', '.join(self.prompts)}." if self.prompts else ""
             raise InputError(
                 f"This model has no prompt named {name!r}."
                 f" {known or 'It declares none, so put any that it needs before the texts.'}"
             )
-        return "" if name is None else self.prompts[name]
+        return self.prompts[name] or ""
 
     def require_supported(self) -> None:
-        if self.unsupported:
+        if self.uncached:
             raise InputError(
-                f"This model's vectors need a step that wordlab lacks: {self.unsupported}. Choose"
+                f"This model's cached copy may be incomplete: it lacks {self.uncached}, which would"
+                " say how its vectors are made. Load it once with the network, and without"
+                " HF_HUB_OFFLINE, or give a folder that holds the model."
+            )
+        if self.lacking:
+            raise InputError(
+                f"This model's vectors need a step that wordlab lacks: {self.lacking}. Choose"
                 " another, such as sentence-transformers/all-MiniLM-L6-v2."
             )
 
+    def size(self, width: int) -> int:
+        return min(len(self.modes) * width, self.truncate_dim or len(self.modes) * width)
+
     def __call__(self, states: Float[np.ndarray, "tokens width"]) -> Float[np.ndarray, "size"]:
         vector = np.concatenate([_MODES[mode][1](states) for mode in self.modes])
-        return vector / max(np.linalg.norm(vector), 1e-12) if self.normalize else vector
+        if self.normalize:
+            vector = vector / max(np.linalg.norm(vector), 1e-12)
+        return vector[: self.truncate_dim]
 
     def write(self, folder: Path, width: int) -> None:
-        modules = [
+        modules: list[dict[str, Any]] = [
             {"idx": index, "name": str(index), "type": f"sentence_transformers.models.{step}"}
             | {"path": f"{index}_{step}" if index else ""}
             for index, step in enumerate(_STEPS[: 2 + self.normalize])
         ]
-        modes = {f"pooling_mode_{old}": mode in self.modes for mode, (old, _) in _MODES.items()}
-        write_json(folder / "modules.json", modules)
+        if self.lacking:
+            modules.append({"name": "lost", "type": _LOST_STEP, "path": "", "step": self.lacking})
+        write_json(folder / _MODULES, modules)
+        modes: dict[str, Any] = {"pooling_mode": self.modes}
+        if self.modes == [mode for mode in _MODES if mode in self.modes]:  # all versions read these
+            modes = {f"pooling_mode_{old}": x in self.modes for x, (old, _) in _MODES.items()}
         modes |= {} if self.include_prompt else {"include_prompt": False}
         write_json(folder / "1_Pooling/config.json", {"word_embedding_dimension": width, **modes})
-        if self.prompts:
-            write_json(folder / "config_sentence_transformers.json", {"prompts": self.prompts})
+        names = "prompts", "default_prompt_name", "truncate_dim"
+        if settings := {name: getattr(self, name) for name in names if getattr(self, name)}:
+            write_json(folder / _SETTINGS, settings)
         limits = {"max_seq_length": self.max_length, "do_lower_case": self.lowercase}
-        write_json(folder / "sentence_bert_config.json", limits)
+        write_json(folder / _ENCODER_SETTINGS[0], limits)
+
+
+def _step(module: dict[str, str]) -> str:
+    return module.get("step") or module["type"].rpartition(".")[2]
+
+
+def _encoder_settings(files: ModelFiles) -> dict[str, Any]:
+    return next(filter(None, map(files.json, _ENCODER_SETTINGS)), {})
+
+
+def _obstacles(files: ModelFiles) -> Iterator[str]:
+    """What the files declare beyond the library's own encoder, pooling and normalising."""
+    steps = list(map(_step, files.modules))
+    if strange := [step for step in steps if step not in _STEPS]:
+        yield ", ".join(strange)
+    kind = files.json(files.root / _SETTINGS).get("model_type") or "SentenceTransformer"
+    if kind != "SentenceTransformer":
+        yield f"those of a {kind}"
+    for module, step in zip(files.modules, steps, strict=True):
+        if step in _STEPS and not module["type"].startswith("sentence_transformers."):
+            yield module["type"]
+        if step == "Normalize":
+            names = files.json(files.root / module["path"] / "config.json")
+            for key in ("module_input_name", "module_output_name"):
+                if names.get(key) not in (None, "sentence_embedding"):
+                    yield f"Normalize of {names[key]}"
+    if tuple(steps) not in ((), _STEPS[:2], _STEPS):
+        yield f"the sequence {', '.join(steps)}"
+    for key, value in _encoder_settings(files).items() if steps else ():
+        neutral = isinstance(value, dict) and value.keys() <= _NEUTRAL_ARGUMENTS
+        if value and not neutral and key not in _FOLLOWED and value != _PLAIN_ENCODER.get(key):
+            yield f"the encoder's setting {key}"
 
 
 def read_pooling(files: ModelFiles) -> Pooling:
-    modules = files.json("modules.json", list)
-    steps = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
+    settings = files.json(files.root / _SETTINGS)
+    if settings.get("model_type") == "CrossEncoder" and len(files.modules) < 2:
+        return Pooling()  # its authors declare no vectors
+    obstacle = next(_obstacles(files), "")
+    steps = {_step(module): files.root / module["path"] for module in files.modules}
     if "Pooling" not in steps:
-        return Pooling()
-    if not (declared := files.json(f"{steps['Pooling']}/config.json")):
-        raise InputError(f"{files.name} lacks {steps['Pooling']}/config.json. Copy it whole.")
+        return Pooling(obstacle=obstacle)
+    files.require_cached(path := steps["Pooling"] / "config.json")
+    if not (declared := files.json(path)):
+        raise InputError(f"{files.name} lacks {path.parent.name}/config.json. Copy it whole.")
     newer = {old: mode for mode, (old, _) in _MODES.items()}
     flags = [k.removeprefix("pooling_mode_") for k, on in declared.items() if on and "_mode_" in k]
-    modes = declared.get("pooling_mode") or sorted(newer.get(flag, flag) for flag in flags)
+    modes = declared.get("pooling_mode") or sorted(newer.get(x, x) for x in flags) or ["mean"]
     modes = [modes] if isinstance(modes, str) else modes
-    strange = [name for name in (*steps, *modes) if name not in (*_STEPS, *_MODES)]
-    limits = files.json("sentence_bert_config.json")
+    strange = ", ".join(name for name in (*steps, *modes) if name not in (*_STEPS, *_MODES))
+    limits = _encoder_settings(files)
     longest = files.json("tokenizer_config.json").get("model_max_length")
+    kept = settings.get("truncate_dim")
+    if kept is not None and (type(kept) is not int or kept < 1):
+        raise InputError(f"In {files.name}, truncate_dim cannot be {kept!r}. Mend {_SETTINGS}.")
     return Pooling(
         modes,
         "Normalize" in steps,
         limits.get("max_seq_length") or longest,
         limits.get("do_lower_case", False),
-        ", ".join(strange),
-        files.json("config_sentence_transformers.json").get("prompts") or {},
+        strange,
+        settings.get("prompts") or {},
         declared.get("include_prompt", True),
+        settings.get("default_prompt_name"),
+        kept,
+        "" if strange else obstacle,
     )
+
+
+def uncached_file(files: ModelFiles) -> str:
+    """A file that may bear on the vectors, and that neither the cache nor the hub can give."""
+    paths = [files.root / _MODULES]
+    if files.modules:
+        paths += [files.root / _SETTINGS, files.folder / _ENCODER_SETTINGS[0]]
+    return next((path.name for path in paths if files.is_uncached(path)), "")
+
+
+def module_files(files: ModelFiles) -> dict[str, bytes]:
+    """All that declares the vectors, by its path in a copy whose encoder is at the top."""
+    if not files.modules:
+        return {}
+    tops = [folder / name for folder in (files.root, files.folder) for name in FILES]
+    found = {path.name: path.read_bytes() for path in tops if path.is_file()}
+    for folder in {files.root / module["path"] for module in files.modules[1:]} - {files.root}:
+        with suppress(InputError):  # offline; sentence-transformers then says what the copy lacks
+            files.fetch(folder, "*.safetensors")
+        for path in (*folder.rglob("*.json"), *folder.rglob("*.safetensors")):
+            found[path.relative_to(files.root).as_posix()] = path.read_bytes()
+    modules = [files.modules[0] | {"path": ""}, *files.modules[1:]]
+    return found | {_MODULES: json.dumps(modules, indent=1).encode()}

@@ -107,7 +107,7 @@ def regression_outcome(
     truth = data.test.labels
     baselines = {"mean_test_rmse": rmse(truth, data.train.labels.mean())}
     rows: list[list[str | float | None]] = []
-    if config.paired and inputs.checkpoint and not inputs.checkpoint.pooling.unsupported:
+    if config.paired and inputs.checkpoint and not inputs.checkpoint.pooling.lacking:
         cosines = _cosines(inputs.checkpoint, data.test.texts)
         baselines["cosine_test_spearman"] = correlation = spearman(truth, cosines)
         rows.append(["The untuned encoder's cosine", correlation, pearson(truth, cosines), None])

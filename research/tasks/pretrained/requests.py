@@ -33,7 +33,7 @@ class EncoderRequest(TextRequest, TagRequest):
     pair_column: str | None = None
     """The column of the second texts; by default the one that a run was trained on."""
     prompt_name: str | None = None
-    """For vectors, one of the checkpoint's prompts, such as query, to put before each text."""
+    """For vectors, one of the checkpoint's prompts, such as query, in place of its default."""
 
     def answer_with_checkpoint(self, name: str) -> None:
         files = [*user_path(name).glob("*.json"), *user_path(name).glob("*.txt")]

@@ -14,7 +14,7 @@ from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
 from wordlab.research.models.encoders.bert import BertConfig
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.classification.outcome import classifier_outcome
-from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+from wordlab.research.tasks.pretrained.checkpoints import DESCRIPTION, Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.heads import Head
 from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
@@ -27,7 +27,7 @@ from wordlab.research.tasks.pretrained.losses import (
     pretraining_loss,
     score_loss,
 )
-from wordlab.research.tasks.pretrained.model import DESCRIPTION, FINE_TUNING, PRETRAINING, SCALE
+from wordlab.research.tasks.pretrained.model import FINE_TUNING, PRETRAINING, SCALE
 from wordlab.research.tasks.pretrained.pairs import columns, legible
 from wordlab.research.tasks.pretrained.pooling import Pooling
 from wordlab.research.tasks.pretrained.pretraining import ClozeBatches, passages
@@ -56,6 +56,8 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
         head = Head("classes", data.classes) if data.classes else Head("score", ["score"])
 
     def describe() -> dict[str, Any]:
+        if inputs.whole:
+            return inputs.whole.stored() | {"max_length": inputs.whole.longest}
         return replace(
             inputs.checkpoint or _from_scratch(config, inputs.corpus), head=head
         ).stored()
@@ -71,7 +73,8 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
         if config.pretrains:
             bert.export(run.folder / PRETRAINING / EXPORT)
         bert, outcome = _fine_tune(config, replace(bert, head=head), inputs, encoded, run, outcome)
-    elif not config.pretrains:
+    elif inputs.whole:
+        bert = inputs.whole
         run.keep_weights(bert.weights, PRETRAINING)
         outcome = replace(outcome, sections=[untrained_section(config, bert)])
     bert.export(run.folder / EXPORT)

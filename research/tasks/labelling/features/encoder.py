@@ -13,6 +13,7 @@ from wordlab.research.tasks.labelling.storage import ModelReader, ModelWriter
 from wordlab.research.tasks.pretrained.cache import cached_vectors
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
+from wordlab.research.tasks.pretrained.pooling import Pooling
 
 _STAGE, _DESCRIPTION, _WHITENING = "encoder", "encoder.json", "basis.npz"
 _FEWEST_CACHED = 200
@@ -72,6 +73,7 @@ def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
     """A checkpoint without its heads, which reads at most `length` tokens of a text."""
     bert = Pretrained.read(name)
     bert.pooling.require_supported()
+    bert.pooling.prompt()  # refuses a default that is not among the prompts
     pooling = bert.pooling._replace(max_length=min(length, Reader(bert).longest_embedded))
     bert = replace(bert.without_heads(), pooling=pooling)
     return bert.in_int8() if int8 else bert
@@ -90,6 +92,8 @@ def encode_corpus(
     bert: Pretrained, texts: Sequence[str], run: Run
 ) -> tuple[SentenceEncoder, EncodedTexts]:
     """`SentenceEncoder.fit`, with a progress bar. The run keeps a copy of the encoder."""
+    began = run.remember(_DESCRIPTION, bert.stored)  # a resume makes its vectors as it did before
+    bert = replace(bert, pooling=Pooling(**began["pooling"]))
     with run.progress("encoding", len(texts)) as show:
         encoder, encoded = SentenceEncoder.fit(bert, texts, show)
     encoder.store(run)
