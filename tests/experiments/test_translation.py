@@ -66,6 +66,20 @@ def test_a_table_gains_a_column(trained, cli):
     assert rows == [["id", "Source", "translation"], ["007", "rot blau", "Red blue"]]
 
 
+@pytest.mark.slow
+def test_a_doubtful_row_says_so(trained, cli):
+    sources = pd.Series(["rot blau", "rot {name} blau -1,5"], ["a", "b"], name="source")
+    found = load(trained).translate(sources)
+    assert found["translation"].to_dict() == {"a": "Red blue", "b": "Red {name} blue -1,5"}
+    assert found["warning"]["a"] == "" and "a guess" in found["warning"]["b"]
+    sources.to_frame().assign(warning="mine").to_csv("new.csv", index=False)
+    for flags in ([], ["--n-best", 3]):
+        ended = cli("--predict", trained, "--input", "new.csv", "--output", "found.csv", *flags)
+        table = pd.read_csv("found.csv", keep_default_na=False)
+        assert table["warning_2"].tolist() == found["warning"].tolist()
+        assert set(table["warning"]) == {"mine"} and "a guess: row 2." in ended.err
+
+
 def test_the_n_best_are_ranked_by_the_scores_of_their_pairs(trained, cli):
     sources = ["rot grün blau", "", "grau rot"]
     Path("new.txt").write_text("\n".join(sources), encoding="utf-8")

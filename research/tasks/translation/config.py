@@ -85,8 +85,8 @@ class TranslationConfig(SplitConfig):
     split_sentences: bool = True
     """Whether a text with more sentences than the training sources have is translated in parts."""
     copy_unseen: bool = True
-    """Whether a name or number that training never saw is copied to a translation that lacks it.
-    Web addresses, and words with unknown characters, always are."""
+    """Whether a number, or a name that training never saw, is copied to a translation that lacks
+    it. Placeholders, web addresses, and words with unknown characters always are."""
 
     def source(self) -> ParallelSource:
         files = self.data, self.target_data, self.source_lang, self.target_lang

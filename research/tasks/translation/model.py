@@ -1,8 +1,9 @@
 """A trained translator, as `load` gives it, and the flags of --predict."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from wordlab.research.algorithms.attention_weights import END_TOKEN, AttentionWeights
 from wordlab.research.data.io.frames import as_texts, index_of
+from wordlab.research.data.io.outputs import check_addable, check_output
 from wordlab.research.data.io.tables import Table, is_table
 from wordlab.research.data.text.subwords import Subwords
 from wordlab.research.errors import InputError
@@ -21,6 +23,7 @@ from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.translation.config import Beams, TranslationConfig
 from wordlab.research.tasks.translation.corpus import aligned
+from wordlab.research.tasks.translation.inference.conventions import guess_conventions
 from wordlab.research.tasks.translation.inference.decoding import (
     AttentionKind,
     BeamSettings,
@@ -30,13 +33,14 @@ from wordlab.research.tasks.translation.inference.sentences import split_sentenc
 from wordlab.research.tasks.translation.inference.texts import (
     ScoredTranslation,
     TextTranslator,
+    Translated,
     warn_of_rows,
 )
 from wordlab.research.tasks.translation.inference.unseen import Unseen, from_vocabulary
 
 SUBWORDS, LENGTHS = "subwords.json", "lengths.json"
 SENTENCES, UNSEEN = "sentences.json", "unseen.json"
-
+TEST_TRANSLATIONS = "test_translations.txt"
 
 _OF_A_PAIR = ("score", "log_probability", "tokens")
 _OF_A_RANK = ("translation", "score", "log_probability")
@@ -97,6 +101,37 @@ class TranslationRequest(_Decoding, Request):
             raise InputError(f"{self.input} is empty. Check that it was saved whole.")
         return Table(self.input, [source, target], rows)
 
+    def add_translations(
+        self, table: Table, added: Sequence[str], answer: Callable[[], pd.DataFrame]
+    ) -> None:
+        """As `extend`, with the answer's `warning` too if a row has one."""
+        check_output(Path(self.output))
+        check_addable(table, added)
+        found = answer()
+        columns = {name: found[name] for name in added}
+        if "warning" in found and found["warning"].any():
+            names = chain(["warning"], (f"warning_{number}" for number in count(2)))
+            columns[next(name for name in names if not table.has(name))] = found["warning"]
+        self.extend(table, list(columns), partial(pd.DataFrame, columns))
+
+
+def _stored_unseen(stored: StoredRun[TranslationConfig], subwords: Subwords) -> Unseen:
+    """An older run stored no conventions. Its words and its test translations hint at them."""
+    config, tested = stored.config, stored.folder / TEST_TRANSLATIONS
+    unseen = from_vocabulary(subwords)
+    copies = config.data != "dates"
+    if config.copy_unseen or (stored.folder / UNSEEN).exists():
+        unseen = Unseen(**stored.recall(UNSEEN))
+        copies = unseen.copied["number"]
+    conventions = unseen.conventions or guess_conventions(
+        unseen.known,
+        "".join(subwords.pieces),
+        tested.read_text("utf-8", "replace").splitlines() if tested.exists() else [],
+        copies,
+    )
+    unseen = unseen if config.copy_unseen else from_vocabulary(subwords)
+    return replace(unseen, conventions=conventions)
+
 
 class TranslationModel:
     """A trained translator, as `load` gives it."""
@@ -114,7 +149,7 @@ class TranslationModel:
             self.variables["params"],
             subwords,
             config.search(**stored.recall(LENGTHS)),
-            Unseen(**stored.recall(UNSEEN)) if config.copy_unseen else from_vocabulary(subwords),
+            _stored_unseen(stored, subwords),
             stored.recall(SENTENCES) if config.split_sentences else None,
         )
 
@@ -128,6 +163,17 @@ class TranslationModel:
         decoding = _Decoding(beam_size=beam_size, length_penalty=length_penalty)
         return _translate(self._translator, decoding, as_texts(texts))
 
+    def translate(
+        self,
+        texts: Iterable[str],
+        beam_size: int | None = None,
+        length_penalty: float | None = None,
+    ) -> pd.DataFrame:
+        """A row for each text: the `translation` that `predict` gives, and a `warning`, which is
+        empty unless one of its numbers or placeholders may be wrong."""
+        decoding = _Decoding(beam_size=beam_size, length_penalty=length_penalty)
+        return _with_warnings(self._translator, decoding, as_texts(texts), index_of(texts))
+
     def n_best(
         self,
         texts: Iterable[str],
@@ -138,6 +184,7 @@ class TranslationModel:
         """A row for each text: `translation_1`, `score_1`, `log_probability_1`, and so on to n.
 
         The best is first. Where the search finds fewer different texts, the rest are missing.
+        If a number or a placeholder may be wrong, a last column has each row's `warning`.
         """
         decoding = _Decoding(n_best=n, beam_size=beam_size, length_penalty=length_penalty)
         return _n_best(self._translator, decoding, as_texts(texts), index_of(texts))
@@ -200,10 +247,12 @@ class TranslationModel:
             table = request.pairs(source, target)
             sides = table.texts(source, "--source-column"), table.texts(target, "--target-column")
             request.extend(table, _OF_A_PAIR, partial(_score, *given, *sides))
-        elif request.n_best:
+        elif request.n_best or is_table(Path(request.output)):
             table = request.rows([source], "--source-column")
             texts = table.texts(source, "--source-column")
-            request.extend(table, _ranked_columns(request.n_best), partial(_n_best, *given, texts))
+            added = _ranked_columns(request.n_best) if request.n_best else ["translation"]
+            answer = _n_best if request.n_best else _with_warnings
+            request.add_translations(table, added, partial(answer, *given, texts))
         else:
             request.rewrite(source, "--source-column", "translation", partial(_translate, *given))
 
@@ -233,17 +282,32 @@ def _translate(translator: TextTranslator, decoding: _Decoding, texts: Sequence[
     return translator.translate(texts, decoding.search(translator.search))
 
 
+def _warnings(found: Sequence[Translated]) -> list[str]:
+    return [" ".join(f"{doubt}." for doubt in row.doubts) for row in found]
+
+
+def _with_warnings(
+    translator: TextTranslator, decoding: _Decoding, texts: Sequence[str], index: Any = None
+) -> pd.DataFrame:
+    _warn_of_several_sentences(translator, texts)
+    found = translator.best(texts, decoding.search(translator.search))
+    best = [row.translations[0].text for row in found]
+    return pd.DataFrame({"translation": best, "warning": _warnings(found)}, index)
+
+
 def _n_best(
     translator: TextTranslator, decoding: _Decoding, texts: Sequence[str], index: Any = None
 ) -> pd.DataFrame:
     search = decoding.search(translator.search)
     _warn_of_several_sentences(translator, texts)
     missing = [ScoredTranslation("")._replace(text=None)] * search.n_best  # type: ignore[arg-type]
+    found = translator.n_best(texts, search)
     rows = [
-        [cell for found in [*best, *missing][: search.n_best] for cell in found[:3]]
-        for best in translator.n_best(texts, search)
+        [cell for option in [*best, *missing][: search.n_best] for cell in option[:3]]
+        for best, _ in found
     ]
-    return pd.DataFrame(rows, index, _ranked_columns(search.n_best))
+    frame, warnings = pd.DataFrame(rows, index, _ranked_columns(search.n_best)), _warnings(found)
+    return frame.assign(warning=warnings) if any(warnings) else frame
 
 
 def _score(

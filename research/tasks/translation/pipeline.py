@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
@@ -28,7 +29,13 @@ from wordlab.research.tasks.translation.inference.unseen import (
     from_vocabulary,
     learn_unseen,
 )
-from wordlab.research.tasks.translation.model import LENGTHS, SENTENCES, SUBWORDS, UNSEEN
+from wordlab.research.tasks.translation.model import (
+    LENGTHS,
+    SENTENCES,
+    SUBWORDS,
+    TEST_TRANSLATIONS,
+    UNSEEN,
+)
 from wordlab.research.tasks.translation.report import attention_section, samples_section, score_grid
 from wordlab.research.tasks.translation.scores import score_translations
 from wordlab.research.tasks.translation.training import (
@@ -125,9 +132,9 @@ def _outcome(
     most = None
     if config.split_sentences:
         most = run.remember(SENTENCES, lambda: usual_sentences(_sides(data.train)[0]))
-    unseen = from_vocabulary(subwords)
-    if config.copy_unseen:
-        unseen = Unseen(**run.remember(UNSEEN, partial(learn_unseen, *_sides(data.train))))
+    unseen = Unseen(**run.remember(UNSEEN, partial(learn_unseen, *_sides(data.train))))
+    if not config.copy_unseen:
+        unseen = replace(from_vocabulary(subwords), conventions=unseen.conventions)
     members, tested = [], []
     for weights in fitted.weights:
         translator = TextTranslator(
@@ -141,7 +148,7 @@ def _outcome(
             {f"test_{name}": score for name, score in scores.items()}
             | {"validation_bleu": tuning["bleu"]}
         )
-    write_text(run.folder / "test_translations.txt", "".join(f"{line}\n" for line in tested[0]))
+    write_text(run.folder / TEST_TRANSLATIONS, "".join(f"{line}\n" for line in tested[0]))
 
     means = {name: fmean(member[f"test_{name}"] for member in members) for name in scores}
     rows = {f"wordlab {config.experiment}": means}

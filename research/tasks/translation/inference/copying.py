@@ -4,14 +4,19 @@ The model reads a stand-in that it is known to keep, and the word then takes the
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, product
 from typing import NamedTuple
 
 import regex
 
 from wordlab.research.data.text.subwords import tidy
-from wordlab.research.tasks.translation.inference.unseen import LETTER, UnseenSpan
+from wordlab.research.tasks.translation.inference.patterns import LETTER
+from wordlab.research.tasks.translation.inference.placeholders import POSITIONAL
+from wordlab.research.tasks.translation.inference.unseen import UnseenSpan
 
-_TRIES = 3
+_TRIES, _MOST_READINGS = 3, 8
+_TWO_LETTERS = regex.compile(LETTER * 2, regex.V1)
+_FOR_A_NUMBER = regex.compile(r"%\S*[diuf]|\W*(?i:n|\w*(?:count|num|amount|total|price)\w*)\W*")
 _WORD_START = regex.compile(r"(?<!\S)(?=\S)")
 _LAST_MARKS = regex.compile(r"(?r)[\s.!?…。！？]*$")
 
@@ -39,8 +44,7 @@ class Masked(NamedTuple):
         """What the model reads. It is empty if there is nothing to translate but the items."""
         text, changed = self.source, self.changed
         for item, stand_in, _ in reversed(changed):
-            before = text[: item.start]
-            text = (before + stand_in if stand_in else before.rstrip()) + text[item.stop :]
+            text = _replaced(text[: item.start], item, stand_in or "", text[item.stop :])
         return tidy(text) if not changed or any(map(str.isalnum, text)) else ""
 
     @property
@@ -48,49 +52,77 @@ class Masked(NamedTuple):
         return [copy for copy in self.copies if copy.stand_in is not None]
 
     def lost(self, translation: str) -> list[UnseenSpan]:
-        """The items that the model's translation lacks, or whose stand-in is not there once."""
-        return [
-            copy.item
-            for copy in self.copies
-            if not (
-                len(copy.places(translation)) == 1
-                if copy.stand_in
-                else copy.item.is_in(translation)
-            )
+        """The items whose stand-in is not once in the model's translation, or is out of its turn,
+        and the names and addresses that it lacks."""
+        lost, turn = [], 0
+        for copy in self.copies:
+            if not copy.stand_in:
+                lost += [copy.item] * (not copy.item.exact and not copy.item.is_in(translation))
+            elif len(places := copy.places(translation)) != 1:
+                lost.append(copy.item)
+            elif POSITIONAL.search(copy.item.text):
+                lost += [copy.item] * (places[0].start() < turn)
+                turn = places[0].start()
+        return lost
+
+    def guessed(self, translation: str) -> list[UnseenSpan]:
+        """The items for which `restore` knows no place. Markup around all the words has one."""
+        left_out = [
+            item
+            for item, stand_in, _ in self.changed
+            if item.exact and not stand_in
+            if item.kind != "markup" or 0 < self._share_before(item) < 1
         ]
+        return self.lost(translation) + left_out if self.text else []
 
     def restore(self, translation: str) -> str:
-        """The model's translation, with every item. One without a place is put about as far into
-        the translation as it is into the source."""
+        """The model's translation, with every item that was taken from it. One without a place is
+        put about as far into the translation as it is into the source."""
         if not self.copies:
             return translation
         if not self.text:
-            return self.source
+            return _edited(self.source, [copy.item[:3] for copy in self.copies])
         end = _LAST_MARKS.search(translation).start()  # type: ignore[union-attr]
         gaps = [*(word.start() for word in _WORD_START.finditer(translation, 0, end)), end]
         edits = []
         for copy in self.copies:
+            item = copy.item
             if copy.stand_in and (places := copy.places(translation)):
-                edits.append((*places[0].span(), copy.item.text))
-            elif not copy.item.is_in(translation):
-                gap = gaps[round(self._share_before(copy.item) * (len(gaps) - 1))]
-                edits.append((gap, gap, f" {copy.item.text}" + " " * (gap < end)))
-        edits.sort(key=lambda edit: edit[:2])  # two in one gap keep their order
-        for start, stop, text in reversed(edits):
-            translation = translation[:start] + text + translation[stop:]
-        return tidy(translation)
+                edits.append((*places[0].span(), item.text))
+            elif copy.stand_in is not None if item.exact else not item.is_in(translation):
+                gap = gaps[round(self._share_before(item) * (len(gaps) - 1))]
+                if item.kind == "markup":
+                    edits.append(self._spaced_as_given(item, translation, gap))
+                else:
+                    edits.append((gap, gap, f" {item.text}" + " " * (gap < end)))
+        return _edited(translation, edits)
 
     def mask(self, translation: str) -> str:
         """The reverse of `restore`: a translation as the model would write it."""
         for copy in sorted(self.changed if self.text else [], key=lambda c: -len(c.item.text)):
-            before, found, after = translation.partition(copy.item.text)
-            if found and copy.stand_in:
-                opens = not before and self.source[:1].isupper()
+            pattern = regex.escape(copy.item.text)
+            if copy.item.kind == "number":
+                pattern = rf"(?<!\d[.,]?){pattern}(?![.,]?\d)"
+            if found := regex.search(pattern, translation):
+                opens = not found.start() and self.source[:1].isupper()
                 word = copy.in_target[:1].upper() + copy.in_target[1:] if opens else copy.in_target
-                translation = before + word + after
-            elif found:
-                translation = before.rstrip() + after
+                before, after = translation[: found.start()], translation[found.end() :]
+                translation = _replaced(before, copy.item, word, after)
         return tidy(translation)
+
+    def _spaced_as_given(
+        self, item: UnseenSpan, translation: str, gap: int
+    ) -> tuple[int, int, str]:
+        """The edit that puts markup in a gap, touching the words that it touches in the source."""
+        before, after = self.source[: item.start], self.source[item.stop :]
+        if not after:
+            gap = len(translation)
+        elif self._share_before(item) == 0:
+            gap = 0
+        start, spaces = len(translation[:gap].rstrip()), (before[-1:] == " ", after[:1] == " ")
+        if start < gap and not any(spaces) and item.text.startswith("</"):
+            spaces = False, True
+        return start, gap, " " * spaces[0] + item.text + " " * spaces[1]
 
     def _share_before(self, item: UnseenSpan) -> float:
         def letters(start: int, stop: int) -> int:
@@ -100,33 +132,84 @@ class Masked(NamedTuple):
         return letters(0, item.start) / max(letters(0, len(self.source)), 1)
 
 
+def _edited(text: str, edits: Sequence[tuple[int, int, str]]) -> str:
+    """With each stretch replaced. Two in one gap keep their order."""
+    pieces, done = [], 0
+    for start, stop, new in sorted(edits, key=lambda e: (e[1], not text[e[0] : e[1]].strip())):
+        pieces += [text[done:start], new]
+        done = stop
+    return tidy("".join(pieces) + text[done:])
+
+
+def _replaced(before: str, item: UnseenSpan, word: str, after: str) -> str:
+    """With a word, or nothing, in the item's place. A placeholder may have touched other words."""
+    if not item.exact or (item.text[0] + item.text[-1]).isdecimal():
+        return (before + word if word else before.rstrip()) + after
+    if not word and not after[:1].isalnum():
+        before = before.rstrip()
+    for piece in (word, after):
+        before += " " * bool(_TWO_LETTERS.match(before[-1:] + piece[:1])) + piece
+    return before
+
+
 def alternatives(
-    plain: Masked, lost: Sequence[UnseenSpan], stand_ins: Mapping[str, str]
+    plain: Masked, lost: Sequence[UnseenSpan], stand_ins: Mapping[str, str], thorough: bool = False
 ) -> list[Masked]:
-    """Other ways to read a source, the best first. The last leaves the lost items out."""
+    """Other ways to read a source, the best first. The last leaves the lost items out.
+
+    Markup has no stand-in, unless it touches an item. Only if `thorough` is each placeholder read
+    both as a word and as a number.
+    """
+    edges = {edge for item in lost if item.kind == "markup" for edge in item[:2]}
+    lost = [c.item for c in plain.copies if c.item in lost or not edges.isdisjoint(c.item[:2])]
     kept = [copy for copy in plain.copies if copy.item not in lost]
-    items = list(_joined(plain.source, lost))
-    without = Masked(plain.source, sorted([*kept, *(Copy(item, "") for item in items)]))
+    joined = list(_joined(plain.source, lost, stand_ins))
+    without = Masked(plain.source, sorted([*kept, *(Copy(item, "") for item in joined)]))
+    kept += [Copy(item, "") for item in joined if item.kind == "markup"]
+    items = [item for item in joined if item.kind != "markup"]
     source, found = plain.source.casefold(), list[Masked]()
-    free = [word for word in stand_ins if word.casefold() not in source]
-    while without.text and len(found) < _TRIES and len(free) >= len(items):
-        copies = []
-        for item in items:
-            word = max(free, key=lambda word: word.isdecimal() == (item.kind == "number"))
-            free.remove(word)
-            copies.append(Copy(item, word, stand_ins[word]))
-        found.append(Masked(plain.source, sorted(kept + copies)))
+    readings = product(*map(_as_number, items)) if items and without.text else ()
+    for reading in islice(readings, _MOST_READINGS if thorough else 1):
+        free = [word for word in stand_ins if word.casefold() not in source]
+        for _ in range(min(_TRIES, len(free) // len(items))):
+            copies = []
+            for item, as_number in zip(items, reading, strict=True):
+                word = max(free, key=lambda word: word.isdecimal() == as_number)
+                free.remove(word)
+                copies.append(Copy(item, word, stand_ins[word]))
+            found.append(Masked(plain.source, sorted(kept + copies)))
     return [*found, without]
 
 
-def _joined(source: str, items: Sequence[UnseenSpan]) -> Iterator[UnseenSpan]:
-    """Neighbours, such as a first and a last name, become one item."""
+def _as_number(item: UnseenSpan) -> tuple[bool, ...]:
+    """Whether its stand-in is a number: what is possible, with the likelier first."""
+    if item.kind != "placeholder":
+        return (item.kind == "number",)
+    likely = bool(_FOR_A_NUMBER.fullmatch(item.text))
+    return likely, not likely
+
+
+def _joined(
+    source: str, items: Sequence[UnseenSpan], stand_ins: Mapping[str, str]
+) -> Iterator[UnseenSpan]:
+    """Neighbours become one item, such as a first and a last name, or a number and its tags."""
     run = items[0]
     for item in items[1:]:
-        adjacent = source[run.stop : item.start] in ("", " ", "-", "'", "’")
-        if adjacent and (run.kind == "number") == (item.kind == "number"):
-            kind = "number" if run.kind == "number" else "foreign"
-            run = UnseenSpan(run.start, item.stop, source[run.start : item.stop], kind)
+        gap, kinds = source[run.stop : item.start], {run.kind, item.kind}
+        if "markup" in kinds:
+            adjacent = not gap or gap in stand_ins or (gap == " " and len(kinds) == 1)
+            kind = "number" if "number" in kinds else "placeholder"
+            kind = "markup" if len(kinds) == 1 and not gap.strip() else kind
+        elif "placeholder" in kinds:
+            adjacent, kind = gap in ("", " ", "-", "/", ":", "_", "."), "placeholder"
+            adjacent &= gap != " " or len(kinds) == 1
+        else:
+            adjacent = gap in ("", " ", "-", "'", "’") and (
+                len(kinds) == 1 or "number" not in kinds
+            )
+            kind = "number" if "number" in kinds else "foreign"
+        if adjacent:
+            run = UnseenSpan(run.start, item.stop, run.text + gap + item.text, kind)
         else:
             yield run
             run = item

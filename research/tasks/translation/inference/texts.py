@@ -5,7 +5,8 @@ import logging
 import math
 import textwrap
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import NamedTuple
@@ -15,14 +16,19 @@ from jaxtyping import PyTree
 from wordlab.research.algorithms.decoding import length_penalty
 from wordlab.research.data.text.subwords import Subwords, tidy
 from wordlab.research.models.translator import Translator
+from wordlab.research.tasks.translation.inference.conventions import words_of
 from wordlab.research.tasks.translation.inference.copying import Copy, Masked, alternatives
 from wordlab.research.tasks.translation.inference.decoding import (
     BeamSettings,
     log_probabilities,
     translate,
 )
-from wordlab.research.tasks.translation.inference.sentences import join_sentences, passages
-from wordlab.research.tasks.translation.inference.unseen import Unseen
+from wordlab.research.tasks.translation.inference.sentences import (
+    join_sentences,
+    passages,
+    spaced_like,
+)
+from wordlab.research.tasks.translation.inference.unseen import Unseen, UnseenSpan
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +36,7 @@ _CHARACTERS_A_TOKEN = 8
 """More than a subword has, on average."""
 _LONGEST_TARGET = 4
 """A scored target may be this many times as long as training's longest."""
+_GUESSED = "Words that the model does not know were copied, to a place that is a guess"
 
 
 class ScoredTranslation(NamedTuple):
@@ -42,6 +49,13 @@ class ScoredTranslation(NamedTuple):
     unknown: int = 0
     """How many of its tokens the model cannot write."""
     unfinished: bool = False
+
+
+class Translated(NamedTuple):
+    """A text's translations, the best first, with doubts about their numbers and placeholders."""
+
+    translations: list[ScoredTranslation]
+    doubts: list[str]
 
 
 def warn_of_rows(rows: Iterable[int], unit: str, problem: str) -> None:
@@ -85,22 +99,29 @@ class TextTranslator:
     def translate(
         self, texts: Sequence[str], search: BeamSettings | None = None, warn_of_copies: bool = True
     ) -> list[str]:
+        return [row.translations[0].text for row in self.best(texts, search, warn_of_copies)]
+
+    def best(
+        self, texts: Sequence[str], search: BeamSettings | None = None, warn_of_copies: bool = True
+    ) -> list[Translated]:
         rows, masked, found = self._candidates(texts, search or self.search, warn_of_copies)
         lines: list[list[str]] = [[] for _ in texts]
         for row, source, candidates in zip(rows, masked, found, strict=True):
             lines[row].append(source.restore(candidates[0].text))
-        return [join_sentences(line).strip() for line in lines]
+        best = [[ScoredTranslation(join_sentences(line).strip())] for line in lines]
+        return self._checked(texts, best, _guesses(rows, masked, found), warn_of_copies)
 
-    def n_best(self, texts: Sequence[str], search: BeamSettings) -> list[list[ScoredTranslation]]:
+    def n_best(self, texts: Sequence[str], search: BeamSettings) -> list[Translated]:
         """Up to `search.n_best` different translations of each text, with the scores of `score`.
 
         The search can spell one text in several ways, so it is asked for twice as many.
         """
         rows, masked, found = self._candidates(texts, search._replace(n_best=2 * search.n_best))
+        found = list(map(self._soundest, masked, found))
         distinct = []
         for source, candidates in zip(masked, found, strict=True):
             by_text: dict[str, ScoredTranslation] = {}
-            for candidate in [x for x in candidates if x.text] or candidates:
+            for candidate in candidates:
                 text = source.restore(candidate.text)
                 by_text.setdefault(text, candidate._replace(text=text))
             distinct.append(list(by_text.values()))
@@ -110,7 +131,38 @@ class TextTranslator:
         for row, options in zip(rows, distinct, strict=True):
             scored = [next(forced) or option for option in options]
             parts[row].append(sorted(scored, key=lambda option: -option.score))
-        return [_combined(part, search.n_best, join_sentences) for part in parts]
+        best = [_combined(part, search.n_best, join_sentences) for part in parts]
+        return self._checked(texts, best, _guesses(rows, masked, found))
+
+    def _soundest(
+        self, source: Masked, candidates: Sequence[ScoredTranslation]
+    ) -> list[ScoredTranslation]:
+        """Without those that lose a number or a placeholder, if others keep it."""
+        written = [x for x in candidates if x.text] or list(candidates)
+        if not any(copy.item.exact for copy in source.copies):
+            return written
+        faults = [self._faults(source, x.text) for x in written]
+        return [x for x, count in zip(written, faults, strict=True) if count == min(faults)]
+
+    def _checked(
+        self,
+        texts: Sequence[str],
+        best: Sequence[list[ScoredTranslation]],
+        guesses: set[int],
+        warn: bool = True,
+    ) -> list[Translated]:
+        """Where all numbers are rewritten, as dates are, only the first of the n best is judged."""
+        rules, found, rows = self.unseen.rules, [], defaultdict(list)
+        for row, (text, options) in enumerate(zip(texts, best, strict=True)):
+            options = [x._replace(text=spaced_like(text, x.text)) for x in options]
+            checked = options if rules.usual == "value" else options[:1]
+            doubts = dict.fromkeys(d for x in checked for d in rules.compare(text, x.text).doubts)
+            for doubt in doubts:
+                rows[doubt].append(row)
+            found.append(Translated(options, [*doubts, *[_GUESSED] * (row in guesses)]))
+        for doubt in rows if warn else ():
+            warn_of_rows(rows[doubt], self.unit, doubt)
+        return found
 
     def score(
         self, sources: Sequence[str], targets: Sequence[str], alpha: float
@@ -197,7 +249,7 @@ class TextTranslator:
 
     def _plain(self, source: str) -> Masked:
         items = self.unseen.find(source := _normal(source), self._characters)
-        return Masked(source, [Copy(item) for item in items if self.unseen.copied[item.kind]])
+        return Masked(source, [Copy(item) for item in items if self.unseen.copies(item)])
 
     def _masked(
         self, sources: Sequence[str], known: dict[str, list[ScoredTranslation]]
@@ -205,16 +257,61 @@ class TextTranslator:
         """Each source as it is, unless its translation then loses something to be copied."""
         masked = list(map(self._plain, sources))
         self._search([plain.text for plain in masked if plain.copies], self.search, known)
-        others = {
-            row: alternatives(plain, lost, self.unseen.stand_ins)
+        lost = {
+            row: items
             for row, plain in enumerate(masked)
-            if plain.copies and (lost := plain.lost(known[plain.text][0].text))
+            if plain.copies and (items := self._lost(plain, known[plain.text][0].text))
         }
-        self._search([way.text for ways in others.values() for way in ways], self.search, known)
-        for row, ways in others.items():
-            working = (way for way in ways if not way.lost(known[way.text][0].text))
-            masked[row] = next(working, ways[-1])
+        for thorough in (False, True):
+            others = {
+                row: alternatives(masked[row], items, self.unseen.stand_ins, thorough)
+                for row, items in lost.items()
+            }
+            self._search([way.text for ways in others.values() for way in ways], self.search, known)
+            for row, ways in others.items():
+                plain, written = masked[row], {w.text: known[w.text][0].text for w in ways}
+                way = self._best_way(ways, written)
+                exact = [c.item for c in plain.copies if c.item.exact or c.item in lost[row]]
+                unsettled = way is ways[-1] or self._faults(way, written[way.text])
+                if not thorough and unsettled and any(item.exact for item in exact):
+                    lost[row] = exact
+                    continue
+                if not self._is_no_better(way, written[way.text], plain, known[plain.text][0].text):
+                    masked[row] = way
+                del lost[row]
         return masked
+
+    def _lost(self, plain: Masked, written: str) -> list[UnseenSpan]:
+        lost, suspects = plain.lost(written), self.unseen.rules.compare(plain.source, written)[0]
+        return [
+            item
+            for item, _, _ in plain.copies
+            if item in lost or any(item.start <= at < item.stop for at in suspects)
+        ]
+
+    def _faults(self, way: Masked, written: str) -> int:
+        doubts = self.unseen.rules.compare(way.source, way.restore(written)).doubts
+        return len(doubts) + sum(item.exact for item in way.lost(written))
+
+    def _best_way(self, ways: Sequence[Masked], written: Mapping[str, str]) -> Masked:
+        working = [way for way in ways[:-1] if not way.lost(written[way.text])]
+        if not any(copy.item.exact for copy in ways[-1].copies):
+            return [*working, ways[-1]][0]
+        return min(working or ways[-1:], key=lambda way: self._faults(way, written[way.text]))
+
+    def _is_no_better(self, way: Masked, other: str, plain: Masked, written: str) -> bool:
+        """Whether to keep what the model wrote for a plain source, which lacks only numbers.
+
+        It may have spelt them out, or rewritten common ones in a way that no stand-in survives.
+        """
+        lost = self._lost(plain, written)
+        if any(item.kind != "number" for item in lost):
+            return False
+        if self._faults(plain, written):
+            common = all(self.unseen.knows(plain.source[item.start : item.stop]) for item in lost)
+            return common and bool(way.guessed(other))
+        words, others = set(words_of(written)), set(words_of(other))
+        return bool(words - others) and len(others - words) <= 1
 
     def _search(
         self, texts: Sequence[str], search: BeamSettings, known: dict[str, list[ScoredTranslation]]
@@ -272,18 +369,29 @@ class TextTranslator:
             warn_of_rows(affected, self.unit, problem)
 
     def _copy_problems(self, source: Masked, written: str) -> dict[str, bool]:
-        lost, restored = source.lost(written), source.restore(written)
+        restored, guessed = source.restore(written), bool(source.guessed(written))
         items = self.unseen.find(source.source, self._characters)
-        guessed = bool(lost and source.text)
         return {
             "Words that the model does not know were copied from the source": (
                 bool(source.changed) and not guessed
             ),
-            "Words that the model does not know were copied, to a place that is a guess": guessed,
+            _GUESSED: guessed,
             "A name, noun or number that is new to the model may be wrong or missing": any(
-                not item.is_in(restored) for item in items
+                not item.exact and not item.is_in(restored) for item in items
             ),
         }
+
+
+def _guesses(
+    rows: Sequence[int], masked: Sequence[Masked], found: Sequence[Sequence[ScoredTranslation]]
+) -> set[int]:
+    """The rows in which the place of a number, a placeholder or an address is a guess."""
+    return {
+        row
+        for row, source, candidates in zip(rows, masked, found, strict=True)
+        for item in source.guessed(candidates[0].text)
+        if item.exact or item.kind == "address" or any(map(str.isdecimal, item.text))
+    }
 
 
 def _normal(text: str) -> str:

@@ -1,8 +1,8 @@
-"""Finding the names, numbers and web addresses of a source that a translator cannot know."""
+"""Finding the names, numbers, placeholders and web addresses that a translator may lose."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,21 +10,21 @@ import regex
 
 from wordlab.research.data.text.subwords import Subwords
 from wordlab.research.data.text.tokens import UNSPACED
+from wordlab.research.tasks.translation.inference.conventions import Conventions, learn_conventions
+from wordlab.research.tasks.translation.inference.numerals import Marks, Numeral
+from wordlab.research.tasks.translation.inference.patterns import (
+    ADDRESS,
+    LETTER,
+    MARKUP,
+    NUMBER,
+    PLACEHOLDER,
+)
 
-LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
-"""Of a word that ends at a space or a mark. It needs `regex.V1`."""
-
-_IN_URL = r'[[\p{L}\p{M}\p{N}!-~]--[<>"()' + UNSPACED + "]]"
-_PATH = rf"(?:{_IN_URL}|\({_IN_URL}*+\))+(?<![.,;:!?'\]])"
-_HOST = r"(?:[a-z0-9-]++\.)+"
-_ENDINGS = "com|org|net|edu|gov|info|io|ai|eu|uk|de|fr|es|it|nl|ch|ru|cn|jp"
 _ITEM = regex.compile(
-    rf"(?P<address>(?:[A-Za-z]++://|(?i:www)\.){_PATH}"
-    rf"|(?<![A-Za-z0-9_.+-])(?:[A-Za-z0-9_.+-]*+@{LETTER}+(?:[._-]{LETTER}+)*"
-    rf"|{_HOST}(?:[a-z]{{2,}}/{_PATH}|(?:{_ENDINGS})(?!{LETTER}))))"
-    rf"|(?P<number>\d++(?:[.,:/-]\d++)*+(?![A-Za-z]++\d))"
-    rf"|(?P<word>[{LETTER}--\p{{M}}]{LETTER}*+)"
-    rf"|(?P<sign>(?=[{UNSPACED}\p{{S}}])\X)",
+    rf"(?P<markup>{MARKUP})|(?P<placeholder>{PLACEHOLDER})|(?P<address>{ADDRESS})"
+    rf"|(?P<number>(?:[vV](?=\d++\.\d))?(?>{NUMBER})(?![A-Za-z]++\d))"
+    rf"|(?P<word>[{LETTER}--\p{{M}}]{LETTER}*+(?:(?<=\d)[.,]\d++)*+)"
+    rf"|(?P<symbol>(?=[{UNSPACED}\p{{S}}])\X)",
     regex.V1,
 )
 _DIGITS = regex.compile(r"\d+")
@@ -36,39 +36,27 @@ _MOST_PAIRS = 200_000
 
 
 class UnseenSpan(NamedTuple):
-    """A stretch of a source: an `address`, a `number`, a `name`, a `compound`, which is a name that
-    begins or ends with a known word, or a `foreign` word or sign, with an unknown character."""
+    """A stretch of a source: an `address`, a `number`, a `placeholder`, `markup`, a `name`, a
+    `compound`, which is a name that begins or ends with a known word, or a `foreign` word or sign,
+    with an unknown character."""
 
     start: int
     stop: int
     text: str
+    """As a translation should write it."""
     kind: str
 
+    @property
+    def exact(self) -> bool:
+        """Whether it is for `Conventions` to say that a translation has it, in place of `is_in`."""
+        return self.kind in ("number", "placeholder", "markup")
+
     def is_in(self, translation: str) -> bool:
-        """A number may change its separators, and a name its letter case and its ending."""
-        if self.kind == "number":
-            wanted, found = _numbers(self.text), _numbers(translation)
-            return set(wanted) <= set(found) or _digits(self.text) in _whole_numbers(translation)
+        """A name may change its letter case and its ending."""
         if self.kind in ("address", "foreign"):
             return self.text in translation
-        name, words = self.text.casefold(), _items(translation, "word")
-        return any(word.casefold().startswith(name) for word in words)
-
-
-def _numbers(text: str) -> list[str]:
-    return ["".join(str(int(d)) for d in run).lstrip("0") for run in _DIGITS.findall(text)]
-
-
-def _digits(text: str) -> str:
-    return "".join(_DIGITS.findall(text))
-
-
-def _items(text: str, group: str) -> list[str]:
-    return [match[0] for match in _ITEM.finditer(text) if match.lastgroup == group]
-
-
-def _whole_numbers(text: str) -> set[str]:
-    return set(map(_digits, _items(text, "number")))
+        name, words = self.text.casefold(), (m["word"] for m in _ITEM.finditer(translation))
+        return any(word.casefold().startswith(name) for word in words if word)
 
 
 @dataclass(frozen=True)
@@ -86,27 +74,44 @@ class Unseen:
     stand_ins: dict[str, str]
     """Words and numbers that translations nearly always keep, the best first, as each is written
     in a source and in a target."""
+    conventions: dict[str, Any] = field(default_factory=dict)
+    """The fields of `Conventions`."""
+
+    @cached_property
+    def rules(self) -> Conventions:
+        return Conventions(**self.conventions)
 
     @cached_property
     def _known(self) -> frozenset[str]:
         return frozenset(self.known)
 
+    def knows(self, word: str) -> bool:
+        return word.casefold() in self._known
+
+    def copies(self, item: UnseenSpan) -> bool:
+        return item.exact or self.copied[item.kind]
+
     def find(self, text: str, characters: frozenset[str]) -> Iterator[UnseenSpan]:
         """`characters` are those that the model can read."""
         for match in _ITEM.finditer(text):
-            if match.lastgroup != "address" and not characters.issuperset(match[0]):
+            readable = characters.issuperset(match[0])
+            if match["number"]:
+                kept = self.copied["number"] and self.rules.kept(Numeral.of(match)) != "nothing"
+                if kept or not readable:
+                    written = Marks(*self.rules.marks).rewrite(match)
+                    yield UnseenSpan(*match.span(), written, "number")
+            elif match.lastgroup in ("markup", "placeholder", "address"):
+                if match[0] not in self.rules.ordinary:
+                    yield UnseenSpan(*match.span(), match[0], match.lastgroup)
+            elif not readable:
                 yield UnseenSpan(*match.span(), match[0], "foreign")
-            elif (kind := self._kind(match)) in self.copied:
+            elif match["word"] and (kind := self._kind(match[0])) in self.copied:
                 yield UnseenSpan(*match.span(), match[0], kind)
 
-    def _kind(self, match: regex.Match[str]) -> str:
-        text, word = match[0], match[0].casefold()
-        if match.lastgroup == "address":
-            return "address"
-        if match.lastgroup == "sign" or word in self._known:
+    def _kind(self, text: str) -> str:
+        word = text.casefold()
+        if word in self._known:
             return ""
-        if match.lastgroup == "number":
-            return "number"
         if 2 * sum(letter in self.letters for letter in word) < sum(map(str.isalpha, word)):
             return ""
         if _DIGITS.search(word):
@@ -138,17 +143,17 @@ def learn_unseen(sources: Sequence[str], targets: Sequence[str]) -> dict[str, An
         "letters": "".join(sorted(x for x, n in letters.items() if n > letters.total() / 5000)),
         "cased": sum(text != text.lower() for text in sources) > len(sources) / 100,
         "stand_ins": _stand_ins(sources, targets),
+        "conventions": learn_conventions(sources, targets),
     }
-    rule = Unseen(**fields, copied={"number": True, "name": True, "compound": True})
-    kept = {kind: [True, False] for kind in rule.copied}  # one of each, as a prior
+    rule = Unseen(**fields, copied={"number": False, "name": True, "compound": True})
+    kept = {kind: [True, False] for kind in ("name", "compound")}  # one of each, as a prior
     for source, target in zip(sources, targets, strict=True):
         for item in rule.find(source, frozenset(source)):
-            if item.kind == "number":
-                kept[item.kind].append(_digits(item.text) in _whole_numbers(target))
-            else:
+            if item.kind in kept:
                 kept[item.kind].append(item.is_in(target))
     copied = {kind: sum(cases) >= _COPIED_SHARE * len(cases) for kind, cases in kept.items()}
-    return fields | {"copied": copied | {"address": True, "foreign": True}}
+    copied |= {"number": rule.rules.usual == "value", "address": True, "foreign": True}
+    return fields | {"copied": copied}
 
 
 def _stand_ins(sources: Sequence[str], targets: Sequence[str]) -> dict[str, str]:

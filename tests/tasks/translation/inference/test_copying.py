@@ -12,7 +12,6 @@ from wordlab.research.tasks.translation.inference import texts
 from wordlab.research.tasks.translation.inference.decoding import BeamSettings
 from wordlab.research.tasks.translation.inference.unseen import (
     Unseen,
-    UnseenSpan,
     from_vocabulary,
     learn_unseen,
 )
@@ -87,7 +86,8 @@ def test_a_run_without_a_word_list_copies_addresses_and_warns_of_the_rest(transl
         ["Anna sieht www.example.de.", "Quax sieht Hunde.", "Anna sieht 47 Hunde."]
     )
     assert found == ["Anna sees www.example.de.", "sees dogs.", "Anna sees dogs."]
-    assert "may be wrong or missing: texts 2, 3." in caplog.text
+    assert "may be wrong or missing: text 2." in caplog.text
+    assert "A number may be missing, or have another value or sign: text 3." in caplog.text
 
 
 def test_a_pair_is_scored_as_the_model_read_and_wrote_it(translator, monkeypatch):
@@ -99,7 +99,7 @@ def test_a_pair_is_scored_as_the_model_read_and_wrote_it(translator, monkeypatch
     source, target = "Quax sieht www.a.de. Anna sieht Hunde.", "Quax sees www.a.de. Anna sees dogs."
     right, wrong = translator.score([source] * 2, [target, target.replace("Quax", "Quex")], 1.0)
     assert (right.text, right.log_probability, wrong.log_probability) == (target, -2, -10)
-    assert translator.n_best([source], translator.search) == [[right]]
+    assert translator.n_best([source], translator.search) == [([right], [])]
 
 
 def test_what_training_rewrites_is_not_copied():
@@ -109,12 +109,3 @@ def test_what_training_rewrites_is_not_copied():
     nouns = [f"Hund{ending}" for ending in ("", "", "chen", "ehaus", "eleine", "ekorb")]
     unseen = Unseen(**learn_unseen(nouns, ["dog chen ehaus eleine ekorb"] * 6))
     assert unseen.copied["name"] and not unseen.copied["compound"]
-
-
-@pytest.mark.parametrize(
-    ("number", "translation", "kept"),
-    [("1,000", "1.000 Euro", True), ("1,000", "1000", True), ("3", "1999-03", True)]
-    + [("4711", "47 11", False), ("47", "4711", False), ("٤٧", "47", True)],
-)
-def test_a_number_may_change_its_form_but_not_its_value(number, translation, kept):
-    assert UnseenSpan(0, 0, number, "number").is_in(translation) == kept
