@@ -21,7 +21,8 @@ Kept = Literal["value", "digits", "nothing"]
 """What a translation keeps of a number. `3 May 1999` keeps its digits in `1999-05-03`."""
 
 _EXACT = regex.compile(
-    rf"(?P<placeholder>{MARKUP}|{PLACEHOLDER})|{ADDRESS}|(?P<number>{NUMBER})", regex.V1
+    rf"(?P<placeholder>{MARKUP}|{PLACEHOLDER})|(?P<address>{ADDRESS})|(?P<number>{NUMBER})",
+    regex.V1,
 )
 _MAY_HAVE_ONE = regex.compile(r"[\p{N}<{%$&\\]")
 _WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+", regex.V1)
@@ -44,12 +45,14 @@ class _Scanned(NamedTuple):
     text: str
     numbers: list[Numeral]
     placeholders: list[regex.Match[str]]
+    addresses: list[str]
 
 
 def _scan(text: str) -> _Scanned:
     matches = list(_EXACT.finditer(text)) if _MAY_HAVE_ONE.search(text) else []
     numbers = [Numeral.of(match) for match in matches if match["number"]]
-    return _Scanned(text, numbers, [match for match in matches if match["placeholder"]])
+    addresses = [match[0] for match in matches if match["address"]]
+    return _Scanned(text, numbers, [match for match in matches if match["placeholder"]], addresses)
 
 
 class Comparison(NamedTuple):
@@ -93,6 +96,8 @@ class Conventions:
         if (before or after) and (wrong := misplaced(before, after)):
             suspects += [match.start() for match in given.placeholders if match[0] in wrong]
             doubts.append("A placeholder or tag is missing, added or out of order")
+        if any(x not in source and any(map(str.isdecimal, x)) for x in written.addresses):
+            doubts.append("An address with a number differs from the source's")
         return Comparison(suspects, doubts)
 
     def _compare_numbers(self, given: _Scanned, written: _Scanned) -> Comparison:

@@ -145,6 +145,7 @@ def test_every_doubtful_row_is_named(translator, caplog):
         ("08:30", ["8:30"], ["8:03"]),
         ("20 % und 5 €", ["20% and €5"], ["20 and €5", "20% and $5"]),
         ("7 und 7", ["7 and 7"], ["7", "7, 7 and 7"]),
+        ("x.org/1.005", ["x.org/1.005."], ["x.org/1.005,22"]),
         ("keine", ["none"], ["3", "{name}"]),
         ("%s von %d", ["%s of %d"], ["%d of %s", "%s", "%s of %d %d"]),
         ("%1$s {a}", ["{a} %1$s"], ["%1$s {b}", "%2$s {a}"]),
