@@ -1,5 +1,6 @@
 """The table of a paper's ablation: means over seeds, and paired differences from a baseline."""
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -30,6 +31,11 @@ class Variant(NamedTuple):
     def scores(self, metric: str) -> dict[int, float]:
         return {m["seed"]: m["metrics"][metric] for m in self.members if metric in m["metrics"]}
 
+    def difference(self, baseline: "Variant", metric: str) -> "SeedMean":
+        """Seed by seed, on the seeds that both have."""
+        ours, theirs = self.scores(metric), baseline.scores(metric)
+        return seed_mean([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
+
 
 class SeedMean(NamedTuple):
     """A mean. One value has no interval, and none has no mean."""
@@ -47,8 +53,21 @@ class SeedMean(NamedTuple):
 
     def text(self, signed: bool = False) -> str:
         sign = "+" if signed and (self.mean or 0) > 0 else ""
-        spread = "" if self.half_width is None else f" ± {shown(self.half_width)}"
-        return sign + shown(self.mean) + spread
+        if self.mean is None or self.half_width is None:
+            return sign + shown(self.mean)
+        return sign + " ± ".join(with_spread(self.mean, self.half_width))
+
+
+def with_spread(mean: float, spread: float) -> tuple[str, str]:
+    """Both with the same decimals: those that `shown` gives the larger, or up to three more where
+    the spread needs them."""
+    larger = max(abs(mean), spread)
+    decimals = 0 if larger >= 1000 else 1 if larger >= 10 else 3
+    if 0 < larger < 0.01:
+        decimals = 1 - math.floor(math.log10(larger))
+    if spread and decimals < (needed := -math.floor(math.log10(spread))) <= decimals + 3:
+        decimals = needed
+    return f"{mean:,.{decimals}f}", f"{spread:,.{decimals}f}"
 
 
 def seed_mean(values: Sequence[float]) -> SeedMean:
@@ -70,12 +89,11 @@ class Ablation:
 
     def _rows(self, metric: str) -> list[tuple[list[str], SeedMean, SeedMean]]:
         """Each variant's settings, mean, and difference on the seeds that both have."""
-        baseline, rows = self.variants[0].scores(metric), []
+        rows = []
         for number, variant in enumerate(self.variants):
-            scores = variant.scores(metric)
-            paired = [scores[n] - baseline[n] for n in scores if number and n in baseline]
+            change = variant.difference(self.variants[0], metric) if number else SeedMean(0)
             values = list(map(str, variant.settings.values()))
-            rows.append((values, seed_mean(list(scores.values())), seed_mean(paired)))
+            rows.append((values, seed_mean(list(variant.scores(metric).values())), change))
         return rows
 
     def grids(self) -> list[Grid]:

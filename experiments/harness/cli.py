@@ -111,21 +111,33 @@ def _dispatch(argv: Sequence[str]) -> None:
         parser.error(f"{rest[0]} is not a command; begin with one such as --experiment NAME")
 
 
-def _given(cls: Any, argv: Sequence[str], command: str, about: str | None = None) -> dict[str, Any]:
-    """The fields of a dataclass that the flags set, with their values."""
+def _given(
+    cls: Any,
+    argv: Sequence[str],
+    command: str,
+    about: str | None = None,
+    saved: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The fields of a dataclass that the flags set, with their values. A field without a default
+    needs no flag if it is among the `saved` settings."""
     import tyro
 
-    names = [field.name for field in dataclasses.fields(cls)]
+    from wordlab.research.runs.config import as_dataclass
+
+    fields = dataclasses.fields(as_dataclass(cls))
+    names = [field.name for field in fields]
     given = []
     for typed in (word.partition("=")[0] for word in argv if word.startswith("--")):
-        name = typed[2:].replace("-", "_")
+        name = typed[2:].partition(".")[0].replace("-", "_")  # a field's parts follow a dot
         name = name if name in names else name.removeprefix("no_")
         if name not in (*names, "help"):
             near = difflib.get_close_matches(name, names, n=1)
             hint = f" Did you mean --{near[0].replace('_', '-')}?" if near else ""
             raise InputError(f"Unknown flag {typed}.{hint} `{command} --help` lists the flags.")
         given.append(name)
-    parsed = tyro.cli(cls, args=argv, prog=f"launch.py {command}", description=about)
+    required = any(f.default is f.default_factory is dataclasses.MISSING for f in fields)
+    default = {"default": cls.restored(saved)} if saved and required else {}
+    parsed = tyro.cli(cls, args=argv, prog=f"launch.py {command}", description=about, **default)
     return {name: getattr(parsed, name) for name in given}
 
 
@@ -139,7 +151,7 @@ def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> No
         name = name or content["experiment"]
     else:
         module = experiment_module(str(name))
-    given = _given(module.Config, argv, f"--experiment {name}", module.__doc__)
+    given = _given(module.Config, argv, f"--experiment {name}", module.__doc__, saved)
     _show(module.run(module.Config.restored(saved, **given) if saved else module.Config(**given)))
 
 
@@ -150,7 +162,7 @@ def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:
     folder = RunFolder(run)
     saved = folder.config()
     module = stored_module(saved["experiment"], name, run)
-    given = _given(module.Config, argv, f"--resume {run}")
+    given = _given(module.Config, argv, f"--resume {run}", saved=saved["settings"])
     if "out" in given:
         raise InputError("--resume names the run folder itself. Leave out --out.")
     config = module.Config.restored(saved["settings"], **given, out=run)
@@ -169,8 +181,10 @@ def _predict(run: str, name: str | None, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.terminal import notes
 
     module = stored_module(RunFolder(run).config()["experiment"], name, run)
-    if not hasattr(getattr(module, "Model", None), "Request"):
-        raise InputError(f"{name} cannot predict. It needs a class `Model` with a `Request`.")
+    if not all(hasattr(getattr(module, "Model", None), part) for part in ("Request", "answer")):
+        raise InputError(
+            f"{name} cannot predict. It needs a class `Model` with a `Request` and `answer`."
+        )
     cls = module.Model.Request
     request = cls(**_given(cls, argv, f"--predict {run}"))
     with notes():

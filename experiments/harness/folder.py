@@ -58,6 +58,11 @@ def default_folder(config: RunConfig) -> Path:
     return Path("runs", "-".join([name, *data, mark]))
 
 
+def _as_stored(value: Any) -> Any:
+    """JSON has no tuples, and only strings as keys."""
+    return json.loads(json.dumps(value))
+
+
 def _code_hash(config: RunConfig) -> str | None:
     path = config.user_file()
     return hashlib.sha256(path.read_bytes()).hexdigest() if path and path.is_file() else None
@@ -113,14 +118,15 @@ class RunFolder:
             )  # fmt: skip
         before, now = config.restored(saved["settings"]).settings(), config.settings()
         explicit = {*saved["chosen"], *config.chosen()}
-        differing = [name for name in now if name in explicit and now[name] != before[name]]
+        changed = [name for name in now if _as_stored(now[name]) != _as_stored(before[name])]
+        differing = [name for name in changed if name in explicit]
         if set(differing) - set(config.SOURCES):
             listed = "; ".join(f"{flag(n)} was {before[n]}, not {now[n]}" for n in differing)
             raise InputError(
                 f"{self.path} holds a run with other settings: {listed}. Use another --out, or"
                 f" --resume {self.path} to go on with its own."
             )
-        return dataclasses.replace(config, **{n: before[n] for n in now if n not in explicit})
+        return dataclasses.replace(config, **{n: before[n] for n in changed if n not in explicit})
 
     def require_same_data(self, config: RunConfig, fingerprint: str) -> None:
         saved = self.config()

@@ -57,7 +57,7 @@ def execute(
         try:
             _require_one_run(config, fingerprint, home)
             run = experiment.new_run(config, invocation, home.path, folder.path)
-            outcome = experiment.train(config, data, run)
+            outcome = run.checked(experiment.train(config, data, run))
         except Paused:
             outcome = None
         except Exception as error:

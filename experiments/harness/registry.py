@@ -1,11 +1,13 @@
 """Finding experiments: every module directly in `experiments/`, or a file that the user names."""
 
 import ast
+import dataclasses
 import difflib
 import importlib
 import importlib.util
 import os
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 
@@ -76,7 +78,15 @@ def _import_file(path: Path) -> ModuleType:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except (TypeError, ValueError) as error:
+        if traceback.extract_tb(error.__traceback__)[-1].filename != dataclasses.__file__:
+            raise
+        raise InputError(
+            f"{path}: {error}. Decorate Config with @dataclass(frozen=True, kw_only=True), and give"
+            " a list or a dictionary its default with field(default_factory=...)."
+        ) from error
     if not (hasattr(module, "run") and hasattr(getattr(module, "Config", None), "experiment_name")):
         raise InputError(
             f"{path} is not an experiment. It needs a dataclass `Config` that extends"

@@ -15,7 +15,8 @@ from wordlab.research.train.history import read_history
 
 
 def command(config: RunConfig) -> str:
-    return f"python launch.py {as_flags({'experiment': config.experiment, **config.chosen()})}"
+    chosen = {name: getattr(config, name) for name in config.chosen()}
+    return f"python launch.py {as_flags({'experiment': config.experiment, **chosen})}"
 
 
 def default_sections(folder: Path, metrics: Mapping[str, float]) -> list[Section]:

@@ -14,7 +14,9 @@ from jaxtyping import PyTree
 from wordlab.experiments.harness import terminal
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.harness.invocation import FitCall, Invocation
-from wordlab.research.errors import DivergedError, InputError
+from wordlab.experiments.harness.outcomes import checked_outcome
+from wordlab.experiments.harness.stages import StageFolders, checked_parts
+from wordlab.research.errors import LOWER_RATE, DivergedError, InputError
 from wordlab.research.files import replacing, write_json
 from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.run import Outcome, Result
@@ -26,6 +28,7 @@ from wordlab.research.train.job import BatchAt, Fitted, Settings
 from wordlab.research.train.members import stack
 from wordlab.research.train.options import Options, make_job
 from wordlab.research.train.state import Algorithm
+from wordlab.research.train.user_job import divergence, user_job
 
 log = logging.getLogger(__name__)
 
@@ -58,23 +61,33 @@ class FolderRun:
         self.step, self.sha256 = 0, ""
         self.failures: dict[int, str] = {}
         self._history: list[Record] = []
+        self._stages, self._staged = StageFolders(home), False
 
     @property
     def seeds(self) -> list[int]:
         return [seed for seed in self.config.all_seeds() if seed not in self.failures]
 
     def remember(self, name: str, make: Callable[[], Any]) -> Any:
+        checked_parts(name)
         path = (self.home if (self.home / name).exists() else self.folder) / name
         if not path.exists():
-            write_json(path, make())
+            content = make()
+            try:
+                write_json(path, content)
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"run.remember cannot store {name}: {error}. Give it lists, dictionaries,"
+                    " strings and finite numbers, and store arrays with run.keep_arrays."
+                ) from error
         return json.loads(path.read_bytes())
 
     def keep_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
-        with replacing(self.folder / name) as scratch:
-            np.savez(scratch, **arrays)
+        checked_parts(name)
+        with replacing(self.folder / name) as scratch, scratch.open("wb") as file:
+            np.savez(file, **arrays)
 
     def keep_weights(self, weights: PyTree, stage: str) -> None:
-        Checkpoints(self.home / stage).save_best(stacked := stack([weights]))
+        Checkpoints(self._stages.folder(stage)).save_best(stacked := stack([weights]))
         self.sha256 = digest(stacked)
 
     @contextmanager
@@ -96,20 +109,27 @@ class FolderRun:
         seeds: Sequence[int] | None = None,
         **options: Unpack[Options],
     ) -> Fitted:
-        job = make_job(algorithm, data, fixed, settings, options)
-        job = job._replace(folder=self.home / stage, seeds=seeds or self.seeds)
+        folder, own = self._stages.begin(stage or ""), self.config.user_file()
+        seeds = self.seeds if seeds is None else [int(seed) for seed in seeds] or self.seeds
+        if own:
+            job = user_job(algorithm, data, fixed, settings, options, folder, seeds)
+        else:
+            job = make_job(algorithm, data, fixed, settings, options)
+            job = job._replace(folder=folder, seeds=seeds)
         stop_after = None if self.config.stop_after is None else self.config.stop_after - self.step
         call = FitCall(job, stage or "training", stop_after, self.save_times, self.config.precision)
         with self.clock.training():
             fitted = self.train(call)
-        if stage:
-            self._history += [
-                {**record, "step": self.step + record["step"], "stage": stage}
-                for record in fitted.history
-            ]
+        self._history += [
+            {**record, "step": self.step + record["step"], "stage": stage or "training"}
+            for record in fitted.history
+        ]
+        self._staged |= bool(stage)
+        if self._staged:
             write_history(self.folder, self._history)
         if not fitted.seeds:
-            raise DivergedError(fitted.failures)
+            failures, remedy = fitted.failures, f"{LOWER_RATE}, with another --out."
+            raise divergence(job, failures, remedy) if own else DivergedError(failures, remedy)
         self.step, self.sha256 = self.step + fitted.step, fitted.sha256
         self.fail(fitted.failures)
         if hosts.any_true(bool(self.invocation.signals)) or not fitted.finished:
@@ -126,12 +146,10 @@ class FolderRun:
         write_json(self.folder / "seconds.json", seconds := self.clock.seconds())
         return seconds
 
+    def checked(self, outcome: Outcome) -> Outcome:
+        return checked_outcome(outcome, len(self.seeds))
+
     def result(self, outcome: Outcome | None) -> Result:
-        if outcome and len(outcome.members) != len(self.seeds):
-            raise InputError(
-                f"The Outcome has metrics for {len(outcome.members)} seed(s), and the run has"
-                f" {len(self.seeds)}. Give it a list with a dictionary for each of `run.seeds`."
-            )
         scored = dict(zip(self.seeds, outcome.members, strict=True)) if outcome else {}
         members = list(scored.values()) or [{}]
         shared = [name for name in members[0] if all(name in member for member in members)]

@@ -1,16 +1,26 @@
 """The settings that every experiment has, and how settings are checked, tuned and stored."""
 
 import dataclasses
+import inspect
+import math
 import os
 import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_type_hints
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.benchmarks import PUBLISHED_SPLITS
@@ -48,10 +58,79 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def plain(name: str, value: Any) -> Any:
+    """A setting's value as JSON can hold it. Its annotation turns that back into the value."""
+
+    if isinstance(value, Enum):
+        return value.value if isinstance(value.value, str | int | float) else value.name
+    if isinstance(value, set | frozenset):
+        return sorted((plain(name, x) for x in value), key=repr)
+    if isinstance(value, tuple | list):
+        items = [plain(name, x) for x in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, Mapping):
+        return {plain(name, key): plain(name, x) for key, x in value.items()}
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if dataclasses.is_dataclass(value):
+        return plain(name, dict(vars(value)))
+    if isinstance(value, str | int | None):
+        return value
+    if hasattr(value, "tolist"):
+        return plain(name, value.tolist())
+    try:  # such as a path or a date
+        return TypeAdapter(Any).dump_python(value, mode="json")
+    except ValueError as error:
+        raise _unstorable(name) from error
+
+
+def _unstorable(name: str) -> InputError:
+    return InputError(
+        f"The setting {name} is of a type that a run cannot store. Use numbers, strings, paths or"
+        " enums, or lists, tuples or dictionaries of them, and build other objects in `train`."
+    )
+
+
+def _enum_members(hint: Any, value: Any) -> Any:
+    """The value with an enum's members in place of their names, which is how flags give them."""
+    if isinstance(value, tuple | list):
+        return type(value)(_enum_members(hint, x) for x in value)
+    if isinstance(hint, type) and issubclass(hint, Enum) and isinstance(value, str):
+        return hint.__members__.get(value, value)
+    for argument in get_args(hint):
+        value = _enum_members(argument, value)
+    return value
+
+
+def as_dataclass(cls: type) -> type:
+    """Decorate a class of flags and its bases where that was forgotten, so no field is lost."""
+    for base in reversed(cls.__mro__):
+        if not issubclass(base, Checked):
+            continue
+        annotated = inspect.get_annotations(base)
+        for name in vars(base).keys() & base.__dataclass_fields__.keys() - annotated.keys():
+            if not hasattr(value := vars(base)[name], "__get__"):
+                raise InputError(
+                    f"{base.__name__}.{name} has no annotation, so that default would not count."
+                    f" Write it as `{name}: {type(value).__name__} = {value!r}`."
+                )
+        if annotated and "__dataclass_fields__" not in vars(base):
+            try:
+                dataclass(base, frozen=True, kw_only=True)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{base.__name__} cannot be a dataclass: {error}.") from error
+    return cls
+
+
 @cache
 def _validators(cls: type) -> dict[str, TypeAdapter]:
-    hints = get_type_hints(cls, include_extras=True)
-    return {field.name: TypeAdapter(hints[field.name]) for field in dataclasses.fields(cls)}
+    hints, validators = get_type_hints(cls, include_extras=True), {}
+    for field in dataclasses.fields(as_dataclass(cls)):
+        try:
+            validators[field.name] = TypeAdapter(hints[field.name])
+        except PydanticUserError as error:
+            raise _unstorable(field.name) from error
+    return validators
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,12 +146,15 @@ class Checked:
         try:
             return _validators(type(self))[name].validate_python(value)  # type: ignore[arg-type]
         except ValidationError as error:
+            named = _enum_members(get_type_hints(type(self))[name], value)
+            if repr(named) != repr(value):
+                return self._checked(name, named)
             rule = error.errors()[0]["msg"].replace("Input", "It", 1).removeprefix("Value error, ")
             raise InputError(f"{flag(name)} cannot be {value!r}. {rule}.") from None
 
     def parsed(self, name: str, text: str) -> Any:
         """A value as it is typed after its flag."""
-        if isinstance(getattr(self, name), tuple):
+        if isinstance(getattr(self, name), tuple | list | set | frozenset):
             return self._checked(name, text.split())
         return self._checked(name, None if text == "None" else text)
 
@@ -83,8 +165,8 @@ class _Tuned(type):
     def __call__(cls: Any, **given: Any) -> Any:
         if unknown := sorted(given.keys() - _validators(cls).keys()):
             raise InputError(f"Unknown setting {', '.join(unknown)}. --help lists the settings.")
-        plain = type.__call__(cls, **given)
-        config = type.__call__(cls, **{**plain.tuned(), **given})
+        untuned = type.__call__(cls, **given)
+        config = type.__call__(cls, **{**untuned.tuned(), **given})
         if config.sweep and config.pinned is None:
             pinned = given.keys() - {*config.chosen(), *INVOCATION, "pinned"}
             config = dataclasses.replace(config, pinned=tuple(sorted(pinned)))
@@ -190,13 +272,15 @@ class RunConfig(Checked, metaclass=_Tuned):
         return type(self)(**{**given, "preset": preset}) if preset else self
 
     def settings(self) -> dict[str, Any]:
-        """All that decides the result."""
-        return {k: v for k, v in dataclasses.asdict(self).items() if k not in INVOCATION}
+        """All that decides the result, in values that JSON can hold."""
+        fields = dataclasses.asdict(self).items()
+        return {name: plain(name, value) for name, value in fields if name not in INVOCATION}
 
     def chosen(self) -> dict[str, Any]:
         """The settings that are pinned, or not at their defaults."""
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         defaults.update(self.tuned(), pinned=self.pinned)
+        defaults = {k: v if v is dataclasses.MISSING else plain(k, v) for k, v in defaults.items()}
         pinned = self.pinned or ()
         return {k: v for k, v in self.settings().items() if v != defaults[k] or k in pinned}
 
@@ -204,8 +288,9 @@ class RunConfig(Checked, metaclass=_Tuned):
         """So that the run resumes from any working directory."""
 
         def absolute(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(map(absolute, value))
+            if isinstance(value, tuple | list):
+                return type(value)(map(absolute, value))
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
             is_path = value and not is_named(value) and user_path(value).exists()
             return str(user_path(value).resolve()) if is_path else value
 

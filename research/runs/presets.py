@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import shlex
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from statistics import median
 from typing import Any, NamedTuple, get_args, get_type_hints
 
@@ -52,8 +53,15 @@ def as_flags(settings: Mapping[str, Any]) -> str:
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         else:
-            words += [flag(name), *map(str, value if isinstance(value, tuple) else [value])]
+            words += [flag(name), *_words(value)]
     return shlex.join(words)
+
+
+def _words(value: Any) -> list[str]:
+    if isinstance(value, tuple | list | set | frozenset | Mapping):
+        parts = value.items() if isinstance(value, Mapping) else value
+        return [word for part in parts for word in _words(part)]
+    return [value.name if isinstance(value, Enum) else str(value)]
 
 
 def _without_data(config: RunConfig, preset: str | None = None) -> RunConfig:

@@ -13,7 +13,7 @@ from wordlab.research.data.io.tables import Table, is_table, read_table, refuse_
 from wordlab.research.data.io.textfiles import read_lines
 from wordlab.research.errors import InputError
 from wordlab.research.files import same_file, user_path, write_text
-from wordlab.research.runs.config import Checked, Device, RunConfig, TextConfig
+from wordlab.research.runs.config import Checked, Device, RunConfig
 
 _RUN_FILES = ("config.json", "result.json", "metrics.jsonl", "vectors.*", "review.*")
 
@@ -52,7 +52,7 @@ class Request(Checked):
         kept = [path for name in _RUN_FILES for path in folder.glob(name)]
         for name in config.SOURCES:
             given = getattr(config, name) or ()
-            kept += map(user_path, [given] if isinstance(given, str) else given)
+            kept += map(user_path, [given] if isinstance(given, str | Path) else given)
         if any(same_file(Path(self.output), path) for path in kept):
             raise InputError(
                 f"--output would overwrite {self.output}, which belongs to the run in {folder}."
@@ -99,22 +99,21 @@ class TextRequest(Request):
     text_column: str | None = None
     """The column that holds the texts; by default the one that the run was trained on."""
 
-    def read(self, config: TextConfig) -> tuple[Table, list[str]]:
+    def read(self, config: RunConfig) -> tuple[Table, list[str]]:
         """The input with all its columns, and its texts."""
-        column = self.text_column or config.text_column
-        source = TextSource(
-            self.input, column, config.label_column, self.encoding, sheet=self.sheet
-        )
+        column = self.text_column or str(getattr(config, "text_column", "text"))
+        labels = getattr(config, "label_column", "label")
+        source = TextSource(self.input, column, labels, self.encoding, sheet=self.sheet)
         table = source.table() if self.text_column else source.table("text")
         if not (self.text_column or table.has(column)) and table.has("text"):
             column = "text"
         return table, table.texts(column, "--text-column")
 
-    def label(self, config: TextConfig, predict: Callable[[list[str]], pd.DataFrame]) -> None:
+    def label(self, config: RunConfig, predict: Callable[[list[str]], pd.DataFrame]) -> None:
         """Write the input again, with further columns.
 
         Args:
-            config: The run's settings, which name its column of texts.
+            config: The run's settings, which name its column of texts, or else that is `text`.
             predict: From the input's texts to a data frame with a row for each.
         """
         check_output(Path(self.output))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from wordlab.research.train.batch_function import BatchFunction
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.members import Member, Members, shapes, stack
@@ -72,6 +73,11 @@ class Ensemble:
             self._open.callback(tracker.close)
             if state := tracker.restore():
                 self._waiting[tracker] = state
+            if tracker.job.folder and isinstance(batches := tracker.job.batch_at, BatchFunction):
+                if not state:
+                    batches.warn_unless_pure(self.settings.steps, trained=False)
+                elif not tracker.finished:
+                    batches.require_pure(self.settings.steps)
         if len(self._waiting) < len(self._trackers):
             self._members.start()
 
@@ -123,6 +129,9 @@ class Ensemble:
         """One for each job."""
         if not all(tracker.finished for tracker in self._waiting):
             self._load_waiting()  # a paused job gives its present weights
+        for job in self.jobs:
+            if job.folder and isinstance(job.batch_at, BatchFunction):
+                job.batch_at.warn_unless_pure(self.settings.steps, trained=True)
         return [tracker.result() for tracker in self._trackers]
 
     def _running(self) -> list[Tracker]:

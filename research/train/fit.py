@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -13,8 +13,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from wordlab.research.errors import DivergedError, InputError
+from wordlab.research.errors import LOWER_RATE, DivergedError, InputError
 from wordlab.research.files import LOCK, PARTIAL, locked, user_path, write_json
+from wordlab.research.train.batch_function import BatchFunction
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.checkpoint_reader import BEST
 from wordlab.research.train.ensemble import Ensemble
@@ -22,10 +23,11 @@ from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
 from wordlab.research.train.loop import Control, train
 from wordlab.research.train.members import unstack
-from wordlab.research.train.options import Options, make_job
+from wordlab.research.train.options import Options
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Algorithm
 from wordlab.research.train.tracing import program_hash, trace
+from wordlab.research.train.user_job import divergence, user_job
 from wordlab.research.version import __version__
 
 log = logging.getLogger(__name__)
@@ -70,8 +72,7 @@ def fit(
             `save_every`, `monitor`, `mode`, `patience`, `hyper` and `vectorize`: see `Options`.
     """
     path = None if folder is None else user_path(folder)
-    job = make_job(algorithm, data, fixed, settings, options)
-    job = job._replace(folder=path, seeds=_checked_seeds(seeds))
+    job = user_job(algorithm, data, fixed, settings, options, path, _checked_seeds(seeds))
     reported = 0
 
     def on_progress(step: int, history: Sequence[Record]) -> None:
@@ -82,12 +83,16 @@ def fit(
 
     here = [device for device in devices if device.process_index == jax.process_index()]
     with (
-        _locked_folder(path, _manifest(job, data, options)) if path else nullcontext(),
+        _locked_folder(job, path, _manifest(job, data, options)) if path else nullcontext(),
         jax.default_device(here[0]) if here else nullcontext(),
     ):
-        fitted = train_job(
-            job, Control(stop_after, on_progress=on_progress), Placement(tuple(devices))
-        )
+        try:
+            fitted = train_job(
+                job, Control(stop_after, on_progress=on_progress), Placement(tuple(devices))
+            )
+        except DivergedError as error:
+            remedy = LOWER_RATE + (", in another folder." if path else ".")
+            raise divergence(job, error.failures, remedy) from None
     for failure in fitted.failures.values():
         log.warning("%s That seed is left out of the result.", failure)
     return fitted
@@ -131,7 +136,7 @@ def _manifest(job: Job, data: Any, options: Options) -> dict[str, Any]:
         "monitor": options.get("monitor"),
         "mode": options.get("mode"),
         "patience": settings.stopping.patience and int(settings.stopping.patience),
-        "data": hashed(data(job.seeds[0], 0) if callable(data) else data),
+        "data": hashed(job.batch_at(job.seeds[0], 0) if job.batch_at and callable(data) else data),
         "validation": hashed(settings.validation),
         "fixed": hashed(job.fixed),
         "program": program_hash(trace(job)),
@@ -140,7 +145,7 @@ def _manifest(job: Job, data: Any, options: Options) -> dict[str, Any]:
 
 
 @contextmanager
-def _locked_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
+def _locked_folder(job: Job, folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
     """Lock a folder that is new, or that holds this very training."""
     path, ours = folder / MANIFEST, (LOCK, PARTIAL, ".DS_Store")
     foreign = folder.is_file() or any(not p.name.startswith(ours) for p in folder.glob("*"))
@@ -148,10 +153,23 @@ def _locked_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
         raise InputError(f"{folder} holds something that fit did not write. Use an empty folder.")
     with locked(folder):
         if any(folder.glob("checkpoints/*")):
-            _require_same(folder, json.loads(path.read_bytes()), manifest)
+            saved = _read_manifest(path)
+            if saved["data"] != manifest["data"] and isinstance(job.batch_at, BatchFunction):
+                job.batch_at.require_pure(job.settings.steps)
+            _require_same(folder, saved, manifest)
         else:
             write_json(path, manifest)
         yield
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(saved := json.loads(path.read_bytes()), dict) and saved.keys() >= {*_HASHED}:
+            return saved
+    raise InputError(
+        f"{path} is cut off or damaged, so fit cannot tell which training the folder holds. Restore"
+        " it from a copy, or use another folder. load_weights still reads a finished training."
+    )
 
 
 def _require_same(folder: Path, saved: dict[str, Any], manifest: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from wordlab.research.errors import InputError
 from wordlab.research.files import write_text
 from wordlab.research.train import hosts
 
@@ -25,6 +26,8 @@ def add(
     totals: Totals, name: str, sums: Float[np.ndarray, "steps"], counts: Float[np.ndarray, "steps"]
 ) -> None:
     """Add steps one by one, in float64, so that how they were chunked changes no bit."""
+    if name in ("step", "seed"):
+        raise InputError(f"Every record has its own {name}. Give that metric another name.")
     before = totals.get(name, [0.0, 0.0])
     totals[name] = [
         float(np.cumsum(np.append(start, values), dtype=np.float64)[-1])

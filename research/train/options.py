@@ -1,5 +1,6 @@
 """From the arrays and keyword options that `fit` takes to the batches and settings of a job."""
 
+import logging
 import math
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
@@ -13,6 +14,8 @@ from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Job, Settings
 from wordlab.research.train.state import Algorithm
 from wordlab.research.train.stopping import Stopping
+
+log = logging.getLogger(__name__)
 
 
 class Options(TypedDict, total=False):
@@ -140,6 +143,8 @@ def _batches_in_order(arrays: PyTree, rows: int, size: int) -> list[PyTree]:
 
 def _stopping(options: Options) -> Stopping:
     if not options.keys() & {"monitor", "patience"}:
+        if "mode" in options:
+            log.warning("mode= needs monitor=. Without it, the last weights are kept.")
         return Stopping()
     name = options.get("monitor", "validation_loss")
     mode = options.get("mode", "min" if name.endswith("loss") else None)

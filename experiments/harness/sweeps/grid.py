@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from wordlab.experiments.harness.folder import SETTINGS
 from wordlab.research.errors import InputError
-from wordlab.research.runs.config import INVOCATION, RunConfig, flag
+from wordlab.research.runs.config import INVOCATION, RunConfig, flag, plain
 
 MOST_SETTINGS = 1000
 
@@ -40,7 +40,7 @@ def _axis(config: RunConfig, text: str) -> tuple[str, list[Any]]:
     if not all(words):
         raise InputError(f"--sweep {text} lacks a value. Write it as {name}=A,B,C.")
     values = [config.parsed(name, word) for word in words]
-    if len(set(values)) < len(values):
+    if any(values.count(value) > 1 for value in values):
         raise InputError(f"--sweep {text} has a value twice. For repeats, give --seeds.")
     return name, values
 
@@ -58,5 +58,7 @@ def grid(config: RunConfig, home: Path) -> list[Point]:
     for number, combination in enumerate(itertools.product(*axes), 1):
         values, folder = dict(zip(names, combination, strict=True)), Path(SETTINGS, str(number))
         settings: dict[str, Any] = given | values | {"sweep": (), "out": str(home / folder)}
-        points.append(Point(values, type(config)(**settings), folder))
+        points.append(
+            Point({k: plain(k, v) for k, v in values.items()}, type(config)(**settings), folder)
+        )
     return points

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import stdev
 from typing import Any
 
+from wordlab.experiments.harness.ablation import Variant, with_spread
 from wordlab.experiments.harness.sweeps.grid import Point
 from wordlab.research.reporting.page import Grid, Section, shown
 from wordlab.research.reporting.plots import curves, series
@@ -14,12 +15,18 @@ from wordlab.research.train.history import Record
 log = logging.getLogger(__name__)
 
 _MOST_CURVES = 8
+_SIGNIFICANT = 0.05
 _CURVES = ("validation_loss", "greedy_return", "loss", "changed", "residual")
 
 
 def _criterion(results: Mapping[int, Result]) -> str | None:
-    names = (name for _, result in sorted(results.items()) for name in result["metrics"])
-    return next((name for name in names if name.startswith("validation_")), None)
+    """The first validation metric. A setting in which it is NaN lacks it, and does not decide."""
+    offered = (
+        [name for name in result["metrics"] if name.startswith("validation_")]
+        for _, result in sorted(results.items())
+    )
+    names = max(offered, key=len)
+    return names[0] if names else None
 
 
 def _lower_is_better(name: str) -> bool:
@@ -38,6 +45,31 @@ def ranked(results: Mapping[int, Result]) -> list[int]:
     return sorted(results, key=badness)
 
 
+def _verdict(points: Sequence[Point], results: Mapping[int, Result], name: str) -> str:
+    """A setting wins only if it beats every other in a t test that is paired by seed."""
+    first, *others = ranked(results)
+    sign, end = (-1, "lowest") if _lower_is_better(name) else (1, "highest")
+    score = f"the {end} {name}: {shown(results[first]['metrics'].get(name))}"
+    leader = Variant({}, results[first]["members"])
+    if not (rivals := [number for number in others if name in results[number]["metrics"]]):
+        return f"Only {points[first]} has a {name}, so there is nothing to compare it with."
+    for number in rivals:
+        lead, rival = (
+            leader.difference(Variant({}, results[number]["members"]), name),
+            points[number],
+        )
+        if lead.mean is None or lead.seeds < 2:
+            doubt = "One seed cannot tell a lead from noise; --seeds 5 may."
+        elif sign * lead.mean <= 0:
+            doubt = f"On the seeds that both have, {rival} does as well."
+        elif (lead.p_value or 0) >= _SIGNIFICANT:
+            doubt = f"Its lead over {rival} is within the seeds' noise (p = {lead.p_value:.2f})."
+        else:
+            continue
+        return f"No setting is clearly ahead. {points[first]} has {score}. {doubt}"
+    return f"The best setting is {points[first]}, with {score}."
+
+
 def ranking_section(
     points: Sequence[Point], results: Mapping[int, Result], histories: Sequence[Sequence[Record]]
 ) -> Section:
@@ -50,11 +82,14 @@ def ranking_section(
         result, point = results[number], points[number]
         scores = [m["metrics"][name] for m in result["members"] if name in m["metrics"]]
         failed = sum(member["status"] == "failed" for member in result["members"])
+        mean = result["metrics"].get(name)
+        figures = (
+            with_spread(mean, stdev(scores)) if mean is not None and scores[1:] else (mean, None)
+        )
         return [
             *([rank if result["metrics"] else None] if name else []),
             *map(str, point.values.values()),
-            *([result["metrics"].get(name)] if name else []),
-            *[stdev(scores) if scores[1:] else None] * len(spread),
+            *figures[: bool(name) + len(spread)],
             *map(result["metrics"].get, others),
             point.folder.as_posix() + (f": {failed} of {seeds} seed(s) failed" if failed else ""),
         ]
@@ -65,16 +100,14 @@ def ranking_section(
         f"Means of {seeds} seeds." if seeds > 1 else "One seed each; --seeds shows the spread."
     )
     if name:
-        score = shown(results[order[0]]["metrics"].get(name))
-        end = "lowest" if _lower_is_better(name) else "highest"
-        log.info("The best setting is %s, with the %s %s: %s.", best, end, name, score)
-        about = f"The best on validation data is {best}, with the {end} {name}."
+        about = _verdict(points, results, name)
+        log.info("%s", about)
     else:
         log.warning(
             "This run has no validation data, so the sweep is not ranked. See docs/sweeps.md."
         )
         about = f"Nothing ranks these settings, so the first stands for them: {best}."
-    about += " The sections below, the output files and --predict are that setting's."
+    about += f" The sections below, the output files and --predict are those of {best}."
 
     pictures, shown_ones = [], order[:_MOST_CURVES]
     for metric in [m for m in _CURVES if series(histories[order[0]], m)][:1]:

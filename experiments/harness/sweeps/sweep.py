@@ -127,6 +127,7 @@ class _Sweep(FolderRun):
         self._results: dict[int, Result] = {}
         self._outcomes: dict[int, Outcome] = {}
         self._best: int | None = None
+        self._failure = ""
 
     def _execute(self, number: int, train: Callable[..., Fitted], again: bool = False) -> None:
         point = self._points[number]
@@ -138,6 +139,7 @@ class _Sweep(FolderRun):
         except InputError as error:
             raise InputError(f"With {point}: {error}") from error
         except DivergedError as error:
+            self._failure = self._failure or f"With {point}: {error}"
             log.warning("With %s: %s", point, failure := next(iter(error.failures.values())))
             seeds = point.config.all_seeds()
             members = [
@@ -207,7 +209,7 @@ class _Sweep(FolderRun):
 
         self._best = best = ranked(self._results)[0]
         if self._results[best]["status"] == "failed":
-            raise TrainingError("Every setting of the sweep became NaN. Try lower learning rates.")
+            raise TrainingError(f"Every setting of the sweep failed. {self._failure}")
         if best not in self._outcomes:
             self._execute(best, _wait_for_the_others, again=True)
         if hosts.is_primary():
@@ -223,6 +225,10 @@ class _Sweep(FolderRun):
             self.home / self._points[best].folder, self._results[best]["metrics"]
         )
         return Outcome([], sections)
+
+    def checked(self, outcome: Outcome) -> Outcome:
+        """Each setting's was checked, and this one has no members of its own."""
+        return outcome
 
     def result(self, outcome: Outcome | None) -> Result:
         results = [self._results.get(number, {}) for number in range(len(self._points))]

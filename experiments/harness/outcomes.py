@@ -1,0 +1,58 @@
+"""From the `Outcome` that an experiment returns to the numbers that a result can store."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wordlab.research.errors import InputError
+from wordlab.research.reporting.page import Section
+from wordlab.research.runs.run import Outcome
+
+log = logging.getLogger(__name__)
+
+_KEPT = "What was trained is kept, and the same command goes on from there."
+
+
+def checked_outcome(outcome: Any, seeds: int) -> Outcome:
+    """With a dictionary of finite floats for each seed."""
+    if not isinstance(outcome, Outcome):
+        raise InputError(
+            f"`train` returned {type(outcome).__name__.removesuffix('Type')}, and not an Outcome."
+            f" End it with `return Outcome(fitted.metrics)`, or with your own metrics. {_KEPT}"
+        )
+    members, sections = _listed(outcome.members), _listed(outcome.sections or ())
+    given = sum(isinstance(member, Mapping) for member in members)
+    if not given == len(members) == seeds:
+        raise InputError(
+            f"The Outcome has metrics for {given} seed(s), and the run has {seeds}. Give it a list"
+            f" with a dictionary for each of `run.seeds`. {_KEPT}"
+        )
+    if not all(isinstance(section, Section) for section in sections):
+        raise InputError(f"The Outcome's sections must each be a Section(title, blocks). {_KEPT}")
+    return replace(outcome, members=list(map(_numbers, members)), sections=sections)
+
+
+def _listed(given: Any) -> list[Any]:
+    several = isinstance(given, Iterable) and not isinstance(given, Mapping) and np.iterable(given)
+    return list(given) if several else [given]
+
+
+def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    numbers = {}
+    for name, value in metrics.items():
+        try:
+            single = math.nan if value is None else np.asarray(value).item()
+            if math.isfinite(single):
+                numbers[str(name)] = float(single)
+            else:
+                log.warning("The metric %s is %s, so it is left out of the result.", name, value)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"The Outcome's metric {name} must be one number, not {value!r:.60}. Take an"
+                f" array's mean, and put a text or a table in a Section. {_KEPT}"
+            ) from None
+    return numbers

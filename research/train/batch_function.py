@@ -1,0 +1,97 @@
+"""A user's function `(seed, step) -> batch`, which may not be as pure as a resume needs."""
+
+import dis
+import inspect
+import logging
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from wordlab.research.errors import InputError
+from wordlab.research.train.checkpoint import digest
+
+log = logging.getLogger(__name__)
+
+_FIRST = 4
+"""So many of the first batches are kept, and else only the latest."""
+_IMPURE = "The batch function gives different batches for the same seed and step"
+_REMEDY = (
+    "Compute each batch from the seed and the step alone: index the data by the step, and draw"
+    " from np.random.default_rng([seed, step])"
+)
+
+
+def _reads_argument(function: Callable[..., PyTree], position: int) -> bool:
+    """False only where a function's code plainly never looks at that argument."""
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return True
+    names = list(inspect.signature(function, follow_wrapped=False).parameters)
+    used = (instruction.argval for instruction in dis.get_instructions(function))
+    name = names[min(position, len(names) - 1)] if names else ""
+    return any(name in (value if isinstance(value, tuple) else [value]) for value in used)
+
+
+class BatchFunction:
+    """Calls the function once for each step, however often the loop looks at a batch.
+
+    So one that draws from an iterator loses nothing, and keeps its order.
+    """
+
+    def __init__(self, function: Callable[[int, int], PyTree], seeds: Sequence[int]) -> None:
+        self._function, self._seeds = function, seeds
+        self._reads_seed, self._reads_step = (_reads_argument(function, n) for n in (0, 1))
+        self._drawn: dict[tuple[int, int], PyTree] = {}
+        self._check: Callable[[PyTree], None] = lambda batch: None
+
+    def watch(self, check: Callable[[PyTree], None]) -> None:
+        """Show each batch to `check`, from the first on."""
+        self._check = check
+        for batch in self._drawn.values():
+            check(batch)
+
+    def __call__(self, seed: int, step: int) -> PyTree:
+        if seed not in self._seeds and not self._reads_seed:
+            seed = self._seeds[0]  # the example for `init` is seed 0's
+        if (seed, step) not in self._drawn:
+            if step > _FIRST:
+                self._drawn.pop((seed, step - 1), None)
+            self._drawn[seed, step] = self._draw(seed, step)
+            self._check(self._drawn[seed, step])
+        return self._drawn[seed, step]
+
+    def _draw(self, seed: int, step: int) -> PyTree:
+        """A copy, since the function may fill the same arrays again."""
+        try:
+            batch = self._function(seed, step)
+        except StopIteration:
+            raise InputError(
+                f"The batch function ran out of batches at step {step}. {_REMEDY}."
+            ) from None
+        return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, batch)
+
+    def _is_pure(self, steps: int) -> bool:
+        def mark(batch: PyTree) -> str:
+            return digest(jax.tree.map(np.asarray, batch))
+
+        seed, first = self._seeds[0], range(min(steps, _FIRST))
+        if not self._reads_step:  # the batches that training needs anyway must all be equal
+            return len({mark(self(seed, step)) for step in first}) <= 1
+        try:
+            return all(mark(self(seed, n)) == mark(self._draw(seed, n)) for n in reversed(first))
+        except Exception:  # such as that it has run dry
+            return False
+
+    def require_pure(self, steps: int) -> None:
+        """Before a resume."""
+        if not self._is_pure(steps):
+            raise InputError(
+                f"{_IMPURE}, so a resume would lose or repeat batches. {_REMEDY}. Then begin again"
+                " in another folder."
+            )
+
+    def warn_unless_pure(self, steps: int, trained: bool) -> None:
+        """Call it before training and after. A test that needs further calls waits until after."""
+        if trained == self._reads_step and not self._is_pure(steps):
+            log.warning("%s, so this training cannot be resumed. %s.", _IMPURE, _REMEDY)

@@ -1,0 +1,187 @@
+"""Finding the values that spoil a training: NaN, infinity, and labels or token ids out of range.
+
+Any of them may be meant, as where a loss masks the label -100. So a value is blamed only after a
+trial step from the starting weights has shown its harm. Data without such values needs no trial.
+"""
+
+import logging
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, PyTree, Shaped
+
+from wordlab.research.errors import DataError
+from wordlab.research.train.indexing import indexed_sizes
+from wordlab.research.train.job import Job
+from wordlab.research.train.members import blank_state
+
+log = logging.getLogger(__name__)
+
+_RENUMBER = "Number them from 0, give the model more classes or tokens, or mask them in the loss."
+
+
+class _Suspect(NamedTuple):
+    """Some values of one array: those below 0 or from `size` on, or without a size, not finite."""
+
+    leaf: int
+    size: int = 0
+    negative: bool = False
+
+    def among(self, x: Shaped[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
+        if self.size:
+            return x < 0 if self.negative else x >= self.size
+        with np.errstate(over="ignore"):
+            return ~np.isfinite(x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False))
+
+    def mended(self, x: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
+        if self.size:
+            return np.clip(x.astype(np.int64), 0, self.size - 1).astype(x.dtype)
+        return np.where(self.among(x), np.ones_like(x), x)
+
+
+def _if_possible() -> suppress:
+    """A trial has one device, which not every step can run on. The loop reports a true fault."""
+    return suppress(Exception)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, float) or jnp.issubdtype(getattr(x, "dtype", int), jnp.inexact)
+
+
+def _is_finite(tree: PyTree) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def _equal(one: PyTree, other: PyTree) -> bool:
+    return jax.tree.all(jax.tree.map(np.array_equal, one, other))
+
+
+class _Trial(NamedTuple):
+    losses: PyTree
+    params: PyTree
+    metrics: PyTree
+
+
+def _trial(job: Job, training: bool, given: tuple[PyTree, PyTree]) -> _Trial:
+    """One step, or one evaluation, from the starting weights."""
+    (batch, fixed), algorithm = given, job.algorithm
+    hyper = {name: jnp.float32(value) for name, value in job.settings.hyper.items()}
+    state = algorithm.init(blank_state(jnp.uint32(job.seeds[0]), hyper), fixed)
+    if training:
+        state, metrics = algorithm.step(state, batch, fixed)
+    else:
+        metrics = algorithm.evaluate(state, batch, fixed) if algorithm.evaluate else {}
+    losses = {name: value for name, value in metrics.items() if name.endswith("loss")}
+    return _Trial(losses, state.params, metrics)
+
+
+class DataCheck:
+    """Checks a job's training data or, unless `training`, its validation data. Also its `fixed`."""
+
+    def __init__(self, job: Job, training: bool = True) -> None:
+        self._job, self._name = job, "data" if training else "validation"
+        self._trial = jax.jit(partial(_trial, job, training))
+        self._indexed: set[tuple[int, int]] | None = None
+        self._tried: set[_Suspect] = set()
+
+    def check(self, data: PyTree, batch_size: int | None = None) -> None:
+        """Check a batch, or arrays that batches of that size are taken from."""
+        first, leaves = self._indexed is None, [np.asarray(x) for x in jax.tree.leaves(data)]
+        if self._indexed is None:
+            whole = any(x.dtype.kind in "iu" for x in leaves)
+            self._indexed = self._find_indices(data, batch_size) if whole else set()
+        suspects = [_Suspect(n, size, low) for n, size in self._indexed for low in (False, True)]
+        arrays = leaves + [x for x in jax.tree.leaves(self._job.fixed) if first]
+        suspects += [_Suspect(n) for n, x in enumerate(arrays) if _is_float(x)]
+        suspects = [
+            suspect
+            for suspect in sorted(suspects)
+            if suspect.leaf < len(arrays) and suspect.among(np.asarray(arrays[suspect.leaf])).any()
+        ]
+        for suspect in (suspect for suspect in suspects if suspect not in self._tried):
+            self._tried.add(suspect)
+            fault = None
+            with _if_possible():
+                fault = self._fault(suspect, suspects, data, batch_size)
+            if fault:
+                raise DataError(fault)
+
+    def _find_indices(self, data: PyTree, batch_size: int | None) -> set[tuple[int, int]]:
+        batch = jax.tree.map(lambda x: x[:batch_size], data) if batch_size else data
+        with _if_possible():
+            return indexed_sizes(lambda batch: self._trial((batch, self._job.fixed)), batch)
+        return set()
+
+    def _fault(
+        self, suspect: _Suspect, suspects: list[_Suspect], data: PyTree, batch_size: int | None
+    ) -> str | None:
+        """Compare a step on these values with one on harmless values in their place."""
+        named, structure = jax.tree.flatten_with_path((data, self._job.fixed))
+        leaves, of_data = [leaf for _, leaf in named], len(jax.tree.leaves(data))
+        path, whole = named[suspect.leaf][0], np.asarray(leaves[suspect.leaf])
+        marked = suspect.among(whole)
+        if batch_size:
+            rows = np.arange(len(leaves[0]))
+            if suspect.leaf < of_data:
+                rows = np.argsort(~marked.reshape(len(rows), -1).any(axis=1), kind="stable")
+            leaves[:of_data] = [x[rows[:batch_size]] for x in leaves[:of_data]]
+        values = np.asarray(leaves[suspect.leaf])
+        for other in suspects:
+            leaves[other.leaf] = other.mended(np.asarray(leaves[other.leaf]))
+
+        def trial(replacement: Any) -> _Trial:
+            array = np.where(suspect.among(values), replacement, suspect.mended(values))
+            leaves[suspect.leaf] = array.astype(values.dtype)
+            return jax.device_get(self._trial(jax.tree.unflatten(structure, leaves)))
+
+        place, value = np.argwhere(marked)[0], whole[marked][0]
+        name = self._name if suspect.leaf < of_data else "fixed"
+        name += jax.tree_util.keystr(path[1:])
+        name = name.replace("fixed['variables']", "The starting weights: variables")
+        found = f"{name} holds {value}" + (f" in row {place[0]}" if place.size else "")
+        if suspect.size:
+            found += f", but a label or token id there must be from 0 to {suspect.size - 1}"
+        remedy = _RENUMBER if suspect.size else "Replace or remove every NaN and infinite value."
+        as_given = trial(values)
+        if not _is_finite(as_given):
+            if _is_finite(trial(suspect.mended(values))):
+                harm = "It is out of range, and" if suspect.size else "It"
+                return f"{found}. {harm} turns the result into NaN or infinity. {remedy}"
+        elif suspect.size > 1:
+            size, values = suspect.size, values.astype(np.int64)
+            twins = values % size if suspect.negative else suspect.mended(values)
+            twin = int(value) % size if suspect.negative else size - 1
+
+            def acts_as(same: Any, different: Any) -> bool:
+                views = zip(as_given[:2], trial(same), trial(different), strict=False)
+                return any(_equal(x, y) and not _equal(x, z) for x, y, z in views)
+
+            if acts_as(twins, (twins + 1) % size):
+                message = f"{found}. It is out of range, and would be taken for {twin}. {remedy}"
+                if (whole == twin).any():  # two values would be trained as one
+                    return message
+                log.warning("%s", message)
+            elif not suspect.negative and acts_as(values + 1, twins):
+                log.warning("%s. It is out of range, and counts for nothing. %s", found, remedy)
+        return None
+
+    def fault_at_start(self, batch: PyTree) -> str | None:
+        """What is wrong if this batch gives NaN before anything is learnt."""
+        with _if_possible():
+            trial = jax.device_get(self._trial((batch, self._job.fixed)))
+            if not _is_finite(trial.metrics):
+                return (
+                    "That is so with the starting weights already, so the learning rate is not the"
+                    " cause. Look for NaN in them, and in the loss for log(0), 0/0 or an index out"
+                    " of range."
+                )
+            if not _is_finite(trial.params):
+                return (
+                    "The very first update does it. Look in the loss for a point without a"
+                    " gradient, such as sqrt(0), or try a lower learning rate."
+                )
+        return None

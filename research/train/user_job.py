@@ -1,0 +1,59 @@
+"""A job from a user's own code, whose data and batch function are checked."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from wordlab.research.errors import DivergedError
+from wordlab.research.train.batch_function import BatchFunction
+from wordlab.research.train.data_check import DataCheck
+from wordlab.research.train.job import BatchAt, Job, Settings
+from wordlab.research.train.options import Options, make_job
+from wordlab.research.train.state import Algorithm
+
+log = logging.getLogger(__name__)
+
+
+def user_job(
+    algorithm: Algorithm,
+    data: BatchAt | PyTree,
+    fixed: Any,
+    settings: Settings | None,
+    options: Options,
+    folder: Path | None,
+    seeds: Sequence[int],
+) -> Job:
+    """Arrays are checked now, and a function's batches as they come."""
+    data = BatchFunction(data, seeds) if callable(data) else data
+    job = make_job(algorithm, data, fixed, settings, options)._replace(folder=folder, seeds=seeds)
+    if isinstance(data, BatchFunction):
+        data.watch(DataCheck(job).check)
+    elif data is not None:
+        DataCheck(job).check(jax.tree.map(np.asarray, data), options.get("batch_size", 32))
+    if algorithm.evaluate:
+        validation = DataCheck(job, training=False)
+        if "validation" in options:
+            arrays = jax.tree.map(np.asarray, options["validation"])
+            validation.check(arrays, options.get("batch_size", 32))
+        elif data is not None:
+            for batch in job.settings.validation:
+                validation.check(batch)
+    elif "validation" in options:
+        log.warning("The algorithm has no `evaluate`, so validation= is not used.")
+    return job
+
+
+def divergence(job: Job, failures: Mapping[int, str], remedy: str) -> DivergedError:
+    """The error for a job whose every seed failed. `remedy` is for a rate that is too high."""
+    training, batch = DataCheck(job), job.batch_at and job.batch_at(job.seeds[0], 0)
+    if job.batch_at is None:
+        training.check(None)
+    cause = training.fault_at_start(batch)
+    for batch in job.settings.validation[:1]:
+        cause = cause or DataCheck(job, training=False).fault_at_start(batch)
+    return DivergedError(failures, cause or remedy)
