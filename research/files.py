@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +23,17 @@ def user_path(typed: str | os.PathLike[str]) -> Path:
 
 def same_file(one: Path, other: Path) -> bool:
     """Whether both exist and are one file, through any link and in any letter case."""
+    one, other = (Path(os.path.realpath(path)) for path in (one, other))  # `new/../old` exists too
     return one.exists() and other.exists() and one.samefile(other)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Every file at any depth. Unlike `rglob`, it fails where a folder cannot be listed."""
+    for path in sorted(folder.iterdir()):
+        if path.is_dir():
+            yield from files_under(path)
+        else:
+            yield path
 
 
 @contextmanager
@@ -33,6 +44,12 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.filename not in (None, str(scratch)):
+            raise
+        if error.errno is None:  # NumPy says only how much it wrote
+            raise OSError(f"Could not write all of {path}: {error}") from error
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -69,6 +86,6 @@ def locked(folder: Path) -> Iterator[None]:
             f"{folder} is in use by another process. Wait for it, or use another folder."
         ) from error
     with held:
-        for leftover in folder.rglob(f"{PARTIAL}*"):
-            leftover.unlink()
+        for leftover in sorted(folder.rglob(f"{PARTIAL}*"), reverse=True):
+            (shutil.rmtree if leftover.is_dir() else os.unlink)(leftover)
         yield

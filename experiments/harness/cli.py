@@ -18,6 +18,7 @@ from wordlab.experiments.harness.printing import printable
 from wordlab.experiments.harness.registry import experiment_module, stored_module, summaries
 from wordlab.research.errors import InputError, TrainingError
 from wordlab.research.files import user_path
+from wordlab.research.runs.protection import note_output, refuse_overwriting
 
 USAGE = """\
 wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordlab`.
@@ -53,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         _fail(str(error), 1)
     except OSError as error:
         _fail(f"{error}. Check the path, its permissions and the free space.", 2)
+    except MemoryError:
+        _fail("The machine ran out of memory. Close other programs, or give a smaller input.", 2)
     except KeyboardInterrupt:
         _fail("Interrupted. The same command goes on from the last checkpoint.", 130)
 
@@ -169,6 +172,10 @@ def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:
     if folder.finished:
         with notes():
             folder.adopt(config)
+            if config.backup:
+                from wordlab.experiments.harness.backup import Backup
+
+                Backup(config).save_if_behind()
         print(f"{run} is already finished.", file=sys.stderr)
         _show(folder.finished_result())
     else:
@@ -193,7 +200,7 @@ def _predict(run: str, name: str | None, argv: Sequence[str]) -> None:
             model = load_model(run, module)
         with _on_device(request.device):
             model.answer(request)
-    print(f"Wrote {request.output}")
+    _wrote(request.output)
 
 
 def _on_device(kind: str | None) -> AbstractContextManager[object]:
@@ -225,9 +232,10 @@ def _predict_with_checkpoint(name: str, argv: Sequence[str]) -> None:
 
     cls = experiment_module("bert").Model.Request
     request = cls(**_given(cls, argv, f"--predict {name}"))
+    refuse_overwriting(Path(request.output), user_path(name))
     with notes(), devices.using(request.device):
         request.answer_with_checkpoint(name)
-    print(f"Wrote {request.output}")
+    _wrote(request.output)
 
 
 def _review(run: str, argv: Sequence[str]) -> None:
@@ -254,11 +262,17 @@ def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
     output = parser.parse_args(argv).output
     if output.suffix.lower() not in (".html", ".htm", *SUFFIXES):
         parser.error(f"--output {output} should end in .html, or for a table in .csv, .md or .tex")
+    refuse_overwriting(output)
     grid = compare(runs, output)
     cells = [[printable(shown(cell)) for cell in row] for row in (grid.columns, *grid.rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+    _wrote(output)
+
+
+def _wrote(output: str | Path) -> None:
+    note_output(Path(output))
     print(f"Wrote {output}")
 
 

@@ -39,7 +39,10 @@ def read_json(path: Path) -> Any:
 
 def read_config(path: Path) -> dict[str, Any]:
     """A saved `config.json`, of any released format."""
-    saved = read_json(path)
+    return checked_config(read_json(path), path)
+
+
+def checked_config(saved: Any, path: Path) -> dict[str, Any]:
     shape = {"format": int, "experiment": str, "settings": dict}
     if not isinstance(saved, dict) or any(type(saved.get(k)) is not t for k, t in shape.items()):
         raise InputError(f"{path} is not the config.json of a wordlab run. Check the path.")
@@ -106,11 +109,16 @@ class RunFolder:
                 f"{self.path} holds something that is not a run. Give --out a new or empty folder."
             )
 
+    def _another_run(self, cause: str, remedy: str) -> InputError:
+        return InputError(f"{cause} {remedy}")
+
     def adopt(self, config: RunConfigT) -> RunConfigT:
         """The settings to go on with. Where both commands left a default, the saved one wins."""
         saved = self.config()
         if saved["experiment"] != config.experiment:
-            raise InputError(f"{self.path} holds a {saved['experiment']} run. Use another --out.")
+            raise self._another_run(
+                f"{self.path} holds a {saved['experiment']} run.", "Use another --out."
+            )
         if (code := _code_hash(config)) != saved.get("code_sha256", code):
             log.warning(
                 "%s has changed since %s began. What is trained already stays as it is; for the new"
@@ -122,9 +130,9 @@ class RunFolder:
         differing = [name for name in changed if name in explicit]
         if set(differing) - set(config.SOURCES):
             listed = "; ".join(f"{flag(n)} was {before[n]}, not {now[n]}" for n in differing)
-            raise InputError(
-                f"{self.path} holds a run with other settings: {listed}. Use another --out, or"
-                f" --resume {self.path} to go on with its own."
+            raise self._another_run(
+                f"{self.path} holds a run with other settings: {listed}.",
+                f"Use another --out, or --resume {self.path} to go on with its own.",
             )
         return dataclasses.replace(config, **{n: before[n] for n in changed if n not in explicit})
 
@@ -133,9 +141,9 @@ class RunFolder:
         if saved["data_fingerprint"] != fingerprint:
             sources = [(name, saved["settings"].get(name)) for name in config.SOURCES]
             listed = ", ".join(f"{flag(name)} {value}" for name, value in sources if value)
-            raise InputError(
-                f"The data is not what {self.path} was started on ({listed}, as it was then)."
-                " Use another --out, or restore that data."
+            raise self._another_run(
+                f"The data is not what {self.path} was started on ({listed}, as it was then).",
+                "Use another --out, or restore that data.",
             )
 
     def write_config(

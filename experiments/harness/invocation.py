@@ -50,7 +50,8 @@ class Invocation:
     profile: bool
     notes: list[str]
     signals: list[int] = field(default_factory=list)
-    on_save: Callable[[], None] = field(default=lambda: None)
+    on_save: Callable[[Callable[[], None]], None] = field(default=lambda wait: None)
+    """Called at each checkpoint, with a function that waits until that is on disk."""
 
     def should_pause(self) -> bool:
         return bool(self.signals) or time.time() >= self.deadline
@@ -74,7 +75,7 @@ class Invocation:
             def on_save() -> None:
                 for call in calls:
                     call.on_save()
-                self.on_save()
+                self.on_save(ensemble.wait)
 
             control = Control(
                 stop_after=min(stops, default=None),
@@ -83,7 +84,8 @@ class Invocation:
                 on_save=on_save,
             )
             placement = replace(self.placement, precision=calls[0].precision)
-            return train(Ensemble([call.job for call in calls], placement, width), control)
+            ensemble = Ensemble([call.job for call in calls], placement, width)
+            return train(ensemble, control)
 
 
 def _join(config: RunConfig) -> None:

@@ -1,17 +1,19 @@
 """Where an experiment's `run` begins."""
 
 import logging
+import os
+import shlex
 import signal
 from collections.abc import Callable
+from dataclasses import replace
+from subprocess import list2cmdline
 from typing import TypeVar
 
 from wordlab.experiments.harness.backup import Backup
 from wordlab.experiments.harness.folder import RunConfigT, RunFolder, default_folder
 from wordlab.experiments.harness.invocation import invoked
-from wordlab.experiments.harness.lifecycle import Experiment, execute
+from wordlab.experiments.harness.lifecycle import Experiment, data_fingerprint, execute
 from wordlab.experiments.harness.sweeps.sweep import swept
-from wordlab.research.errors import InputError
-from wordlab.research.files import user_path
 from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.presets import defaults_note
 from wordlab.research.runs.run import Outcome, Result, Run
@@ -21,9 +23,8 @@ log = logging.getLogger(__name__)
 Data = TypeVar("Data")
 
 
-def _with_defaults_for_data(config: RunConfigT) -> RunConfigT:
+def _with_defaults_for_data(config: RunConfigT, home: RunFolder) -> RunConfigT:
     """A run that was started without a preset goes on without one."""
-    home = RunFolder(config.out or default_folder(config))
     if not home.started or home.config()["settings"].get("preset"):
         typed, config = config, config.with_suited_preset()
         if config is not typed:
@@ -33,12 +34,21 @@ def _with_defaults_for_data(config: RunConfigT) -> RunConfigT:
     return config
 
 
-def _backup(config: RunConfig) -> Backup | None:
-    if not config.backup:
-        return None
-    if config.coordinator or not config.out:
-        raise InputError("--backup needs --out, and serves one host.")
-    return Backup(RunFolder(config.out), user_path(config.backup), config.backup_minutes)
+def _restore(backup: Backup, config: RunConfig, experiment: Experiment) -> Experiment:
+    """Unpack a lost run if it has these settings and this data, which is then not read again."""
+    inputs = []
+
+    def require_same(archived: RunFolder) -> None:
+        adopted = archived.adopt(_with_defaults_for_data(config, archived))
+        inputs.append(experiment.read(adopted))
+        archived.require_same_data(adopted, data_fingerprint(inputs[-1]))
+
+    backup.restore(require_same)
+    return replace(experiment, read=lambda config: inputs[-1]) if inputs else experiment
+
+
+def _as_typed(path: str) -> str:
+    return list2cmdline([path]) if os.name == "nt" else shlex.quote(path)
 
 
 def launch(
@@ -56,21 +66,20 @@ def launch(
     Returns:
         The content of `result.json`, with the run folder under `out`.
     """
-    experiment = Experiment(read, train)
+    experiment = swept(Experiment(read, train)) if config.sweep else Experiment(read, train)
     with invoked(config) as invocation:
-        backup = _backup(config)
-        if backup:
-            backup.restore()
+        if backup := Backup(config) if config.backup else None:
+            experiment = _restore(backup, config, experiment)
             invocation.on_save = backup.save_if_due
-        config = _with_defaults_for_data(config)
-        result, outcome = execute(
-            config, swept(experiment) if config.sweep else experiment, invocation
-        )
-        if backup and (outcome or result["status"] == "paused" or backup.is_empty):
+        config = _with_defaults_for_data(config, RunFolder(config.out or default_folder(config)))
+        result, outcome = execute(config, experiment, invocation)
+        if backup and (outcome or result["status"] == "paused"):
             backup.save()
+        elif backup:
+            backup.save_if_behind()
         if result["status"] == "paused":
-            named = f" --experiment {config.experiment}" if config.user_file() else ""
-            step, out = result["step"], result["out"]
+            named = f" --experiment {_as_typed(config.experiment)}" if config.user_file() else ""
+            step, out = result["step"], _as_typed(result["out"])
             log.info("Paused at step %d. Go on with --resume %s%s", step, out, named)
         elif not outcome:
             log.info("%s is already finished.", result["out"])

@@ -19,7 +19,7 @@ from wordlab.experiments.harness.report import write_report
 from wordlab.experiments.harness.run import FolderRun, Paused
 from wordlab.research.data.io.hub import pinned
 from wordlab.research.errors import InputError
-from wordlab.research.files import LOCK, locked, write_json
+from wordlab.research.files import LOCK, files_under, locked, write_json
 from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.run import Outcome, Result
 from wordlab.research.train import devices, hosts
@@ -46,7 +46,7 @@ def execute(
         config = home.adopt(config)
     with pinned(home.config().get("commits", {}) if home.started else {}) as commits:
         data = experiment.read(config)
-    fingerprint = _fingerprint(data)
+    fingerprint = data_fingerprint(data)
     if home.finished and not again:
         home.require_same_data(config, fingerprint)
         return home.finished_result(), None
@@ -70,7 +70,7 @@ def execute(
     return {**result, "out": str(home.path)}, outcome
 
 
-def _fingerprint(data: Any) -> str:
+def data_fingerprint(data: Any) -> str:
     """A hash of an experiment's inputs, by which a resume knows them again."""
     if hasattr(data, "fingerprint"):
         return data.fingerprint
@@ -113,7 +113,8 @@ def _require_one_run(config: RunConfig, fingerprint: str, home: RunFolder) -> No
 
 def _clear(folder: Path) -> None:
     """Take back what a refused first attempt wrote, so that the mended command can use --out."""
-    if any(path.name.isdecimal() for path in folder.glob("**/checkpoints/*")):
+    parents = (up for path in files_under(folder) for up in path.relative_to(folder).parents)
+    if any(up.name.isdecimal() and up.parent.name == "checkpoints" for up in parents):
         return
     for path in folder.iterdir():
         if path.is_dir():

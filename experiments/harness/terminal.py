@@ -59,9 +59,14 @@ def progress(
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     figures = TextColumn("{task.description}", markup=False)
-    columns = (TextColumn(title), BarColumn(20), MofNCompleteColumn(), figures)
+    columns = (
+        TextColumn("{task.fields[title]}", markup=False),
+        BarColumn(20),
+        MofNCompleteColumn(),
+        figures,
+    )
     bar = Progress(*columns, console=console, disable=not live, refresh_per_second=4)
-    task = bar.add_task("", total=steps)
+    task = bar.add_task("", total=steps, title=title)
     marks: list[tuple[int, float]] = []
     printed = time.monotonic()
 

@@ -14,8 +14,7 @@ from wordlab.research.data.io.textfiles import read_lines
 from wordlab.research.errors import InputError
 from wordlab.research.files import same_file, user_path, write_text
 from wordlab.research.runs.config import Checked, Device, RunConfig
-
-_RUN_FILES = ("config.json", "result.json", "metrics.jsonl", "vectors.*", "review.*")
+from wordlab.research.runs.protection import refuse_overwriting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,21 +42,23 @@ class Request(Checked):
         source, output = Path(self.input), Path(self.output)
         if output.is_dir():
             raise InputError(f"--output {output} is a folder. Give the name of a file.")
-        within = output.exists() and any(same_file(source, up) for up in output.resolve().parents)
+        output = output.resolve()
+        within = output.exists() and any(same_file(source, up) for up in output.parents)
         if within or same_file(source, output):
             raise InputError("--output would overwrite --input. Give it another name.")
 
     def protect(self, config: RunConfig, folder: Path) -> None:
-        """Refuse an output in the place of what a run learnt from, or of a file that it needs."""
-        kept = [path for name in _RUN_FILES for path in folder.glob(name)]
+        """Refuse an output in the place of one of a run's files, or of what it learnt from."""
+        sources: list[Path] = []
         for name in config.SOURCES:
             given = getattr(config, name) or ()
-            kept += map(user_path, [given] if isinstance(given, str | Path) else given)
-        if any(same_file(Path(self.output), path) for path in kept):
+            sources += map(user_path, [given] if isinstance(given, str | Path) else given)
+        if any(same_file(Path(self.output), path) for path in sources):
             raise InputError(
                 f"--output would overwrite {self.output}, which belongs to the run in {folder}."
                 " Give it another name."
             )
+        refuse_overwriting(Path(self.output), folder)
 
     def rows(self, columns: Sequence[str], flag: str) -> Table:
         """The input. Any file that is not a table is lines of text, under the first column."""

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Generic, TypeVar
 import numpy as np
 
 from wordlab.research.errors import InputError
-from wordlab.research.train.checkpoint_reader import final_weights
+from wordlab.research.train.checkpoint_reader import quick_weights
 
 ConfigT = TypeVar("ConfigT", covariant=True)
 
@@ -34,6 +34,8 @@ class StoredRun(Generic[ConfigT]):
             with (self.folder / name).open("rb") as file:
                 yield file
         except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
+            if isinstance(error.__context__, OSError):  # zipfile calls a failed read a bad file
+                raise error.__context__ from None
             raise InputError(
                 f"{self.folder / name} is missing or damaged. Copy the whole run folder again."
             ) from error
@@ -50,4 +52,8 @@ class StoredRun(Generic[ConfigT]):
 
     def weights(self, stage: str = "") -> Any:
         """The first seed's weights: those that gave its figures."""
-        return final_weights(self.folder / stage, 0)
+        if (weights := quick_weights(self.folder / stage, 0)) is not None:
+            return weights
+        from wordlab.research.train.checkpoint import Checkpoints  # slow to import
+
+        return Checkpoints(self.folder / stage).best(0)

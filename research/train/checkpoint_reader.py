@@ -1,12 +1,11 @@
-"""Reading a checkpoint's files, without JAX or Orbax, which take long to import.
+"""What a checkpoint holds, and a shortcut to the final weights for predicting.
 
-Orbax stores each array with TensorStore, and so does this read them. Neither notices a flipped
-bit, so the hash is checked on every read.
+The shortcut spares the imports of JAX and Orbax, which take long, by reading Orbax's files with
+TensorStore. Their layout is Orbax's own affair, so where the shortcut fails, Orbax is asked.
 """
 
 import hashlib
 import json
-import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,19 +13,16 @@ from typing import Any
 import numpy as np
 import tensorstore
 
-from wordlab.research.errors import InputError
-
-log = logging.getLogger(__name__)
-
 FOLDER = "checkpoints"
 BEST = "best"
+_NO_ARRAYS = "no_arrays"
 
 Arrays = dict[str, np.ndarray]
 """Each under its path in the tree, such as `weights/dense/kernel`."""
 
 
 class DamagedError(Exception):
-    """A checkpoint cannot be read, or is not what was written."""
+    """A checkpoint lacks a file, or is not what was written."""
 
 
 def digest_arrays(arrays: Mapping[str, Any], note: Any = None) -> str:
@@ -38,29 +34,33 @@ def digest_arrays(arrays: Mapping[str, Any], note: Any = None) -> str:
     return sha.hexdigest()
 
 
-def _read_arrays(folder: Path) -> Arrays:
-    leaves = json.loads((folder / "_METADATA").read_bytes())["tree_metadata"].values()
-    names = [leaf["key_metadata"][0]["key"] for leaf in leaves]
-    files: Any = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder.resolve()}/"}}
-    store = tensorstore.KvStore.open(files).result()
-    opening = [tensorstore.open({"driver": "zarr"}, kvstore=store / f"{name}/") for name in names]
-    reading = [array.result().read() for array in opening]
-    return {name: array.result() for name, array in zip(names, reading, strict=True)}
+def pack(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
+    """The arrays and the JSON to store. Orbax refuses an empty array, so a zero stands in."""
+    empty = {name: array.shape for name, array in arrays.items() if not array.size}
+    stored = arrays | {name: np.zeros(1, arrays[name].dtype) for name in empty}
+    saved = {"sha256": digest_arrays(arrays, note), "note": json.dumps(note), "empty": empty}
+    return stored or {_NO_ARRAYS: np.zeros(1)}, saved
 
 
-def read_checkpoint(path: Path) -> tuple[Arrays, dict[str, Any]]:
-    """The arrays and the note."""
+def unpack(stored: Arrays, saved: Any) -> tuple[Arrays, dict[str, Any]]:
+    """What `pack` was given. Neither Orbax nor TensorStore notices a flipped bit: the hash does."""
+    arrays = {name: array for name, array in stored.items() if name != _NO_ARRAYS}
     try:
-        saved = json.loads((path / "note/metadata").read_bytes())
-        found = _read_arrays(path / "arrays"), json.loads(saved["note"])
-        whole = digest_arrays(*found) == saved["sha256"]
-    except MemoryError:
-        raise
-    except Exception as error:  # what damage raises depends on which of the files it hit
-        raise DamagedError(f"Checkpoint {path} is damaged: it cannot be read") from error
+        for name, shape in saved.get("empty", {}).items():
+            arrays[name] = arrays[name][:0].reshape(shape)
+        note = json.loads(saved["note"])
+        whole = digest_arrays(arrays, note) == saved["sha256"]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        whole = False
     if not whole:
-        raise DamagedError(f"Checkpoint {path} is damaged: its hash does not match")
-    return found
+        raise DamagedError("its hash does not match")
+    return arrays, note
+
+
+def unmerged_store(arrays: Path) -> Path | None:
+    """Where the arrays are if Orbax skipped its last step, which it does in a path with `[`."""
+    store = arrays / "ocdbt.process_0"
+    return store if store.is_dir() and not (arrays / "manifest.ocdbt").exists() else None
 
 
 def unflatten(arrays: Arrays, name: str, pick: Callable[[Any], Any] = lambda array: array) -> Any:
@@ -75,26 +75,23 @@ def unflatten(arrays: Arrays, name: str, pick: Callable[[Any], Any] = lambda arr
     return tree.get(name)
 
 
-def newest_first(run: Path) -> list[Path]:
-    """The folders of a run's saved steps."""
-    paths = [path for path in (run / FOLDER).glob("*") if path.name.isdecimal()]
-    return sorted(paths, key=lambda path: -int(path.name))
+def _read_arrays(folder: Path) -> Arrays:
+    leaves = json.loads((folder / "_METADATA").read_bytes())["tree_metadata"].values()
+    names = [leaf["key_metadata"][0]["key"] for leaf in leaves]
+    base = {"driver": "file", "path": f"{(unmerged_store(folder) or folder).resolve()}/"}
+    files: Any = {"driver": "ocdbt", "base": base}
+    store = tensorstore.KvStore.open(files).result()
+    opening = [tensorstore.open({"driver": "zarr"}, kvstore=store / f"{name}/") for name in names]
+    reading = [array.result().read() for array in opening]
+    return {name: array.result() for name, array in zip(names, reading, strict=True)}
 
 
-def final_weights(run: Path, members: int | slice = slice(None)) -> Any:
-    """The weights that predict, from `best` or, if that is damaged, from the last step."""
+def quick_weights(run: Path, member: int) -> Any:
+    """A member's final weights, or None if the shortcut does not lead to them."""
+    path = run / FOLDER / BEST
     try:
-        return unflatten(read_checkpoint(run / FOLDER / BEST)[0], "weights", lambda x: x[members])
-    except DamagedError as damage:
-        log.warning("%s. Looking for the same weights in the last step's.", damage)
-    try:
-        for arrays, note in map(read_checkpoint, newest_first(run)[:1]):
-            if note["finished"]:
-                rows = note.get("survivors", slice(None))
-                return unflatten(arrays, "weights", lambda x: x[rows][members])  # noqa: B023
-    except DamagedError as damage:
-        log.warning("%s.", damage)
-    raise InputError(
-        f"{run / FOLDER} has no whole copy of the final weights. Restore it from a backup, or"
-        " delete the run's result.json and --resume it to train them again."
-    )
+        saved = json.loads((path / "note/metadata").read_bytes())
+        arrays, _ = unpack(_read_arrays(path / "arrays"), saved)
+    except Exception:  # whatever it was, Orbax will either read the files or give the cause
+        return None
+    return unflatten(arrays, "weights", lambda array: array[member])

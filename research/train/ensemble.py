@@ -121,6 +121,11 @@ class Ensemble:
         for tracker in self._trackers:
             tracker.save()
 
+    def wait(self) -> None:
+        """Wait until every checkpoint is on disk."""
+        for tracker in self._trackers:
+            tracker.wait()
+
     def close(self) -> None:
         """Wait for the saves in the background, and close the history files."""
         self._open.close()

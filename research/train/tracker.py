@@ -52,8 +52,12 @@ class Tracker:
 
     def close(self) -> None:
         with self._files:
-            if self._checkpoints:
-                self._checkpoints.wait()
+            self.wait()
+
+    def wait(self) -> None:
+        """Wait for a save in the background."""
+        if self._checkpoints:
+            self._checkpoints.wait()
 
     @property
     def _plan(self) -> dict[str, Any]:

@@ -8,10 +8,11 @@ import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from wordlab.research.data.io.cells import cell_text, encodable
@@ -69,10 +70,8 @@ def write_form(path: Path, table: Table, answer: str, choices: Sequence[str]) ->
 
     A text that is too long for a cell is cut short.
     """
-    import xlsxwriter
-
     rows = [table.columns, *islice(table.rows, _SHEET_ROWS - 1)]
-    with replacing(path) as scratch, scratch.open("wb") as file, xlsxwriter.Workbook(file) as book:
+    with replacing(path) as scratch, _workbook(scratch) as book:
         book.set_properties({"created": datetime.datetime(2000, 1, 1)})  # so that reruns are equal
         sheet, last = book.add_worksheet(path.stem[:31]), len(rows) - 1
         wrapped = book.add_format({"text_wrap": True, "valign": "top"})
@@ -181,14 +180,28 @@ def _write_parquet(path: Path, table: Table) -> None:
         return pyarrow.array([None if x is None else encodable(cell_text(x)) for x in cells])
 
     columns, names = map(column, _typed_columns(table)), map(encodable, table.columns)
-    pyarrow.parquet.write_table(pyarrow.table(list(columns), names=list(names)), path)
+    with path.open("wb") as file:  # pyarrow would take a path such as `run:1/a` for an address
+        pyarrow.parquet.write_table(pyarrow.table(list(columns), names=list(names)), file)
+
+
+@contextmanager
+def _workbook(path: Path, **options: bool) -> Iterator[Any]:
+    """It is zipped in memory, since XlsxWriter leaves its archive open when a write fails."""
+    import xlsxwriter
+
+    content = io.BytesIO()
+    with TemporaryDirectory(ignore_cleanup_errors=True) as parts:
+        try:
+            with xlsxwriter.Workbook(content, {**options, "tmpdir": parts}) as book:
+                yield book
+        except xlsxwriter.exceptions.FileCreateError as error:
+            cause = error.args[0]
+            raise OSError(cause.errno, cause.strerror, str(Path(parts).parent)) from None
+    path.write_bytes(content.getbuffer())
 
 
 def _write_workbook(path: Path, table: Table) -> None:
-    import xlsxwriter
-
-    options = {"constant_memory": True, "remove_timezone": True}
-    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
+    with _workbook(path, constant_memory=True, remove_timezone=True) as book:
         sheet = book.add_worksheet()
         times = [(kind, book.add_format({"num_format": form})) for kind, form in _TIMES.items()]
         for y, row in enumerate(chain([table.columns], table.rows)):

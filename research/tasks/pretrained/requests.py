@@ -14,7 +14,7 @@ import pandas as pd
 
 from wordlab.research.data.io.outputs import check_output, with_columns, write_table
 from wordlab.research.errors import InputError
-from wordlab.research.files import replacing, same_file, user_path
+from wordlab.research.files import replacing
 from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.tasks.pretrained.encoder import EncoderCheckpoint, load_checkpoint
@@ -36,9 +36,6 @@ class EncoderRequest(TextRequest, TagRequest):
     """For vectors, one of the checkpoint's prompts, such as query, in place of its default."""
 
     def answer_with_checkpoint(self, name: str) -> None:
-        files = [*user_path(name).glob("*.json"), *user_path(name).glob("*.txt")]
-        if any(same_file(Path(self.output), path) for path in files):
-            raise InputError(f"--output would overwrite a file of {name}. Give it another name.")
         self.answer(load_checkpoint(name), TextConfig())
 
     def answer(

@@ -1,5 +1,6 @@
 """`texts.parquet`: each distinct text of a run, with what the review page shows about it."""
 
+import errno
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,8 +42,8 @@ def write_worklist(folder: Path, columns: Mapping[str, Sequence[Any]]) -> None:
 
     cells = {name: list(map(cleaned, column)) for name, column in columns.items()}
     table = pa.table({**cells, "id": list(map(text_id, columns["text"]))}).select(SCHEMA.names)
-    with replacing(folder / WORKLIST) as scratch:
-        pyarrow.parquet.write_table(table.cast(SCHEMA), scratch)
+    with replacing(folder / WORKLIST) as scratch, scratch.open("wb") as file:
+        pyarrow.parquet.write_table(table.cast(SCHEMA), file)
 
 
 def read_worklist(folder: Path) -> pa.Table:
@@ -50,6 +51,8 @@ def read_worklist(folder: Path) -> pa.Table:
         with (folder / WORKLIST).open("rb") as file:
             return pyarrow.parquet.read_table(file, columns=SCHEMA.names).combine_chunks()
     except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None) not in (None, errno.ENOENT):  # it may pass
+            raise
         raise InputError(
             f"{folder / WORKLIST} is missing or damaged. Copy the whole run folder again."
         ) from error
