@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
@@ -196,6 +197,7 @@ def _workbook(path: Path, **options: bool) -> Iterator[Any]:
                 yield book
         except xlsxwriter.exceptions.FileCreateError as error:
             cause = error.args[0]
+            traceback.clear_frames(cause.__traceback__)  # closes the archive, while it still can
             raise OSError(cause.errno, cause.strerror, str(Path(parts).parent)) from None
     path.write_bytes(content.getbuffer())
 

@@ -1,0 +1,58 @@
+import resource
+import shutil
+from pathlib import Path
+
+import pytest
+
+RELEASE = Path(__file__).parents[1] / "fixtures/release-2"
+
+
+@pytest.fixture
+def predict(cli):
+    shutil.copytree(RELEASE / "finished/classifier", "run [1]")
+
+    def run(output, model="run [1]"):
+        return cli("--predict", model, "--input", RELEASE / "reviews.csv", "--output", output)
+
+    return run
+
+
+def test_no_output_overwrites_a_file_of_a_run(predict, cli):
+    files = {path: path.read_bytes() for path in Path("run [1]").rglob("*") if path.is_file()}
+    shutil.copytree("run [1]", "other")
+    Path("link").symlink_to("run [1]")
+    Path("link.json").symlink_to("run [1]/classifier.json")
+    Path("run [1]/classifier.npz").rename("outside.npz")
+    Path("run [1]/classifier.npz").symlink_to("../outside.npz")
+    spellings = ["link/summary.json", "link.json", "run [1]/new/../classifier.json", "outside.npz"]
+    nested = Path("run [1]/svm/checkpoints/best/note/metadata")
+    for output in (*Path("run [1]").glob("*.*"), nested, *spellings, "other/classifier.json"):
+        ended = predict(output)
+        assert ended.code == 2 and "would overwrite" in ended.err, output
+    assert "would overwrite" in cli("--compare", "other", "--output", "link/review.csv").err
+    assert files == {path: path.read_bytes() for path in files}
+
+
+def test_a_new_file_in_the_run_may_be_written_and_written_again(predict):
+    for output in ("run [1]/new.csv", "run [1]/more/new.json") * 2:
+        assert predict(output).code == 0 and Path(output).stat().st_size
+
+
+def test_no_output_overwrites_a_file_of_a_checkpoint(predict, bert_folder):
+    for path in filter(Path.is_file, bert_folder.rglob("*")):
+        assert "would overwrite" in predict(path, bert_folder).err, path
+
+
+@pytest.mark.parametrize("room", [200, 5000])
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "xlsx", "npy"])
+def test_a_full_disk_is_one_message_and_leaves_the_old_output(predict, kind, room, bert_folder):
+    """A limit on the size of files stands in for it."""
+    (output := Path(f"out.{kind}")).write_text("old")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+    try:
+        ended = predict(output, bert_folder if kind == "npy" else "run [1]")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert ended.code == 2 and "free space" in ended.err and "Traceback" not in ended.err
+    assert output.read_text() == "old" and not list(Path().glob(".partial-*"))
