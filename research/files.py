@@ -45,10 +45,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         scratch.replace(path)
     except OSError as error:
-        if error.filename not in (None, str(scratch)):
+        if not error.errno or error.filename not in (None, str(scratch)):
             raise
-        if error.errno is None:  # NumPy says only how much it wrote
-            raise OSError(f"Could not write all of {path}: {error}") from error
         raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
     finally:
         scratch.unlink(missing_ok=True)

@@ -98,18 +98,20 @@ class Backup:
                 )
         return archives[0] if archives else None
 
-    def restore(self, require_same: Callable[[RunFolder], None]) -> None:
-        """Bring back a run that is missing.
+    def restore(self, require_same: Callable[[RunFolder], None]) -> bool:
+        """Bring back a run that is missing, and say whether that was done.
 
         `require_same` is shown the archive's settings first, and may raise `InputError`.
         """
         for archive in [] if self._home.started else self._archives():
             require_same(_ArchivedRun(archive))
             with locked(self._home.path), self._noting_damage(archive.path):
-                if not self._home.started:
-                    self._extract(archive.path)
-                    log.info("Restored %s from %s.", self._home.path, archive.path)
-                return
+                if self._home.started:  # by another process, while the data was being read
+                    return False
+                self._extract(archive.path)
+                log.info("Restored %s from %s.", self._home.path, archive.path)
+                return True
+        return False
 
     def _extract(self, path: Path) -> None:
         """The folder becomes a run only when all of it is there."""

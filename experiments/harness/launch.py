@@ -43,8 +43,8 @@ def _restore(backup: Backup, config: RunConfig, experiment: Experiment) -> Exper
         inputs.append(experiment.read(adopted))
         archived.require_same_data(adopted, data_fingerprint(inputs[-1]))
 
-    backup.restore(require_same)
-    return replace(experiment, read=lambda config: inputs[-1]) if inputs else experiment
+    restored = backup.restore(require_same)
+    return replace(experiment, read=lambda config: inputs[-1]) if restored else experiment
 
 
 def _as_typed(path: str) -> str:

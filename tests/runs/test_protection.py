@@ -1,8 +1,13 @@
 import resource
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from wordlab.research.data.io.outputs import write_array, write_form
+from wordlab.research.data.io.tables import Table
 
 RELEASE = Path(__file__).parents[1] / "fixtures/release-2"
 
@@ -43,16 +48,30 @@ def test_no_output_overwrites_a_file_of_a_checkpoint(predict, bert_folder):
         assert "would overwrite" in predict(path, bert_folder).err, path
 
 
-@pytest.mark.parametrize("room", [200, 5000])
-@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "xlsx", "npy"])
-def test_a_full_disk_is_one_message_and_leaves_the_old_output(predict, kind, room, bert_folder):
-    """A limit on the size of files stands in for it."""
-    (output := Path(f"out.{kind}")).write_text("old")
+@contextmanager
+def room_for(size):
+    """A limit on the size of files stands in for a full disk."""
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
     try:
-        ended = predict(output, bert_folder if kind == "npy" else "run [1]")
+        yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "xlsx"])
+def test_a_full_disk_is_one_message_and_leaves_the_old_output(predict, kind):
+    (output := Path(f"out.{kind}")).write_text("old")
+    with room_for(1000):
+        ended = predict(output)
     assert ended.code == 2 and "free space" in ended.err and "Traceback" not in ended.err
     assert output.read_text() == "old" and not list(Path().glob(".partial-*"))
+
+
+def test_a_full_disk_is_named_for_a_workbook_and_for_an_arrays_last_bytes():
+    with room_for(1000):
+        with pytest.raises(OSError, match="too large.*out.npy"):
+            write_array(Path("out.npy"), np.ones(500, "f"))
+        with pytest.raises(OSError, match="too large"):
+            write_form(Path("out.xlsx"), Table("", ["label"], [["a"]]), "label", ["a"])
+    assert not list(Path().iterdir())

@@ -14,7 +14,10 @@ from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from wordlab.research.data.io.cells import cell_text, encodable
 from wordlab.research.data.io.tables import Table
@@ -64,6 +67,12 @@ def write_table(path: Path, table: Table) -> None:
     check_output(path)
     with replacing(path) as scratch:
         _WRITERS[path.suffix.lower()](scratch, table)
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    """As .npy. Given a real file, NumPy would not notice that its last bytes found no room."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.save(SimpleNamespace(write=file.write), array)
 
 
 def write_form(path: Path, table: Table, answer: str, choices: Sequence[str]) -> None:

@@ -9,12 +9,10 @@ from itertools import starmap
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
-from wordlab.research.data.io.outputs import check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import check_output, with_columns, write_array, write_table
 from wordlab.research.errors import InputError
-from wordlab.research.files import replacing
 from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.tasks.pretrained.encoder import EncoderCheckpoint, load_checkpoint
@@ -60,8 +58,7 @@ class EncoderRequest(TextRequest, TagRequest):
             raise InputError(f"Vectors are written as an array, so {output} should end in .npy.")
         table, texts = self.read(config)
         if task == "embed":
-            with replacing(output) as scratch, scratch.open("wb") as file:
-                np.save(file, model.embed(texts, self.prompt_name))
+            write_array(output, model.embed(texts, self.prompt_name))
             return
         if task == "fill_mask":
             added = _filled(model, texts)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from wordlab.research.data.io.frames import as_texts
+from wordlab.research.data.io.outputs import write_array
 from wordlab.research.data.text.corpus import Lexicon
 from wordlab.research.errors import InputError
-from wordlab.research.files import replacing
 from wordlab.research.runs.requests import TextRequest
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.embeddings.config import LEXICON
@@ -24,11 +24,6 @@ def count_zeros(vectors: Vectors) -> int:
         message = "%d of %d document(s) have no known word, and got a zero vector."
         log.warning(message, zeros, len(vectors))
     return zeros
-
-
-def save_vectors(path: Path, vectors: Vectors) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.save(file, vectors)
 
 
 class Doc2VecModel:
@@ -54,4 +49,4 @@ class Doc2VecModel:
         output = Path(request.output)
         if output.suffix.lower() != ".npy":
             raise InputError(f"The vectors are a NumPy array, so {output} should end in .npy.")
-        save_vectors(output, self.predict(request.read(self._config)[1]))
+        write_array(output, self.predict(request.read(self._config)[1]))

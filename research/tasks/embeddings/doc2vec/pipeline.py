@@ -12,13 +12,14 @@ import numpy as np
 
 from wordlab.research.data.datasets.documents import Document, Split
 from wordlab.research.data.datasets.labels import unify_labels
+from wordlab.research.data.io.outputs import write_array
 from wordlab.research.data.text.copies import SplitVersion, copy_key
 from wordlab.research.data.text.corpus import Corpus
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.embeddings.config import LEXICON
 from wordlab.research.tasks.embeddings.doc2vec.config import Doc2VecConfig
-from wordlab.research.tasks.embeddings.doc2vec.model import count_zeros, save_vectors
+from wordlab.research.tasks.embeddings.doc2vec.model import count_zeros
 from wordlab.research.tasks.embeddings.doc2vec.probe import plan_probe
 from wordlab.research.tasks.embeddings.doc2vec.sections import document_sections
 from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, Vectors, trained_vectors
@@ -93,7 +94,7 @@ def train(config: Doc2VecConfig, data: Doc2VecInputs, run: Run) -> Outcome:
     run.remember(LEXICON, lambda: asdict(data.corpus.lexicon))
     fitted, speed = fit_embeddings(run, config.seeds, data.corpus, config.recipe())
     first = _vectors(config, data, fitted.weights[0])
-    save_vectors(run.folder / "doc_vectors.npy", first)
+    write_array(run.folder / "doc_vectors.npy", first)
 
     shared = {"zero_vectors": count_zeros(first), "words_per_second": speed}
     members = [shared] * len(run.seeds)

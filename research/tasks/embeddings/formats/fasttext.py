@@ -105,11 +105,11 @@ def write_fasttext(
         for word, count in zip(words, trained.counts, strict=True):
             file.write(word.encode() + b"\0" + _ENTRY.pack(count, 0))
         file.write(_MATRIX.pack(False, len(words) + bucket, size))
-        trained.ngrams.word_rows(words, trained.vectors).astype("<f4").tofile(file)
+        file.write(trained.ngrams.word_rows(words, trained.vectors).astype("<f4", order="C").data)
         for buckets in _stretches(bucket, size):
-            trained.ngrams.of_buckets(buckets).astype("<f4").tofile(file)
+            file.write(trained.ngrams.of_buckets(buckets).astype("<f4", order="C").data)
         file.write(_MATRIX.pack(False, len(words), size))
-        outputs.astype("<f4").tofile(file)
+        file.write(outputs.astype("<f4", order="C").data)
 
 
 def read_fasttext(
