@@ -14,6 +14,7 @@ from wordlab.experiments.harness.folder import RunConfigT, RunFolder, default_fo
 from wordlab.experiments.harness.invocation import invoked
 from wordlab.experiments.harness.lifecycle import Experiment, data_fingerprint, execute
 from wordlab.experiments.harness.sweeps.sweep import swept
+from wordlab.research.data.io.hub import pinned
 from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.presets import defaults_note
 from wordlab.research.runs.run import Outcome, Result, Run
@@ -40,7 +41,8 @@ def _restore(backup: Backup, config: RunConfig, experiment: Experiment) -> Exper
 
     def require_same(archived: RunFolder) -> None:
         adopted = archived.adopt(_with_defaults_for_data(config, archived))
-        inputs.append(experiment.read(adopted))
+        with pinned(archived.config().get("commits", {})):
+            inputs.append(experiment.read(adopted))
         archived.require_same_data(adopted, data_fingerprint(inputs[-1]))
 
     restored = backup.restore(require_same)
