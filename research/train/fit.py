@@ -17,7 +17,7 @@ from wordlab.research.errors import LOWER_RATE, DivergedError, InputError
 from wordlab.research.files import LOCK, PARTIAL, locked, user_path, write_json
 from wordlab.research.train.batch_function import BatchFunction
 from wordlab.research.train.checkpoint import Checkpoints, digest
-from wordlab.research.train.checkpoint_reader import BEST
+from wordlab.research.train.checkpoint_reader import BEST, FOLDER
 from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
@@ -152,7 +152,7 @@ def _locked_folder(job: Job, folder: Path, manifest: dict[str, Any]) -> Iterator
     if foreign and not path.exists():
         raise InputError(f"{folder} holds something that fit did not write. Use an empty folder.")
     with locked(folder):
-        if any(folder.glob("checkpoints/*")):
+        if (folder / FOLDER).is_dir() and any((folder / FOLDER).iterdir()):  # glob hides errors
             saved = _read_manifest(path)
             if saved["data"] != manifest["data"] and isinstance(job.batch_at, BatchFunction):
                 job.batch_at.require_pure(job.settings.steps)
