@@ -24,8 +24,13 @@ def flat_dot(
 
 
 def in_memory(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The same array, and so its gradient, laid out in this order whatever transposes are near."""
-    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+    """The same array. A CPU lays it and its gradient out in this order, whatever transposes are
+    near. Other devices choose their own layout."""
+    return jax.lax.platform_dependent(
+        x,
+        cpu=lambda x: jax.lax.optimization_barrier(x.ravel()).reshape(x.shape),
+        default=lambda x: x,
+    )
 
 
 def flipped(matrices: Float[Array, "*batch m n"]) -> Float[Array, "*batch n m"]:

@@ -143,17 +143,14 @@ class MultiHeadAttention(nn.Module):
         if (relative := scheme.bias(query_ids, key_ids, self.heads)) is not None:
             bias = relative if bias is None else bias + relative
 
-        if function := self.attention_fn or self._library_kernel(dropout):
-            mixed = _call(function, queries, memory, mask, bias)
+        given = queries, memory, mask, bias
+        if self.attention_fn:
+            mixed = _call(self.attention_fn, *given)
+        elif dropout is not None or self.is_mutable_collection("intermediates"):
+            mixed = self._dot_product(*given, dropout)  # JAX's kernel does not show its weights
         else:
-            mixed = self._dot_product(queries, memory, mask, bias, dropout).swapaxes(-2, -3)
+            mixed = jax.lax.platform_dependent(*given, cpu=self._dot_product, default=_jax_kernel)
         return self.output(mixed.reshape(*inputs.shape[:-1], self.width))
-
-    def _library_kernel(self, dropout: Rate) -> AttentionFunction | None:
-        """JAX's own serves an accelerator, unless the weights are dropped out or asked for."""
-        needs_weights = dropout is not None or self.is_mutable_collection("intermediates")
-        on_cpu = jax.default_backend() == "cpu"
-        return None if needs_weights or on_cpu else jax.nn.dot_product_attention
 
     def _split(self, x: Sequences) -> Heads:
         return x.reshape(*x.shape[:-1], self.heads, self.width // self.heads).swapaxes(-2, -3)
@@ -164,18 +161,19 @@ class MultiHeadAttention(nn.Module):
         memory: KeysValues,
         mask: AttentionMask | None,
         bias: Bias | None,
-        dropout: Rate,
-    ) -> Heads:
+        dropout: Rate = None,
+    ) -> Float[Array, "*batch queries heads size"]:
         """Adding the mask, and dividing after the product with V, spare passes over the scores."""
         scores = upcast(_scores(queries / queries.shape[-1] ** 0.5, memory.keys))
         if bias is not None:
-            scores += bias
+            scores += bias.astype(scores.dtype)
         if mask is not None:
             scores += jnp.where(mask, 0, _MASKED)
         odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
         total = odds.sum(axis=-1, keepdims=True)
         self.sow("intermediates", "attention_weights", odds / total)
-        return _mix(self.drop(odds, dropout).astype(queries.dtype), memory.values) / total
+        mixed = _mix(self.drop(odds, dropout).astype(queries.dtype), memory.values) / total
+        return mixed.swapaxes(-2, -3)
 
 
 @jax.custom_jvp
@@ -191,6 +189,16 @@ def _mix(weights: Float[Array, "*batch heads queries keys"], values: Heads) -> H
 # The usual rules, written so that no product of the gradient has a transposed left side.
 _scores.defjvps(lambda d, _, q, k: d @ k.mT, lambda d, _, q, k: in_memory(d @ q.mT).mT)
 _mix.defjvps(lambda d, _, w, v: d @ v, lambda d, _, w, v: in_memory(flipped(d) @ w.mT).mT)
+
+
+def _jax_kernel(
+    queries: Heads, memory: KeysValues, mask: AttentionMask | None, bias: Bias | None
+) -> Float[Array, "*batch queries heads size"]:
+    """`jax.nn.dot_product_attention`, with the shape and the type that `_dot_product` gives."""
+    dtype = jnp.result_type(queries, *memory)
+    queries, memory = jax.tree.map(lambda x: x.astype(dtype), (queries, memory))
+    mixed = _call(jax.nn.dot_product_attention, queries, memory, mask, bias)
+    return upcast(mixed).reshape(*queries.shape[:-3], *mixed.shape[1:])
 
 
 def _call(

@@ -10,26 +10,24 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from wordlab.research.models.dtypes import upcast
-from wordlab.research.models.linear import flipped
+from wordlab.research.models.linear import in_memory
 
 Rows = tuple[Float[Array, "... width"], ...]
 Indices = tuple[Int[Array, "..."], ...]
 
 
-@jax.custom_vjp
-def dots(
+def _dots(
     left: Float[Array, "blocks m width"], right: Float[Array, "blocks n width"]
 ) -> Float[Array, "blocks m n"]:
     """Every dot product within each block."""
     return upcast(jnp.einsum("bmd,bnd->bmn", left, right))
 
 
-dots.defvjp(
-    lambda *operands: (dots(*operands), operands),
-    lambda operands, errors: (
-        errors.astype(operands[0].dtype) @ operands[1],
-        flipped(errors).astype(operands[1].dtype) @ operands[0],
-    ),
+# The usual rule, written so that no product of the gradient has a transposed left side.
+dots = jax.custom_jvp(_dots)
+dots.defjvps(
+    lambda d, _, left, right: _dots(d, right),
+    lambda d, _, left, right: in_memory(_dots(d, left)).mT,
 )
 
 

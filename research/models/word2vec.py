@@ -46,16 +46,16 @@ def context_weights(documents: Places, window: int) -> Float[Array, "blocks plac
     return jnp.maximum(chance - jnp.abs(between), 0)
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def weighted_sums(
     weights: Float[Array, "blocks places targets"], rows: Float[Array, "blocks places width"]
 ) -> Float[Array, "blocks targets width"]:
     return flipped(weights).astype(rows.dtype) @ rows
 
 
-weighted_sums.defvjp(
-    lambda weights, rows: (weighted_sums(weights, rows), weights),
-    lambda weights, errors: (None, weights.astype(errors.dtype) @ errors),
+# The gradient takes the weights as they are, not flipped.
+weighted_sums.defjvps(
+    None, lambda d, _, weights, rows: jnp.einsum("bpt,bpw->btw", weights.astype(d.dtype), d)
 )
 
 
