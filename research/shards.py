@@ -12,16 +12,17 @@ from jaxtyping import Array, ArrayLike, Int, PyTree
 AXIS = "rows"
 
 
-def count() -> int:
-    """How many devices each see a part of the batch."""
+def axis_size() -> int:
+    """How many devices each see a part of the batch. Under `jit` it is 1."""
     try:
         return jax.lax.axis_size(AXIS)
     except NameError:
         return 1
 
 
-def index() -> Int[Array, ""] | int:
-    return jax.lax.axis_index(AXIS) if count() > 1 else 0
+def axis_index() -> Int[Array, ""] | int:
+    """Which part of the batch this device sees, from 0."""
+    return jax.lax.axis_index(AXIS) if axis_size() > 1 else 0
 
 
 def _placed(whole: Array, spec: PartitionSpec) -> Array:
@@ -33,21 +34,39 @@ def _placed(whole: Array, spec: PartitionSpec) -> Array:
 def local(whole: ArrayLike, axis: int = 0, blank: int = 0) -> Array:
     """This device's rows of an array that every device holds. The last ones may be `blank`."""
     whole = jnp.asarray(whole)
-    if count() == 1:
+    if axis_size() == 1:
         return _placed(whole, PartitionSpec(*[None] * axis, AXIS))
-    rows = -(-whole.shape[axis] // count())
-    padding = [(0, (rows * count() - n) * (i == axis)) for i, n in enumerate(whole.shape)]
+    rows = -(-whole.shape[axis] // axis_size())
+    padding = [(0, (rows * axis_size() - n) * (i == axis)) for i, n in enumerate(whole.shape)]
     padded = jnp.pad(whole, padding, constant_values=blank)
-    return jax.lax.dynamic_slice_in_dim(padded, index() * rows, rows, axis)
+    return jax.lax.dynamic_slice_in_dim(padded, axis_index() * rows, rows, axis)
 
 
-def gathered(part: Array, rows: int | None = None) -> Array:
-    """All devices' rows, or the first `rows` of them."""
-    if count() == 1:
-        return _placed(part, PartitionSpec())
-    return jax.lax.all_gather(part, AXIS, tiled=True)[:rows]
+def all_gather(x: PyTree, rows: int | None = None) -> PyTree:
+    """All devices' rows, end to end.
+
+    Args:
+        x: This device's rows: an array, or a tree of them.
+        rows: How many rows the whole batch has. Any more are padding, and are cut off.
+    """
+    if axis_size() == 1:
+        return jax.tree.map(lambda part: _placed(part, PartitionSpec())[:rows], x)
+    return jax.tree.map(lambda part: jax.lax.all_gather(part, AXIS, tiled=True)[:rows], x)
 
 
-def summed(parts: PyTree) -> PyTree:
-    """The total of what the devices made of their rows."""
-    return jax.lax.psum(parts, AXIS) if count() > 1 else parts
+def psum(x: PyTree) -> PyTree:
+    """The sum over the devices.
+
+    Args:
+        x: What this device made of its rows: an array, or a tree of them.
+    """
+    return jax.lax.psum(x, AXIS) if axis_size() > 1 else x
+
+
+def pmean(x: PyTree) -> PyTree:
+    """The mean over the devices, which is that over the rows if the batch divides among them.
+
+    Args:
+        x: What this device made of its rows: an array, or a tree of them.
+    """
+    return jax.lax.pmean(x, AXIS) if axis_size() > 1 else x

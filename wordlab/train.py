@@ -1,6 +1,7 @@
 """The training loop, for your own models and algorithms. See docs/training.md."""
 
 from wordlab.research.data.text.batching import Buckets
+from wordlab.research.shards import all_gather, pmean, psum
 from wordlab.research.tasks.embeddings.formats.vectors import read_vectors
 from wordlab.research.train.fit import fit, load_weights
 from wordlab.research.train.job import Fitted, Settings
@@ -14,7 +15,10 @@ __all__ = [
     "Settings",
     "Stopping",
     "TrainState",
+    "all_gather",
     "fit",
     "load_weights",
+    "pmean",
+    "psum",
     "read_vectors",
 ]

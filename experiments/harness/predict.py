@@ -1,6 +1,8 @@
 """Opening a finished run as its experiment's model."""
 
+import inspect
 import os
+import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,7 +22,21 @@ def stored_run(
 
 def load_model(run: str | os.PathLike[str], experiment: UserExperiment | None = None) -> Any:
     module, stored = _open(run, experiment)
-    return module.Model(stored) if hasattr(module, "Model") else stored
+    if not hasattr(module, "Model"):
+        return stored
+    own = stored.config.experiment_name().endswith(".py") and "jax" in sys.modules
+    return (_exact(module.Model) if own else module.Model)(stored)
+
+
+def _exact(model: Any) -> Any:
+    """A user's class, whose methods take true float32 products, as they do for `--predict`."""
+    from wordlab.research.train.precision import with_exact_products
+
+    if not inspect.isclass(model):
+        return model
+    members = inspect.getmembers_static(model, inspect.isfunction)
+    methods = {name: with_exact_products(f) for name, f in members if not name.startswith("_")}
+    return type(model.__name__, (model,), methods | {"__module__": model.__module__})
 
 
 def _open(

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
 from wordlab.research.algorithms.optimizers import Optimizer, as_factory
@@ -22,12 +22,31 @@ A blank row of the batch must count for nothing.
 """
 
 
+def _count(metrics: Metrics) -> ArrayLike:
+    """What the loss is a mean over. Without a metric `loss`, all parts of a batch count alike."""
+    return metrics["loss"][1] if "loss" in metrics else 1
+
+
+def _unless_blank(grads: PyTree, metrics: Metrics) -> tuple[PyTree, Metrics]:
+    """Under `pmap` a part may be only padding. Its means are then NaN, and count for nothing."""
+    if shards.axis_size() == 1:
+        return grads, metrics
+    grads = jax.tree.map(lambda grad: jnp.where(_count(metrics), grad, 0), grads)
+    return grads, {name: (jnp.where(n, total, 0), n) for name, (total, n) in metrics.items()}
+
+
+def _mean(total: PyTree, count: ArrayLike) -> PyTree:
+    return optax.tree.scale(1 / jnp.where(count, count, 1), total)
+
+
 def of_whole_batch(grads: PyTree, metrics: Metrics) -> tuple[PyTree, Metrics]:
     """Join the devices' parts. The loss must be a mean over what its metric `loss` counts."""
-    if shards.count() == 1:
+    if shards.axis_size() == 1:
         return grads, metrics
-    total, metrics = shards.summed((optax.tree.scale(metrics["loss"][1], grads), metrics))
-    return optax.tree.scale(1 / jnp.maximum(metrics["loss"][1], 1), total), metrics
+    grads, metrics = _unless_blank(grads, metrics)
+    count = _count(metrics)
+    total, count, metrics = shards.psum((optax.tree.scale(count, grads), count, metrics))
+    return _mean(total, count), metrics
 
 
 def gradients(
@@ -41,9 +60,10 @@ def gradients(
     if parts == 1:
         return of_whole_batch(*gradient(params, batch, hyper, key))
 
-    def add(total: PyTree, part: tuple[Any, PRNGKeyArray]) -> tuple[PyTree, Metrics]:
-        grads, metrics = gradient(params, part[0], hyper, part[1])
-        return optax.tree.add_scale(total, metrics["loss"][1], grads), metrics
+    def add(total: PyTree, part: tuple[Any, PRNGKeyArray]) -> tuple[PyTree, PyTree]:
+        grads, metrics = _unless_blank(*gradient(params, part[0], hyper, part[1]))
+        count = _count(metrics)
+        return optax.tree.add_scale(total, count, grads), (count, metrics)
 
     if (rows := len(jax.tree.leaves(batch)[0])) % parts:
         raise InputError(
@@ -53,8 +73,8 @@ def gradients(
     split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
     blank = optax.tree.zeros_like(params)
     total, each = jax.lax.scan(add, blank, (split, jax.random.split(key, parts)))
-    total, metrics = shards.summed((total, jax.tree.map(jnp.sum, each)))
-    return optax.tree.scale(1 / jnp.maximum(metrics["loss"][1], 1), total), metrics
+    total, (count, metrics) = shards.psum((total, jax.tree.map(jnp.sum, each)))
+    return _mean(total, count), metrics
 
 
 def descend(state: TrainState, grads: PyTree, optimizer: Optimizer) -> TrainState:

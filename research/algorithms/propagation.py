@@ -60,7 +60,7 @@ class System(NamedTuple):
 def _roughness(walk: SparseWalk | ArrayLike, u: Scores) -> Scores:
     """u - P u. Taking differences first keeps it accurate where neighbours nearly agree."""
     if not isinstance(walk, SparseWalk):
-        return u - shards.gathered(jnp.matmul(shards.local(walk), u, precision="highest"), len(u))
+        return u - shards.all_gather(jnp.matmul(shards.local(walk), u, precision="highest"), len(u))
     owners = shards.local(walk.owners, blank=len(u) - 1)
     targets, chances = shards.local(walk.targets, axis=1), shards.local(walk.chances, axis=1)
 
@@ -71,7 +71,7 @@ def _roughness(walk: SparseWalk | ArrayLike, u: Scores) -> Scores:
     strips = sum(
         p[:, None] * (centres - rows(ids)) for ids, p in zip(targets, chances, strict=True)
     )
-    return shards.summed(jax.ops.segment_sum(strips, owners, len(u), indices_are_sorted=True))
+    return shards.psum(jax.ops.segment_sum(strips, owners, len(u), indices_are_sorted=True))
 
 
 def _apply(system: System, u: Scores) -> Scores:

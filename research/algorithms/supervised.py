@@ -75,7 +75,7 @@ def supervised(
         )
 
     def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
-        if shards.count() > 1:
+        if shards.axis_size() > 1:
             raise InputError("`supervised` shares a batch under jit only. Leave out --parallel.")
 
         def objective(params: PyTree) -> tuple[Array, tuple[Metrics, PyTree]]:

@@ -58,6 +58,6 @@ class Dropout(nn.Module):
         shape = list(inputs.shape)
         for axis in self.shared_axes:
             shape[axis] = 1
-        part = shards.index() if self.batched else 0
+        part = shards.axis_index() if self.batched else 0
         kept = quick_uniform(self.make_rng("dropout"), shape, part) >= rate
         return (inputs * jnp.where(kept, 1 / (1 - rate), 0)).astype(inputs.dtype)

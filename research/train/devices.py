@@ -2,8 +2,9 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import jax
 import psutil
@@ -11,6 +12,9 @@ from platformdirs import user_cache_path
 
 from wordlab.research.errors import InputError
 
+T = TypeVar("T")
+
+_BUSY = ("already in use", "resource busy", "lockfile", "busy or unavailable")
 _INSTALL = {"gpu": 'pip install ".[cuda13]"', "tpu": 'pip install ".[tpu]"'}
 
 
@@ -39,7 +43,14 @@ def available(kind: str | None) -> tuple[jax.Device, ...]:
     try:
         return tuple(jax.devices(kind))
     except RuntimeError as error:
-        if "already in use" in str(error):
+        cause = str(error).lower()
+        busy = any(sign in cause for sign in _BUSY)
+        if busy and "cuda" in cause and "tpu" not in cause:
+            raise InputError(
+                "Another process holds the GPU. End it, or pick another with CUDA_VISIBLE_DEVICES."
+                " For the CPU, set JAX_PLATFORMS=cpu."
+            ) from error
+        if busy:
             raise InputError(
                 "Another process holds the TPU, and only one can. In a notebook that is its own"
                 " kernel, once it has used JAX: restart it, and then either leave JAX to"
@@ -65,6 +76,18 @@ def using(kind: str | None) -> Iterator[tuple[jax.Device, ...]]:
     _reuse_freed_memory()
     found = available(kind)
     first = next(device for device in found if device.process_index == jax.process_index())
-    precision = None if first.platform == "cpu" else "highest"
-    with jax.default_device(first), jax.default_matmul_precision(precision):
+    with jax.default_device(first), jax.default_matmul_precision("highest"):
         yield found
+
+
+def in_any_thread(function: Callable[..., T]) -> Callable[..., T]:
+    """The function, with this thread's default device and precision, which no other inherits."""
+    device, precision = (
+        jax.config.values[f"jax_default_{x}"] for x in ("device", "matmul_precision")
+    )
+
+    def call(*arguments: object) -> T:
+        with jax.default_device(device), jax.default_matmul_precision(precision):
+            return function(*arguments)
+
+    return call

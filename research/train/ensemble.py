@@ -11,8 +11,9 @@ from jaxtyping import PyTree
 from wordlab.research.train.batch_function import BatchFunction
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
-from wordlab.research.train.members import Member, Members, shapes, stack
+from wordlab.research.train.members import Member, Members, shapes, stack, unstack
 from wordlab.research.train.metric_queue import MetricQueue
+from wordlab.research.train.pmap_check import PmapCheck
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Metrics, TrainState
 from wordlab.research.train.tracing import vmap_width
@@ -50,6 +51,8 @@ class Ensemble:
             self._owners += [(tracker, seed) for seed in job.seeds]
         self._waiting: dict[Tracker, TrainState] = {}
         """The state in the checkpoint of each job that has not joined."""
+        alike = [job._replace(algorithm=jobs[0].algorithm) for job in jobs]
+        self._checks = [PmapCheck(j, placement) for j in alike if placement.hides_rows(j.algorithm)]
         self._metrics, self._open = MetricQueue(), ExitStack()
 
     @property
@@ -95,6 +98,8 @@ class Ensemble:
         running = self._running()
         for group in self._running_groups():
             batches, count = self._batches(group, step, count)
+            for check in self._checks:
+                check.require(step, unstack(batches, (0, 0)))
             metrics = self._members.advance(group, step, batches, count)
             self._metrics.put(metrics, partial(self._add, group, count))
         for tracker in running:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from wordlab.research.train.precision import Precision, with_fast_products
+from wordlab.research.train.precision import Precision, with_exact_products, with_fast_products
 from wordlab.research.train.sharding import Advance, Layout, Placement, on_host
 from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
 
@@ -24,7 +24,7 @@ class Member(NamedTuple):
     fixed: Any = None
 
 
-def unstack(tree: PyTree, member: int | slice | Array | np.ndarray) -> PyTree:
+def unstack(tree: PyTree, member: int | slice | tuple[int, ...] | Array | np.ndarray) -> PyTree:
     """Pick members from a tree whose leaves have a leading member axis."""
     return jax.tree.map(lambda leaf: leaf[member], tree)
 
@@ -112,12 +112,15 @@ class _Programs(NamedTuple):
 
 @lru_cache(maxsize=8)
 def _programs(
-    algorithm: Algorithm, capacity: int, layout: Layout, precision: Precision
+    algorithm: Algorithm, capacity: int, layout: Layout, precision: Precision | None
 ) -> _Programs:
     """The jitted functions, cached so that fitting an algorithm again compiles nothing."""
-    exact = precision == "float32" or algorithm.exact
-    one_step = jax.jit(algorithm.step if exact else with_fast_products(algorithm.step))
+    if precision == "float32" or algorithm.exact:
+        one_step = jax.jit(with_exact_products(algorithm.step))
+    else:
+        one_step = jax.jit(with_fast_products(algorithm.step) if precision else algorithm.step)
 
+    @with_exact_products
     def init(seed: Array, hyper: Hyper, varying: PyTree, common: PyTree) -> TrainState:
         state = algorithm.init(blank_state(seed, hyper), _merge_fixed(varying, common))
         # Weakly typed leaves would make the first step differ from a restored one.
@@ -130,6 +133,7 @@ def _programs(
         state, log = _run_chunk(one_step, capacity, state, batches, count, fixed)
         return state._replace(step=None), log  # type: ignore[arg-type]
 
+    @with_exact_products
     def evaluate(state: TrainState, varying: PyTree, shared: PyTree) -> Metrics:
         step, batch, common = shared
         assert algorithm.evaluate

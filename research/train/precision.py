@@ -5,7 +5,8 @@ A module takes it as its `dtype`. For float32 products, the loop asks the device
 
 import logging
 from collections.abc import Callable
-from typing import Literal
+from functools import wraps
+from typing import Literal, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from jaxtyping import PyTree
 log = logging.getLogger(__name__)
 
 Precision = Literal["auto", "float32", "bfloat16"]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def compute_dtype(precision: Precision) -> np.dtype:
@@ -34,6 +37,17 @@ def has_bfloat16(device: jax.Device) -> bool:
     """NVIDIA's cards have it from compute capability 8 on: not a T4 or a V100."""
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
     return not major.isdecimal() or int(major) >= 8
+
+
+def with_exact_products(function: Callable[P, T]) -> Callable[P, T]:
+    """The function, with true float32 products, which an accelerator takes only when asked."""
+
+    @wraps(function)
+    def exact(*arguments: P.args, **named: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **named)
+
+    return exact
 
 
 def with_fast_products(step: Callable[..., PyTree]) -> Callable[..., PyTree]:

@@ -1,6 +1,7 @@
 """Laying one step out over devices: by the rows of its batch or by members, under jit or pmap."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -83,7 +84,8 @@ class _MeshLayout(Layout):
 
 
 def _padded(batches: PyTree, multiple: int) -> PyTree:
-    """Add rows of zeros, or of what a named tuple's `blanks()` gives for a field."""
+    """Add rows of zeros, or of what a named tuple's `blanks()` gives for a field. A batch's
+    scalars have no rows, and every device gets them whole."""
 
     def pad(part: Any, blank: int = 0) -> PyTree:
         if hasattr(part, "blanks"):
@@ -99,18 +101,24 @@ class _DataParallelJit(_MeshLayout):
     """Each device has some rows of the batch. The program cuts their padding off again."""
 
     def compile_advance(self, advance: Advance) -> Advance:
-        spec = PartitionSpec(*[None] * _ROWS, shards.AXIS)
+        by_rows = PartitionSpec(*[None] * _ROWS, shards.AXIS)
+
+        def put(leaf: np.ndarray) -> jax.Array:
+            return self.put(leaf, by_rows if leaf.ndim > _ROWS else PartitionSpec())
+
+        def cut(leaf: jax.Array, rows: tuple[int, ...]) -> jax.Array:
+            return shards.local(leaf[:, :, : rows[0]], _ROWS) if rows else leaf
 
         @partial(self.jit, static_argnums=4, donate_argnums=0)
         def program(states: Any, constants: Any, batches: Any, shared: Any, rows: Any) -> PyTree:
             with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
                 leaves, structure = jax.tree.flatten(batches)
-                real = [shards.local(x[:, :, :n], _ROWS) for x, n in zip(leaves, rows, strict=True)]
+                real = list(map(cut, leaves, rows))
                 return advance(states, constants, jax.tree.unflatten(structure, real), shared)
 
         def call(states: PyTree, constants: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
-            rows = tuple(leaf.shape[_ROWS] for leaf in jax.tree.leaves(batches))
-            batches = self.put(_padded(batches, len(self.devices)), spec)
+            rows = tuple(leaf.shape[_ROWS : _ROWS + 1] for leaf in jax.tree.leaves(batches))
+            batches = jax.tree.map(put, _padded(batches, len(self.devices)))
             return program(states, constants, batches, shared, rows)
 
         return call
@@ -123,18 +131,32 @@ class _DataParallelPmap(_MeshLayout):
     parts: int
 
     def compile_advance(self, advance: Advance) -> Advance:
+        # Flax is slow to import, and the solvers otherwise need none of it.
+        from wordlab.research.train.pmap_dropout import one_devices_masks
+
         count = len(self.devices)
+
+        def on_device(device: jax.Array, states: PyTree, given: tuple[PyTree, ...]) -> PyTree:
+            constants, batches, shared = given
+            rows = [
+                x.shape[_ROWS] // self.parts for x in jax.tree.leaves(batches) if x.ndim > _ROWS
+            ]
+            with one_devices_masks(rows) if rows else nullcontext():
+                return advance(states, constants, batches, shared)
+
+        # JAX 0.10 misreads flat `in_axes` where there are as many leaves as arguments.
         program = jax.pmap(
-            lambda device, *arguments: advance(*arguments), shards.AXIS, devices=self.devices,
-            in_axes=(0, None, None, _ROWS, None), out_axes=None, donate_argnums=1,
+            on_device, shards.AXIS, devices=self.devices,
+            in_axes=(0, None, (None, _ROWS, None)), out_axes=None, donate_argnums=1,
         )  # fmt: skip
 
+        def split(leaf: np.ndarray) -> np.ndarray:
+            parts = np.split(leaf, count, _ROWS) if leaf.ndim > _ROWS else [leaf] * count
+            return np.stack(parts, _ROWS)
+
         def call(states: PyTree, constants: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
-            batches = jax.tree.map(
-                lambda leaf: np.stack(np.split(leaf, count, _ROWS), _ROWS),
-                _padded(batches, count * self.parts),
-            )
-            return program(np.arange(count), states, constants, batches, shared)
+            batches = jax.tree.map(split, _padded(batches, count * self.parts if count > 1 else 1))
+            return program(np.arange(count), states, (constants, batches, shared))
 
         return call
 
@@ -155,10 +177,14 @@ class _MemberParallelJit(_MeshLayout):
 class _MemberParallelPmap(_MemberParallelJit):
     def compile_advance(self, advance: Advance) -> Advance:
         count = len(self.devices)
-        program = jax.pmap(advance, in_axes=(0, 0, 0, None), devices=self.devices)
+
+        def on_device(own: tuple[PyTree, PyTree, PyTree], shared: PyTree) -> PyTree:
+            return advance(*own, shared)
+
+        program = jax.pmap(on_device, in_axes=((0, 0, 0), None), devices=self.devices)
         split = self.jit(partial(jax.tree.map, lambda x: x.reshape(count, -1, *x.shape[1:])))
         join = self.jit(partial(jax.tree.map, lambda x: jax.lax.collapse(x, 0, 2)))
-        return lambda *arguments: join(program(*split(arguments[:3]), arguments[3]))
+        return lambda *arguments: join(program(split(arguments[:3]), arguments[3]))
 
 
 def on_host(tree: PyTree) -> PyTree:
@@ -173,11 +199,11 @@ def on_host(tree: PyTree) -> PyTree:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where and how a fit computes. Without `devices`, it is JAX's default device."""
+    """Where and how a fit computes. Without `devices` or `precision`, as JAX's defaults say."""
 
     devices: tuple[jax.Device, ...] = ()
     parallel: Parallel = "jit"
-    precision: Precision = "float32"
+    precision: Precision | None = None
     members: Grouping | None = None
 
     @property
@@ -192,6 +218,10 @@ class Placement:
         if self.members:
             return self.members == "vmap"
         return pays_on_cpu or self.accelerated
+
+    def hides_rows(self, algorithm: Algorithm) -> bool:
+        """Whether the algorithm's step sees only a part of each batch."""
+        return self.parallel == "pmap" and len(self.devices) > 1 and algorithm.splits == "rows"
 
     def layout(self, algorithm: Algorithm, members: int) -> Layout:
         devices = self.devices or tuple(jax.local_devices()[:1])

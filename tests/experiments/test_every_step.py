@@ -116,7 +116,7 @@ def test_the_step_lowers_for_tpu_and_cuda_in_few_shapes(job):
     flat = jax.jit(jax.extend.core.jaxpr_as_fun(traced.jaxpr))
     shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in traced.jaxpr.in_avals]
     text = jax.export.export(flat, platforms=("tpu", "cuda"))(*shapes).mlir_module()
-    assert "stablehlo.while" in text and not re.search(r"callback|[<x]f64>", text)
+    assert "stablehlo.while" in text and not re.search(r"callback|[<x]f64>|_barrier", text)
     if job.batch_at:
         batches = (job.batch_at(0, step) for step in range(min(job.settings.steps, 200)))
         assert len({str(jax.tree.map(np.shape, batch)) for batch in batches}) <= 12

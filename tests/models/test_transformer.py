@@ -92,18 +92,40 @@ def test_attentions_own_derivatives_are_those_of_jaxs_function(random_variables)
         np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4)
 
 
-def test_an_accelerator_gets_jaxs_kernel_unless_the_weights_are_needed(
+def test_an_accelerator_gets_jaxs_kernel_and_no_barrier_unless_the_weights_are_needed(
+    random_variables,
+):
+    x, module = np.ones((2, 3, 8), "f"), models.MultiHeadAttention(8, 2)
+    variables = random_variables(module, x)
+
+    def found(platform, **options):
+        def output(variables):
+            return jax.tree.leaves(module.apply(variables, x, **options))[0].sum()
+
+        traced = jax.jit(jax.vmap(lambda _: jax.grad(output)(variables))).trace(np.ones(2))
+        text = traced.lower(lowering_platforms=(platform,)).as_text(debug_info=True)
+        return {sign for sign in ("BTNH,BSNH", "optimization_barrier") if sign in text}
+
+    assert found("cpu") == {"optimization_barrier"}
+    assert found("cuda") == found("tpu") == {"BTNH,BSNH"}
+    assert not found("tpu", mutable="intermediates")
+    assert not found("cuda", dropout=0.5, rngs={"dropout": jax.random.key(0)})
+
+
+def test_the_accelerators_kernel_gives_the_cpus_values_and_derivatives(
     monkeypatch, random_variables
 ):
-    x, mask = jax.random.normal(jax.random.key(0), (2, 3, 8)), np.tri(3, dtype=bool)[None, None]
-    module, calls, kernel = models.MultiHeadAttention(8, 2), [], jax.nn.dot_product_attention
+    x, bias = (np.random.default_rng(0).normal(size=s).astype("f") for s in [(2, 3, 8), (2, 3, 3)])
+    module = models.MultiHeadAttention(8, 2)
     variables = random_variables(module, x)
-    on_cpu = module.apply(variables, x, x, mask)
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    monkeypatch.setattr(
-        jax.nn, "dot_product_attention", lambda *a, **k: calls.append(1) or kernel(*a, **k)
-    )
-    np.testing.assert_allclose(module.apply(variables, x, x, mask), on_cpu, atol=1e-5)
-    assert module.apply(variables, x, mutable="intermediates")[1]["intermediates"]
-    module.apply(variables, x, dropout=0.5, rngs={"dropout": jax.random.key(0)})
-    assert len(calls) == 1
+
+    def results():
+        def output(v):
+            return (module.apply(v, x, x, np.tri(3)[None, None], bias=bias[None]) ** 2).sum()
+
+        return jax.jit(lambda v: (jax.grad(output)(v), jax.jvp(output, (v,), (v,))))(variables)
+
+    on_cpu = results()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
+    for found, wanted in zip(*map(jax.tree.leaves, (results(), on_cpu)), strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)

@@ -27,3 +27,14 @@ def test_flax_conventions(module):
     assert all(g.dtype == jnp.float32 and g.any() for g in gradients["params"].values())
     with pytest.raises(ValueError, match="same shape"):
         module.apply(gradients, WORDS, WORDS[0], WORDS, method="loss")
+
+
+@pytest.mark.parametrize("module", [Word2Vec(7, 4, 2, "cbow"), Doc2Vec(7, 7, 4, 2, "dbow-words")])
+def test_the_loss_has_a_jvp_that_agrees_with_its_gradient(module, random_variables):
+    def loss(variables):
+        return module.apply(variables, *BLOCKS, method="loss")[0]
+
+    variables = random_variables(module, WORDS)
+    slope, grads = jax.jit(lambda v: (jax.jvp(loss, (v,), (v,))[1], jax.grad(loss)(v)))(variables)
+    products = jax.tree.leaves(jax.tree.map(np.vdot, grads, variables))
+    assert slope != 0 and float(slope) == pytest.approx(sum(products), rel=1e-4)

@@ -1,4 +1,5 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import jax
@@ -6,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from wordlab.research.train.devices import in_any_thread
 from wordlab.research.train.fit import train_job
 from wordlab.research.train.loop import Control
 from wordlab.research.train.members import Member, Members
@@ -65,7 +67,13 @@ def test_bfloat16_asks_for_the_devices_fast_products_unless_one_names_its_own():
 
 @pytest.mark.parametrize(
     ("precision", "exact", "wanted"),
-    [("auto", False, "bfloat16"), ("float32", False, "highest"), ("auto", True, "highest")],
+    [
+        ("auto", False, "bfloat16"),
+        ("float32", False, "highest"),
+        ("auto", True, "highest"),
+        (None, True, "highest"),
+        (None, False, None),
+    ],
 )
 def test_only_a_step_that_can_bear_it_gets_fast_products(job, precision, exact, wanted):
     seen, plain = {}, job(steps=1)
@@ -78,11 +86,22 @@ def test_only_a_step_that_can_bear_it_gets_fast_products(job, precision, exact, 
         return function
 
     spy = plain.algorithm._replace(step=watched("step"), evaluate=watched("evaluate"), exact=exact)
-    with jax.default_matmul_precision("highest"):
-        placed(plain._replace(algorithm=spy), (), precision=precision)
+    placed(plain._replace(algorithm=spy), (), precision=precision)
     assert seen == {"step": wanted, "evaluate": "highest"}
 
 
 @pytest.mark.parametrize(("capability", "wanted"), [("7.5", False), ("8.0", True), ("10.0", True)])
 def test_old_cards_have_no_bfloat16(capability, wanted):
     assert has_bfloat16(SimpleNamespace(compute_capability=capability)) == wanted
+
+
+def test_a_worker_thread_keeps_the_device_and_the_precision(four_devices):
+    def seen():
+        return jnp.zeros(1).device, jax.config.values["jax_default_matmul_precision"]
+
+    with (
+        jax.default_device(four_devices[2]),
+        jax.default_matmul_precision("highest"),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        assert pool.submit(in_any_thread(seen)).result() == (four_devices[2], "highest")

@@ -16,6 +16,7 @@ from wordlab.research.data.text.batching import Buckets, LabelledBatch, Tokens
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
 from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.tasks.classification.network import NeuralClassifier
+from wordlab.research.train.precision import with_exact_products
 from wordlab.research.train.state import Hyper, Metrics
 
 
@@ -24,7 +25,9 @@ def _word_dropout(
 ) -> Int[Array, "batch time ids"]:
     """Make some words unknown. All of those keep their shape, and half of them their letters."""
     # A draw depends only on its place, so the blank rows that pad a batch change no other.
-    draw = shards.local(jax.random.uniform(key, (len(tokens) * shards.count(), tokens.shape[1], 1)))
+    draw = shards.local(
+        jax.random.uniform(key, (len(tokens) * shards.axis_size(), tokens.shape[1], 1))
+    )
     word, shape, letters = tokens[..., :1], tokens[..., 1:2], tokens[..., 2:]
     word = jnp.where((draw < rate) & (word != PADDING), UNKNOWN, word)
     return jnp.concatenate([word, shape, jnp.where(draw < rate / 2, 0, letters)], axis=-1)
@@ -61,6 +64,7 @@ def initial_weights(
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _softmax(
     model: NeuralClassifier, params: PyTree, tokens: Int[Array, "batch time ids"]
 ) -> Array:

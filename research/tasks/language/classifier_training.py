@@ -18,6 +18,7 @@ from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.tasks.language.classifier import PoolingClassifier, PoolingState
 from wordlab.research.tasks.language.networks import Rates, Tokens
 from wordlab.research.tasks.language.streams import END, Stream, Words
+from wordlab.research.train.precision import with_exact_products
 from wordlab.research.train.state import Hyper, Metrics
 
 CHUNK = 32
@@ -80,6 +81,7 @@ def pooling_loss(model: PoolingClassifier, dtype: Dtype = None) -> Loss:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@with_exact_products
 def _apply(model: PoolingClassifier, method: str, params: PyTree, *inputs: Any) -> Any:
     return model.apply({"params": params}, *inputs, {}, method=method)
 

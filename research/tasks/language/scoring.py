@@ -17,6 +17,7 @@ from wordlab.research.algorithms.attention_weights import stack_layers
 from wordlab.research.data.text.vocabulary import PADDING
 from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel, Tokens
 from wordlab.research.tasks.language.streams import END, Stream
+from wordlab.research.train.precision import with_exact_products
 
 _CHUNK, _TOKENS_AT_ONCE, _TARGETS_AT_ONCE = 16, 512, 128
 
@@ -36,11 +37,13 @@ class CharacterModel:
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _features(model: LanguageModel, params: PyTree, tokens: Tokens, carry: PyTree) -> Any:
     return model.apply({"params": params}, tokens, carry)
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _losses(
     model: LanguageModel,
     params: PyTree,
@@ -115,6 +118,7 @@ def _without_padding(
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _attention(model: CausalTransformer, params: PyTree, tokens: Tokens) -> Any:
     _, sown = model.apply({"params": params}, tokens, mutable="intermediates")
     return stack_layers(sown, "attention_weights")

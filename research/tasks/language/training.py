@@ -21,6 +21,7 @@ from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
 from wordlab.research.models.dtypes import Dtype, upcast, with_dtype
 from wordlab.research.tasks.language.networks import AwdLstm, LanguageModel
 from wordlab.research.tasks.language.streams import END, Stream, Windows
+from wordlab.research.train.precision import with_exact_products
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
 
 _PROMPTS_AT_ONCE = 16
@@ -43,6 +44,7 @@ def with_new_words(weights: PyTree, old_ids: Int[np.ndarray, "words"]) -> PyTree
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def score(
     model: LanguageModel, params: PyTree, windows: Int[Array, "windows rows length"]
 ) -> tuple[Float[Array, "windows"], Int[Array, "windows"]]:
@@ -104,7 +106,7 @@ def language_modelling(
     def step(state: TrainState, batch: Array, given: PyTree) -> tuple[TrainState, Metrics]:
         grads, (metrics, carry) = jax.grad(loss, has_aux=True)(state.params, state, batch)
         grads, metrics = of_whole_batch(grads, metrics)
-        carry = jax.tree.map(partial(shards.gathered, rows=rows), carry)
+        carry = jax.tree.map(partial(shards.all_gather, rows=rows), carry)
         state = descend(state, grads, optimizer)
         average = moving_average(state, state.extra["average"], horizon)
         return state._replace(extra={"carry": carry, "average": average}), metrics
@@ -117,6 +119,7 @@ def language_modelling(
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
+@with_exact_products
 def _write(
     model: LanguageModel,
     sampling: Sampling,

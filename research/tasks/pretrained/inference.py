@@ -18,6 +18,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.int8 import int8_dense
+from wordlab.research.train.precision import with_exact_products
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,9 @@ def warn_of_cuts(cut: int, texts: int, limit: int, kind: str = "", remedy: str =
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@with_exact_products
 def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **named: Any) -> Any:
-    # Without the precision, accelerators round to fewer bits.
-    with jax.default_matmul_precision("highest"), nn.intercept_methods(int8_dense):
+    with nn.intercept_methods(int8_dense):
         return model.apply({"params": params}, *inputs, **named, method=method)
 
 

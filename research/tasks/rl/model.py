@@ -17,6 +17,7 @@ from wordlab.research.tasks.rl.agent import q_network
 from wordlab.research.tasks.rl.config import DQNConfig
 from wordlab.research.tasks.rl.observations import as_table, table_observations
 from wordlab.research.tasks.rl.training import DESCRIPTION, stored_scales
+from wordlab.research.train.precision import with_exact_products
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ class AgentModel:
         self._shape = described.get("image") or [len(self.features)]
         self.module = q_network(stored.config, described["actions"], self._categories)
         self.variables, self.scales = {"params": stored.weights()}, stored_scales(described)
-        self._q = partial(jax.jit(self.module.apply), self.variables, scales=self.scales)
+        apply = jax.jit(with_exact_products(self.module.apply))
+        self._q = partial(apply, self.variables, scales=self.scales)
 
     def _predict(self, table: Table) -> pd.DataFrame:
         observations = table_observations(table, self.features, self._categories)

@@ -19,6 +19,7 @@ from wordlab.research.tasks.tagging.inputs import SentenceReader
 from wordlab.research.tasks.tagging.network import FORBIDDEN, Tagger, TokenInputs
 from wordlab.research.tasks.tagging.schemes import TagSet
 from wordlab.research.tasks.tagging.scores import f1_fraction
+from wordlab.research.train.precision import with_exact_products
 from wordlab.research.train.state import Hyper, Metrics
 from wordlab.research.train.stopping import Stopping
 
@@ -35,6 +36,7 @@ def initial_weights(
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _best_paths(
     tag_set: TagSet, transitions: crf.Transitions, emissions: crf.Emissions, mask: crf.Mask
 ) -> crf.Paths:
@@ -81,6 +83,7 @@ def best_f1(steps: int, entities: int) -> Stopping:
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _apply(tagger: Tagger, params: PyTree, inputs: TokenInputs) -> Any:
     return tagger.apply({"params": params}, inputs)
 

@@ -114,12 +114,21 @@ def test_running_out_of_memory_names_the_flags_and_frees_the_folder(cli, small, 
     assert not Path("run/config.json").exists()
 
 
-def test_a_busy_tpu_is_explained(monkeypatch):
+@pytest.mark.parametrize(
+    ("cause", "remedy"),
+    [
+        ("'tpu': The TPU is already in use by pid 7", "notebook.*restart"),
+        ("'tpu': UNKNOWN: open(/dev/vfio/0): Device or resource busy", "notebook.*restart"),
+        ("'tpu': Internal error when accessing libtpu multi-process lockfile", "notebook.*restart"),
+        ("'cuda': CUDA-capable device(s) is/are busy or unavailable", "CUDA_VISIBLE_DEVICES"),
+    ],
+)
+def test_a_busy_accelerator_is_explained(monkeypatch, cause, remedy):
     def busy(kind):
-        raise RuntimeError("Unable to initialize backend 'tpu': The TPU is already in use by pid 7")
+        raise RuntimeError(f"Unable to initialize backend {cause}")
 
     monkeypatch.setattr("jax.devices", busy)
-    with pytest.raises(InputError, match="notebook.*restart"), devices.using("cpu"):
+    with pytest.raises(InputError, match=remedy), devices.using("cpu"):
         pass
 
 

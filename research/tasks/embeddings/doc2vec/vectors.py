@@ -30,6 +30,7 @@ from wordlab.research.tasks.embeddings.training.blocks import (
 )
 from wordlab.research.tasks.embeddings.training.sgd import Recipe
 from wordlab.research.tasks.embeddings.training.updates import clip_factor
+from wordlab.research.train.precision import with_exact_products
 
 Vectors = Float[np.ndarray, "documents size"]
 
@@ -47,6 +48,7 @@ def trained_vectors(corpus: Corpus, weights: dict[str, Any]) -> Vectors:
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _refine(
     network: Doc2Vec,
     frozen: tuple[dict[str, Array], OutputLayer],

@@ -118,9 +118,11 @@ def _of_all_devices(indices: PyTree, gradients: PyTree) -> tuple[PyTree, PyTree]
     blocks, as the full softmax has, is the same on all of them."""
 
     def joined(index: Array, slope: Array) -> Array:
-        return shards.gathered(slope) if index.ndim > 1 else shards.summed(slope)
+        return shards.all_gather(slope) if index.ndim > 1 else shards.psum(slope)
 
-    whole = jax.tree.map(lambda index: shards.gathered(index) if index.ndim > 1 else index, indices)
+    whole = jax.tree.map(
+        lambda index: shards.all_gather(index) if index.ndim > 1 else index, indices
+    )
     return whole, jax.tree.map(joined, indices, gradients)
 
 

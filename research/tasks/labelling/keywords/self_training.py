@@ -84,7 +84,7 @@ def _local(tfidf: BlockedMatrix) -> BlockedMatrix:
 
 def _count(problem: SelfTrainingProblem, targets: SoftLabels) -> TermWeights:
     """tfidfᵀ · targets."""
-    return shards.summed(_local(problem.tfidf).T.dot(targets))
+    return shards.psum(_local(problem.tfidf).T.dot(targets))
 
 
 def _left_out(
@@ -101,7 +101,7 @@ def _left_out(
         others = jnp.maximum(lift[terms] - contribution, 0) + average[texts]
         return weights[:, None] * jnp.log1p(others)
 
-    return shards.summed(_local(problem.tfidf).row_sums(score, membership.shape[1]))
+    return shards.psum(_local(problem.tfidf).row_sums(score, membership.shape[1]))
 
 
 def _regression(

@@ -66,8 +66,7 @@ def _gram(problem: SVMProblem, dual_coef: ByClass) -> ByClass:
     """K · dual_coef."""
     terms, words, char_ngrams, dense, *_ = problem
     characters = char_ngrams.T.dot(words.T.dot(dual_coef))
-    with jax.default_matmul_precision("highest"):
-        vectors = jnp.matmul(dense, jnp.matmul(jnp.transpose(dense), dual_coef))
+    vectors = jnp.matmul(dense, jnp.matmul(jnp.transpose(dense), dual_coef))
     return terms.dot(terms.T.dot(dual_coef)) + words.dot(char_ngrams.dot(characters)) + vectors
 
 

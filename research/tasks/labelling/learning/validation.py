@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.learning.blend import Blend, Stacked
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels, Methods, Targets
+from wordlab.research.train.devices import in_any_thread
 
 MOST_HELD_OUT = 10_000
 """With more labels than this, only as many folds are trained as it takes to hold this many out."""
@@ -152,7 +153,7 @@ def _held_out_scores(
     # One fit keeps one core busy. Large ones take turns, to save memory.
     threads = min(os.cpu_count() or 1, 4, 1 + _MOST_AT_ONCE // methods.targets.size)
     with ThreadPoolExecutor(threads) as pool:
-        for done, _ in enumerate(pool.map(score, *zip(*fits, strict=True))):
+        for done, _ in enumerate(pool.map(in_any_thread(score), *zip(*fits, strict=True))):
             on_progress(done / len(fits))
     return scores[0], scores[1], penalty
 

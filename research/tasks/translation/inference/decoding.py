@@ -16,6 +16,7 @@ from wordlab.research.data.text.subwords import END
 from wordlab.research.data.text.vocabulary import PADDING
 from wordlab.research.models.translator import Logits, Translator
 from wordlab.research.tasks.translation.training import shift_right, stack_pair
+from wordlab.research.train.precision import with_exact_products
 
 AttentionKind = Literal["cross", "encoder", "decoder"]
 
@@ -50,6 +51,7 @@ def _log_softmax(logits: Logits) -> Logits:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@with_exact_products
 def _search(
     model: Translator,
     search: BeamSettings,
@@ -93,6 +95,7 @@ def translate(
 
 
 @partial(jax.jit, static_argnums=0)
+@with_exact_products
 def _forced(
     model: Translator, params: PyTree, pairs: Int[Array, "batch time 2"]
 ) -> Float[Array, "batch time"]:
@@ -115,6 +118,7 @@ def log_probabilities(
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@with_exact_products
 def _attention(
     model: Translator, kind: AttentionKind, params: PyTree, pairs: Int[Array, "batch time 2"]
 ) -> Any:

@@ -1,0 +1,264 @@
+"""Refusing a step that `pmap` makes wrong, by comparing it with the step on the whole batch.
+
+Under `pmap` a device sees only its own rows, and blank ones where the batch does not divide. No
+rule can tell from outside whether a step allows for that, so it is tried on real batches. Under
+`jit` a step means what it does on one device, and a batch that is too large for one still fits.
+"""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from wordlab.research import shards
+from wordlab.research.errors import InputError
+from wordlab.research.train.job import Job
+from wordlab.research.train.members import blank_state, shapes, stack, unstack
+from wordlab.research.train.precision import with_exact_products
+from wordlab.research.train.sharding import Advance, Placement, on_host
+from wordlab.research.train.state import Algorithm, TrainState
+
+Arrays = dict[str, dict[str, np.ndarray]]
+"""What a step gave: each field of the state and each metric, with its leaves by their paths."""
+
+_MOST_TRIALS, _SECONDS = 32, 3.0
+"""The limits on trying further steps, and on looking ahead for batches that divide otherwise."""
+_ROUNDING, _HALF_ROUNDING = 1e-5, 2e-3
+_FIELDS = ("params", "opt_state", "extra")
+
+
+class PmapCheck:
+    """Raises `InputError` if a job's step, under `pmap`, differs from one device's."""
+
+    def __init__(self, job: Job, placement: Placement) -> None:
+        self._job, self._devices = job, placement.devices
+        self._tried: dict[frozenset[int], list[tuple[int, ...]]] = {}
+        """For each way to divide, the shapes of the batch that it was tried with."""
+
+    def require(self, step: int, batch: PyTree) -> None:
+        """Call it before training on a batch. The first call also tries the steps to come."""
+        if self._division(batch) not in self._tried:
+            ahead = () if self._tried else self._ahead(step)
+            self._try(chain([(step, batch)], ahead))
+
+    def _division(self, batch: PyTree) -> frozenset[int]:
+        """0 for arrays that divide, 1 for padded ones, and 2 where a part is only padding."""
+        count, parts = len(self._devices), self._job.algorithm.parts
+        rows = [shape[0] for shape in shapes(batch) if shape]
+        blanks = [-n % (count * parts) for n in rows]
+        return frozenset(
+            (b > 0) + (b >= (n + b) // (count * parts)) for n, b in zip(rows, blanks, strict=True)
+        )
+
+    def _ahead(self, first: int) -> Iterator[tuple[int, PyTree]]:
+        """Some steps from all over the run, since schedules change a step; then the next ones."""
+        batch_at = partial(self._job.batch_at or (lambda *_: None), self._job.seeds[0])
+        twice = (jax.tree.leaves(batch_at(first)) for _ in range(2))
+        if not all(map(partial(np.array_equal, equal_nan=True), *twice)):
+            return  # it is not pure, and would lose each batch that is asked for
+        last, spent, trials = self._job.settings.steps - 1, 0.0, 0
+        spread = sorted({min(first + 1, last), last // 10, last // 2, last})
+        for step in chain(spread, range(first + 2, last)):
+            began, batch = time.monotonic(), batch_at(step)
+            known = self._tried.get(self._division(batch))
+            if known is None or (known == shapes(batch) and trials < _MOST_TRIALS):
+                trials += 1
+                yield step, batch
+            elif step in spread:
+                yield step, batch_at(first)  # another shape would be compiled anew
+            spent += (time.monotonic() - began) * (known is not None)
+            if spent > _SECONDS and step not in spread:
+                return
+
+    def _try(self, trials: Iterator[tuple[int, PyTree]]) -> None:
+        job = self._job
+        init, whole, shared = _programs(job.algorithm, self._devices)
+        fixed = Placement(self._devices).layout(job.algorithm, 1).replicated(job.fixed)
+        hyper = jax.tree.map(np.float32, dict(job.settings.hyper))
+        start = _without_zeros(on_host(init(np.uint32(job.seeds[0]), hyper, fixed)))
+        counters, rounding = None, _ROUNDING
+        for step, batch in trials:
+            self._tried.setdefault(self._division(batch), shapes(batch))
+            if counters is None:
+                after, _ = unstack(on_host(whole(start, batch, fixed)), 0)
+                counters = jax.tree.map(_counts_steps, start, after)._replace(step=True)
+                program = jax.make_jaxpr(job.algorithm.step)(start, batch, job.fixed)
+                rounding = _HALF_ROUNDING if re.search(r"f16\[", str(program)) else _ROUNDING
+            state = jax.tree.map(
+                lambda c, x, n=step: x + x.dtype.type(n) if c else x, counters, start
+            )
+            compare = partial(_differing, partial(whole, fixed=fixed), partial(shared, fixed=fixed))
+            # A tie that rounding decides, as in a count of right answers, does not come again.
+            rng = np.random.default_rng(step)
+            others = (compare(_shaken(state, 0.01, rng), batch, rounding, rng) for _ in range(2))
+            if (name := compare(state, batch, rounding, rng)) and all(others):
+                raise self._refusal(f"{name} would differ from one device's at step {step}", batch)
+
+    def _refusal(self, finding: str, batch: PyTree) -> InputError:
+        rows = sorted({shape[0] for shape in shapes(batch) if shape})
+        message = (
+            f"Under pmap, {finding}. Each of the {len(self._devices)} devices computes only its"
+            " own rows, which is wrong for a loss that couples rows, for random numbers drawn for"
+            " each row, and for a step that does not join the devices' parts."
+        )
+        if len(rows) > 1:
+            message += f" Every array of a batch is divided, though they have {rows} rows."
+        elif any(self._division(batch)):
+            multiple = len(self._devices) * self._job.algorithm.parts
+            message += (
+                f" This batch of {rows[0]} rows is also padded with zeros to a multiple of"
+                f" {multiple}, and those must count for nothing."
+            )
+        return InputError(f"{message} {_REMEDY}")
+
+
+_REMEDY = (
+    "Use --parallel jit, where a step sees the whole batch; or join the parts with psum, pmean or"
+    " all_gather from wordlab.train."
+)
+
+
+@lru_cache(maxsize=2)
+def _programs(
+    algorithm: Algorithm, devices: tuple[jax.Device, ...]
+) -> tuple[Callable[..., PyTree], ...]:
+    """The initialisation; a step on the whole batch; and one under `pmap`, which gives the least
+    and the greatest of the devices' results. A step's results have a member axis."""
+
+    def step(state: TrainState, _: None, batch: PyTree, fixed: Any) -> PyTree:
+        after, metrics = with_exact_products(algorithm.step)(state, unstack(batch, (0, 0)), fixed)
+        means = {name: jnp.float32(total) / count for name, (total, count) in metrics.items()}
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], (after, means))
+
+    def extremes(*arguments: PyTree) -> PyTree:
+        results = jax.tree.map(_as_numbers, step(*arguments))
+        return jax.lax.pmin(results, shards.AXIS), jax.lax.pmax(results, shards.AXIS)
+
+    def call(advance: Advance, state: TrainState, batch: PyTree, fixed: Any) -> PyTree:
+        return advance(state, None, stack([stack([batch])]), fixed)
+
+    jit, pmap = (Placement(devices, parallel).layout(algorithm, 1) for parallel in ("jit", "pmap"))
+    return (
+        jit.jit(lambda seed, hyper, fixed: algorithm.init(blank_state(seed, hyper), fixed)),
+        partial(call, jit.compile_advance(step)),
+        partial(call, pmap.compile_advance(extremes)),
+    )
+
+
+def _as_numbers(x: Any) -> Any:
+    """In float32, with infinity for NaN, which a maximum may drop."""
+    xp = np if isinstance(x, np.ndarray | np.generic) else jnp
+    x = jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+    x = (x.real + x.imag if xp.iscomplexobj(x) else x).astype(np.float32)
+    return xp.where(xp.isnan(x), np.float32(np.inf), x)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic) and jnp.issubdtype(x.dtype, jnp.floating)
+
+
+def _counts_steps(before: Any, after: Any) -> bool:
+    """Whether a leaf is a counter, such as the one that an optimiser's schedule reads."""
+    return before.shape == () and jnp.issubdtype(before.dtype, jnp.integer) and after == before + 1
+
+
+def _without_zeros(state: TrainState) -> TrainState:
+    """Weights that start at zero would hide a fault. And without second moments, Adam blows the
+    rounding of a zero gradient up to a whole step."""
+    rng = np.random.default_rng(0)
+
+    def filled(size: float, signed: bool, x: Any) -> Any:
+        if not _is_float(x) or x.any():
+            return x
+        draws = rng.random(x.shape, np.float32)
+        return np.asarray(size * (draws - 0.5 if signed and x.ndim > 1 else draws + 0.5), x.dtype)
+
+    return state._replace(
+        params=jax.tree.map(partial(filled, 0.1, True), state.params),
+        opt_state=jax.tree.map(partial(filled, 1e-6, False), state.opt_state),
+        extra=jax.tree.map(partial(filled, 1e-2, False), state.extra),
+    )
+
+
+def _shaken(tree: PyTree, share: float, rng: np.random.Generator) -> PyTree:
+    """Move each number by up to a share of itself. Whole ones, which may be labels, stay."""
+
+    def shake(x: Any) -> Any:
+        if not _is_float(x):
+            return x
+        factor = 1 + share * (2 * rng.random(x.shape, np.float32) - 1)
+        return np.where(x == np.round(x), x, x * factor).astype(x.dtype)
+
+    return jax.tree.map(shake, tree)
+
+
+def _named(state: TrainState, means: dict[str, Any]) -> Arrays:
+    groups = {f"state.{field}": getattr(state, field) for field in _FIELDS}
+    groups |= {f"the metric {name}": mean for name, mean in means.items()}
+    return {
+        group: {
+            group + jax.tree_util.keystr(path): np.ravel(_as_numbers(leaf))
+            for path, leaf in jax.tree.leaves_with_path(tree)
+        }
+        for group, tree in groups.items()
+    }
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _differing(
+    whole: Callable[..., PyTree],
+    shared: Callable[..., PyTree],
+    state: TrainState,
+    batch: PyTree,
+    rounding: float,
+    rng: np.random.Generator,
+) -> str | None:
+    """The name of a result in which some device differs from the whole step, beyond rounding."""
+
+    def stepped(state: TrainState, batch: PyTree) -> tuple[Arrays, Arrays]:
+        after, before = _named(*on_host(whole(state, batch))), _named(state, {})
+        changes = jax.tree.map(np.copy, after)
+        changes |= jax.tree.map(np.subtract, {group: after[group] for group in before}, before)
+        return after, jax.tree.map(lambda x: np.where(np.isfinite(x), x, 0), changes)
+
+    wanted, changes = stepped(state, batch)
+    try:
+        least, greatest = (_named(*results) for results in on_host(shared(state, batch)))
+    except InputError:
+        raise
+    except (TypeError, ValueError, IndexError, AssertionError) as failure:
+        cause = str(failure).partition("\n")[0].rstrip(".")
+        return f"the step fails ({cause}), so its result"
+
+    shaken: list[Arrays] = []
+    for group, leaves in reversed(wanted.items()):
+        moved = {name: max(np.count_nonzero(x), 1) for name, x in changes[group].items()}
+        sizes = {name: abs(x).sum() for name, x in changes[group].items()}
+        fractional = [name for name, x in changes[group].items() if (x != np.round(x)).any()]
+        largest = np.max([sizes[name] / moved[name] for name in fractional], initial=0)
+        # In half precision, a small sum of terms that cancel may be all rounding.
+        slack = rounding * sum(sizes[name] for name in fractional) * (rounding == _HALF_ROUNDING)
+        for name, value in leaves.items():
+            low, high = least[group][name], greatest[group][name]
+            if low.shape != value.shape:
+                return name
+            from_whole, from_each_other = (
+                np.maximum(gap - 3e-7 * abs(value), 0).sum(where=np.isfinite(value))
+                for gap in (np.maximum(high - value, value - low), high - low)
+            )
+            error = max(from_whole - slack, from_each_other)
+            allowed = rounding * (10 * sizes[name] + largest * moved[name])
+            if error > allowed:  # some steps magnify rounding, so see how much this one does
+                given = (_shaken((state, batch), rounding, rng) for _ in range(2))
+                shaken = shaken or [stepped(*arguments)[1] for arguments in given]
+                noise = max(abs(x[group][name] - changes[group][name]).sum() for x in shaken)
+                if error > allowed + 5 * noise:
+                    return name
+    return None
