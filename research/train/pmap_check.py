@@ -142,6 +142,8 @@ def _programs(
         return jax.lax.pmin(results, shards.AXIS), jax.lax.pmax(results, shards.AXIS)
 
     def call(advance: Advance, state: TrainState, batch: PyTree, fixed: Any) -> PyTree:
+        # The state is donated, and typed keys are not on the host.
+        state = jax.tree.map(lambda x: jnp.copy(x) if isinstance(x, jax.Array) else x, state)
         return advance(state, None, stack([stack([batch])]), fixed)
 
     jit, pmap = (Placement(devices, parallel).layout(algorithm, 1) for parallel in ("jit", "pmap"))

@@ -1,5 +1,8 @@
 """On several devices, a user's step gives one device's result, or is refused before training."""
 
+import json
+from pathlib import Path
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -142,3 +145,47 @@ def test_a_batch_that_could_not_be_foreseen_is_refused_when_it_comes(four_device
     batches = (short_fifth(0, step) for step in range(99))
     with pytest.raises(InputError, match="6 rows"):
         trained(descent(plain_mean), lambda *_: next(batches), four_devices, "pmap")
+
+
+def test_a_state_may_hold_a_typed_key(four_devices):
+    def step(state, batch, fixed):
+        return state._replace(params=jax.random.uniform(state.extra)), {}
+
+    algorithm = Algorithm(lambda s, _: s._replace(params=0.0, extra=jax.random.key(1)), step)
+    assert_as_on_one(algorithm, None, four_devices, "pmap")
+
+
+OWN = """
+from dataclasses import dataclass
+
+import numpy as np
+
+from wordlab.harness import Outcome, RunConfig, launch
+from wordlab.train import Algorithm
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    pass
+
+
+def train(config, data, run):
+    algorithm = Algorithm(
+        lambda state, fixed: state._replace(params=0.0),
+        lambda state, batch, fixed: (state._replace(params=batch.mean()), {}),
+    )
+    return Outcome([{"mean": run.fit(algorithm, data, steps=1).weights[0]}])
+
+
+def run(config):
+    return launch(config, lambda config: np.arange(8.0), train)
+"""
+
+
+def test_the_remedy_works_on_the_command_line(cli, on_devices):
+    on_devices(4)
+    Path("own.py").write_text(OWN)
+    ended = cli("--experiment", "own.py", "--out", "run", "--parallel", "pmap")
+    assert ended.code == 2 and "--parallel jit" in ended.err
+    assert cli("--experiment", "own.py", "--out", "run", "--parallel", "jit").code == 0
+    assert json.loads(Path("run/result.json").read_text())["metrics"] == {"mean": 3.5}
