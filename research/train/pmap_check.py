@@ -28,8 +28,8 @@ from wordlab.research.train.state import Algorithm, TrainState
 Arrays = dict[str, dict[str, np.ndarray]]
 """What a step gave: each field of the state and each metric, with its leaves by their paths."""
 
-_MOST_TRIALS, _SECONDS = 32, 3.0
-"""The limits on trying further steps, and on looking ahead for batches that divide otherwise."""
+_NEXT_STEPS, _SECONDS = 10, 3.0
+"""So many steps in a row are tried. Then batches that divide otherwise are sought for so long."""
 _ROUNDING, _HALF_ROUNDING = 1e-5, 2e-3
 _FIELDS = ("params", "opt_state", "extra")
 
@@ -58,24 +58,24 @@ class PmapCheck:
         )
 
     def _ahead(self, first: int) -> Iterator[tuple[int, PyTree]]:
-        """Some steps from all over the run, since schedules change a step; then the next ones."""
+        """The next steps and some later ones, which a schedule may change. A batch of a new shape
+        must be compiled for, so it is tried only if it divides in a new way."""
         batch_at = partial(self._job.batch_at or (lambda *_: None), self._job.seeds[0])
         twice = (jax.tree.leaves(batch_at(first)) for _ in range(2))
         if not all(map(partial(np.array_equal, equal_nan=True), *twice)):
             return  # it is not pure, and would lose each batch that is asked for
-        last, spent, trials = self._job.settings.steps - 1, 0.0, 0
-        spread = sorted({min(first + 1, last), last // 10, last // 2, last})
-        for step in chain(spread, range(first + 2, last)):
-            began, batch = time.monotonic(), batch_at(step)
-            known = self._tried.get(self._division(batch))
-            if known is None or (known == shapes(batch) and trials < _MOST_TRIALS):
-                trials += 1
-                yield step, batch
-            elif step in spread:
-                yield step, batch_at(first)  # another shape would be compiled anew
-            spent += (time.monotonic() - began) * (known is not None)
-            if spent > _SECONDS and step not in spread:
+        last = self._job.settings.steps - 1
+        steps = {*range(first + 1, min(first + _NEXT_STEPS, last)), last // 10, last // 2, last}
+        for step in sorted(steps):
+            batch = batch_at(step)
+            compiled = self._tried.get(self._division(batch), shapes(batch)) == shapes(batch)
+            yield step, batch if compiled else batch_at(first)
+        end = time.monotonic() + _SECONDS
+        for step in range(first + _NEXT_STEPS, last):
+            if time.monotonic() > end:
                 return
+            if self._division(batch := batch_at(step)) not in self._tried:
+                yield step, batch
 
     def _try(self, trials: Iterator[tuple[int, PyTree]]) -> None:
         job = self._job
@@ -132,7 +132,7 @@ def _programs(
     """The initialisation; a step on the whole batch; and one under `pmap`, which gives the least
     and the greatest of the devices' results. A step's results have a member axis."""
 
-    def step(state: TrainState, _: None, batch: PyTree, fixed: Any) -> PyTree:
+    def step(donated: None, state: TrainState, batch: PyTree, fixed: Any) -> PyTree:
         after, metrics = with_exact_products(algorithm.step)(state, unstack(batch, (0, 0)), fixed)
         means = {name: jnp.float32(total) / count for name, (total, count) in metrics.items()}
         return jax.tree.map(lambda x: jnp.asarray(x)[None], (after, means))
@@ -142,9 +142,7 @@ def _programs(
         return jax.lax.pmin(results, shards.AXIS), jax.lax.pmax(results, shards.AXIS)
 
     def call(advance: Advance, state: TrainState, batch: PyTree, fixed: Any) -> PyTree:
-        # The state is donated, and typed keys are not on the host.
-        state = jax.tree.map(lambda x: jnp.copy(x) if isinstance(x, jax.Array) else x, state)
-        return advance(state, None, stack([stack([batch])]), fixed)
+        return advance(None, state, stack([stack([batch])]), fixed)
 
     jit, pmap = (Placement(devices, parallel).layout(algorithm, 1) for parallel in ("jit", "pmap"))
     return (

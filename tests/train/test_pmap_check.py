@@ -23,8 +23,8 @@ def rows(count):
     return lambda seed, step: np.random.default_rng(step).normal(size=(count, 3)).astype("f")
 
 
-def short_fifth(seed, step):
-    return rows(6 if step == 4 else 8)(seed, step)
+def one_short(seed, step):
+    return rows(6 if step == 12 else 8)(seed, step)
 
 
 def with_extras(seed, step):
@@ -103,7 +103,7 @@ WRONG = {
     "late": (storing(lambda x, step: x.sum() * (step == 5)), rows(8), "at step 5"),
     "negatives": (descent(negatives), rows(8), "the metric loss.*couples rows"),
     "hidden at zero": (descent(spread), rows(8), "state.params"),
-    "a later batch is padded": (descent(plain_mean), short_fifth, "step 4.*6 rows is also padded"),
+    "a later batch is padded": (descent(plain_mean), one_short, "step 12.*6 rows is also padded"),
     "padded for the parts": (descent(plain_mean, parts=3), rows(6), "multiple of 12"),
     "the same noise": (descent(noisy), rows(8), "random numbers"),
     "no rows": (storing(lambda b, _: psum((b["x"] @ b["by_column"]).sum())), with_extras, "3, 8"),
@@ -111,7 +111,7 @@ WRONG = {
 
 
 def trained(algorithm, batch_at, *placement, **control):
-    job = Job(algorithm, batch_at, None, Settings(8, 4, validation=[]))
+    job = Job(algorithm, batch_at, None, Settings(16, 8, validation=[]))
     return train_job(job, Control(**control), Placement(*placement))
 
 
@@ -142,7 +142,7 @@ def test_under_jit_it_is_right(name, four_devices):
 
 
 def test_a_batch_that_could_not_be_foreseen_is_refused_when_it_comes(four_devices):
-    batches = (short_fifth(0, step) for step in range(99))
+    batches = (one_short(0, step) for step in range(99))
     with pytest.raises(InputError, match="6 rows"):
         trained(descent(plain_mean), lambda *_: next(batches), four_devices, "pmap")
 
