@@ -122,6 +122,7 @@ def assert_as_on_one(algorithm, batch_at, *placement):
     assert np.any(wanted.weights[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_step_that_joins_its_parts_gives_one_devices_result(name, four_devices):
     assert_as_on_one(*RIGHT[name], four_devices, "pmap")
@@ -182,6 +183,7 @@ def run(config):
 """
 
 
+@pytest.mark.slow
 def test_the_remedy_works_on_the_command_line(cli, on_devices):
     on_devices(4)
     Path("own.py").write_text(OWN)
