@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 TINY = """
 TRANSFORMER = "--layers 1 --width 8 --heads 2 --feed-forward 8 --steps 3 --held-out 4 --beam-size 1"
 KEYWORDS = "--max-terms 400 --vector-size 8 --rounds 4"

@@ -88,6 +88,7 @@ def test_every_experiment_has_a_pinned_run(experiment):
     assert experiment in {released(run)["experiment"] for run in RUNS}
 
 
+@pytest.mark.slow
 @each("run", RUNS)
 def test_a_paused_run_resumes_to_the_released_history_and_outputs(run, cli):
     copy_here(run.parent, run.name)
@@ -126,6 +127,7 @@ def test_released_flags_keep_their_names_and_defaults(run):
     assert callable(module.run)
 
 
+@pytest.mark.slow
 @each("folder", pinned("review"))
 def test_a_review_opens_as_it_was_left_and_retrains(folder):
     copy_here(folder.parent, "review")

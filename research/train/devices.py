@@ -58,8 +58,8 @@ def available(kind: str | None) -> tuple[jax.Device, ...]:
             ) from error
         install = _INSTALL.get(kind or "", "unset JAX_PLATFORMS")
         raise InputError(
-            f"JAX finds no {kind or 'device'} here. If the machine has one, run `{install}`;"
-            " otherwise leave out --device."
+            f"JAX finds no {kind or 'device'} here. If the machine has one, run `{install}`"
+            " in wordlab's folder; otherwise leave out --device."
         ) from error
 
 

@@ -29,6 +29,7 @@ def chain(length):
     return sparse.diags_array([np.ones(length - 1)] * 2, offsets=[1, -1], format="csr")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kernel", [Kernel(neighbors=20), Kernel("rbf", width=20)], ids=["knn", "rbf"]
 )

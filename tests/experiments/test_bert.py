@@ -12,6 +12,8 @@ from wordlab.experiments import InputError
 from wordlab.experiments.bert import Config, load_checkpoint, run
 from wordlab.research.tasks.pretrained.inputs import read_inputs
 
+pytestmark = pytest.mark.slow
+
 ENCODERS = Path(__file__).parents[1] / "fixtures/encoders"
 
 

@@ -12,6 +12,8 @@ from PIL import Image
 from wordlab import load
 from wordlab.experiments.dqn_cartpole import TINY, Config, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):

@@ -11,6 +11,8 @@ import pytest
 
 from wordlab.experiments.harness.registry import experiment_module, summaries
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 

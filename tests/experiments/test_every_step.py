@@ -15,6 +15,8 @@ from wordlab.experiments.harness.run import FolderRun
 from wordlab.research.train.members import Member, Members, blank_state, stack, unstack
 from wordlab.research.train.sharding import Placement, on_host
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # Odd sizes, so that the rows do not divide among the devices.
 CHANGES = {

@@ -15,6 +15,8 @@ from wordlab.experiments.keyword_classifier import Config, run
 from wordlab.research.tasks.labelling.keywords.files import read_keywords
 from wordlab.research.tasks.pretrained import cache as vector_cache
 
+pytestmark = pytest.mark.slow
+
 TOPICS = {
     "billing": "invoice charged payment price receipt bank euros twice",
     "Login <b>": "locked account reset email sign code access username",

@@ -46,6 +46,7 @@ def test_the_readmes_commands_label_tickets(cli):
     assert pd.read_csv("labelled.csv")["predicted_label"].tolist() == ["billing", "login"]
 
 
+@pytest.mark.slow
 def test_the_worked_example_resumes_reports_and_predicts(cli, reviews):
     Path("own.py").write_text(blocks("docs/new_experiment.md", "python")[0])
     shutil.copy(reviews, "reviews.csv")
@@ -55,6 +56,7 @@ def test_the_worked_example_resumes_reports_and_predicts(cli, reviews):
     assert (labelled["predicted_label"] == labelled["Label"]).mean() > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/dqn.md"])
 def test_the_library_examples_run_and_their_assertions_hold(page):
     code = "\n".join(blocks(page, "python"))

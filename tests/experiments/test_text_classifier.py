@@ -11,6 +11,8 @@ from wordlab.experiments import InputError
 from wordlab.experiments.harness.cli import main
 from wordlab.experiments.text_classifier import Config
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def trained(small, tmp_path_factory):

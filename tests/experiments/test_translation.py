@@ -12,6 +12,8 @@ from wordlab.experiments import transformer
 from wordlab.experiments.harness.cli import main
 from wordlab.research.data.text.subwords import Subwords
 
+pytestmark = pytest.mark.slow
+
 WORDS = {"rot": "Red", "blau": "blue", "grün": "green,", "weiß": "$x^$", "grau": "<b>"}
 SHARED = "--width 32 --dropout 0 --warmup-steps 30 --average-steps 10 --batch-tokens 384"
 SIZES = {
@@ -66,7 +68,6 @@ def test_a_table_gains_a_column(trained, cli):
     assert rows == [["id", "Source", "translation"], ["007", "rot blau", "Red blue"]]
 
 
-@pytest.mark.slow
 def test_a_doubtful_row_says_so(trained, cli):
     sources = pd.Series(["rot blau", "rot {name} blau -1,5"], ["a", "b"], name="source")
     found = load(trained).translate(sources)

@@ -34,6 +34,7 @@ def predict(cli, trained, cases):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "output", "flags", "rows"),
     [
@@ -112,6 +113,7 @@ def test_pairs_and_points_come_from_the_named_sheet():
     assert PointSource("a.xlsx", sheet="S2").labelled().x.tolist() == [[2, 2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "standardize"), [("rounding.csv", True), ("jitter.csv", False)])
 def test_noise_in_the_last_digits_changes_no_label(cases, name, standardize):
     settings = {"truth_column": "truth", "standardize": standardize, "out": "run"}

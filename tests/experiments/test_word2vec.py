@@ -13,6 +13,8 @@ from wordlab.experiments import word2vec
 from wordlab.research.tasks.embeddings.training.sgd import Recipe
 from wordlab.research.train.sharding import Placement
 
+pytestmark = pytest.mark.slow
+
 CITIES = ["new_york", "東京", "paris", "<b>rome</b>", "oslo"]
 FRUITS = ["apple", "pear", "plum", "=fig", "lime"]
 

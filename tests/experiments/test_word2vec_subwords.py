@@ -12,6 +12,8 @@ from wordlab.experiments import word2vec
 from wordlab.research.algorithms.vectors import unit
 from wordlab.research.tasks.embeddings.formats.vectors import read_vectors
 
+pytestmark = pytest.mark.slow
+
 CITIES = ["new york", "москва", "paris", "zürich", "oslo", "lisbon"]
 FRUITS = ["apple", "pear", "plum", "яблоко", "lime", "cherry"]
 QUICK = {"sample": 0, "epochs": 5}

@@ -31,6 +31,7 @@ def weights_by_formula(name, w, s, scores, time):
     return odds / odds.sum() * (bell if name == "predictive" else 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", WINDOWS)
 @pytest.mark.parametrize("score", SCORES)
 def test_attention_follows_its_formula_and_ignores_padding(score, window):

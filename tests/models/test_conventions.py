@@ -49,6 +49,7 @@ def equations(jaxpr):
             yield from equations(inner)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_two_batch_axes_give_what_none_gives(name, random_variables):
     module, inputs, _ = CASES[name]

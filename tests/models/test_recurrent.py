@@ -28,6 +28,7 @@ def as_flax(kind, params):
     return {"params": {"cell": theirs}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("kind", CELLS)
 def test_outputs_and_gradients_match_flax(kind, reverse):

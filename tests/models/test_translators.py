@@ -12,6 +12,8 @@ from wordlab.research.models.seq2seq import Seq2Seq
 from wordlab.research.models.transformer import Transformer
 from wordlab.research.tasks.translation.training import initial_weights, translation_loss
 
+pytestmark = pytest.mark.slow
+
 WIDTH, HEADS, LAYERS = 8, 2, 2
 
 

@@ -63,6 +63,7 @@ def test_a_file_gets_the_preset_that_suits_it_below_the_given_flags():
     assert text_classifier.Config(data="mine.csv").with_suited_preset().preset is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", [False, True])
 def test_the_same_command_goes_on_with_the_saved_settings(cli, monkeypatch, released):
     write_questions()

@@ -46,6 +46,7 @@ def whole(tmp_path_factory):
     return folder, trained(folder=folder)
 
 
+@pytest.mark.slow
 def test_a_module_with_batch_norm_learns_and_gives_its_variables(whole):
     folder, fitted = whole
     variables = load_weights(folder)
@@ -87,6 +88,7 @@ def test_a_folder_of_other_files_is_left_alone():
     assert Path("metrics.jsonl").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_devices_and_other_seeds_leave_a_member_as_it_is(whole, four_devices):
     fitted = trained(seeds=[3, 0], devices=four_devices, stop_after=8)
     assert fitted.history[1::2] == [pytest.approx(r, rel=1e-4) for r in whole[1].history[:2]]
@@ -151,6 +153,7 @@ def test_a_wrong_call_is_told_why(changes, message):
         trained(**changes)
 
 
+@pytest.mark.slow
 def test_fit_changes_nothing_global():
     program = """
 import logging, os, signal, sys, warnings

@@ -27,6 +27,7 @@ def test_jobs_share_a_program_only_if_they_differ_in_arrays_alone(job):
     assert vmap_width(job(seeds=(0, 1)), Placement()) == 1 < vmap_width(job(seeds=(0, 1)), VMAP)
 
 
+@pytest.mark.slow
 def test_members_that_do_not_fit_together_take_turns(job, monkeypatch):
     jobs = [job(rate=rate, seeds=(0, 1, 2)) for rate in (0.1, 0.2)]
     ((_, plenty),) = vmap_groups(jobs, VMAP)
@@ -80,6 +81,7 @@ def sweep(job):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 3, 8])
 @pytest.mark.parametrize("last_save", [7, 8])  # that of a pause, and a regular one
 def test_a_kill_between_two_jobs_checkpoints_changes_no_bit(sweep, width, last_save):
@@ -89,6 +91,7 @@ def test_a_kill_between_two_jobs_checkpoints_changes_no_bit(sweep, width, last_s
     assert sweep("broken", width=width) == sweep("unbroken", width=width)
 
 
+@pytest.mark.slow
 def test_a_job_that_is_ahead_keeps_its_weights_through_a_pause(sweep):
     ahead = sweep("broken", 8)[0]
     shutil.rmtree("broken/0.2")

@@ -65,6 +65,7 @@ def unbroken(tmp_path_factory):
     return regress(tmp_path_factory.mktemp("unbroken"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pauses", [[7], [0, 1, 5, 19]])
 def test_pauses_change_no_bit(unbroken, pauses):
     for pause in pauses:
@@ -103,6 +104,7 @@ def edit_note(folder):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [flip_bits, truncate, edit_note])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, damage, caplog):
     regress("run", stop_after=12)
@@ -146,6 +148,7 @@ def test_metrics_are_fetched_for_many_steps_at_once(monkeypatch):
     assert sum(fetches) == 101 and np.count_nonzero(fetches) <= 4
 
 
+@pytest.mark.slow
 def test_an_accelerators_chunks_and_background_saves_keep_the_result(unbroken, monkeypatch):
     counts, advance = [], Members.advance
     monkeypatch.setattr(Placement, "accelerated", True)
@@ -157,6 +160,7 @@ def test_an_accelerators_chunks_and_background_saves_keep_the_result(unbroken, m
     assert {path.name for path in Path("run/checkpoints").iterdir()} == {"15", "20", "best"}
 
 
+@pytest.mark.slow
 def test_members_match_their_solo_runs(unbroken):
     in_turn = regress("turns", seeds=(1, 0))
     np.testing.assert_array_equal(in_turn.weights[1]["w"], unbroken.weights[0]["w"])
@@ -168,6 +172,7 @@ def test_members_match_their_solo_runs(unbroken):
         np.testing.assert_allclose(one["w"], other["w"], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vectorize", [False, True])
 def test_each_member_stops_alone_and_keeps_its_best(vectorize):
     valley = counting(lambda state: jnp.abs(state.params["w"] - state.key[1]))  # lowest at the seed

@@ -26,6 +26,7 @@ def assert_same(found, wanted):
     assert found.history == [pytest.approx(record, rel=1e-5) for record in wanted.history]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("splits", ["rows", "members"])
 def test_a_run_goes_on_under_any_mode_and_number_of_devices(job, four_devices, splits):
     own = job("run", seeds=(0, 1, 2), vectorize=True)

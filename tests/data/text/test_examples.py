@@ -37,6 +37,7 @@ def test_the_ascii_shortcut_follows_the_general_rule(text):
     assert tokenize(text + " é") == [*tokenize(text), "é"]
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_no_token_is_empty_or_holds_a_space(text):
     assert all(token.split() == [token] for token in tokenize(text))

@@ -62,7 +62,7 @@ def test_a_mistake_exits_2_with_its_cause(cli, words, message):
 @pytest.mark.skipif(jax.default_backend() == "tpu", reason="this machine has a TPU")
 def test_an_absent_device_is_refused(cli, small):
     ended = cli(*small, "--device", "tpu")
-    assert ended.code == 2 and "jax[tpu]" in ended.err
+    assert ended.code == 2 and ".[tpu]" in ended.err
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(cli, small):
@@ -82,6 +82,7 @@ def test_a_refused_first_attempt_leaves_the_folder_usable(cli, small):
     assert "--resume run" in cli("--predict", "run", "--input", "a.txt", "--output", "b.csv").err
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_and_another_is_refused(cli, small, reviews):
     Path("data.csv").write_bytes(reviews.read_bytes())
     words = [*small, "--data", "data.csv", "--out", "run"]
@@ -105,17 +106,19 @@ def test_the_same_command_resumes_and_another_is_refused(cli, small, reviews):
     assert contents("run") == before
 
 
+@pytest.mark.slow
 def test_saved_settings_and_vocabulary_outlive_a_change_of_defaults(cli, small, monkeypatch):
     cli(*small, "--out", "unbroken")
     cli(*small, "--out", "run", "--stop-after", 7)
     monkeypatch.setattr(text_classifier.Config, "tuned", lambda self: {"filter_sizes": (7,)})
     monkeypatch.setattr(
-        "wordlab.research.tasks.classification.pipeline.commonest", lambda *_: ["other"]
+        "wordlab.research.tasks.classification.pipeline.most_common", lambda *_: ["other"]
     )
     assert cli(*small, "--out", "run").code == 0
     assert result("run")["params_sha256"] == result("unbroken")["params_sha256"]
 
 
+@pytest.mark.slow
 def test_saved_settings_seeds_and_a_comparison(cli, small):
     cli(*small, "--out", "one", "--seed", 1)
     assert cli("--config", "one/config.json", "--seed", 0, "--seeds", 2, "--out", "two").code == 0
@@ -140,6 +143,7 @@ def test_a_nan_loss_is_reported_without_a_traceback(cli, small):
     assert ended.code == 1 and "NaN" in ended.err
 
 
+@pytest.mark.slow
 def test_signals_and_a_kill_change_no_bit(cli, small, monkeypatch):
     if hasattr(os, "sched_getaffinity"):  # the simulated devices give this process four threads
         monkeypatch.setenv("PJRT_NPROC", str(max(4, len(os.sched_getaffinity(0)))))
@@ -170,6 +174,7 @@ def test_signals_and_a_kill_change_no_bit(cli, small, monkeypatch):
     assert Path("run/metrics.jsonl").read_text() == Path("unbroken/metrics.jsonl").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [0, 20_000])
 def test_a_full_disk_is_a_clear_error_and_leaves_the_checkpoint_whole(cli, small, room):
     """A limit on the size of files stands in for it: for any file, or only for the weights."""

@@ -33,6 +33,7 @@ def assert_like(run, alone):
     np.testing.assert_allclose(*scores, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_pmap_to_a_mesh(cli, small, alone, on_devices):
     on_devices(4)
     assert cli(*small, "--out", "run", "--parallel", "pmap", "--stop-after", 30).code == 0
@@ -64,6 +65,7 @@ def hosts(words, numbers):
     ]
 
 
+@pytest.mark.slow
 def test_two_hosts_match_one_after_a_kill(small, alone):
     first, second = pair = hosts([*small, "--out", "run"], [0, 1])
     try:
@@ -87,6 +89,7 @@ def test_two_hosts_match_one_after_a_kill(small, alone):
     assert_like("run", alone)
 
 
+@pytest.mark.slow
 def test_a_host_that_never_joins_is_an_error_in_bounded_time(small):
     (lonely,) = hosts([*small, "--out", "run", "--join-seconds", "1"], [0])
     assert "Not every host joined" in lonely.communicate(timeout=100)[1]

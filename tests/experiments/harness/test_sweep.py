@@ -9,6 +9,8 @@ from wordlab.experiments import label_spreading, text_classifier
 from wordlab.experiments.harness import invocation
 from wordlab.experiments.harness.sweeps.grid import grid
 
+pytestmark = pytest.mark.slow
+
 
 def result(run):
     return json.loads(Path(run, "result.json").read_text())

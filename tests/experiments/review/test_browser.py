@@ -9,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.slow
+
 LAUNCH = Path(__file__).parents[3] / "launch.py"
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)

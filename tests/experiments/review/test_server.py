@@ -15,6 +15,8 @@ from wordlab.experiments.review.server import create_app, opened
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.inputs.label_files import read_labels
 
+pytestmark = pytest.mark.slow
+
 
 class Page:
     """What the page's script does, without a browser."""

@@ -27,6 +27,7 @@ def network(request):
     return model, jax.tree.map(lambda x: x + 0.05, params)  # zero biases would hide a leak
 
 
+@pytest.mark.slow
 def test_padding_changes_nothing(network):
     model, params = network
     apply = jax.jit(lambda tokens: model.apply({"params": params}, tokens))
@@ -40,6 +41,7 @@ def test_initialising_calls_no_lapack_routine_which_could_deadlock(network):
     assert "stablehlo" in program and "lapack" not in program
 
 
+@pytest.mark.slow
 def test_the_loss_is_finite_with_no_padding_and_with_only_padding(network):
     model, params = network
     loss = jax.jit(jax.value_and_grad(classifier_loss(model), has_aux=True))

@@ -62,6 +62,7 @@ def answers(estimator):
     return probabilities, explained.to_csv(), fitted, estimator.get_params()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_encoder", [False, True])
 def test_a_pickle_holds_only_plain_data_and_answers_the_same(
     with_encoder, reviews, bert_folder, monkeypatch
@@ -108,6 +109,7 @@ def test_a_subclass_keeps_its_class_and_its_own_attributes(reviews):
     assert (loaded.mark, loaded.texts_) == ("?", 126) and answers(loaded) == answers(model)
 
 
+@pytest.mark.slow
 def test_a_search_over_a_pipeline_is_saved_whole(reviews):
     grid = {"textclassifier__random_state": [1]}
     search = GridSearchCV(make_pipeline(TextClassifier()), grid, cv=2, error_score="raise")

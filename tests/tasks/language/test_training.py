@@ -59,6 +59,7 @@ def test_windows_hold_each_target_once_and_rows_go_on_where_they_stopped(size, r
     assert np.array_equal(windows.at(1, 4)[:, -1], windows.at(1, 5)[:, 0])
 
 
+@pytest.mark.slow
 def test_perplexity_in_windows_is_that_of_one_unbroken_reading():
     model, params = MODELS["lstm"], weights_of(MODELS["lstm"])
     logits = logits_of(model, params, np.insert(STREAM[:-1], 0, END))
@@ -66,6 +67,7 @@ def test_perplexity_in_windows_is_that_of_one_unbroken_reading():
     assert perplexity(model, params, Windows(STREAM, 1, 5)) == pytest.approx(wanted, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_surprisals_are_those_of_one_reading_whatever_the_batch(kind):
     model, params = MODELS[kind], weights_of(MODELS[kind])
@@ -79,6 +81,7 @@ def test_surprisals_are_those_of_one_reading_whatever_the_batch(kind):
     np.testing.assert_allclose(found[-1], alone, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_transformer_scores_a_long_text_with_half_a_window_of_context_or_more():
     model, params = MODELS["transformer"], weights_of(MODELS["transformer"])
     text = np.tile(STREAM, 3)
@@ -91,6 +94,7 @@ def test_a_transformer_scores_a_long_text_with_half_a_window_of_context_or_more(
     np.testing.assert_allclose(weights.sum(axis=-1), 1, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_greedy_writing_follows_the_model_that_sees_only_the_past(kind):
     model, params = MODELS[kind], weights_of(MODELS[kind])
@@ -127,6 +131,7 @@ def test_the_sampled_loss_is_exact_where_the_rare_words_are_alike():
     assert loss(*common, 20, KEY)["loss"][0] == pytest.approx(exact, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_step_descends_the_papers_loss_and_carries_its_state_on():
     """Cross-entropy, plus alpha times the squared outputs and beta times their squared changes."""
     model, batch = MODELS["lstm"], STREAM[:12].reshape(2, 6)
@@ -186,6 +191,7 @@ def test_a_frozen_layer_neither_decays_nor_gathers_momentum():
     assert moves[2][1] == -1
 
 
+@pytest.mark.slow
 def test_a_long_text_in_chunks_is_pooled_as_a_whole_whatever_its_neighbours():
     model = PoolingClassifier(MODELS["lstm"], 3)
     params = random_like(jax.eval_shape(lambda: ulmfit.initial_weights(model, KEY, None)))

@@ -111,6 +111,7 @@ def test_the_declared_pooling_is_used_whatever_the_neighbours(tiny_bert, tmp_pat
     assert cut == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classes", "pretraining"])
 def test_a_batch_in_parts_has_the_gradient_of_the_whole(tiny_bert, task):
     pieces = tiny_bert.pieces

@@ -39,12 +39,14 @@ def edited(name, **settings):
     return load_checkpoint(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_tokens_states_and_heads_are_those_of_transformers(name):
     found = gaps(tiny(name), reference(name))
     assert len(found) > 2 and all(gap < 1e-4 for gap in found.values()), found
 
 
+@pytest.mark.slow
 def test_the_smallest_bert_on_the_hub_gives_what_transformers_gave():
     try:
         checkpoint = load_checkpoint("google/bert_uncased_L-2_H-128_A-2")
@@ -106,6 +108,7 @@ def test_loading_holds_no_tensor_twice(tiny_bert, tmp_path):
     assert jax.device_put(loaded).unsafe_buffer_pointer() == loaded.ctypes.data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["roberta-tagger", "mpnet-masked"])
 def test_the_bare_module_reads_padded_rows_as_embed_reads_texts(name):
     checkpoint = tiny(name).without_heads()

@@ -19,6 +19,8 @@ from wordlab.research.tasks.rl.pqn import lambda_returns
 from wordlab.research.train.members import blank_state
 from wordlab.train import fit
 
+pytestmark = pytest.mark.slow
+
 GAMMA = 0.8
 KEY = jax.random.PRNGKey(0)
 END = -1

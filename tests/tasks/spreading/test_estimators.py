@@ -16,6 +16,7 @@ X, TRUTH = make_moons(400, noise=0.07, random_state=0)
 GIVEN = np.where(np.arange(400) < 20, TRUTH, -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [LabelSpreading, LabelPropagation, PoissonLearning])
 def test_scikit_learns_checks_pass(estimator):
     # scikit-learn spares the other two this case by their names.

@@ -7,6 +7,8 @@ from wordlab.research.tasks.embeddings.doc2vec.vectors import Inference, trained
 from wordlab.research.tasks.embeddings.training.sgd import Recipe, training
 from wordlab.research.train.fit import fit
 
+pytestmark = pytest.mark.slow
+
 
 def text(topic, length, seed):
     """Every other word is filler, or PV-DM would read the topic from a word's neighbours alone."""

@@ -79,6 +79,7 @@ def plain_loss(tables, model, output_layer, times_terms=False):
     return jnp.sum(jax.vmap(one)(*parts) * weights * (terms if times_terms else 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model, output_layer",
     [(m, o) for m in ("skipgram", "cbow") for o in ("negative", "hierarchical", "softmax")]
@@ -157,6 +158,7 @@ def test_a_step_copies_no_table(model, ngrams):
     assert not re.findall(rf"f32\[(?:3333|1111|{len(table or ())}),8\]\S* copy\(", program)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model, output_layer, sample",
     [
