@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -99,8 +101,6 @@ assert Config().experiment == "transformer"
 def test_released_pickles_load_before_anything_of_wordlab_is_imported(installed):
     program = f"""
 import joblib, pathlib, pickle
-
-pytestmark = pytest.mark.slow
 estimate = pickle.loads(b"cwordlab.research.tasks.labelling.estimates\\nEstimate\\n.")
 for path in pathlib.Path({str(ROOT)!r}).glob("tests/fixtures/release-2/estimators/*.joblib"):
     if hasattr(model := joblib.load(path), "explain"):
