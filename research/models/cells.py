@@ -276,5 +276,11 @@ def _lstm_tangents(reverse: bool, primals: tuple, tangents: tuple) -> tuple[tupl
 
     h = jnp.moveaxis(before[1], 0, -2).astype(recurrent.dtype)
     d_gates = _time_first(d_projected + flat_dot(h, d_recurrent))
-    steps = d_gates, mask, gates, before[0], squashed
-    return result, jax.lax.scan(step, d_carry, steps, reverse=reverse)
+
+    def scan(d_carry: LSTMCarry, d_gates: Array) -> tuple[LSTMCarry, Array]:
+        steps = d_gates, mask, gates, before[0], squashed
+        return jax.lax.scan(step, d_carry, steps, reverse=reverse)
+
+    # A linear function is its own derivative, and JAX 0.7 transposes only a scan that `jvp` made.
+    zeros = jax.tree.map(jnp.zeros_like, (d_carry, d_gates))
+    return result, jax.jvp(scan, zeros, (d_carry, d_gates))[1]

@@ -1,7 +1,6 @@
 """What every module promises: a plain init, any batch axes, a dtype, and shape errors."""
 
 import jax
-import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -45,8 +44,9 @@ def first_output(module):
 def equations(jaxpr):
     for equation in jaxpr.eqns:
         yield equation
-        for inner in jax.extend.core.jaxprs_in_params(equation.params):
-            yield from equations(inner)
+        for value in jax.tree.leaves(dict(equation.params)):
+            if hasattr(inner := getattr(value, "jaxpr", value), "eqns"):
+                yield from equations(inner)
 
 
 @pytest.mark.slow
