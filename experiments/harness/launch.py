@@ -41,7 +41,7 @@ def _restore(backup: Backup, config: RunConfig, experiment: Experiment) -> Exper
 
     def require_same(archived: RunFolder) -> None:
         adopted = archived.adopt(_with_defaults_for_data(config, archived))
-        with pinned(archived.config().get("commits", {})):
+        with pinned(archived.config().get("commits", {}), adopted.pretrained_version):
             inputs.append(experiment.read(adopted))
         archived.require_same_data(adopted, data_fingerprint(inputs[-1]))
 

@@ -44,7 +44,8 @@ def execute(
     home.require_free_or_run()
     if home.started:
         config = home.adopt(config)
-    with pinned(home.config().get("commits", {}) if home.started else {}) as commits:
+    known = home.config().get("commits", {}) if home.started else {}
+    with pinned(known, config.pretrained_version) as commits:
         data = experiment.read(config)
     fingerprint = data_fingerprint(data)
     if home.finished and not again:

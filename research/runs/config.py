@@ -180,7 +180,7 @@ class RunConfig(Checked, metaclass=_Tuned):
 
     SOURCES: ClassVar[tuple[str, ...]] = ()
     """The settings that name input files. A resume compares their contents, not their paths."""
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {}
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"pretrained_version": 1}
     """For a setting that an older run did not store, the value that gives its behaviour, where that
     is not today's default. The base classes' entries count too."""
 
@@ -194,6 +194,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     """NAME=A,B,C trains with each value of a setting, and ranks them. Several are crossed."""
     pinned: Annotated[tuple[str, ...] | None, Suppress] = None
     """No flag. What a sweep was given at its default, so that no swept value retunes it."""
+    pretrained_version: Annotated[Literal[1, 2], Suppress] = 2
+    """No flag. Version 1 passed over some of a pretrained model's files and settings."""
     data_seed: Seed = 0
     """Fixes what all members share, such as the splits."""
     stop_after: Whole | None = None

@@ -1,5 +1,6 @@
 """A pretrained model's files, in a folder or on the Hugging Face hub. Nothing pickled is read."""
 
+import glob
 import json
 import logging
 import re
@@ -28,16 +29,22 @@ _LAST_RESORTS = ("model-*-of-*", "model.fp32", "model.fp16", "model.bf16")
 """Shards without their index, and the variants by precision."""
 _GO_ONLINE = "Check the network and HF_HUB_OFFLINE, or give a folder that holds the model."
 _COMMITS: ContextVar[dict[str, str]] = ContextVar("commits")
+_VERSION = ContextVar("version", default=2)
 
 
 @contextmanager
-def pinned(commits: Mapping[str, str]) -> Iterator[dict[str, str]]:
-    """Read these names at these commits. The dictionary gains the commit of any other name."""
-    token = _COMMITS.set(known := dict(commits))
+def pinned(commits: Mapping[str, str], version: int = 2) -> Iterator[dict[str, str]]:
+    """Read these names at these commits, and all models by a run's `pretrained_version`.
+
+    The dictionary gains the commit of any other name.
+    """
+    known = dict(commits)
+    tokens = _COMMITS.set(known), _VERSION.set(version)
     try:
         yield known
     finally:
-        _COMMITS.reset(token)
+        _COMMITS.reset(tokens[0])
+        _VERSION.reset(tokens[1])
 
 
 @dataclass(frozen=True)
@@ -69,10 +76,13 @@ class ModelFiles:
         root: The checkpoint's folder.
         folder: The encoder's own, which sentence-transformers may have put under `root`.
         modules: The steps that `modules.json` lists, each with a `type` and a `path`.
+        legacy: Whether a run with a `pretrained_version` of 1 reads it. Such a run passes over
+            much that the files declare, and must find the model that it began with.
     """
 
     def __init__(self, name: str) -> None:
         self.name, self._repository = name, ""
+        self.legacy = _VERSION.get() == 1
         root = user_path(name)
         if root.is_file():
             raise InputError(f"{name} is a file. Give the folder that holds it and config.json.")
@@ -83,6 +93,8 @@ class ModelFiles:
         self.modules: list[dict[str, str]] = self.json(self.root / "modules.json", list)
         if not all(map(_is_module, self.modules)):
             raise self._damaged(self.root / "modules.json")
+        if self.legacy and (self.root / "config.json").is_file():
+            return
         if self.modules and (self.root / self.modules[0]["path"] / "config.json").is_file():
             self.folder = self.root / self.modules[0]["path"]
         self._require_an_encoder()
@@ -147,8 +159,9 @@ class ModelFiles:
 
     def require_cached(self, path: Path) -> None:
         if self.is_uncached(path):
+            file = path.relative_to(self._top).as_posix()
             raise InputError(
-                f"The cached copy of {self.name} is incomplete: it lacks {path.name}. {_GO_ONLINE}"
+                f"The cached copy of {self.name} is incomplete: it lacks {file}. {_GO_ONLINE}"
             )
 
     def fetch(self, folder: Path, pattern: str) -> list[Path]:
@@ -160,6 +173,8 @@ class ModelFiles:
     def tensors(self) -> dict[str, StoredTensor]:
         tensors: dict[str, StoredTensor] = {}
         try:
+            if self.legacy and (paths := self.fetch(self.folder, "model*.safetensors")):
+                return {tensor.name: tensor for path in paths for tensor in _listed(path)}
             for tensor in (tensor for path in self._weight_files() for tensor in _listed(path)):
                 if (other := tensors.setdefault(tensor.name, tensor).path) != tensor.path:
                     raise InputError(
@@ -172,20 +187,34 @@ class ModelFiles:
             ) from error
         return tensors
 
+    def _named_file(self, name: str, named_by: str) -> Path:
+        if not self.fetch(self.folder, glob.escape(name)):
+            raise InputError(
+                f"{self.name} lacks {name}, which its {named_by} names. Download or save the"
+                " checkpoint again."
+            )
+        return self.folder / name
+
+    def _shards(self, index: Path) -> list[Path]:
+        if not isinstance(places := self.json(index).get("weight_map"), dict):
+            raise self._damaged(index)
+        names = sorted({Path(str(name)).name for name in places.values()})
+        return [self._named_file(name, "index") for name in names]
+
     def _weight_files(self) -> list[Path]:
-        """As in transformers: the whole file, or else the shards that the index names."""
+        """As in transformers: those that config.json names, the whole file, or else the shards."""
+        if (named := self.json("config.json").get("transformers_weights")) is not None:
+            if not (_is_inside(named) and named.endswith((".safetensors", ".index.json"))):
+                raise InputError(
+                    f"In the config.json of {self.name}, transformers_weights cannot be {named!r}."
+                    " It should name a safetensors file, or an index of some, in that folder."
+                )
+            path = self._named_file(named, "config.json")
+            return self._shards(path) if path.suffix == ".json" else [path]
         if whole := self.fetch(self.folder, _WEIGHTS):
             return whole
-        if index := self.json(_INDEX):
-            if not isinstance(index.get("weight_map"), dict):
-                raise self._damaged(self.folder / _INDEX)
-            shards = sorted({Path(str(name)).name for name in index["weight_map"].values()})
-            if lacking := [name for name in shards if not self.fetch(self.folder, name)]:
-                raise InputError(
-                    f"{self.name} lacks {lacking[0]}, which its index names. Download or save the"
-                    " checkpoint again."
-                )
-            return [self.folder / name for name in shards]
+        if self.json(_INDEX):
+            return self._shards(self.folder / _INDEX)
         self.require_cached(self.folder / _WEIGHTS)
         for stem in _LAST_RESORTS:
             if found := self.fetch(self.folder, f"{stem}.safetensors"):
@@ -219,11 +248,14 @@ class ModelFiles:
         return Path(folder)
 
 
+def _is_inside(path: Any) -> bool:
+    """Whether it is a path within the checkpoint."""
+    return isinstance(path, str) and not Path(path).anchor and ".." not in Path(path).parts
+
+
 def _is_module(entry: Any) -> bool:
-    """Whether it has a type, and a path within the checkpoint."""
-    if not isinstance(entry, dict) or {type(entry.get(key)) for key in ("type", "path")} != {str}:
-        return False
-    return not Path(entry["path"]).anchor and ".." not in Path(entry["path"]).parts
+    typed = isinstance(entry, dict) and isinstance(entry.get("type"), str)
+    return typed and _is_inside(entry.get("path"))
 
 
 @contextmanager

@@ -47,14 +47,14 @@ class Tensor(Protocol):
     def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
 
-def read_config(settings: Mapping[str, Any], source: str) -> BertConfig:
+def read_config(settings: Mapping[str, Any], source: str, strict: bool = True) -> BertConfig:
     if not (family := FAMILIES.get(str(kind := settings.get("model_type", "bert")))):
         raise InputError(
             f"{source} is a {kind} model, an architecture that wordlab does not run. Choose one"
             f" whose config.json has one of these as its model_type: {', '.join(FAMILIES)}."
         )
     for key in ("quantization_config", "compression_config"):
-        if settings.get(key):
+        if strict and settings.get(key):
             raise InputError(f"{source} is quantised: its config.json has a {key}. {_UNQUANTISED}")
     given = {field: settings.get(key) for field, key in family.settings.items()}
     for field, value in given.items():
@@ -173,8 +173,13 @@ def _require_all_used(found: Mapping[str, Tensor], model: Bert, source: str) -> 
         log.warning(message, source, model.config.layers)
 
 
-def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyTree:
-    """The encoder, with the model's head for classes or tags, or else any heads of pretraining."""
+def from_tensors(
+    tensors: Mapping[str, Tensor], model: Bert, source: str, strict: bool = True
+) -> PyTree:
+    """The encoder, with the model's head for classes or tags, or else any heads of pretraining.
+
+    `strict` refuses whole numbers, and tensors that the encoder has no place for.
+    """
     family, layout = FAMILIES[model.config.family], _layout(model)
     found = {_full_name(name, family.prefix): tensor for name, tensor in tensors.items()}
     words = family.pretraining_heads["words"]
@@ -190,7 +195,7 @@ def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyT
             raise InputError(
                 f"{source} lacks the tensor {name}. Download or save the checkpoint again."
             )
-        if found[name].dtype not in _FLOATS:
+        if strict and found[name].dtype not in _FLOATS:
             raise InputError(
                 f"{source} is quantised: the tensor {name} has the type {found[name].dtype}."
                 f" {_UNQUANTISED}"
@@ -201,7 +206,8 @@ def from_tensors(tensors: Mapping[str, Tensor], model: Bert, source: str) -> PyT
                 f" config.json calls for {shape}. Take both files from the same model."
             )
         weights[path] = _read(found[name], transposed=path.endswith("kernel"))
-    _require_all_used(found, model, source)
+    if strict:
+        _require_all_used(found, model, source)
     table = weights["tokens/embedding"]
     output = found.get(f"{words}.decoder.weight", found.get(f"{words}.weight"))
     if output is not None and not (

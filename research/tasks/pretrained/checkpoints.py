@@ -54,12 +54,14 @@ class Pretrained:
     """A limit on a text's tokens, where there is one below the model's."""
     module_files: Mapping[str, bytes] | None = None
     """Those of a pooling that wordlab cannot follow, which a saved copy keeps as they are."""
+    head_needs: str = ""
+    """What wordlab lacks for a trained head that was left out."""
 
     @classmethod
     def read(cls, name: str, with_head: bool = False) -> Self:
         """From a folder or the Hugging Face hub. Training starts without the trained head."""
         files = ModelFiles(name)
-        config = read_config(files.json("config.json"), name)
+        config = read_config(files.json("config.json"), name, strict=not files.legacy)
         files.require_cached(files.folder / "tokenizer_config.json")
         pieces = read_wordpieces(files, FAMILIES[config.family])
         if pieces.size > config.vocabulary:
@@ -71,11 +73,12 @@ class Pretrained:
         kept = module_files(files) if pooling.lacking else None
         empty = cls(config, pieces, pooling, {}, module_files=kept)
         if with_head:
-            empty = replace(
-                empty, head=read_head(files, tensors), max_length=declared_length(files)
-            )
-        weights = from_tensors(tensors, empty.network, name)
-        if not pooling.lacking:
+            head, needs = read_head(files, tensors)
+            if needs:
+                log.warning("The head of %s is left out: wordlab does not run %s.", name, needs)
+            empty = replace(empty, head=head, head_needs=needs, max_length=declared_length(files))
+        weights = from_tensors(tensors, empty.network, name, strict=not files.legacy)
+        if not (pooling.lacking or files.legacy):
             pooling = _with_doubts(pooling, files, tensors, "words" in weights)
         return replace(empty, weights=weights, pooling=pooling)
 
@@ -85,7 +88,8 @@ class Pretrained:
         labels = stored["classes"]
         head = Head(labels=labels, **stored.get("head", {"kind": "classes"})) if labels else None
         pieces = WordPieces(**stored["pieces"])
-        return cls(config, pieces, pooling, weights, head, stored.get("max_length"))
+        longest, needs = stored.get("max_length"), stored.get("head_needs", "")
+        return cls(config, pieces, pooling, weights, head, longest, head_needs=needs)
 
     def stored(self) -> dict[str, Any]:
         """All but the weights, as JSON."""
@@ -127,12 +131,15 @@ class Pretrained:
 
     def without_heads(self) -> Self:
         weights = {name: part for name, part in self.weights.items() if name not in HEADS}
-        return replace(self, weights=weights, head=None)
+        return replace(self, weights=weights, head=None, head_needs="")
 
     def export(self, folder: Path) -> None:
         """Write what `from_pretrained` opens, in transformers and in sentence-transformers."""
         from safetensors.numpy import save
 
+        if self.head_needs:
+            message = "The copy in %s has no trained head: wordlab does not run %s."
+            log.warning(message, folder, self.head_needs)
         family, kind = FAMILIES[self.config.family], "Model"
         if self.head:
             kind = self.head.architecture

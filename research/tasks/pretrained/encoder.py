@@ -88,6 +88,11 @@ class EncoderCheckpoint:
         return pd.DataFrame(rows, columns=["text", "mask", "word", "probability"])
 
     def _head(self, *kinds: str) -> Head:
+        if needs := self.pretrained.head_needs:
+            raise InputError(
+                f"This model's head is left out: wordlab does not run {needs}. Choose another"
+                " checkpoint, or train a new head with --experiment bert or --experiment tagger."
+            )
         if not (head := self.pretrained.head):
             raise InputError(
                 "This model has no trained head for classes, a score or tags, so it can only embed"

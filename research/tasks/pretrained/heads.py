@@ -1,6 +1,5 @@
 """What a checkpoint's trained head predicts, as its `config.json` declares it."""
 
-import logging
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -11,9 +10,11 @@ from scipy import special
 from wordlab.research.data.io.hub import ModelFiles
 from wordlab.research.errors import InputError
 
-log = logging.getLogger(__name__)
-
 _FOR_TEXTS, _FOR_WORDS = "ForSequenceClassification", "ForTokenClassification"
+_OTHER_HEADS = {
+    "ForQuestionAnswering": "question answering",
+    "ForMultipleChoice": "multiple choice",
+}
 _MULTI_LABEL = "multi_label_classification"
 _SETTINGS = "config_sentence_transformers.json"
 _IDENTITY = "torch.nn.modules.linear.Identity"
@@ -77,26 +78,27 @@ def _further_step(files: ModelFiles, tensors: Collection[str]) -> str | None:
     return ", ".join(module["type"].rpartition(".")[2] for module in files.modules[1:])
 
 
-def read_head(files: ModelFiles, tensors: Collection[str]) -> Head | None:
-    """None where there is none that wordlab runs. The encoder under any other is still of use."""
+def read_head(files: ModelFiles, tensors: Collection[str]) -> tuple[Head | None, str]:
+    """Any head that wordlab runs, or else what it lacks for the checkpoint's own."""
     settings = files.json("config.json")
     declared = tuple(map(str, settings.get("architectures") or ()))
     if not any(name.endswith((_FOR_TEXTS, _FOR_WORDS)) for name in declared):
-        return None
-    if step := _further_step(files, tensors):
-        log.warning("The head of %s is left out, since wordlab cannot apply %s.", files.name, step)
-        return None
+        return None, next((use for x, use in _OTHER_HEADS.items() if x in str(declared)), "")
+    if not files.legacy and (step := _further_step(files, tensors)):
+        return None, step
     if any(name.endswith(_FOR_WORDS) for name in declared):
-        return Head("tags", _labels(settings, files.name))
+        return Head("tags", _labels(settings, files.name)), ""
     labels, problem = _labels(settings, files.name), settings.get("problem_type")
     if len(labels) > 1 and problem != "regression":
-        return Head("labels" if problem == _MULTI_LABEL else "classes", labels)
+        return Head("labels" if problem == _MULTI_LABEL else "classes", labels), ""
     activation = (
         files.json(files.root / _SETTINGS).get("activation_fn")
         or (settings.get("sentence_transformers") or {}).get("activation_fn")
         or settings.get("sbert_ce_default_activation_function")
         or (_IDENTITY if problem == "regression" else "Sigmoid")
     )
-    if len(labels) > 1 or not activation.endswith(("Identity", "Sigmoid")):
-        return None
-    return Head("score", labels, activation.endswith("Sigmoid"))
+    if len(labels) > 1:
+        return None, "several scores for a text"
+    if not activation.endswith(("Identity", "Sigmoid")):
+        return None, f"the activation {activation.rpartition('.')[2]}"
+    return Head("score", labels, activation.endswith("Sigmoid")), ""

@@ -147,13 +147,21 @@ class Reader:
                 " vectors, with embed or an --output that ends in .npy."
             )
         mask = pieces.special["mask_token"]
+        if "split_special_tokens" in pieces.options:
+            raise InputError(
+                f"This model reads {mask} as ordinary text. To fill masks, remove"
+                " split_special_tokens from its tokenizer_config.json."
+            )
         texts = [text.replace(MASK, mask) for text in texts]
         encoded, cut = pieces.encode([texts], limit)
         warn_of_cuts(cut, len(texts), limit)
         places = [np.flatnonzero(text[:, 0] == pieces.mask) for text in encoded]
         for row, (typed, found) in enumerate(zip(texts, places, strict=True), 1):
             if typed.count(mask) > len(found):
-                raise InputError(f"Text {row} has a {mask} past token {limit}. Shorten it.")
+                where = (
+                    f"before its last {limit} tokens" if pieces.keeps_end else f"past token {limit}"
+                )
+                raise InputError(f"Text {row} has a {mask} {where}. Shorten it.")
         at_masks = {text: states[places[text]] for text, states in self.states(encoded)}
         masks = [(text, n) for text, found in enumerate(places) for n in range(len(found))]
         states = [state for text in range(len(texts)) for state in at_masks[text]]

@@ -1,6 +1,7 @@
 """How a checkpoint says that a text becomes a vector, in the files of sentence-transformers."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,21 +24,38 @@ _MODES = {
 _STEPS = ("Transformer", "Pooling", "Normalize")
 _MODULES, _SETTINGS = "modules.json", "config_sentence_transformers.json"
 _ENCODER_SETTINGS = [
-    f"sentence_{family}_config.json" for family in ("bert", "roberta", "distilbert", "xlm-roberta")
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 ]
 _PLAIN_ENCODER = {
     "transformer_task": "feature-extraction",
     "module_output_name": "token_embeddings",
     "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
 }
-_FOLLOWED = ("max_seq_length", "do_lower_case", "unpad_inputs")
-_NEUTRAL_ARGUMENTS = {"trust_remote_code", "dtype", "torch_dtype", "add_pooling_layer"}
+_FOLLOWED = ("max_seq_length", "do_lower_case")
+_FOR_RETRIEVAL = ("query_length", "document_length", "query_expansion")
+_NEUTRAL_SETTINGS = ("unpad_inputs", "backend", "cache_dir", *_FOR_RETRIEVAL)
+_TOKENIZER_ARGUMENTS = ("tokenizer_args", "processor_kwargs")
+_MODEL_ARGUMENTS = ("model_args", "model_kwargs", "config_args", "config_kwargs")
+_NEUTRAL_ARGUMENT = re.compile(
+    "trust_remote_code|token|revision|subfolder|cache_dir|local_files_only|use_safetensors"
+    "|(torch_)?dtype|device_map|low_cpu_mem_usage|attn_implementation|add_pooling_layer|use_cache"
+    "|return_dict|output_(attentions|hidden_states)|gradient_checkpointing|.*dropout(_prob)?"
+    "|use_fast|clean_up_tokenization_spaces|padding|pad_to_multiple_of"
+)
+"""Those that say where a model is, how to load it, or how to train it."""
+_USUAL_ARGUMENTS = {
+    "truncation": (True, "longest_first"),
+    "truncation_side": ("right",),
+    "padding_side": ("right",),
+    "add_special_tokens": (True,),
+}
 _LOST_STEP = "wordlab.LostStep"
 """In a saved copy, it stands for steps whose files are not at hand, so no library skips them."""
 
 FILES = (_MODULES, _SETTINGS, *_ENCODER_SETTINGS)
 """Those at the top of a folder that bear on its vectors."""
-LATER_FIELDS = ("default_prompt_name", "truncate_dim", "obstacle", "uncached")
+LATER_FIELDS = ("default_prompt_name", "truncate_dim", "obstacle", "uncached", "for_retrieval")
 """They are stored only where they are set, and are no part of a run's fingerprint."""
 
 
@@ -61,10 +79,14 @@ class Pooling(NamedTuple):
     """Anything else that the vectors need, such as a step in place of the pooling."""
     uncached: str = ""
     """A file that may declare other vectors, and that could not be had from the hub."""
+    for_retrieval: dict[str, Any] = {}
+    """What only `encode_query` and `encode_document` of sentence-transformers read, in a copy."""
 
     @property
     def lacking(self) -> str:
-        return self.unsupported or self.obstacle or (self.uncached and f"those in {self.uncached}")
+        names = self.unsupported.split(", ")
+        named = dict.fromkeys(f"the pooling mode {x}" if x in self.modes else x for x in names)
+        return ", ".join(named) or self.obstacle or (self.uncached and f"those in {self.uncached}")
 
     def stored(self) -> dict[str, Any]:
         return {k: value for k, value in self._asdict().items() if value or k not in LATER_FIELDS}
@@ -121,26 +143,61 @@ class Pooling(NamedTuple):
         if settings := {name: getattr(self, name) for name in names if getattr(self, name)}:
             write_json(folder / _SETTINGS, settings)
         limits = {"max_seq_length": self.max_length, "do_lower_case": self.lowercase}
-        write_json(folder / _ENCODER_SETTINGS[0], limits)
+        write_json(folder / _ENCODER_SETTINGS[0], limits | self.for_retrieval)
 
 
 def _step(module: dict[str, str]) -> str:
     return module.get("step") or module["type"].rpartition(".")[2]
 
 
+def _active_modules(files: ModelFiles) -> list[dict[str, str]]:
+    """Dropout does nothing outside training."""
+    dropout = re.compile(r"sentence_transformers\..*\bDropout")
+    return [x for x in files.modules if files.legacy or not dropout.fullmatch(x["type"])]
+
+
 def _encoder_settings(files: ModelFiles) -> dict[str, Any]:
-    return next(filter(None, map(files.json, _ENCODER_SETTINGS)), {})
+    if files.legacy:
+        return {k: x for k, x in files.json(_ENCODER_SETTINGS[0]).items() if k in _FOLLOWED}
+    settings: dict[str, Any] = next(filter(None, map(files.json, _ENCODER_SETTINGS)), {})
+    for key in _TOKENIZER_ARGUMENTS:
+        if isinstance(settings.get(key), dict) and "model_max_length" in settings[key]:
+            settings["max_seq_length"] = settings[key].pop("model_max_length")
+    return settings
+
+
+def _are_neutral(arguments: Any, declared: dict[str, Any]) -> bool:
+    """Whether each has no bearing on the vectors, or says what holds without it."""
+    return isinstance(arguments, dict) and all(
+        _NEUTRAL_ARGUMENT.fullmatch(name)
+        or value in ([declared[name]] if name in declared else _USUAL_ARGUMENTS.get(name, ()))
+        for name, value in arguments.items()
+    )
+
+
+def _changes_vectors(files: ModelFiles, key: str, value: Any) -> bool:
+    """Whether a setting of the encoder does, in a way that wordlab does not follow."""
+    if not value or key in (*_FOLLOWED, *_NEUTRAL_SETTINGS):
+        return False
+    if key in _TOKENIZER_ARGUMENTS:
+        return not _are_neutral(value, files.json("tokenizer_config.json"))
+    if key in _MODEL_ARGUMENTS:
+        return not _are_neutral(value, files.json("config.json"))
+    if key == "processing_kwargs" and isinstance(value, dict):
+        return not all(_are_neutral(value.get(part, {}), {}) for part in ("text", "common"))
+    return value != _PLAIN_ENCODER.get(key)
 
 
 def _obstacles(files: ModelFiles) -> Iterator[str]:
     """What the files declare beyond the library's own encoder, pooling and normalising."""
-    steps = list(map(_step, files.modules))
+    modules = _active_modules(files)
+    steps = list(map(_step, modules))
     if strange := [step for step in steps if step not in _STEPS]:
         yield ", ".join(strange)
     kind = files.json(files.root / _SETTINGS).get("model_type") or "SentenceTransformer"
     if kind != "SentenceTransformer":
         yield f"those of a {kind}"
-    for module, step in zip(files.modules, steps, strict=True):
+    for module, step in zip(modules, steps, strict=True):
         if step in _STEPS and not module["type"].startswith("sentence_transformers."):
             yield module["type"]
         if step == "Normalize":
@@ -148,20 +205,21 @@ def _obstacles(files: ModelFiles) -> Iterator[str]:
             for key in ("module_input_name", "module_output_name"):
                 if names.get(key) not in (None, "sentence_embedding"):
                     yield f"Normalize of {names[key]}"
-    if tuple(steps) not in ((), _STEPS[:2], _STEPS):
+    if steps and (tuple(steps[:2]) != _STEPS[:2] or set(steps[2:]) - {"Normalize"}):
         yield f"the sequence {', '.join(steps)}"
     for key, value in _encoder_settings(files).items() if steps else ():
-        neutral = isinstance(value, dict) and value.keys() <= _NEUTRAL_ARGUMENTS
-        if value and not neutral and key not in _FOLLOWED and value != _PLAIN_ENCODER.get(key):
+        if _changes_vectors(files, key, value):
             yield f"the encoder's setting {key}"
 
 
 def read_pooling(files: ModelFiles) -> Pooling:
     settings = files.json(files.root / _SETTINGS)
+    if files.legacy:
+        settings = {"prompts": settings.get("prompts")}
     if settings.get("model_type") == "CrossEncoder" and len(files.modules) < 2:
         return Pooling()  # its authors declare no vectors
-    obstacle = next(_obstacles(files), "")
-    steps = {_step(module): files.root / module["path"] for module in files.modules}
+    obstacle = "" if files.legacy else next(_obstacles(files), "")
+    steps = {_step(module): files.root / module["path"] for module in _active_modules(files)}
     if "Pooling" not in steps:
         return Pooling(obstacle=obstacle)
     files.require_cached(path := steps["Pooling"] / "config.json")
@@ -169,7 +227,9 @@ def read_pooling(files: ModelFiles) -> Pooling:
         raise InputError(f"{files.name} lacks {path.parent.name}/config.json. Copy it whole.")
     newer = {old: mode for mode, (old, _) in _MODES.items()}
     flags = [k.removeprefix("pooling_mode_") for k, on in declared.items() if on and "_mode_" in k]
-    modes = declared.get("pooling_mode") or sorted(newer.get(x, x) for x in flags) or ["mean"]
+    modes = declared.get("pooling_mode") or sorted(newer.get(x, x) for x in flags)
+    if not (modes or files.legacy):
+        modes = ["mean"]
     modes = [modes] if isinstance(modes, str) else modes
     strange = ", ".join(name for name in (*steps, *modes) if name not in (*_STEPS, *_MODES))
     limits = _encoder_settings(files)
@@ -188,6 +248,7 @@ def read_pooling(files: ModelFiles) -> Pooling:
         settings.get("default_prompt_name"),
         kept,
         "" if strange else obstacle,
+        for_retrieval={key: limits[key] for key in _FOR_RETRIEVAL if limits.get(key)},
     )
 
 

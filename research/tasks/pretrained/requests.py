@@ -42,7 +42,8 @@ class EncoderRequest(TextRequest, TagRequest):
         """Write the output. `config` and `pair_column` name the columns that no flag does."""
         output, head = Path(self.output), model.pretrained.head
         as_array = output.suffix.lower() == ".npy"
-        task = self.task or ("embed" if as_array else _TASKS[head.kind] if head else "fill_mask")
+        headless = "classify" if model.pretrained.head_needs else "fill_mask"  # it then says why
+        task = self.task or ("embed" if as_array else _TASKS[head.kind] if head else headless)
         if self.prompt_name and task != "embed":
             raise InputError("--prompt-name is for vectors, so --output should end in .npy.")
         if self.pair_column and task not in ("classify", "score"):

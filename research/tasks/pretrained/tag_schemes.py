@@ -10,6 +10,7 @@ _AFFIXED = (
     re.compile(r"(?P<label>.+)[-_](?P<place>[BIESLUM])", re.IGNORECASE),
 )
 _OUTSIDE = (OUTSIDE, "o")
+_OUTSIDE_WORD = re.compile(r"other|outside|none|no[nt]?[-_ ]?entity", re.IGNORECASE)
 _PART_OF_SPEECH = re.compile(r"(NOUN|VERB|PROPN|NN[A-Z]?|VB[A-Z]?)(\W.*|_.*)?", re.IGNORECASE)
 
 
@@ -24,20 +25,30 @@ def _places(labels: Sequence[str], pattern: re.Pattern[str]) -> dict[str, str]:
     return {match[0]: f"{match['place'].upper()}-{match['label'] or UNTYPED}" for match in found}
 
 
+def _in_pairs(spelled: dict[str, str]) -> dict[str, str]:
+    """Those of the types that have both a beginning and an inside."""
+    tags = set(spelled.values())
+    return {x: tag for x, tag in spelled.items() if {f"B{tag[1:]}", f"I{tag[1:]}"} <= tags}
+
+
 def span_finder(labels: Sequence[str]) -> Callable[[Sequence[str]], list[Entity]]:
     """As in transformers, neighbours with one plain tag are one span, and `O` is none.
 
     Marks such as `B-` may stand before or after the name, in either case. A part of speech is a
-    span for each word.
+    span for each word. Where no tag is `O`, a word such as `OTHER` stands for it.
     """
-    named = [label for label in labels if label not in _OUTSIDE]
+    outside = [label for label in labels if label in _OUTSIDE]
+    lacks_o = not outside
+    outside = outside or list(filter(_OUTSIDE_WORD.fullmatch, labels))
+    named = [label for label in labels if label not in outside]
     spelled = max((_places(named, pattern) for pattern in _AFFIXED), key=len)
     if 2 * len(spelled) > len(named):
-        outside = [*_OUTSIDE, "0"]
-    elif len(named) == len(labels) and any(map(_PART_OF_SPEECH.fullmatch, labels)):
+        outside.append("0")
+    elif lacks_o and any(map(_PART_OF_SPEECH.fullmatch, labels)):
         return single_words
     else:
-        outside, spelled = [*_OUTSIDE], {x: x for x in named if x.startswith(("B-", "I-"))}
+        spelled = _in_pairs(spelled) if outside else {}
+        spelled |= {x: x for x in named if x.startswith(("B-", "I-"))}
     spelled |= dict.fromkeys(outside, OUTSIDE)
 
     def find(tags: Sequence[str]) -> list[Entity]:

@@ -40,13 +40,38 @@ def read_wordpieces(files: ModelFiles, family: Family) -> WordPieces:
         splitter = content.get("pre_tokenizer") or {}
         if splitter.get("type") == "ByteLevel" and "add_prefix_space" in settings:
             splitter["add_prefix_space"] = settings["add_prefix_space"]
-        return WordPieces(content, special)
+        return WordPieces(
+            content, special, {} if files.legacy else _options(files, family, content)
+        )
     except InputError:
         raise
     except Exception as error:  # the library raises nothing narrower
         raise InputError(
             f"The tokeniser of {files.name} cannot be read: {error}. Download or save it again."
         ) from error
+
+
+def _options(files: ModelFiles, family: Family, content: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that make transformers give a model other tokens than it usually does."""
+    settings = files.json("tokenizer_config.json")
+
+    def on_the_left(step: str) -> bool:
+        side = settings.get(f"{step}_side") or (content.get(step) or {}).get("direction")
+        return side in ("left", "Left")
+
+    if on_the_left("padding"):
+        log.warning(
+            "%s pads on the left, so in transformers a text's result may depend on the others in"
+            " its batch. wordlab gives the result of each text alone.",
+            files.name,
+        )
+    options: dict[str, Any] = {"truncation_side": "left"} if on_the_left("truncation") else {}
+    if settings.get("split_special_tokens"):
+        options["split_special_tokens"] = True
+    inputs = settings.get("model_input_names")
+    if inputs and "token_type_ids" not in inputs and family.model_type == "bert":
+        options["model_input_names"] = inputs
+    return options
 
 
 def declared_length(files: ModelFiles) -> int | None:
@@ -115,5 +140,5 @@ def write_wordpieces(pieces: WordPieces, family: Family, max_length: int, folder
     elif splitter.get("type") == "ByteLevel":
         settings["add_prefix_space"] = splitter["add_prefix_space"]
     write_text(folder / "tokenizer.json", pieces.json)
-    settings |= {**pieces.special, "model_max_length": max_length}
+    settings |= {**pieces.special, **pieces.options, "model_max_length": max_length}
     write_json(folder / "tokenizer_config.json", settings)

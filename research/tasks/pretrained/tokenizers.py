@@ -25,8 +25,16 @@ def _encodable(text: str) -> str:
 class WordPieces:
     """Made from what `tokenizer.json` holds, and the spelling of each special token."""
 
-    def __init__(self, tokenizer: Mapping[str, Any], special: Mapping[str, str]) -> None:
-        self.special = dict(special)
+    options: Mapping[str, Any] = {}
+    """Any unusual `truncation_side`, `split_special_tokens` or `model_input_names`."""
+
+    def __init__(
+        self,
+        tokenizer: Mapping[str, Any],
+        special: Mapping[str, str],
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.special, self.options = dict(special), dict(options or {})
         self.json = json.dumps({**tokenizer, "padding": None, "truncation": None})
         self._tokenizer = Tokenizer.from_str(self.json)
         self.mask: int | None = self._tokenizer.token_to_id(special["mask_token"])
@@ -42,10 +50,18 @@ class WordPieces:
         for text, run in groupby(tokens, lambda token: token[0]):
             slots = [token[1:] for token in run]
             template += slots if text is None else [(None, slots[0][1])]
+        if "token_type_ids" not in self.options.get("model_input_names", ["token_type_ids"]):
+            return [(index, 0) for index, _ in template]
         return template
 
     def stored(self) -> dict[str, Any]:
-        return {"tokenizer": json.loads(self.json), "special": self.special}
+        stored = {"tokenizer": json.loads(self.json), "special": self.special}
+        return stored | ({"options": self.options} if self.options else {})
+
+    @property
+    def keeps_end(self) -> bool:
+        """Whether a long text loses its start."""
+        return self.options.get("truncation_side") == "left"
 
     @cached_property
     def names(self) -> list[str]:
@@ -60,6 +76,8 @@ class WordPieces:
         return np.flatnonzero([name not in self.special.values() for name in self.names])
 
     def cut(self, texts: Sequence[str]) -> Iterator[Pieces]:
+        if "split_special_tokens" in self.options and not self._tokenizer.encode_special_tokens:
+            self._tokenizer.encode_special_tokens = True  # here, since a pickle loses it
         for start in range(0, len(texts), _AT_ONCE):
             part = list(map(_encodable, texts[start : start + _AT_ONCE]))
             for encoding in self._tokenizer.encode_batch_fast(part, add_special_tokens=False):
@@ -85,7 +103,7 @@ class WordPieces:
         return np.column_stack([np.concatenate(ids), token_types]).astype(np.int32)
 
     def encode(self, columns: Sequence[Sequence[str]], limit: int) -> tuple[list[Marked], int]:
-        """One column of texts, or two. Also gives how many rows were cut, at the longer's end."""
+        """One column of texts, or two. Also gives how many rows were cut, in the longer text."""
         room, rows, shortened = limit - self.marks(len(columns)), [], 0
         for parts in zip(*map(self.cut, columns), strict=True):
             if sum(map(len, parts)) > room:
@@ -95,7 +113,10 @@ class WordPieces:
                     shorter = int(len(parts[1]) < len(parts[0]))
                     lengths[shorter] = min(len(parts[shorter]), room // 2)
                     lengths[1 - shorter] = room - lengths[shorter]
-                parts = tuple(part[:length] for part, length in zip(parts, lengths, strict=True))
+                parts = tuple(
+                    part[len(part) - length :] if self.keeps_end else part[:length]
+                    for part, length in zip(parts, lengths, strict=True)
+                )
             rows.append(self.marked(*parts))
         return rows, shortened
 

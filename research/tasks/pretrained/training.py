@@ -56,14 +56,15 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
         head = Head("classes", data.classes) if data.classes else Head("score", ["score"])
 
     def describe() -> dict[str, Any]:
-        if inputs.whole:
-            return inputs.whole.stored() | {"max_length": inputs.whole.longest}
+        if whole := inputs.whole:
+            return whole.stored() | {"max_length": whole.longest, "head_needs": whole.head_needs}
         return replace(
             inputs.checkpoint or _from_scratch(config, inputs.corpus), head=head
         ).stored()
 
     described = run.remember(DESCRIPTION, describe)
     bert = inputs.checkpoint or replace(Pretrained.restore(described, {}), head=None)
+    bert = replace(bert, pooling=Pooling(**described["pooling"]))  # as when the run began
     encoded = _encode(config, bert, data) if data else []
 
     outcome = Outcome([{} for _ in run.seeds], [])
@@ -74,7 +75,7 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
             bert.export(run.folder / PRETRAINING / EXPORT)
         bert, outcome = _fine_tune(config, replace(bert, head=head), inputs, encoded, run, outcome)
     elif inputs.whole:
-        bert = inputs.whole
+        bert = replace(inputs.whole, pooling=bert.pooling)
         run.keep_weights(bert.weights, PRETRAINING)
         outcome = replace(outcome, sections=[untrained_section(config, bert)])
     bert.export(run.folder / EXPORT)

@@ -62,7 +62,7 @@ def test_a_revision_is_read_and_a_run_resumes_at_its_commit(cli):
 )
 def test_an_incomplete_copy_gives_no_vectors(file):
     (cached("mpnet-sentences", OLD) / file).unlink()
-    with pytest.raises(InputError, match=f"incomplete: it lacks {Path(file).name}"):
+    with pytest.raises(InputError, match=f"incomplete: it lacks {file}"):
         load_checkpoint("owner/model").embed(["the river"])
 
 

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer
 
 from wordlab import InputError, load, load_checkpoint
 from wordlab.experiments.bert import Config, run
+from wordlab.research.data.io.hub import pinned
 from wordlab.research.tasks.labelling.features.encoder import read_encoder
 from wordlab.research.tasks.pretrained import cache as vector_cache
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
@@ -68,6 +70,13 @@ def same_weights(folder="model"):
         ("B_PER L_PER U_PER O", "PER:0-2 PER:2-3"),
         ("PER-B PER-E PER-S O LOC_B LOC_I", "PER:0-2 PER:2-3 LOC:4-6"),
         ("b i b o", "_:0-2 _:2-3"),
+        ("B I B O X Y", "_:0-2 _:2-3 X:4-5 Y:5-6"),
+        ("b_per i_per O DATE TIME SUM", "per:0-2 DATE:3-4 TIME:4-5 SUM:5-6"),
+        ("A B I X", "A:0-1 B:1-2 I:2-3 X:3-4"),
+        ("PER PER OTHER OTHER LOC", "PER:0-2 LOC:4-5"),
+        ("B-PER I-PER None B-OTHER", "PER:0-2 OTHER:3-4"),
+        ("PER OTHER O", "PER:0-1 OTHER:1-2"),
+        ("NOUN OTHER", "NOUN:0-1 OTHER:1-2"),
         ("E-MAIL E-MAIL O", "E-MAIL:0-2"),
         ("B-PER I-PER DATE DATE TIME SUM O", "PER:0-2 DATE:2-4 TIME:4-5 SUM:5-6"),
         ("B-PER B-O I-O", "PER:0-1"),
@@ -115,6 +124,110 @@ def test_a_lone_variant_is_read_but_no_stray_file():
     assert same_weights()
 
 
+def test_the_weights_that_the_config_names_come_first():
+    (folder := copied()).joinpath("kept").mkdir()
+    shutil.copy(folder / "model.safetensors", folder / "w[1].safetensors")
+    change_tensors(lambda x: {name: tensor + 1 for name, tensor in x.items()})
+    edit("kept/w.safetensors.index.json", weight_map={"all": "w[1].safetensors"})
+    for name in ("w[1].safetensors", "kept/w.safetensors.index.json"):
+        edit("config.json", transformers_weights=name)
+        assert same_weights()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: edit(ENCODER, backend="torch", tokenizer_args={"use_fast": True}),
+        lambda: edit(ENCODER, query_length=3, document_length=4),
+        lambda: edit(ENCODER, config_kwargs={"hidden_size": 8, "hidden_dropout_prob": 0.5}),
+        lambda: edit(ENCODER, processing_kwargs={"text": {"truncation": True}}),
+        lambda: edit(
+            ENCODER,
+            max_seq_length=3,
+            tokenizer_args={"model_max_length": original().pretrained.pooling.max_length},
+        ),
+        lambda: list_modules("Transformer", "Pooling", "Dropout", "Normalize"),
+    ],
+)
+def test_what_leaves_the_vectors_alone_is_not_refused(change):
+    copied()
+    change()
+    load_checkpoint("model").save("saved")
+    for folder in ("model", "saved"):
+        np.testing.assert_array_equal(load_checkpoint(folder).embed(TEXTS), original().embed(TEXTS))
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("tokenizer_config.json", {"truncation_side": "left"}),
+        ("tokenizer.json", {"truncation": {"direction": "Left"}}),
+        ("tokenizer_config.json", {"split_special_tokens": True}),
+        ("tokenizer_config.json", {"model_input_names": ["input_ids", "attention_mask"]}),
+    ],
+)
+def test_texts_and_pairs_get_the_tokens_that_the_tokeniser_declares(file, settings):
+    oracle = Tokenizer.from_file(str(copied("bert-scorer") / "tokenizer.json"))
+    oracle.no_padding()
+    oracle.enable_truncation(12, direction="left" if "truncation" in str(settings) else "right")
+    oracle.encode_special_tokens = "split_special_tokens" in settings
+    edit(file, **settings)
+    load_checkpoint("model").save("saved")
+    saved = load_checkpoint("saved").pretrained
+    pieces = Pretrained.restore(saved.stored(), {}).pieces
+    long = "[SEP] a b c d e f g h i j k l"
+    for row in ([long], [long, "a"], ["a", long], [long, f"{long} m"]):
+        (found,), _ = pieces.encode([[text] for text in row], 12)
+        wanted = oracle.encode(*row)
+        types = [0] * 12 if "model_input_names" in settings else wanted.type_ids
+        assert found.T.tolist() == [wanted.ids, types]
+
+
+def test_padding_on_the_left_gets_a_warning(caplog):
+    copied("bert-scorer")
+    edit("tokenizer_config.json", padding_side="left")
+    load_checkpoint("model")
+    assert "pads on the left" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: edit("tokenizer_config.json", truncation_side="left"),
+        lambda: edit("config.json", transformers_weights="w.safetensors"),
+        lambda: edit("config.json", quantization_config={"bits": 4}),
+        lambda: edit("adapter_config.json"),
+        lambda: edit(SETTINGS, truncate_dim=4, default_prompt_name="query"),
+        lambda: edit(ENCODER, tokenizer_args={"model_max_length": 4, "do_lower_case": False}),
+        lambda: change_tensors(lambda x: x | {f"{DENSE}_scale": np.ones(1)}),
+        lambda: Path("model/model.safetensors").rename("model/model_old.safetensors"),
+    ],
+)
+def test_an_older_run_finds_the_model_that_it_began_with(change):
+    copied()
+    change()
+    with pinned({}, version=1):
+        model = load_checkpoint("model")
+    assert model.fingerprint == original().fingerprint
+    assert model.pretrained.pooling == original().pretrained.pooling
+
+
+@pytest.mark.slow
+def test_an_older_run_resumes_as_it_began_and_gives_one_size():
+    (copied() / ENCODER).unlink()
+    run(config := Config(checkpoint="model", epochs=0, out="run"))
+    Path("run/result.json").unlink()  # as if it had been killed
+    stored = json.loads(Path("run/config.json").read_text())
+    del stored["settings"]["pretrained_version"]
+    Path("run/config.json").write_text(json.dumps(stored))
+    edit("sentence_roberta_config.json", max_seq_length=5)  # these two were passed over
+    edit(SETTINGS, truncate_dim=4)
+    assert run(config)["status"] == "finished"
+    for model in (load("run"), load_checkpoint("run")):
+        assert model.pretrained.pooling.size(8) == 8
+    assert load_checkpoint("model").pretrained.pooling.max_length == 5
+
+
 DENSE = "encoder.layer.0.output.dense.weight"
 
 
@@ -124,6 +237,9 @@ DENSE = "encoder.layer.0.output.dense.weight"
         (lambda: change_tensors(lambda x: x | {DENSE: x[DENSE].astype("i1")}), "type I8"),
         (lambda: change_tensors(lambda x: x | {f"{DENSE}_scale": np.ones(1)}), "weight_scale"),
         (lambda: edit("config.json", quantization_config={"bits": 4}), "quantization_config"),
+        (lambda: edit("config.json", transformers_weights="w.safetensors"), "config.json names"),
+        (lambda: edit("config.json", transformers_weights="../w.safetensors"), "cannot be"),
+        (lambda: edit("config.json", transformers_weights="w.bin"), "cannot be"),
         (lambda: edit("adapter_config.json"), "adapter"),
         (lambda: Path("model/modules.json").write_text("[{}]"), "damaged"),
         (lambda: edit(SETTINGS, truncate_dim=-1), "truncate_dim"),
@@ -148,11 +264,13 @@ def test_what_cannot_be_computed_with_is_refused(spoil, message):
         (lambda: list_modules("Transformer", "custom.Pooling"), r"custom\.Pooling"),
         (lambda: list_modules("Transformer", "Normalize", "Pooling"), "the sequence"),
         (lambda: list_modules("Transformer"), "the sequence"),
-        (lambda: edit("1_Pooling/config.json", pooling_mode="lasttoken"), "lasttoken"),
+        (lambda: edit("1_Pooling/config.json", pooling_mode="lasttoken"), "mode lasttoken"),
         (lambda: edit("2_Normalize/config.json", module_input_name="tokens"), "of tokens"),
         (lambda: edit(SETTINGS, model_type="SparseEncoder"), "SparseEncoder"),
         (lambda: edit(ENCODER, module_output_name="sentence_embedding"), "module_output_name"),
         (lambda: edit(ENCODER, config_args={"num_hidden_layers": 1}), "config_args"),
+        (lambda: edit(ENCODER, tokenizer_args={"truncation_side": "left"}), "tokenizer_args"),
+        (lambda: edit(ENCODER, processing_kwargs={"text": {"max_length": 4}}), "processing"),
         (lambda: edit("config.json", architectures=["HF_ColBERT"]), "ColBERT"),
         (lambda: edit("config.json", auto_map={"AutoModel": "own.Model"}), r"own\.Model"),
     ],
@@ -221,6 +339,26 @@ def test_a_head_that_needs_a_crf_is_left_out(caplog):
     copied("bert-tagger")
     change_tensors(lambda x: x | {"crf.transitions": np.ones((3, 3))})
     assert not load_checkpoint("model").classes and "a CRF" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"activation_fn": "torch.nn.modules.activation.Tanh"}, "the activation Tanh"),
+        ({"prompts": {"query": "q: "}, "default_prompt_name": "query"}, "a default prompt"),
+    ],
+)
+def test_a_head_that_is_left_out_says_why_in_use_and_in_saving(settings, message, caplog):
+    copied("bert-scorer")
+    edit(SETTINGS, model_type="CrossEncoder", **settings)
+    model = load_checkpoint("model")
+    with pytest.raises(InputError, match=message):
+        model.score(TEXTS, TEXTS)
+    caplog.clear()
+    model.without_heads().save("saved")
+    assert not caplog.text
+    model.save("saved")
+    assert "has no trained head" in caplog.text and message in caplog.text
 
 
 @pytest.mark.parametrize(
