@@ -4,6 +4,7 @@ A path's score is the sum of its words' emissions, its transitions, and its firs
 scores. Padding follows a row's words, and a row of only padding has the log-likelihood 0.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -38,7 +39,7 @@ def log_partition(
 ) -> Float[Array, "batch"]:
     """The log of the sum of exp(score) over all paths, by the forward algorithm."""
 
-    @jax.checkpoint  # or else the gradient keeps tags² numbers for each word
+    @partial(jax.checkpoint, prevent_cse=False)  # or the gradient keeps tags² numbers for each word
     def step(alpha: Array, word: tuple[Array, Array]) -> tuple[Array, None]:
         emitted, real = word
         after = jax.nn.logsumexp(alpha[:, :, None] + transitions.between, axis=1) + emitted
