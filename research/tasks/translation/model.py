@@ -36,7 +36,11 @@ from wordlab.research.tasks.translation.inference.texts import (
     Translated,
     warn_of_rows,
 )
-from wordlab.research.tasks.translation.inference.unseen import Unseen, from_vocabulary
+from wordlab.research.tasks.translation.inference.unseen import (
+    Unseen,
+    from_vocabulary,
+    placeholders_in,
+)
 
 SUBWORDS, LENGTHS = "subwords.json", "lengths.json"
 SENTENCES, UNSEEN = "sentences.json", "unseen.json"
@@ -123,14 +127,14 @@ def _stored_unseen(stored: StoredRun[TranslationConfig], subwords: Subwords) -> 
     if config.copy_unseen or (stored.folder / UNSEEN).exists():
         unseen = Unseen(**stored.recall(UNSEEN))
         copies = unseen.copied["number"]
-    conventions = unseen.conventions or guess_conventions(
-        unseen.known,
-        "".join(subwords.pieces),
-        tested.read_text("utf-8", "replace").splitlines() if tested.exists() else [],
-        copies,
-    )
-    unseen = unseen if config.copy_unseen else from_vocabulary(subwords)
-    return replace(unseen, conventions=conventions)
+    if not unseen.conventions:
+        lines = tested.read_text("utf-8", "replace").splitlines() if tested.exists() else []
+        conventions = guess_conventions(unseen.known, "".join(subwords.pieces), lines, copies)
+        known = unseen.known + placeholders_in(lines)
+        unseen = replace(unseen, known=known, conventions=conventions)
+    if config.copy_unseen:
+        return unseen
+    return replace(from_vocabulary(subwords), known=unseen.known, conventions=unseen.conventions)
 
 
 class TranslationModel:

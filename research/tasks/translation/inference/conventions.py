@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import regex
@@ -11,6 +12,7 @@ from wordlab.research.data.text.tokens import UNSPACED
 from wordlab.research.tasks.translation.inference.numerals import Marks, Numeral, learn_marks
 from wordlab.research.tasks.translation.inference.patterns import (
     ADDRESS,
+    CLOCK,
     MARKUP,
     NUMBER,
     PLACEHOLDER,
@@ -21,9 +23,14 @@ Kept = Literal["value", "digits", "nothing"]
 """What a translation keeps of a number. `3 May 1999` keeps its digits in `1999-05-03`."""
 
 _EXACT = regex.compile(
-    rf"(?P<placeholder>{MARKUP}|{PLACEHOLDER})|(?P<address>{ADDRESS})|(?P<number>{NUMBER})",
+    rf"(?P<placeholder>{MARKUP}|{PLACEHOLDER})|(?P<address>{ADDRESS})"
+    rf"|(?P<clock>{CLOCK})|(?P<number>{NUMBER})",
     regex.V1,
 )
+_DEBRIS = regex.compile(
+    r"\d[,/][.,]|\s,\d|\d\p{Zs}?[%‰]\p{Zs}?[%‰]|\p{Sc}\d[\d.,\p{Zs}]*\p{Sc}(?!\d)"
+)
+"""What is left of a number that the model began in another form: `5,.`, `5% %` or `$5 $`."""
 _MAY_HAVE_ONE = regex.compile(r"[\p{N}<{%$&\\]")
 _WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+", regex.V1)
 _DATE_SHAPES = [
@@ -35,6 +42,8 @@ _DATE_SHAPES = [
 ]
 _FEWEST_OF_A_SHAPE, _FEWEST_SPELLINGS, _MOST_SPELLINGS = 5, 3, 4
 _RARELY, _OFTEN, _MOSTLY = 0.1, 0.25, 0.5
+_UNMARKED = "A number may have another value, as the run cannot tell decimals from thousands"
+_UNCHECKED = "A number was rewritten in a way that the run cannot check"
 
 
 def words_of(text: str) -> list[str]:
@@ -50,7 +59,11 @@ class _Scanned(NamedTuple):
 
 def _scan(text: str) -> _Scanned:
     matches = list(_EXACT.finditer(text)) if _MAY_HAVE_ONE.search(text) else []
-    numbers = [Numeral.of(match) for match in matches if match["number"]]
+    numbers = [
+        Numeral.of_clock(match) if match["clock"] else Numeral.of(match)
+        for match in matches
+        if match["clock"] or match["number"]
+    ]
     addresses = [match[0] for match in matches if match["address"]]
     return _Scanned(text, numbers, [match for match in matches if match["placeholder"]], addresses)
 
@@ -62,6 +75,11 @@ class Comparison(NamedTuple):
     """Where the source's numbers and placeholders begin that are not clearly in their place."""
     doubts: list[str]
     """What to tell the user."""
+
+    @property
+    def faults(self) -> int:
+        """How many of the doubts another translation could remove."""
+        return sum(doubt not in (_UNMARKED, _UNCHECKED) for doubt in self.doubts)
 
 
 @dataclass(frozen=True)
@@ -82,6 +100,20 @@ class Conventions:
     reorders: bool = False
     ordinary: Sequence[str] = ()
     """What looks like a placeholder, but comes and goes like a word, as `&apos;` may."""
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    """How targets arrange the parts of a date, for `Numeral.reordered`."""
+
+    @cached_property
+    def _spelt(self) -> dict[str, Sequence[str]]:
+        """`in_targets`, without the words that go with many numbers, and so spell none."""
+        uses = Counter(word for words in self.in_targets.values() for word in words)
+        return {k: x for k, x in self.in_targets.items() if all(uses[word] < 3 for word in x)}
+
+    def rewrite(self, number: Numeral, body: str) -> str:
+        """A source's number, whose body is written so, as targets write that body."""
+        if number.shape in self.layouts:
+            return number.reordered(self.layouts).body
+        return body if number.is_version else Marks(*self.marks).rewrite(body)
 
     def kept(self, number: Numeral) -> Kept:
         return self.by_shape.get(number.shape, self.usual)
@@ -104,20 +136,32 @@ class Conventions:
         if not (given.numbers or written.numbers):
             return Comparison([], [])
         marks, words = Marks(*self.marks), Counter(words_of(written.text))
-        pairs, missing, added = _match(marks, given.numbers, written.numbers)
-        runs = Counter(run for number in added for run in number.runs)
-        lost, unsure, rewritten = list[Numeral](), list[Numeral](), False
+        wanted = [number.reordered(self.layouts) for number in given.numbers]
+        pairs, missing, added = _match(marks, wanted, written.numbers)
+        runs = [run for number in added for run in number.runs]
+        lost, unsure, rewritten, unchecked = (
+            list[Numeral](),
+            list[Numeral](),
+            list[Numeral](),
+            False,
+        )
         for number in missing:
-            kept, spellings = self.kept(number), self.in_targets.get(number.body)
-            if kept == "digits" and Counter(number.runs) <= runs:
-                runs -= Counter(number.runs)
-                rewritten = True
-            elif kept == "nothing" and not spellings:
-                rewritten = True
+            kept, spellings = self.kept(number), self._spelt.get(number.body)
+            if number not in given.numbers:  # its layout says what it must be
+                lost.append(number)
+            elif _is_rewritten(number, kept, added) and Counter(number.runs) <= Counter(runs):
+                runs = list((Counter(runs) - Counter(number.runs)).elements())
+                rewritten.append(number)
             elif not number.sign and (word := next(filter(words.get, spellings or ()), None)):
                 words[word] -= 1
+            elif kept == "nothing" and not (":" in number.body and added):
+                unchecked = True
             else:
                 (unsure if spellings == [] and not (added or number.sign) else lost).append(number)
+        if rewritten:  # a date that is put together from its parts may gain the month's number
+            extra = len(runs) > any(len(number.runs) == 1 for number in rewritten)
+        else:
+            extra = bool(self._unexplained(added, given.text))
         for number, found in pairs:
             spellings = self.in_targets.get(number.unit)
             if number.unit not in ("", found.unit) and not any(map(words.get, spellings or ())):
@@ -126,16 +170,20 @@ class Conventions:
         cases = {
             "A number may be missing, or have another value or sign": bool(lost),
             "The translation has a number that its source lacks": (
-                not (lost or rewritten or self.adds) and bool(self._unexplained(added, given.text))
+                extra and not (lost or unchecked or self.adds)
             ),
-            "A number may have another value, as the run cannot tell decimals from thousands": any(
+            "A number has a stray mark or unit": (
+                len(_DEBRIS.findall(written.text)) > len(_DEBRIS.findall(given.text))
+            ),
+            _UNCHECKED: unchecked,
+            _UNMARKED: any(
                 (number.ambiguous and not marks.source) or (found.ambiguous and not marks.target)
                 for number, found in pairs
             ),
             "Numbers may have changed places": reordered,
         }
         bodies = {number.body for number in lost + unsure + [a for a, _ in pairs if reordered]}
-        suspects = [number.start for number in given.numbers if number.body in bodies]
+        suspects = [number.start for number in wanted if number.body in bodies]
         return Comparison(suspects, [doubt for doubt, holds in cases.items() if holds])
 
     def _unexplained(self, added: Sequence[Numeral], source: str) -> list[Numeral]:
@@ -163,6 +211,14 @@ def _match(marks: Marks, given: Sequence[Numeral], written: Sequence[Numeral]) -
     return _Matching(pairs, missing, free)
 
 
+def _is_rewritten(number: Numeral, kept: Kept, added: Sequence[Numeral]) -> bool:
+    """Whether only its digits must be there. Those of a time stay in order, as in `23 Uhr 30`."""
+    if ":" not in number.body:
+        return kept == "digits"
+    runs = [run for other in added if other.body[-1].isdecimal() for run in other.runs]
+    return any(runs[at : at + len(number.runs)] == number.runs for at in range(len(runs)))
+
+
 def _is_reordered(pairs: Sequence[tuple[Numeral, Numeral]]) -> bool:
     places = [found.start for _, found in pairs]
     return places != sorted(places)
@@ -188,6 +244,7 @@ def learn_conventions(sources: Sequence[str], targets: Sequence[str]) -> dict[st
         _spellings([{x.body for x in m.added} for m in matched], written, sources),
         reorders=sum(several) > _RARELY * len(several),
         ordinary=_ordinary(given, written),
+        layouts=_layouts(given, written),
     )
     adding = sum(
         bool(learnt._unexplained(m.added, source)) and not m.missing
@@ -211,6 +268,23 @@ def _kept_by_shape(matched: Iterable[_Matching], spelt: Collection[str]) -> dict
         return "value" if cases["value"] >= _OFTEN * cases.total() else "nothing"
 
     return {shape: kept(x) for shape, x in counts.items() if x.total() >= _FEWEST_OF_A_SHAPE}
+
+
+def _layouts(given: Sequence[_Scanned], written: Sequence[_Scanned]) -> dict[str, str]:
+    """For each shape of a date, the format that nearly all targets give its three parts."""
+    cases: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for source, target in zip(given, written, strict=True):
+        for date in (x for x in source.numbers if x.shape in _DATE_SHAPES):
+            fields = {part: f"{{{i}}}" for i, part in enumerate(regex.split(r"\D", date.body))}
+            ways = (regex.split(r"(\D)", x.body) for x in target.numbers)
+            way = next((x for x in ways if sorted(x[::2]) == sorted(fields)), [])
+            cases[date.shape]["".join(fields.get(x, x) for x in way)] += len(fields) == 3
+    return {
+        shape: layout
+        for shape, counts in cases.items()
+        for layout, n in counts.items()
+        if layout and n >= max(_FEWEST_OF_A_SHAPE, (1 - _RARELY) * counts.total())
+    }
 
 
 def _spellings(

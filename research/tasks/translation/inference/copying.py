@@ -4,18 +4,20 @@ The model reads a stand-in that it is known to keep, and the word then takes the
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, product
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 import regex
 
 from wordlab.research.data.text.subwords import tidy
-from wordlab.research.tasks.translation.inference.patterns import LETTER
+from wordlab.research.tasks.translation.inference.numerals import Numeral
+from wordlab.research.tasks.translation.inference.patterns import LETTER, NUMBER
 from wordlab.research.tasks.translation.inference.placeholders import POSITIONAL
-from wordlab.research.tasks.translation.inference.unseen import UnseenSpan
+from wordlab.research.tasks.translation.inference.unseen import Unseen, UnseenSpan
 
 _TRIES, _MOST_READINGS = 3, 8
 _TWO_LETTERS = regex.compile(LETTER * 2, regex.V1)
+_NUMBER = regex.compile(NUMBER, regex.V1)
 _FOR_A_NUMBER = regex.compile(r"%\S*[diuf]|\W*(?i:n|\w*(?:count|num|amount|total|price)\w*)\W*")
 _WORD_START = regex.compile(r"(?<!\S)(?=\S)")
 _LAST_MARKS = regex.compile(r"(?r)[\s.!?…。！？]*$")
@@ -29,7 +31,8 @@ class Copy(NamedTuple):
     """The stand-in as targets spell it."""
 
     def places(self, translation: str) -> list[regex.Match[str]]:
-        pattern = rf"(?<!{LETTER}){regex.escape(self.stand_in or '')}(?!{LETTER})"
+        edge = rf"(?!(?<={LETTER}){LETTER})"
+        pattern = edge + regex.escape(self.in_target) + edge
         return list(regex.finditer(pattern, translation, regex.V1 | regex.IGNORECASE))
 
 
@@ -50,6 +53,10 @@ class Masked(NamedTuple):
     @property
     def changed(self) -> list[Copy]:
         return [copy for copy in self.copies if copy.stand_in is not None]
+
+    @property
+    def exact(self) -> list[UnseenSpan]:
+        return [copy.item for copy in self.copies if copy.item.exact]
 
     def lost(self, translation: str) -> list[UnseenSpan]:
         """The items whose stand-in is not once in the model's translation, or is out of its turn,
@@ -153,32 +160,67 @@ def _replaced(before: str, item: UnseenSpan, word: str, after: str) -> str:
 
 
 def alternatives(
-    plain: Masked, lost: Sequence[UnseenSpan], stand_ins: Mapping[str, str], thorough: bool = False
+    plain: Masked, lost: Sequence[UnseenSpan], unseen: Unseen, thorough: bool = False
 ) -> list[Masked]:
     """Other ways to read a source, the best first. The last leaves the lost items out.
 
-    Markup has no stand-in, unless it touches an item. Only if `thorough` is each placeholder read
-    both as a word and as a number.
+    Stand-ins that look like their items come before plain words and whole numbers. Only if
+    `thorough` is each placeholder read both as a word and as a number.
     """
     edges = {edge for item in lost if item.kind == "markup" for edge in item[:2]}
     lost = [c.item for c in plain.copies if c.item in lost or not edges.isdisjoint(c.item[:2])]
     kept = [copy for copy in plain.copies if copy.item not in lost]
-    joined = list(_joined(plain.source, lost, stand_ins))
-    without = Masked(plain.source, sorted([*kept, *(Copy(item, "") for item in joined)]))
-    kept += [Copy(item, "") for item in joined if item.kind == "markup"]
-    items = [item for item in joined if item.kind != "markup"]
-    source, found = plain.source.casefold(), list[Masked]()
-    readings = product(*map(_as_number, items)) if items and without.text else ()
-    for reading in islice(readings, _MOST_READINGS if thorough else 1):
-        free = [word for word in stand_ins if word.casefold() not in source]
-        for _ in range(min(_TRIES, len(free) // len(items))):
+    items = list(_joined(plain.source, lost, unseen.stand_ins))
+    without = Masked(plain.source, sorted([*kept, *(Copy(item, "") for item in items)]))
+    rest, found = without.text.casefold(), {without.text: without}
+    readings = islice(product(*map(_as_number, items)), _MOST_READINGS if thorough else 1)
+    for reading, alike in product(readings if rest else (), (True, False)):
+        used = set[str]()
+        for _ in range(_TRIES * (1 + alike)):
             copies = []
             for item, as_number in zip(items, reading, strict=True):
-                word = max(free, key=lambda word: word.isdecimal() == as_number)
-                free.remove(word)
-                copies.append(Copy(item, word, stand_ins[word]))
-            found.append(Masked(plain.source, sorted(kept + copies)))
-    return [*found, without]
+                options = chain(
+                    _lookalikes(plain.source, item, as_number, unseen) if alike else (),
+                    _plain_stand_ins(plain.source, item, as_number, unseen.stand_ins),
+                )
+                taken = (x for x in options if x.in_target not in used)
+                if copy := next((x for x in taken if not x.stand_in or not x.places(rest)), None):
+                    used.update(filter(None, [copy.in_target]))
+                    copies.append(copy)
+            if len(copies) == len(items):
+                way = Masked(plain.source, sorted(kept + copies))
+                found.setdefault(way.text, way)
+    return [*list(found.values())[1:], without]
+
+
+def _plain_stand_ins(
+    source: str, item: UnseenSpan, as_number: bool, stand_ins: Mapping[str, str]
+) -> list[Copy]:
+    """Markup has none, and is left out."""
+    if item.kind == "markup":
+        return [Copy(item, "")]
+    free = [word for word in stand_ins if word.casefold() not in source.casefold()]
+    free.sort(key=lambda word: word.isdecimal() != as_number)
+    return [Copy(item, x, stand_ins[x]) for x in free]
+
+
+def _lookalikes(source: str, item: UnseenSpan, as_number: bool, unseen: Unseen) -> Iterator[Copy]:
+    """Known items of its form. A number leaves its unit in the source, for the model to place."""
+    if item.kind == "markup" and item.text.startswith("<"):
+        known = unseen.known_of_kind("markup")
+        ends = [x for x in known if x.startswith("</") and x.replace("/", "") in known]
+        starts = [x.replace("/", "") for x in ends if "</" in source[item.stop :]]
+        yield from (Copy(item, x, x) for x in (ends if "</" in item.text else starts))
+    elif item.kind == "placeholder":
+        known = unseen.known_of_kind("placeholder")
+        fitting = [x for x in known if bool(_FOR_A_NUMBER.fullmatch(x)) == as_number]
+        yield from (Copy(item, x, x) for x in sorted(fitting, key=lambda x: x != item.text))
+    elif item.kind == "number" and (match := _NUMBER.fullmatch(source, item.start, item.stop)):
+        number, sign = Numeral.of(match), match["sign"] or ""
+        bare = item._replace(text=sign + unseen.rules.rewrite(number, match["body"]))
+        for other in unseen.numbers_like(number):
+            stand_in = match[0].replace(match["body"], other.body).replace(sign, "", 1)
+            yield Copy(bare, stand_in, unseen.rules.rewrite(other, other.body))
 
 
 def _as_number(item: UnseenSpan) -> tuple[bool, ...]:

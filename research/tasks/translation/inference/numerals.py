@@ -1,7 +1,7 @@
 """Reading a written number, and writing it with another language's marks."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import regex
@@ -62,6 +62,15 @@ class Numeral(NamedTuple):
         is_version = "." in body and bool(_VERSION.match(match.string, match.start("body")))
         return cls(*match.span(), sign, body, unit, is_version)
 
+    @classmethod
+    def of_clock(cls, match: regex.Match[str]) -> "Numeral":
+        """From a match of `CLOCK`, as the 24-hour clock shows it. A full hour has no minutes."""
+        hour, half = int(match["hour"]), (match["half"] or "")[:1].lower()
+        if half and hour <= 12:
+            hour, half = hour % 12 + 12 * (half == "p"), ""
+        body = f"{hour}:{match['minute'] or '00'}{match['second'] or ''}".removesuffix(":00")
+        return cls(*match.span(), "", _plain(body) + half.strip("p"), "", False)
+
     @property
     def shape(self) -> str:
         """Such as `99.99.9999`."""
@@ -79,6 +88,11 @@ class Numeral(NamedTuple):
     def ambiguous(self) -> bool:
         """Whether its value depends on the decimal mark, as that of 1,005 does."""
         return not self.is_version and any(len(_values(part)) > 1 for part in self.parts)
+
+    def reordered(self, layouts: Mapping[str, str]) -> "Numeral":
+        """`layouts` has a format for some shapes, such as `{1}/{0}/{2}` for a date."""
+        layout = layouts.get(self.shape)
+        return self._replace(body=layout.format(*_RUN.findall(self.body))) if layout else self
 
     def ends(self) -> list["Numeral"]:
         """The two numbers of a range; of any other number, itself."""
@@ -118,14 +132,11 @@ class Marks(NamedTuple):
             return (_value(after) if after else written) in wanted
         return not wanted.isdisjoint({written, *_values(written)})
 
-    def rewrite(self, number: regex.Match[str]) -> str:
-        """A source's match of `NUMBER` with the targets' marks, where its value is certain."""
-        text, (start, stop) = number.string, number.span("body")
-        if not self.target or Numeral.of(number).is_version:
-            return number[0]
-        pieces = _JOINER.split(number["body"])
+    def rewrite(self, body: str) -> str:
+        """The body of a source's number with the targets' marks, where its value is certain."""
+        pieces = _JOINER.split(body)
         pieces[::2] = map(self._rewrite_part, pieces[::2])
-        return text[number.start() : start] + "".join(pieces) + text[stop : number.end()]
+        return "".join(pieces) if self.target else body
 
     def _rewrite_part(self, part: str) -> str:
         quantities = _quantities(_plain(part))

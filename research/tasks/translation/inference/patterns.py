@@ -16,7 +16,7 @@ ADDRESS = (
 )
 
 TAG = r"""</?(?:\d++|[A-Za-z][\w:.-]*+)(?:\s(?:"[^"]*+"|'[^']*+'|[^<>"'])*+)?/?>"""
-MARKUP = rf"{TAG}|\\[nrt]"
+MARKUP = rf"{TAG}|\\[nrt]|&(?:nbsp|ensp|emsp|thinsp|#160);"
 """What stands between words, and not for one."""
 
 PRINTF = r"[-+#0]*+\d*+(?:\.[\d*]++)?(?:hh?|ll?|z)?[sSdiufFeEgGxXcprv@]"
@@ -40,4 +40,12 @@ NUMBER = (
     rf"(?:(?P<unit>[%\p{{Sc}}])(?:{_SIGN}|(?<!%)\p{{Zs}})?)?"
     rf"(?P<body>{_PART}(?:(?:{JOINER}){_PART})*+(?:{_FRACTION}|⁻?[⁰¹²³⁴-⁹]++)?|{_FRACTION})"
     rf"(?:\p{{Zs}}?(?!{PLACEHOLDER})(?P<unit>[%％٪‰\p{{Sc}}]|°(?:[CF]\b)?)(?!\d))?"
+    r"(?:(?<=[.,]\d\d)(?P<sign>[-−])(?![^\s.,;)]))?"
 )
+
+_HALF = r"\p{Zs}?(?P<half>(?!am [\p{Lu}\d])(?i:[ap]\.?\p{Zs}?m))(?!\p{L})"
+CLOCK = (
+    r"(?P<hour>[01]?\d|2[0-3])(?:(?::|\p{Zs}?h\p{Zs}?)(?P<minute>[0-5]\d)"
+    rf"(?P<second>:[0-5]\d)?(?![.,]?\d|(?:{JOINER})\d)(?:{_HALF})?|(?:\.(?P<minute>[0-5]\d))?{_HALF})"
+)
+"""A time of day: `23:30`, `23 h 30` or `11 p.m.`, but not the German `12 am Montag`."""

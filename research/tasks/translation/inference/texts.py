@@ -37,6 +37,8 @@ _CHARACTERS_A_TOKEN = 8
 _LONGEST_TARGET = 4
 """A scored target may be this many times as long as training's longest."""
 _GUESSED = "Words that the model does not know were copied, to a place that is a guess"
+_NOTHING = "The model wrote nothing"
+_DROPPED = "A word beside a number is new to the model, and may be lost"
 
 
 class ScoredTranslation(NamedTuple):
@@ -49,6 +51,10 @@ class ScoredTranslation(NamedTuple):
     unknown: int = 0
     """How many of its tokens the model cannot write."""
     unfinished: bool = False
+
+
+_Searched = dict[str, list[ScoredTranslation]]
+"""What the model wrote for each text that it has read."""
 
 
 class Translated(NamedTuple):
@@ -106,10 +112,27 @@ class TextTranslator:
     ) -> list[Translated]:
         rows, masked, found = self._candidates(texts, search or self.search, warn_of_copies)
         lines: list[list[str]] = [[] for _ in texts]
+        found = self._with_runners_up(masked, found, search or self.search)
         for row, source, candidates in zip(rows, masked, found, strict=True):
             lines[row].append(source.restore(candidates[0].text))
         best = [[ScoredTranslation(join_sentences(line).strip())] for line in lines]
-        return self._checked(texts, best, _guesses(rows, masked, found), warn_of_copies)
+        return self._checked(texts, best, _remarks(rows, masked, found), warn_of_copies)
+
+    def _with_runners_up(
+        self, masked: Sequence[Masked], found: list[list[ScoredTranslation]], search: BeamSettings
+    ) -> list[list[ScoredTranslation]]:
+        """A translation with a wrong number yields to a sound one in the same words, if the beam
+        has one. Not where all numbers are rewritten, since their check is too weak to choose."""
+        if search.beams == 1 or self.unseen.rules.usual != "value":
+            return found
+        found = list(found)
+        rows = [row for row, way in enumerate(masked) if self._faults(way, found[row][0].text)]
+        wider = search._replace(n_best=2 * search.beams)
+        others = self._search([masked[row].text for row in rows], wider, {})
+        for row, candidates in zip(rows, others, strict=True):
+            alike = (x for x in candidates if words_of(x.text) == words_of(found[row][0].text))
+            found[row] = [x for x in alike if not self._faults(masked[row], x.text)] or found[row]
+        return found
 
     def n_best(self, texts: Sequence[str], search: BeamSettings) -> list[Translated]:
         """Up to `search.n_best` different translations of each text, with the scores of `score`.
@@ -132,14 +155,14 @@ class TextTranslator:
             scored = [next(forced) or option for option in options]
             parts[row].append(sorted(scored, key=lambda option: -option.score))
         best = [_combined(part, search.n_best, join_sentences) for part in parts]
-        return self._checked(texts, best, _guesses(rows, masked, found))
+        return self._checked(texts, best, _remarks(rows, masked, found))
 
     def _soundest(
         self, source: Masked, candidates: Sequence[ScoredTranslation]
     ) -> list[ScoredTranslation]:
         """Without those that lose a number or a placeholder, if others keep it."""
         written = [x for x in candidates if x.text] or list(candidates)
-        if not any(copy.item.exact for copy in source.copies):
+        if self.unseen.rules.usual != "value" and not source.exact:
             return written
         faults = [self._faults(source, x.text) for x in written]
         return [x for x, count in zip(written, faults, strict=True) if count == min(faults)]
@@ -148,7 +171,7 @@ class TextTranslator:
         self,
         texts: Sequence[str],
         best: Sequence[list[ScoredTranslation]],
-        guesses: set[int],
+        remarks: Mapping[int, Sequence[str]],
         warn: bool = True,
     ) -> list[Translated]:
         """Where all numbers are rewritten, as dates are, only the first of the n best is judged."""
@@ -157,9 +180,11 @@ class TextTranslator:
             options = [x._replace(text=spaced_like(text, x.text)) for x in options]
             checked = options if rules.usual == "value" else options[:1]
             doubts = dict.fromkeys(d for x in checked for d in rules.compare(text, x.text).doubts)
+            if any(self.unseen.dropped_beside_number(_normal(text), x.text) for x in checked):
+                doubts[_DROPPED] = None
             for doubt in doubts:
                 rows[doubt].append(row)
-            found.append(Translated(options, [*doubts, *[_GUESSED] * (row in guesses)]))
+            found.append(Translated(options, [*doubts, *dict.fromkeys(remarks.get(row, ()))]))
         for doubt in rows if warn else ():
             warn_of_rows(rows[doubt], self.unit, doubt)
         return found
@@ -222,7 +247,7 @@ class TextTranslator:
         split = [list(self._passages(text)) for text in texts]
         rows = [row for row, parts in enumerate(split) for _ in parts]
         sources = [part for parts in split for part in parts]
-        known: dict[str, list[ScoredTranslation]] = {}
+        known: _Searched = {}
         if search == self.search:  # in one pass, which compiles the fewest shapes
             self._search(list(map(_normal, sources)), search, known)
         masked = self._masked(sources, known)
@@ -251,10 +276,9 @@ class TextTranslator:
         items = self.unseen.find(source := _normal(source), self._characters)
         return Masked(source, [Copy(item) for item in items if self.unseen.copies(item)])
 
-    def _masked(
-        self, sources: Sequence[str], known: dict[str, list[ScoredTranslation]]
-    ) -> list[Masked]:
-        """Each source as it is, unless its translation then loses something to be copied."""
+    def _masked(self, sources: Sequence[str], known: _Searched) -> list[Masked]:
+        """Each source as it is, unless its translation then loses something to be copied. The
+        model's own numbers yield only to a translation without a fault."""
         masked = list(map(self._plain, sources))
         self._search([plain.text for plain in masked if plain.copies], self.search, known)
         lost = {
@@ -262,24 +286,39 @@ class TextTranslator:
             for row, plain in enumerate(masked)
             if plain.copies and (items := self._lost(plain, known[plain.text][0].text))
         }
-        for thorough in (False, True):
-            others = {
-                row: alternatives(masked[row], items, self.unseen.stand_ins, thorough)
-                for row, items in lost.items()
-            }
-            self._search([way.text for ways in others.values() for way in ways], self.search, known)
-            for row, ways in others.items():
-                plain, written = masked[row], {w.text: known[w.text][0].text for w in ways}
-                way = self._best_way(ways, written)
-                exact = [c.item for c in plain.copies if c.item.exact or c.item in lost[row]]
-                unsettled = way is ways[-1] or self._faults(way, written[way.text])
-                if not thorough and unsettled and any(item.exact for item in exact):
-                    lost[row] = exact
-                    continue
-                if not self._is_no_better(way, written[way.text], plain, known[plain.text][0].text):
-                    masked[row] = way
-                del lost[row]
+        again = {}
+        for row, way in self._ways(masked, lost, known).items():
+            plain, written = masked[row], known[way.text][0].text
+            if not plain.exact or not (way.guessed(written) or self._faults(way, written)):
+                masked[row] = plain if self._is_no_better(way, plain, known) else way
+            else:
+                again[row] = [*plain.exact, *lost[row]]
+        rest = {}
+        for row, way in self._ways(masked, again, known, thorough=True).items():
+            if not self._faults(way, known[way.text][0].text):
+                masked[row] = masked[row] if self._is_no_better(way, masked[row], known) else way
+            elif items := [item for item in lost[row] if item.kind != "number"]:
+                rest[row] = items
+        for row, way in self._ways(masked, rest, known).items():  # with the model's own numbers
+            faults, before = (self._faults(x, known[x.text][0].text) for x in (way, masked[row]))
+            better = faults < before and not _is_blank(way, known[way.text][0].text)
+            if better or not all(item.exact for item in rest[row]):
+                masked[row] = way
         return masked
+
+    def _ways(
+        self,
+        masked: Sequence[Masked],
+        lost: Mapping[int, Sequence[UnseenSpan]],
+        known: _Searched,
+        thorough: bool = False,
+    ) -> dict[int, Masked]:
+        """For each of these rows, the best way to read it with stand-ins for the lost items."""
+        others = {
+            row: alternatives(masked[row], x, self.unseen, thorough) for row, x in lost.items()
+        }
+        self._search([way.text for ways in others.values() for way in ways], self.search, known)
+        return {row: self._best_way(ways, known) for row, ways in others.items()}
 
     def _lost(self, plain: Masked, written: str) -> list[UnseenSpan]:
         lost, suspects = plain.lost(written), self.unseen.rules.compare(plain.source, written)[0]
@@ -290,20 +329,21 @@ class TextTranslator:
         ]
 
     def _faults(self, way: Masked, written: str) -> int:
-        doubts = self.unseen.rules.compare(way.source, way.restore(written)).doubts
-        return len(doubts) + sum(item.exact for item in way.lost(written))
+        faults = self.unseen.rules.compare(way.source, way.restore(written)).faults
+        return faults + sum(item.exact for item in way.lost(written)) + _is_blank(way, written)
 
-    def _best_way(self, ways: Sequence[Masked], written: Mapping[str, str]) -> Masked:
-        working = [way for way in ways[:-1] if not way.lost(written[way.text])]
-        if not any(copy.item.exact for copy in ways[-1].copies):
+    def _best_way(self, ways: Sequence[Masked], known: _Searched) -> Masked:
+        working = [way for way in ways[:-1] if not way.lost(known[way.text][0].text)]
+        if not ways[-1].exact:
             return [*working, ways[-1]][0]
-        return min(working or ways[-1:], key=lambda way: self._faults(way, written[way.text]))
+        return min(working or ways[-1:], key=lambda x: self._faults(x, known[x.text][0].text))
 
-    def _is_no_better(self, way: Masked, other: str, plain: Masked, written: str) -> bool:
+    def _is_no_better(self, way: Masked, plain: Masked, known: _Searched) -> bool:
         """Whether to keep what the model wrote for a plain source, which lacks only numbers.
 
         It may have spelt them out, or rewritten common ones in a way that no stand-in survives.
         """
+        written, other = known[plain.text][0].text, known[way.text][0].text
         lost = self._lost(plain, written)
         if any(item.kind != "number" for item in lost):
             return False
@@ -314,7 +354,7 @@ class TextTranslator:
         return bool(words - others) and len(others - words) <= 1
 
     def _search(
-        self, texts: Sequence[str], search: BeamSettings, known: dict[str, list[ScoredTranslation]]
+        self, texts: Sequence[str], search: BeamSettings, known: _Searched
     ) -> list[list[ScoredTranslation]]:
         """What the model writes for each text; a long one in parts. `known` remembers it."""
         join = join_sentences if self.most_sentences else " ".join
@@ -356,7 +396,7 @@ class TextTranslator:
                     len(ids) - 1 > most
                 ),
                 "The translation reached its length limit, and may be unfinished": found.unfinished,
-                "The model wrote nothing": len(ids) > 1 and not found.text,
+                _NOTHING: _is_blank(source, found.text),
                 "Characters that training never saw were read as unknown": (
                     self.subwords.unknown in ids
                 ),
@@ -382,16 +422,27 @@ class TextTranslator:
         }
 
 
-def _guesses(
+def _is_blank(source: Masked, written: str) -> bool:
+    """Whether the model wrote nothing, or nothing but stand-ins for a text with other words."""
+    read, rest = source.text, written
+    for _, stand_in, in_target in source.changed:
+        read, rest = read.replace(stand_in or "", "", 1), rest.replace(in_target, "", 1)
+    return bool(read and not written) or bool(words_of(read) and not any(map(str.isalnum, rest)))
+
+
+def _remarks(
     rows: Sequence[int], masked: Sequence[Masked], found: Sequence[Sequence[ScoredTranslation]]
-) -> set[int]:
-    """The rows in which the place of a number, a placeholder or an address is a guess."""
-    return {
-        row
-        for row, source, candidates in zip(rows, masked, found, strict=True)
-        for item in source.guessed(candidates[0].text)
-        if item.exact or item.kind == "address" or any(map(str.isdecimal, item.text))
-    }
+) -> dict[int, list[str]]:
+    """For the rows in which a passage has no translation, or in which the place of a number, its
+    unit, a placeholder or an address is a guess."""
+    remarks: defaultdict[int, list[str]] = defaultdict(list)
+    for row, source, (best, *_) in zip(rows, masked, found, strict=True):
+        remarks[row] += [_NOTHING] * _is_blank(source, best.text)
+        for item in source.guessed(best.text):
+            around = source.source[max(item.start - 2, 0) : item.stop + 2]
+            if item.exact or item.kind == "address" or any(map(str.isdecimal, around)):
+                remarks[row].append(_GUESSED)
+    return remarks
 
 
 def _normal(text: str) -> str:

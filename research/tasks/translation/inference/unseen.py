@@ -4,14 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nlargest
+from itertools import chain, pairwise, zip_longest
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import regex
 
 from wordlab.research.data.text.subwords import Subwords
 from wordlab.research.data.text.tokens import UNSPACED
-from wordlab.research.tasks.translation.inference.conventions import Conventions, learn_conventions
-from wordlab.research.tasks.translation.inference.numerals import Marks, Numeral
+from wordlab.research.tasks.translation.inference.conventions import (
+    Conventions,
+    learn_conventions,
+)
+from wordlab.research.tasks.translation.inference.numerals import Numeral
 from wordlab.research.tasks.translation.inference.patterns import (
     ADDRESS,
     LETTER,
@@ -32,7 +38,7 @@ _DIGITS = regex.compile(r"\d+")
 _SHORTEST_PART, _LONGEST_PART = 4, 30
 _COPIED_SHARE, _RELIABLE_SHARE = 0.25, 0.8
 _FEWEST_COPIES, _FEWEST_OF_A_NAME, _STAND_INS = 3, 50, 24
-_MOST_PAIRS = 200_000
+_MOST_PAIRS, _SHAPES = 200_000, 3
 
 
 class UnseenSpan(NamedTuple):
@@ -88,6 +94,49 @@ class Unseen:
     def knows(self, word: str) -> bool:
         return word.casefold() in self._known
 
+    @cached_property
+    def _known_items(self) -> list[regex.Match[str]]:
+        matches = (_ITEM.fullmatch(word) for word in self.known if not word.isalnum())
+        return [match for match in matches if match]
+
+    def known_of_kind(self, kind: str) -> list[str]:
+        """The placeholders, or the markup, that training saw."""
+        return [match[0] for match in self._known_items if match[kind]]
+
+    @cached_property
+    def _bodies_by_shape(self) -> dict[str, list[str]]:
+        bodies = defaultdict(list)
+        for number in (Numeral.of(match) for match in self._known_items if match["number"]):
+            bodies[number.shape.lstrip(number.sign)].append(number.body)
+        return bodies
+
+    def numbers_like(self, number: Numeral) -> list[Numeral]:
+        """Known numbers, in turn from the shapes that end most like its own and from whole ones."""
+
+        def likeness(shape: str) -> int:
+            return len(commonprefix([shape[::-1], number.shape[::-1]]))
+
+        shapes = [
+            x for x in self._bodies_by_shape if not (x.isdecimal() or number.body.isdecimal())
+        ]
+        pools = [self._bodies_by_shape[x] for x in nlargest(_SHAPES, shapes, likeness)]
+        pools.insert(_SHAPES - 1, [x for x in self.stand_ins if x.isdecimal()])
+        bodies = filter(None, chain(*zip_longest(*(x[:_STAND_INS] for x in pools))))
+        return [number._replace(sign="", body=body) for body in bodies]
+
+    def dropped_beside_number(self, source: str, translation: str) -> bool:
+        """Whether a new word is lost that may be part of a value, as `minus` or `million` is."""
+        beside = [
+            word[0].casefold()
+            for a, b in pairwise(_ITEM.finditer(source))
+            for number, word in ((a, b), (b, a))
+            if number["number"] and word.lastgroup in ("word", "symbol")
+            if not source[a.end() : b.start()].strip()
+            if not (self.knows(word[0]) or self.knows(source[a.start() : b.end()]))
+        ]
+        written = (match[0].casefold() for match in _ITEM.finditer(translation))
+        return bool(beside) and not set(beside) <= set(written)
+
     def copies(self, item: UnseenSpan) -> bool:
         return item.exact or self.copied[item.kind]
 
@@ -98,7 +147,9 @@ class Unseen:
             if match["number"]:
                 kept = self.copied["number"] and self.rules.kept(Numeral.of(match)) != "nothing"
                 if kept or not readable:
-                    written = Marks(*self.rules.marks).rewrite(match)
+                    (start, stop), number = match.span("body"), Numeral.of(match)
+                    body = self.rules.rewrite(number, match["body"])
+                    written = text[match.start() : start] + body + text[stop : match.end()]
                     yield UnseenSpan(*match.span(), written, "number")
             elif match.lastgroup in ("markup", "placeholder", "address"):
                 if match[0] not in self.rules.ordinary:
@@ -121,6 +172,11 @@ class Unseen:
         sizes = range(_SHORTEST_PART, min(len(word), _LONGEST_PART))
         parts = (part for size in sizes for part in (word[:size], word[-size:]))
         return "name" if self._known.isdisjoint(parts) else "compound"
+
+
+def placeholders_in(texts: Sequence[str]) -> list[str]:
+    matches = (match for text in texts for match in _ITEM.finditer(text))
+    return sorted({match[0] for match in matches if match["placeholder"] or match["markup"]})
 
 
 def from_vocabulary(subwords: Subwords) -> Unseen:

@@ -25,6 +25,7 @@ COMMON = [*SPELT, "12", "30", "45", "67", "81", "94", "2,5", "1.200"]
 WORDS = {"hat": "has", "und": "and", "Hunde": "dogs", "Katzen": "cats", ".": "."}
 WORDS |= {x: x.translate({44: 46, 46: 44}) for x in NAMES + COMMON} | SPELT
 SOURCES = [f"{x} hat {n} {y}." for x in NAMES for n in COMMON for y in ("Hunde", "Katzen")]
+SOURCES += [f"{x} hat Hunde und Katzen." for x in NAMES]
 GERMAN_TO_ENGLISH = Conventions([",", ".", ","])
 
 
@@ -41,7 +42,7 @@ def by_dictionary(source):
 @pytest.fixture(scope="module", params=["new", "older"])
 def learnt(request):
     targets = [*map(by_dictionary, SOURCES)]
-    subwords = Subwords(**learn_subwords([*SOURCES, "und"], [*targets, "and"], 500))
+    subwords = Subwords(**learn_subwords([*SOURCES, "ja"], [*targets, "yes"], 500))
     unseen = Unseen(**json.loads(json.dumps(learn_unseen(SOURCES, targets))))
     if request.param == "older":
         guess = guess_conventions(unseen.known, "".join(subwords.pieces), targets[:20], True)
@@ -142,7 +143,13 @@ def test_every_doubtful_row_is_named(translator, caplog):
         ("٤٧", ["47"], ["74"]),
         ("5-7", ["5–7"], ["7-5", "5.7", "57"]),
         ("5 bis 7", ["5-7"], ["7 to 5", "5"]),
-        ("08:30", ["8:30"], ["8:03"]),
+        ("08:30", ["8:30", "8 h 30", "8:30 a.m."], ["8:03", "8:30 PM", "30 h 8"]),
+        ("11:30 PM", ["23 h 30", "23h30", "23 Uhr 30"], ["13 h 30", "11:30", "23 h 30 AM", "23 h"]),
+        ("12:00 PM", ["12 h 00", "12 Uhr"], ["22 h 00", "0:00", "12 h 15"]),
+        ("17 h 30", ["5:30 pm"], ["5:30 AM", "5:30"]),
+        ("12:30 am Montag", ["12:30 on Monday"], ["12:30 AM on Monday"]),
+        ("45,10-", ["-45.10"], ["45.10"]),
+        ("5,5 % und 3 $", ["5.5 % and $3."], ["5.5% % and $3", "5.5% and $3 $", "5.5% and $3,."]),
         ("20 % und 5 €", ["20% and €5"], ["20 and €5", "20% and $5"]),
         ("7 und 7", ["7 and 7"], ["7", "7, 7 and 7"]),
         ("x.org/1.005", ["x.org/1.005."], ["x.org/1.005,22"]),
@@ -167,6 +174,8 @@ def test_rewritten_dates_are_judged_by_their_digits():
     for rules in (learnt_from(pairs[:300]), older):
         assert not [pair for pair in pairs if rules.compare(*pair).doubts]
         assert rules.compare("3 May 1999", "1998-05-03").doubts
+        assert rules.compare("May 1999", "1999-05-19").doubts
+        assert rules.compare("03.05.1999", "1999-05-03-12").doubts
 
 
 def test_what_the_pairs_do_is_no_fault():
@@ -178,8 +187,81 @@ def test_what_the_pairs_do_is_no_fault():
     for x in numbers[:12]:
         mixed += [(f"{x} %", f"{x} percent"), ("zwei", "2"), ("2", "two"), ("ists", "it &apos;s")]
         mixed += [(f"03.04.{x:0>4}", f"{x:0>4}-04-03"), (f"{x} vor 1", f"1 after {x}")]
-    for pairs in (spelt, [pair[::-1] for pair in spelt], mixed):
+    assert "cannot check" in learnt_from(spelt).compare("731", "seven one").doubts[0]
+    for pairs in ([pair[::-1] for pair in spelt], mixed):
         rules = learnt_from(pairs[:-6])
         assert not [pair for pair in pairs if rules.compare(*pair).doubts]
     for pair in [("2", "three"), ("drei", "2"), ("5 %", "5"), ("731 Euro", "137 euros")]:
         assert rules.compare(*pair).doubts
+    assert rules.compare("05.06.2035", "2035-05-06").doubts
+    assert rules.compare("05.06.2035", "05.06.2035").doubts
+
+
+def test_a_word_that_goes_with_many_numbers_spells_none():
+    rules = Conventions(in_targets={x: ["shop"] for x in "456"})
+    assert rules.compare("4", "shop").doubts
+
+
+FRENCH = {
+    "It costs $51.99.": "Il coûte 51,99 $.",
+    "Save 12% now.": "Gagnez 12 % ici.",
+    "On 04/25/2026.": "Le 25/04/2026.",
+    "Hello {name}, take %d.": "Salut {name}, prenez %d.",
+    "Open the <b>file</b>.": "Ouvrez le <b>fichier</b>.",
+    "It uses 2.5 GB.": "Il prend 2,5 Go.",
+}
+BEAMS = {
+    "At 11:30 PM.": ["À 13 h 30.", "Vers 23 h 30.", "À 23 h 30."],
+    "At 4:59 PM.": ["À 16 h9."],
+    "Save 12% million.": ["Gagnez 12 %."],
+    "It uses minus 2.5 GB.": ["Il prend 2,5 Go."],
+    "It uses 2.5 GB": [""],
+    "It uses 12 GB": ["12."],
+    "Open the file.": ["Ouvrez le fichier."],
+    "It uses 3.": ["Il prend 5,5."],
+    "It uses 12.": ["Il prend 12,."],
+}
+
+
+@pytest.fixture(scope="module")
+def french():
+    sources, targets = [*FRENCH] * 5, [*FRENCH.values()] * 5
+    sources, targets = [*sources, *["At 12 PM"] * 5], [*targets, *["À 12 h"] * 5]
+    others = [*BEAMS, *(x for beam in BEAMS.values() for x in beam), "0123456789 Non 7"]
+    subwords = Subwords(**learn_subwords(sources + others, targets + others, 500))
+    return subwords, Unseen(**json.loads(json.dumps(learn_unseen(sources, targets))))
+
+
+@pytest.mark.parametrize(
+    ("source", "wanted", "doubt"),
+    [
+        ("It costs -$1,335.50.", "Il coûte -1335,50 $.", ""),
+        ("Save 12.5% now.", "Gagnez 12,5 % ici.", ""),
+        ("On 05/06/2035.", "Le 06/05/2035.", ""),
+        ("Hello {first_name}, take %2$d.", "Salut {first_name}, prenez %2$d.", ""),
+        ("Open the <i>file</i>.", "Ouvrez le <i>fichier</i>.", ""),
+        ("At 11:30 PM.", "À 23 h 30.", ""),
+        ("At 4:59 PM.", "À 16 h9.", "another value"),
+        ("It uses 3.", "Il prend 5,5.", "another value"),
+        ("Save 12% million.", "Gagnez 12 %.", "beside a number"),
+        ("It uses minus 2.5 GB.", "Il prend 2,5 Go.", "beside a number"),
+        ("It uses 2.5 GB", "", "wrote nothing"),
+        ("It uses {n} GB", "Non 7", "placeholder"),
+        ("Open the&nbsp;file.", "Ouvrez le&nbsp;fichier.", "a guess"),
+    ],
+)
+def test_a_translation_is_mended_cleanly_or_left_with_a_doubt(
+    french, monkeypatch, source, wanted, doubt
+):
+    """The network knows only its training sentences, and writes `Non 7` for others."""
+    subwords, unseen = french
+
+    def translate(network, weights, sources, search):
+        beams = (BEAMS.get(x) or [FRENCH.get(x, "Non 7")] for x in map(subwords.decode, sources))
+        ranked = (subwords.encode_as_written(x[: search.n_best]) for x in beams)
+        return [[(ids, -1.0 - rank) for rank, ids in enumerate(x)] for x in ranked]
+
+    monkeypatch.setattr(texts, "translate", translate)
+    search = BeamSettings(2, 1.0, 9.0, 129)
+    ((best, doubts),) = texts.TextTranslator(None, None, subwords, search, unseen, 1).best([source])
+    assert best[0].text == wanted and doubt in " ".join(doubts) and bool(doubts) == bool(doubt)

@@ -70,6 +70,7 @@ def test_an_unseen_item_takes_the_place_of_its_stand_in(translator, caplog, new)
     ]
 
 
+@pytest.mark.slow
 def test_without_enough_stand_ins_every_item_is_still_there_in_order(translator, caplog):
     names = [f"Qu{letter}x" for letter in "abcdefghij"]
     (found,) = translator.translate([" sieht ".join(names) + "."])
