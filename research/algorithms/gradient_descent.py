@@ -1,6 +1,7 @@
 """Gradient descent on a loss, as an algorithm for the loop."""
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
-from wordlab.research.algorithms.optimizers import Optimizer, as_factory
+from wordlab.research.algorithms.optimizers import Optimizer, as_factory, take_step
 from wordlab.research.algorithms.schedule_free import evaluation_point
 from wordlab.research.errors import InputError
 from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
@@ -77,6 +78,17 @@ def gradients(
     return _mean(total, count), metrics
 
 
+def _whole_loss(loss: Loss, given: tuple[Any, ...], params: PyTree) -> Float[Array, ""]:
+    """The loss over all parts and devices. Its derivative is what `gradients` gives."""
+
+    def as_metric(*arguments: Any) -> tuple[Array, Metrics]:
+        value, metrics = loss(*arguments)
+        return value, {"loss": (value * _count(metrics), _count(metrics))}
+
+    grads, metrics = gradients(as_metric, here := jax.lax.stop_gradient(params), *given)
+    return _mean(*metrics["loss"]) + optax.tree.vdot(grads, optax.tree.sub(params, here))
+
+
 def descend(state: TrainState, grads: PyTree, optimizer: Optimizer) -> TrainState:
     updates, opt_state = optimizer(state.hyper).update(grads, state.opt_state, state.params)
     return state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
@@ -116,8 +128,10 @@ def gradient_descent(
         return state._replace(params=params, opt_state=optimizer(state.hyper).init(params))
 
     def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
-        grads, metrics = gradients(loss, state.params, batch, state.hyper, state.rng("loss"), parts)
-        return descend(state, grads, optimizer), metrics
+        given = batch, state.hyper, state.rng("loss"), parts
+        grads, metrics = gradients(loss, state.params, *given)
+        loss_at = partial(_whole_loss, loss, given)
+        return take_step(optimizer(state.hyper), state, grads, loss_at), metrics
 
     def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
         _, metrics = loss(_weights(state), batch, state.hyper, None)

@@ -2,7 +2,8 @@
 
 import difflib
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,7 @@ import optax
 from jaxtyping import Array, ArrayLike, PyTree
 
 from wordlab.research.errors import InputError
-from wordlab.research.train.state import Hyper
+from wordlab.research.train.state import Hyper, TrainState
 
 Optimizer = Callable[[Hyper], optax.GradientTransformation]
 """Builds an optimiser from the numbers in `TrainState.hyper`, so that a sweep can vary them."""
@@ -21,6 +22,42 @@ Optimizer = Callable[[Hyper], optax.GradientTransformation]
 def as_factory(optimizer: optax.GradientTransformation | Optimizer) -> Optimizer:
     """An optax optimiser is taken as it is, whatever `hyper` holds."""
     return optimizer if callable(optimizer) else lambda hyper: optimizer
+
+
+def take_step(
+    optimizer: optax.GradientTransformation,
+    state: TrainState,
+    grads: PyTree,
+    loss_at: Callable[[PyTree], Array],
+    value: Array | None = None,
+) -> TrainState:
+    """One update. Some optimisers need the loss too: its `value`, or `loss_at` other weights.
+
+    optax cannot say what an optimiser takes, and SAM refuses what L-BFGS needs, so each is offered.
+    """
+
+    def offers() -> Iterator[dict[str, Any]]:
+        if value is None:
+            yield {}
+        loss = loss_at(state.params) if value is None else value
+        yield {"value": loss, "grad": grads, "value_fn": loss_at}
+        yield {"grad_fn": lambda params, _: jax.grad(loss_at)(params)}
+
+    update, errors = optax.with_extra_args_support(optimizer).update, []
+    for offer in offers():
+        try:
+            updates, opt_state = update(grads, state.opt_state, state.params, **offer)
+        except (AttributeError, TypeError, ValueError) as error:
+            errors.append(error)
+        else:
+            params = optax.apply_updates(state.params, updates)
+            return state._replace(params=params, opt_state=opt_state)
+    parts = re.findall(r"(\w+)State\b", str(jax.tree.structure(state.opt_state)))
+    name = ", ".join(part for part in dict.fromkeys(parts) if part != "Empty") or "without a state"
+    raise InputError(
+        f"The optimiser ({name}) cannot make an update from the weights, their gradients and the"
+        f" loss: {errors[0]}. Choose another, or call it in an Algorithm of your own."
+    ) from errors[0]
 
 
 @cache

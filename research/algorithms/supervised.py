@@ -1,7 +1,8 @@
 """Training any Flax module on a loss, as an algorithm for the loop."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 import flax.linen as nn
@@ -15,10 +16,19 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
-from wordlab.research.algorithms.optimizers import Optimizer, as_factory
+from wordlab.research.algorithms import sown
+from wordlab.research.algorithms.optimizers import Optimizer, as_factory, take_step
 from wordlab.research.algorithms.schedule_free import evaluation_point
 from wordlab.research.errors import InputError
 from wordlab.research.train.state import Algorithm, Metrics, TrainState
+
+log = logging.getLogger(__name__)
+
+_DOUBTFUL = (
+    "%s/%s is sown with a reduce_fn, so it gathers over all steps, and the gradient depends on it."
+    " If it is a penalty for one batch, sow it without reduce_fn. If it should last, make it a"
+    " self.variable."
+)
 
 Value = ArrayLike | tuple[ArrayLike, ArrayLike]
 """Numbers to average, or a sum and a count."""
@@ -38,6 +48,7 @@ def supervised(
     Args:
         model: Any module. Collections such as BatchNorm's `batch_stats` are updated in training.
             What a layer sows is in `model.variables` for the loss, and lasts for that batch only.
+            With a `reduce_fn` it lasts from step to step, unless it is a sum of penalties.
         loss: `loss(model, batch, train)`. The model is bound to its variables and to a `dropout`
             key, so `model(x)` and its other methods just work. `train` is False in evaluation.
             It returns the loss, or a dictionary of `loss` and other metrics. Each is an array,
@@ -46,27 +57,36 @@ def supervised(
         variables: Some or all of the variables to start from. The others are initialised.
     """
     build = as_factory(optimizer)
+    warn_once = cache(log.warning)
 
-    def run(variables: PyTree, batch: Any, key: PRNGKeyArray, train: bool) -> tuple[Metrics, Any]:
-        """The metrics, and the collections other than `params` afterwards."""
-        carried = {name: tree for name, tree in variables.items() if name != "params"}
+    def run(
+        variables: PyTree, batch: Any, key: PRNGKeyArray, train: bool, frozen: Iterable[str] = ()
+    ) -> tuple[Metrics, PyTree]:
+        """The metrics, and the collections that may change, as they are afterwards."""
+        apply = nn.apply(loss, model, mutable=DenyList(("params", *frozen)))
+        values, updated = apply(variables, batch, train, rngs=_rngs(key, train))
+        return _as_metrics(values, rows=len(jax.tree.leaves(batch)[0])), updated
 
-        def apply(*frozen: str) -> tuple[Any, Any]:
-            bound = nn.apply(loss, model, mutable=DenyList(frozen))
-            return bound(variables, batch, train, rngs=_rngs(key, train))
+    def forward(variables: PyTree, batch: Any, key: PRNGKeyArray) -> tuple[Array, Any]:
+        metrics, updated = run(variables, batch, key, True)
+        total, count = metrics["loss"]
+        return jnp.divide(total, jnp.where(count, count, 1)), (metrics, updated)
 
-        try:
-            values, updated = apply("params") if train else apply(*variables)
-        except ModifyScopeVariableError:  # it changes a variable in evaluation too, to no effect
-            values, updated = apply("params")
-        found = flatten_dict(updated)
-        extra = unflatten_dict({k: found.get(k, v) for k, v in flatten_dict(carried).items()})
-        return _as_metrics(values, rows=len(jax.tree.leaves(batch)[0])), extra
+    def initialised(key: PRNGKeyArray, batch: Any) -> tuple[PyTree, dict[sown.Name, sown.Kind]]:
+        def loss_and_collections(variables: PyTree) -> tuple[Array, PyTree]:
+            value, (_, updated) = forward(variables, batch, key)
+            return value, updated
+
+        with sown.watching() as reduced:
+            fresh = nn.init(loss, model, mutable=True)(_rngs(key, True), batch, True)
+        return fresh, sown.kinds(reduced, loss_and_collections, fresh)
 
     def init(state: TrainState, fixed: Any) -> TrainState:
-        rngs = _rngs(state.rng("init"), True)
-        fresh, sown = _initialised(model, loss, rngs, fixed["example"])
-        others = _overridden(_without(sown, fresh), _without(sown, fixed["variables"]))
+        fresh, kinds = initialised(state.rng("init"), fixed["example"])
+        for name in (name for name in kinds if kinds[name] == "doubtful"):
+            warn_once(_DOUBTFUL, *name)
+        brief = [name for name in kinds if kinds[name] == "of one batch"]
+        others = _overridden(sown.without(brief, fresh), sown.without(brief, fixed["variables"]))
         if "params" not in others:
             raise InputError("The loss used none of the model's weights. Call the model in it.")
         params = others.pop("params")
@@ -79,25 +99,26 @@ def supervised(
             raise InputError("`supervised` shares a batch under jit only. Leave out --parallel.")
 
         def objective(params: PyTree) -> tuple[Array, tuple[Metrics, PyTree]]:
-            given = {"params": params, **state.extra}
-            metrics, updated = run(given, batch, state.rng("loss"), True)
-            total, count = metrics["loss"]
-            return jnp.divide(total, jnp.where(count, count, 1)), (metrics, updated)
+            return forward({"params": params, **state.extra}, batch, state.rng("loss"))
 
         gradient = jax.value_and_grad(objective, has_aux=True)
-        (value, (metrics, extra)), grads = gradient(state.params)
-        updates, opt_state = optax.with_extra_args_support(build(state.hyper)).update(
-            grads, state.opt_state, state.params,
-            value=value, grad=grads, value_fn=lambda params: objective(params)[0],
-        )  # fmt: skip
-        params = optax.apply_updates(state.params, updates)
-        return state._replace(params=params, opt_state=opt_state, extra=extra), metrics
+        (value, (metrics, updated)), grads = gradient(state.params)
+        found = flatten_dict(updated)
+        extra = unflatten_dict({k: found.get(k, v) for k, v in flatten_dict(state.extra).items()})
+        after = take_step(build(state.hyper), state, grads, lambda p: objective(p)[0], value)
+        return after._replace(extra=extra), metrics
 
     def weights(state: TrainState) -> PyTree:
         return {"params": evaluation_point(state.params, state.opt_state), **state.extra}
 
     def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
-        metrics, _ = run(weights(state), batch, state.rng("evaluate"), False)
+        key = state.rng("evaluate")
+        kinds = initialised(key, fixed["example"])[1] if state.extra else {}
+        anew = {col for (col, _), kind in kinds.items() if kind in ("of one batch", "replaced")}
+        try:
+            metrics, _ = run(weights(state), batch, key, False, sorted(state.extra.keys() - anew))
+        except ModifyScopeVariableError:  # it changes a variable in evaluation too, to no effect
+            metrics, _ = run(weights(state), batch, key, False)
         return {f"validation_{name}": value for name, value in metrics.items()}
 
     def make_fixed(batch: Any) -> Any:
@@ -110,36 +131,6 @@ def _rngs(key: PRNGKeyArray, train: bool) -> dict[str, PRNGKeyArray]:
     """Flax draws from `params` for any stream that it is not given."""
     params, dropout = jax.random.split(key)
     return {"params": params, "dropout": dropout} if train else {"params": params}
-
-
-def _initialised(
-    model: nn.Module, loss: ModuleLoss, rngs: dict[str, PRNGKeyArray], batch: Any
-) -> tuple[Mapping[str, Any], set[tuple[str, str]]]:
-    """The variables, and the collection and name of each that was sown.
-
-    Flax keeps no mark of that, and with a `reduce_fn` a sown value looks like any other variable.
-    """
-    sown = set()
-
-    def sow(module: nn.Module, col: str, name: str, *args: Any, **kwargs: Any) -> bool:
-        sown.add((col, name))
-        return type(module).sow(module, col, name, *args, **kwargs)
-
-    def watch(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        object.__setattr__(context.module, "sow", partial(sow, context.module))
-        return method(*args, **kwargs)
-
-    with nn.intercept_methods(watch):
-        return nn.init(loss, model, mutable=True)(rngs, batch, True), sown
-
-
-def _without(sown: set[tuple[str, str]], variables: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {
-        path: value
-        for path, value in flatten_dict(variables).items()
-        if path[0] != "intermediates" and sown.isdisjoint((path[0], name) for name in path[1:])
-    }
-    return unflatten_dict(kept)
 
 
 def _as_metrics(values: Value | Mapping[str, Value], rows: int) -> Metrics:
