@@ -51,8 +51,11 @@ class Ensemble:
             self._owners += [(tracker, seed) for seed in job.seeds]
         self._waiting: dict[Tracker, TrainState] = {}
         """The state in the checkpoint of each job that has not joined."""
-        alike = [job._replace(algorithm=jobs[0].algorithm) for job in jobs]
-        self._checks = [PmapCheck(j, placement) for j in alike if placement.hides_rows(j.algorithm)]
+        self._checks = {
+            tracker: PmapCheck(tracker.job._replace(algorithm=jobs[0].algorithm), placement)
+            for tracker in self._trackers
+            if placement.hides_rows(jobs[0].algorithm)
+        }
         self._metrics, self._open = MetricQueue(), ExitStack()
 
     @property
@@ -91,15 +94,17 @@ class Ensemble:
         """
         for tracker in self._trackers:
             if tracker.finished:
-                tracker.save()  # before its lanes move on
+                self._save(tracker)  # before its lanes move on
         self._join(step)
         ahead = [tracker.step for tracker in self._waiting if not tracker.finished]
         count = min(until, step + self._chunk_size, *ahead) - step
         running = self._running()
         for group in self._running_groups():
             batches, count = self._batches(group, step, count)
-            for check in self._checks:
-                check.require(step, unstack(batches, (0, 0)))
+            for lane, member in enumerate(self._members.groups[group]):
+                if check := self._checks.get(self._owners[member][0]):
+                    for n in range(count):
+                        check.require(step + n, unstack(batches, (lane, n)))
             metrics = self._members.advance(group, step, batches, count)
             self._metrics.put(metrics, partial(self._add, group, count))
         for tracker in running:
@@ -124,7 +129,14 @@ class Ensemble:
         """Write a checkpoint for each job that has moved since its last."""
         self._metrics.flush()
         for tracker in self._trackers:
-            tracker.save()
+            self._save(tracker)
+
+    def _save(self, tracker: Tracker) -> None:
+        if tracker in self._checks and tracker.job.own and tracker.unsaved:
+            member = (tracker.live or tracker.indices)[0]
+            state = unstack(self._members.snapshot(range(member, member + 1)), 0)
+            self._checks[tracker].require_now(state._replace(step=np.int32(tracker.step)))
+        tracker.save()
 
     def wait(self) -> None:
         """Wait until every checkpoint is on disk."""

@@ -54,6 +54,8 @@ class Job(NamedTuple):
     settings: Settings
     folder: Path | None = None
     seeds: Sequence[int] = (0,)
+    own: bool = False
+    """Whether the algorithm is a user's own, which is checked more closely."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ rule can tell from outside whether a step allows for that, so it is tried on rea
 
 import re
 import time
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from typing import Any
 
@@ -29,7 +30,9 @@ Arrays = dict[str, dict[str, np.ndarray]]
 """What a step gave: each field of the state and each metric, with its leaves by their paths."""
 
 _NEXT_STEPS, _SECONDS = 10, 3.0
-"""So many steps in a row are tried. Then batches that divide otherwise are sought for so long."""
+"""So many steps in a row are tried. Then other kinds of batch are sought for so long."""
+_LATEST = 4
+"""So many batches are tried again before each save of a user's training."""
 _ROUNDING, _HALF_ROUNDING = 1e-5, 2e-3
 _FIELDS = ("params", "opt_state", "extra")
 
@@ -39,14 +42,40 @@ class PmapCheck:
 
     def __init__(self, job: Job, placement: Placement) -> None:
         self._job, self._devices = job, placement.devices
-        self._tried: dict[frozenset[int], list[tuple[int, ...]]] = {}
-        """For each way to divide, the shapes of the batch that it was tried with."""
+        self._tried: dict[Hashable, list[tuple[int, ...]]] = {}
+        """For each kind of batch, the shapes that it was tried with."""
+        self._rounding = _ROUNDING
+        self._latest: deque[PyTree] = deque(maxlen=_LATEST if job.own else 0)
+        """The last batches of shapes that the trial is compiled for."""
 
     def require(self, step: int, batch: PyTree) -> None:
         """Call it before training on a batch. The first call also tries the steps to come."""
-        if self._division(batch) not in self._tried:
+        if self._kind(batch) not in self._tried:
             ahead = () if self._tried else self._ahead(step)
             self._try(chain([(step, batch)], ahead))
+        if shapes(batch) in self._tried.values():
+            self._latest.append(batch)
+
+    def require_now(self, state: TrainState) -> None:
+        """Try a step from a state that training has reached, which may show a new fault."""
+        state = state._replace(opt_state=jax.tree.map(_off_zero, state.opt_state))
+        for batch in self._latest:
+            self._compare(state, batch, " Earlier steps may differ, so use another --out.")
+
+    @cached_property
+    def _fixed(self) -> PyTree:
+        return Placement(self._devices).layout(self._job.algorithm, 1).replicated(self._job.fixed)
+
+    def _kind(self, batch: PyTree) -> Hashable:
+        """How it divides. For a user's step, also in which arrays the devices get unequal numbers
+        of zeros or of negative values, which is how rows are masked."""
+        arrays = [np.asarray(x) for x in jax.tree.leaves(batch) if self._job.own and np.ndim(x)]
+        uneven = (
+            len({np.count_nonzero(part) for part in np.array_split(marked, len(self._devices))}) > 1
+            for x in arrays
+            for marked in (x == 0, x < 0)
+        )
+        return self._division(batch), *uneven
 
     def _division(self, batch: PyTree) -> frozenset[int]:
         """0 for arrays that divide, 1 for padded ones, and 2 where a part is only padding."""
@@ -59,7 +88,7 @@ class PmapCheck:
 
     def _ahead(self, first: int) -> Iterator[tuple[int, PyTree]]:
         """The next steps and some later ones, which a schedule may change. A batch of a new shape
-        must be compiled for, so it is tried only if it divides in a new way."""
+        must be compiled for, so it is tried only if it is of a new kind."""
         batch_at = partial(self._job.batch_at or (lambda *_: None), self._job.seeds[0])
         twice = (jax.tree.leaves(batch_at(first)) for _ in range(2))
         if not all(map(partial(np.array_equal, equal_nan=True), *twice)):
@@ -68,40 +97,44 @@ class PmapCheck:
         steps = {*range(first + 1, min(first + _NEXT_STEPS, last)), last // 10, last // 2, last}
         for step in sorted(steps):
             batch = batch_at(step)
-            compiled = self._tried.get(self._division(batch), shapes(batch)) == shapes(batch)
+            compiled = self._tried.get(self._kind(batch), shapes(batch)) == shapes(batch)
             yield step, batch if compiled else batch_at(first)
         end = time.monotonic() + _SECONDS
         for step in range(first + _NEXT_STEPS, last):
             if time.monotonic() > end:
                 return
-            if self._division(batch := batch_at(step)) not in self._tried:
+            if self._kind(batch := batch_at(step)) not in self._tried:
                 yield step, batch
 
     def _try(self, trials: Iterator[tuple[int, PyTree]]) -> None:
-        job = self._job
-        init, whole, shared = _programs(job.algorithm, self._devices)
-        fixed = Placement(self._devices).layout(job.algorithm, 1).replicated(job.fixed)
+        job, fixed = self._job, self._fixed
+        init, whole, _ = _programs(job.algorithm, self._devices)
         hyper = jax.tree.map(np.float32, dict(job.settings.hyper))
         start = _without_zeros(on_host(init(np.uint32(job.seeds[0]), hyper, fixed)))
-        counters, rounding = None, _ROUNDING
+        counters = None
         for step, batch in trials:
-            self._tried.setdefault(self._division(batch), shapes(batch))
+            self._tried.setdefault(self._kind(batch), shapes(batch))
             if counters is None:
                 after, _ = unstack(on_host(whole(start, batch, fixed)), 0)
                 counters = jax.tree.map(_counts_steps, start, after)._replace(step=True)
                 program = jax.make_jaxpr(job.algorithm.step)(start, batch, job.fixed)
-                rounding = _HALF_ROUNDING if re.search(r"f16\[", str(program)) else _ROUNDING
+                self._rounding = _HALF_ROUNDING if re.search(r"f16\[", str(program)) else _ROUNDING
             state = jax.tree.map(
                 lambda c, x, n=step: x + x.dtype.type(n) if c else x, counters, start
             )
-            compare = partial(_differing, partial(whole, fixed=fixed), partial(shared, fixed=fixed))
-            # A tie that rounding decides, as in a count of right answers, does not come again.
-            rng = np.random.default_rng(step)
-            others = (compare(_shaken(state, 0.01, rng), batch, rounding, rng) for _ in range(2))
-            if (name := compare(state, batch, rounding, rng)) and all(others):
-                raise self._refusal(f"{name} would differ from one device's at step {step}", batch)
+            self._compare(state, batch)
 
-    def _refusal(self, finding: str, batch: PyTree) -> InputError:
+    def _compare(self, state: TrainState, batch: PyTree, advice: str = "") -> None:
+        (_, whole, shared), fixed = _programs(self._job.algorithm, self._devices), self._fixed
+        compare = partial(_differing, partial(whole, fixed=fixed), partial(shared, fixed=fixed))
+        rng, rounding = np.random.default_rng(int(state.step)), self._rounding
+        # A tie that rounding decides, as in a count of right answers, does not come again.
+        others = (compare(_shaken(state, 0.01, rng), batch, rounding, rng) for _ in range(2))
+        if (name := compare(state, batch, rounding, rng)) and all(others):
+            finding = f"{name} would differ from one device's at step {state.step}"
+            raise InputError(self._refusal(finding, batch) + advice)
+
+    def _refusal(self, finding: str, batch: PyTree) -> str:
         rows = sorted({shape[0] for shape in shapes(batch) if shape})
         message = (
             f"Under pmap, {finding}. Each of the {len(self._devices)} devices computes only its"
@@ -116,7 +149,7 @@ class PmapCheck:
                 f" This batch of {rows[0]} rows is also padded with zeros to a multiple of"
                 f" {multiple}, and those must count for nothing."
             )
-        return InputError(f"{message} {_REMEDY}")
+        return f"{message} {_REMEDY}"
 
 
 _REMEDY = (
@@ -185,6 +218,11 @@ def _without_zeros(state: TrainState) -> TrainState:
         opt_state=jax.tree.map(partial(filled, 1e-6, False), state.opt_state),
         extra=jax.tree.map(partial(filled, 1e-2, False), state.extra),
     )
+
+
+def _off_zero(x: Any) -> Any:
+    """Second moments that hold only rounding are as bad as none."""
+    return np.maximum(x, x.dtype.type(1e-6)) if _is_float(x) and (x >= 0).all() else x
 
 
 def _shaken(tree: PyTree, share: float, rng: np.random.Generator) -> PyTree:

@@ -84,6 +84,10 @@ class Tracker:
     def _survivors(self) -> list[int]:
         return [row for row, status in enumerate(self._statuses) if not status.failure]
 
+    @property
+    def unsaved(self) -> bool:
+        return self.step != self._saved_step and bool(self._survivors)
+
     def _weights(self) -> PyTree:
         return self._members.snapshot(self.indices, self.job.algorithm.weights)
 
@@ -135,7 +139,7 @@ class Tracker:
 
     def save(self) -> None:
         """Write a checkpoint of this step, unless there is one, or all members have failed."""
-        if self.step == self._saved_step or not self._checkpoints or not self._survivors:
+        if not self.unsaved or not self._checkpoints:
             return
         state = self._members.snapshot(self.indices)
         for row, status in enumerate(self._statuses):

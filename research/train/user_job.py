@@ -30,7 +30,8 @@ def user_job(
 ) -> Job:
     """Arrays are checked now, and a function's batches as they come."""
     data = BatchFunction(data, seeds) if callable(data) else data
-    job = make_job(algorithm, data, fixed, settings, options)._replace(folder=folder, seeds=seeds)
+    job = make_job(algorithm, data, fixed, settings, options)
+    job = job._replace(folder=folder, seeds=seeds, own=True)
     if isinstance(data, BatchFunction):
         data.watch(DataCheck(job).check)
     elif data is not None:

@@ -111,7 +111,7 @@ WRONG = {
 
 
 def trained(algorithm, batch_at, *placement, **control):
-    job = Job(algorithm, batch_at, None, Settings(16, 8, validation=[]))
+    job = Job(algorithm, batch_at, None, Settings(16, 8, validation=[]), own=True)
     return train_job(job, Control(**control), Placement(*placement))
 
 
@@ -146,6 +146,34 @@ def test_a_batch_that_could_not_be_foreseen_is_refused_when_it_comes(four_device
     batches = (one_short(0, step) for step in range(99))
     with pytest.raises(InputError, match="6 rows"):
         trained(descent(plain_mean), lambda *_: next(batches), four_devices, "pmap")
+
+
+def test_a_fault_that_only_later_weights_show_is_refused_before_the_save(four_devices):
+    def step(state, x, fixed):
+        return state._replace(params=state.params + 1.5 + x.mean() * (state.params > 6)), {}
+
+    algorithm = Algorithm(lambda state, fixed: state._replace(params=0.0), step)
+    with pytest.raises(InputError, match=r"at step 8.*another --out"):
+        trained(algorithm, rows(8), four_devices, "pmap", on_save=pytest.fail)
+
+
+def test_one_partly_masked_batch_is_found(four_devices):
+    def batch_at(seed, step):
+        return np.arange(8) < (3 if step == 13 else 8)
+
+    with pytest.raises(InputError, match="at step 13"):
+        trained(storing(lambda x, _: pmean(x.mean() ** 2)), batch_at, four_devices, "pmap")
+
+
+@pytest.mark.slow
+def test_a_line_search_sees_the_whole_batch(four_devices):
+    def loss(w, x, hyper, key):
+        value, count = masked_mean(w, x, key)
+        return value, {"loss": (value * count, count)}
+
+    search = optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(9))
+    algorithm = gradient_descent(lambda *_: jnp.zeros((3, 3)), loss, search)
+    assert_as_on_one(algorithm, rows(6), four_devices, "pmap")
 
 
 def test_a_state_may_hold_a_typed_key(four_devices):
