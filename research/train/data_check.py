@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Bool, PyTree, Shaped
 
 from wordlab.research.errors import DataError
-from wordlab.research.train.indexing import indexed_sizes
+from wordlab.research.train.indexing import Index, indexed_sizes
 from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state
 
@@ -36,6 +36,16 @@ class _Suspect(NamedTuple):
             return x < 0 if self.negative else x >= self.size
         with np.errstate(over="ignore"):
             return ~np.isfinite(x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False))
+
+    def twins(self, x: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
+        """The indices that JAX takes these for. A negative one counts from the end."""
+        return np.clip(x.astype(np.int64) + self.size * (x < 0), 0, self.size - 1)
+
+    def has_places_of_its_own(self, x: Shaped[np.ndarray, "..."]) -> bool:
+        """Whether negative indices reach only places that no others do, as offsets may."""
+        if not self.negative or x.min() < -self.size:
+            return False
+        return not np.isin(self.twins(x[x < 0]), x).any()
 
     def mended(self, x: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
         if self.size:
@@ -85,7 +95,7 @@ class DataCheck:
     def __init__(self, job: Job, training: bool = True) -> None:
         self._job, self._name = job, "data" if training else "validation"
         self._trial = jax.jit(partial(_trial, job, training))
-        self._indexed: set[tuple[int, int]] | None = None
+        self._indexed: set[Index] | None = None
         self._tried: set[_Suspect] = set()
 
     def check(self, data: PyTree, batch_size: int | None = None) -> None:
@@ -94,7 +104,7 @@ class DataCheck:
         if self._indexed is None:
             whole = any(x.dtype.kind in "iu" for x in leaves)
             self._indexed = self._find_indices(data, batch_size) if whole else set()
-        suspects = [_Suspect(n, size, low) for n, size in self._indexed for low in (False, True)]
+        suspects = [_Suspect(n, size, low) for n, size, _ in self._indexed for low in (False, True)]
         arrays = leaves + [x for x in jax.tree.leaves(self._job.fixed) if first]
         suspects += [_Suspect(n) for n, x in enumerate(arrays) if _is_float(x)]
         suspects = [
@@ -103,6 +113,8 @@ class DataCheck:
             if suspect.leaf < len(arrays) and suspect.among(np.asarray(arrays[suspect.leaf])).any()
         ]
         for suspect in (suspect for suspect in suspects if suspect not in self._tried):
+            if suspect.has_places_of_its_own(np.asarray(arrays[suspect.leaf])):
+                continue
             self._tried.add(suspect)
             fault = None
             with _if_possible():
@@ -110,7 +122,7 @@ class DataCheck:
             if fault:
                 raise DataError(fault)
 
-    def _find_indices(self, data: PyTree, batch_size: int | None) -> set[tuple[int, int]]:
+    def _find_indices(self, data: PyTree, batch_size: int | None) -> set[Index]:
         batch = jax.tree.map(lambda x: x[:batch_size], data) if batch_size else data
         with _if_possible():
             return indexed_sizes(lambda batch: self._trial((batch, self._job.fixed)), batch)
@@ -142,7 +154,7 @@ class DataCheck:
         name = self._name if suspect.leaf < of_data else "fixed"
         name += jax.tree_util.keystr(path[1:])
         name = name.replace("fixed['variables']", "The starting weights: variables")
-        found = f"{name} holds {value}" + (f" in row {place[0]}" if place.size else "")
+        found = where = f"{name} holds {value}" + (f" in row {place[0]}" if place.size else "")
         if suspect.size:
             found += f", but a label or token id there must be from 0 to {suspect.size - 1}"
         remedy = _RENUMBER if suspect.size else "Replace or remove every NaN and infinite value."
@@ -153,8 +165,10 @@ class DataCheck:
                 return f"{found}. {harm} turns the result into NaN or infinity. {remedy}"
         elif suspect.size > 1:
             size, values = suspect.size, values.astype(np.int64)
-            twins = values % size if suspect.negative else suspect.mended(values)
-            twin = int(value) % size if suspect.negative else size - 1
+            twins, twin = suspect.twins(values), suspect.twins(value)
+            # Only `one_hot` drops a label unasked, and one that marks padding is seldom the next.
+            is_dropped = Index(suspect.leaf, size, True) in (self._indexed or ())
+            is_dropped &= not suspect.negative and bool((whole == size).any())
 
             def acts_as(same: Any, different: Any) -> bool:
                 views = zip(as_given[:2], trial(same), trial(different), strict=False)
@@ -162,10 +176,13 @@ class DataCheck:
 
             if acts_as(twins, (twins + 1) % size):
                 message = f"{found}. It is out of range, and would be taken for {twin}. {remedy}"
-                if (whole == twin).any():  # two values would be trained as one
+                if suspect.negative:
+                    message = f"{where}, which counts from the end, and so is taken for {twin}."
+                    message += " If it marks padding or a missing label, mask it in the loss."
+                elif (whole == twin).any():  # two values would be trained as one
                     return message
                 log.warning("%s", message)
-            elif not suspect.negative and acts_as(values + 1, twins):
+            elif is_dropped and acts_as(values + 1, twins):
                 log.warning("%s. It is out of range, and counts for nothing. %s", found, remedy)
         return None
 
