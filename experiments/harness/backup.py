@@ -56,10 +56,20 @@ class Backup:
         self._home, self._folder = RunFolder(config.out), user_path(str(config.backup))
         if self._folder.resolve().is_relative_to(self._home.path.resolve()):
             raise InputError("--backup must lie outside the run folder, on a disk that lasts.")
-        self._home.require_free_or_run()
-        self._folder.mkdir(parents=True, exist_ok=True)
+        if file := next(filter(Path.is_file, (self._folder, *self._folder.parents)), None):
+            raise InputError(f"{file} is a file. Give --backup a folder, such as {file.parent}.")
         self._seconds, self._saved = 60 * config.backup_minutes, time.monotonic()
         self._damaged: set[Path] = set()
+        try:
+            self._home.require_free_or_run()
+        except InputError as error:
+            if not self._archives():
+                raise
+            raise InputError(
+                f"{self._home.path} is not empty, and has no config.json. Move it away or give"
+                f" another --out, and the run is restored from the backup in {self._folder}."
+            ) from error
+        self._folder.mkdir(parents=True, exist_ok=True)
         if self._home.started:
             self._newest()
 

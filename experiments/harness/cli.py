@@ -163,6 +163,11 @@ def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.terminal import notes
 
     folder = RunFolder(run)
+    if not folder.started and any(word.partition("=")[0] == "--backup" for word in argv):
+        raise InputError(
+            f"{run} has no config.json. To restore it from the backup, give the command that"
+            " started it, with --backup and a new or empty --out."
+        )
     saved = folder.config()
     module = stored_module(saved["experiment"], name, run)
     given = _given(module.Config, argv, f"--resume {run}", saved=saved["settings"])

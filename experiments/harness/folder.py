@@ -6,6 +6,7 @@ import json
 import logging
 import platform
 import re
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,6 +36,17 @@ def read_json(path: Path) -> Any:
         raise InputError(
             f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or restore it."
         ) from error
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """A file that a resume writes again, so that a damaged one is as good as none."""
+    if not path.exists():
+        return None
+    with suppress(InputError):
+        if isinstance(content := read_json(path), dict):
+            return content
+    log.warning("%s is cut off or damaged. Resuming the run writes it again.", path)
+    return None
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -85,8 +97,7 @@ class RunFolder:
         return read_config(self.path / "config.json")
 
     def result(self) -> dict[str, Any] | None:
-        path = self.path / "result.json"
-        return read_json(path) if path.exists() else None
+        return read_record(self.path / "result.json")
 
     @property
     def finished(self) -> bool:

@@ -24,7 +24,8 @@ def checked_outcome(outcome: Any, seeds: int) -> Outcome:
             f"`train` returned {type(outcome).__name__.removesuffix('Type')}, and not an Outcome."
             f" End it with `return Outcome(fitted.metrics)`, or with your own metrics. {_KEPT}"
         )
-    members, sections = _listed(outcome.members), _listed(outcome.sections or ())
+    members = list(map(_from_pandas, _listed(_from_pandas(outcome.members))))
+    sections = _listed(outcome.sections or ())
     given = sum(isinstance(member, Mapping) for member in members)
     if not given == len(members) == seeds:
         raise InputError(
@@ -34,6 +35,13 @@ def checked_outcome(outcome: Any, seeds: int) -> Outcome:
     if not all(isinstance(section, Section) for section in sections):
         raise InputError(f"The Outcome's sections must each be a Section(title, blocks). {_KEPT}")
     return replace(outcome, members=list(map(_numbers, members)), sections=sections)
+
+
+def _from_pandas(given: Any) -> Any:
+    """A data frame has a row for each seed, and a series is one seed's metrics."""
+    if hasattr(given, "columns"):
+        return given.to_dict("records")
+    return given.to_dict() if hasattr(given, "to_dict") else given
 
 
 def _listed(given: Any) -> list[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.experiments.harness import terminal
-from wordlab.experiments.harness.folder import read_json
+from wordlab.experiments.harness.folder import RunFolder, read_record
 from wordlab.experiments.harness.invocation import FitCall, Invocation
 from wordlab.experiments.harness.outcomes import checked_outcome
 from wordlab.experiments.harness.stages import StageFolders, checked_parts
@@ -22,9 +22,11 @@ from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.run import Outcome, Result
 from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
+from wordlab.research.train.checkpoint_reader import FOLDER
 from wordlab.research.train.clock import Clock
 from wordlab.research.train.history import Record, write_history
-from wordlab.research.train.job import BatchAt, Fitted, Settings
+from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.members import stack
 from wordlab.research.train.options import Options, make_job
 from wordlab.research.train.state import Algorithm
@@ -33,8 +35,8 @@ from wordlab.research.train.user_job import divergence, user_job
 log = logging.getLogger(__name__)
 
 
-class Paused(Exception):
-    """Leaves the experiment, to be entered again by a resume."""
+class Paused(BaseException):
+    """Leaves the experiment, to be entered again by a resume. `except Exception` lets it pass."""
 
 
 def member_entry(seed: int, metrics: Mapping[str, float] | None, failure: str | None) -> Result:
@@ -56,12 +58,13 @@ class FolderRun:
     def __init__(self, config: RunConfig, invocation: Invocation, home: Path, folder: Path) -> None:
         self.config, self.invocation, self.home, self.folder = config, invocation, home, folder
         self.placement = invocation.placement
-        times = home / "seconds.json"
-        self.clock = Clock(invocation.started, read_json(times) if times.exists() else {})
+        self.clock = Clock(invocation.started, read_record(home / "seconds.json") or {})
         self.step, self.sha256 = 0, ""
         self.failures: dict[int, str] = {}
         self._history: list[Record] = []
         self._stages, self._staged = StageFolders(home), False
+        self._unfinished = False
+        """Whether a training was left by a pause, which the experiment may have caught."""
 
     @property
     def seeds(self) -> list[int]:
@@ -109,17 +112,24 @@ class FolderRun:
         seeds: Sequence[int] | None = None,
         **options: Unpack[Options],
     ) -> Fitted:
+        if self._unfinished:
+            raise Paused
         folder, own = self._stages.begin(stage or ""), self.config.user_file()
         seeds = self.seeds if seeds is None else [int(seed) for seed in seeds] or self.seeds
         if own:
             job = user_job(algorithm, data, fixed, settings, options, folder, seeds)
+            self._require_same_training(folder, job, data, options)
         else:
             job = make_job(algorithm, data, fixed, settings, options)
             job = job._replace(folder=folder, seeds=seeds)
         stop_after = None if self.config.stop_after is None else self.config.stop_after - self.step
         call = FitCall(job, stage or "training", stop_after, self.save_times, self.config.precision)
-        with self.clock.training():
-            fitted = self.train(call)
+        try:
+            with self.clock.training():
+                fitted = self.train(call)
+        except BaseException as error:
+            self._unfinished = not isinstance(error, Exception)
+            raise
         self._history += [
             {**record, "step": self.step + record["step"], "stage": stage or "training"}
             for record in fitted.history
@@ -133,8 +143,28 @@ class FolderRun:
         self.step, self.sha256 = self.step + fitted.step, fitted.sha256
         self.fail(fitted.failures)
         if hosts.any_true(bool(self.invocation.signals)) or not fitted.finished:
+            self._unfinished = True
             raise Paused
         return fitted
+
+    def _require_same_training(self, folder: Path, job: Job, data: Any, options: Options) -> None:
+        """The manifest lies among the checkpoints, where no file of the experiment's can be."""
+        manifest = Manifest(path := folder / FOLDER / MANIFEST, job, data, options)
+        if not (has_checkpoints(folder) and read_record(path)):
+            if hosts.is_primary():
+                manifest.write()
+        elif changes := manifest.changes():
+            kinds = [device.device_kind for device in self.placement.devices]
+            if kinds == RunFolder(self.home).config().get("devices"):
+                raise InputError(
+                    f"{folder} holds another training: {changes}. `train` must give run.fit the"
+                    " same each time, so seed whatever it draws at random. Undo the change, or use"
+                    " another --out."
+                )
+            log.warning(  # what `train` computes before the call may be rounded otherwise here
+                "Since %s began, %s. Unless the other devices explain that, use another --out.",
+                folder, changes,
+            )  # fmt: skip
 
     def fail(self, failures: Mapping[int, str]) -> None:
         for failure in failures.values():
@@ -147,6 +177,8 @@ class FolderRun:
         return seconds
 
     def checked(self, outcome: Outcome) -> Outcome:
+        if self._unfinished:
+            raise Paused
         return checked_outcome(outcome, len(self.seeds))
 
     def result(self, outcome: Outcome | None) -> Result:

@@ -5,11 +5,9 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache
 from typing import Any
 
 from rich.console import Console
@@ -35,22 +33,6 @@ class _Notes(logging.Handler):
             print(f"warning: {printable(message)}", file=sys.stderr)
 
 
-@cache
-def _quieten_orbax() -> None:
-    """When a save or a read fails, each of its threads and event loops prints a traceback, some of
-    them much later. The failure itself is raised, and becomes one message."""
-    for name in ("absl", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    usual = sys.unraisablehook
-
-    def unless_from_asyncio(unraisable: Any) -> None:
-        frames = traceback.walk_tb(unraisable.exc_traceback)
-        if not any(frame.f_globals.get("__package__") == "asyncio" for frame, _ in frames):
-            usual(unraisable)
-
-    sys.unraisablehook = unless_from_asyncio
-
-
 @contextmanager
 def notes() -> Iterator[list[str]]:
     """Show what wordlab logs, and gather the warnings, once each, for the report."""
@@ -60,7 +42,8 @@ def notes() -> Iterator[list[str]]:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         logger.propagate = False
-    _quieten_orbax()
+    for name in ("absl", "asyncio"):  # a failed save is raised too, and becomes one message
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         yield handler.warnings
     finally:

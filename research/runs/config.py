@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 import sys
+import traceback
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -165,8 +166,17 @@ class _Tuned(type):
     def __call__(cls: Any, **given: Any) -> Any:
         if unknown := sorted(given.keys() - _validators(cls).keys()):
             raise InputError(f"Unknown setting {', '.join(unknown)}. --help lists the settings.")
-        untuned = type.__call__(cls, **given)
-        config = type.__call__(cls, **{**untuned.tuned(), **given})
+        try:
+            untuned = type.__call__(cls, **given)
+            config = type.__call__(cls, **{**untuned.tuned(), **given})
+        except (AssertionError, ValueError) as error:
+            check = traceback.extract_tb(error.__traceback__)[-1]
+            if isinstance(error, InputError) or check.name != "__post_init__":
+                raise
+            raise InputError(
+                f"{cls.__name__} refuses these settings: {str(error) or check.line}"
+                f" ({check.filename}, line {check.lineno})."
+            ) from error
         if config.sweep and config.pinned is None:
             pinned = given.keys() - {*config.chosen(), *INVOCATION, "pinned"}
             config = dataclasses.replace(config, pinned=tuple(sorted(pinned)))

@@ -30,6 +30,7 @@ from wordlab.research.train.checkpoint_reader import (
     unmerged_store,
     unpack,
 )
+from wordlab.research.train.orbax_noise import hide_stray_tracebacks
 
 log = logging.getLogger(__name__)
 
@@ -119,6 +120,7 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
 
 def _restore(path: Path) -> Checkpoint:
     """Each host reads on its own, so that none waits for another that has failed."""
+    hide_stray_tracebacks()
     this = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=this, active_processes={this})
 
@@ -210,6 +212,7 @@ class Checkpoints:
     def _write(self, name: str, tree: PyTree, note: dict[str, Any], background: bool) -> None:
         """Compressing would save little, and take twice the time and memory."""
         self.wait()
+        hide_stray_tracebacks()
         arrays, saved = pack(_flatten(tree), note)
         items = ocp.args.Composite(
             arrays=ocp.args.PyTreeSave(arrays), note=ocp.args.JsonSave(saved)

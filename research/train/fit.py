@@ -1,10 +1,8 @@
 """The public `fit`: the loop for a user's own program, without a Config or the command line."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from importlib.metadata import version
+from contextlib import contextmanager, nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,31 +12,21 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.errors import LOWER_RATE, DivergedError, InputError
-from wordlab.research.files import LOCK, PARTIAL, locked, user_path, write_json
-from wordlab.research.train.batch_function import BatchFunction
-from wordlab.research.train.checkpoint import Checkpoints, digest
-from wordlab.research.train.checkpoint_reader import BEST, FOLDER
+from wordlab.research.files import LOCK, PARTIAL, locked, user_path
+from wordlab.research.train.checkpoint import Checkpoints
+from wordlab.research.train.checkpoint_reader import BEST
 from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
 from wordlab.research.train.loop import Control, train
+from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.members import unstack
 from wordlab.research.train.options import Options
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Algorithm
-from wordlab.research.train.tracing import program_hash, trace
 from wordlab.research.train.user_job import divergence, user_job
-from wordlab.research.version import __version__
 
 log = logging.getLogger(__name__)
-
-MANIFEST = "fit.json"
-_HASHED = {
-    "data": "the data",
-    "validation": "the validation data",
-    "fixed": "the starting weights or other fixed arrays",
-    "program": "the model, the loss or the optimiser",
-}
 
 
 def fit(
@@ -83,7 +71,9 @@ def fit(
 
     here = [device for device in devices if device.process_index == jax.process_index()]
     with (
-        _locked_folder(job, path, _manifest(job, data, options)) if path else nullcontext(),
+        _locked_folder(path, Manifest(path / MANIFEST, job, data, options))
+        if path
+        else nullcontext(),
         jax.default_device(here[0]) if here else nullcontext(),
     ):
         try:
@@ -118,74 +108,22 @@ def _checked_seeds(seeds: Any) -> list[int]:
     return given.tolist()
 
 
-def _manifest(job: Job, data: Any, options: Options) -> dict[str, Any]:
-    """All that decides the result. Of a function that makes batches, only the first counts."""
-
-    def hashed(tree: PyTree) -> str:
-        return digest(jax.tree.map(np.asarray, tree))
-
-    settings = job.settings
-    return {
-        "format": 1,
-        "seeds": job.seeds,
-        "steps": int(settings.steps),
-        "batch_size": int(options.get("batch_size", 32)),
-        "evaluate_every": int(settings.periods[0]),
-        "log_every": int(settings.periods[1]),
-        "hyper": {name: float(value) for name, value in settings.hyper.items()},
-        "monitor": options.get("monitor"),
-        "mode": options.get("mode"),
-        "patience": settings.stopping.patience and int(settings.stopping.patience),
-        "data": hashed(job.batch_at(job.seeds[0], 0) if job.batch_at and callable(data) else data),
-        "validation": hashed(settings.validation),
-        "fixed": hashed(job.fixed),
-        "program": program_hash(trace(job)),
-        "versions": {"wordlab": __version__, **{n: version(n) for n in ("jax", "flax", "optax")}},
-    }
-
-
 @contextmanager
-def _locked_folder(job: Job, folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
+def _locked_folder(folder: Path, manifest: Manifest) -> Iterator[None]:
     """Lock a folder that is new, or that holds this very training."""
-    path, ours = folder / MANIFEST, (LOCK, PARTIAL, ".DS_Store")
+    ours = (LOCK, PARTIAL, ".DS_Store")
     foreign = folder.is_file() or any(not p.name.startswith(ours) for p in folder.glob("*"))
-    if foreign and not path.exists():
+    if foreign and not (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds something that fit did not write. Use an empty folder.")
     with locked(folder):
-        if (folder / FOLDER).is_dir() and any((folder / FOLDER).iterdir()):  # glob hides errors
-            saved = _read_manifest(path)
-            if saved["data"] != manifest["data"] and isinstance(job.batch_at, BatchFunction):
-                job.batch_at.require_pure(job.settings.steps)
-            _require_same(folder, saved, manifest)
-        else:
-            write_json(path, manifest)
+        if not has_checkpoints(folder):
+            manifest.write()
+        elif changes := manifest.changes():
+            raise InputError(
+                f"{folder} holds another training: {changes}. Use another folder. To train on from"
+                " its weights, get them with load_weights."
+            )
         yield
-
-
-def _read_manifest(path: Path) -> dict[str, Any]:
-    with suppress(ValueError):
-        if isinstance(saved := json.loads(path.read_bytes()), dict) and saved.keys() >= {*_HASHED}:
-            return saved
-    raise InputError(
-        f"{path} is cut off or damaged, so fit cannot tell which training the folder holds. Restore"
-        " it from a copy, or use another folder. load_weights still reads a finished training."
-    )
-
-
-def _require_same(folder: Path, saved: dict[str, Any], manifest: dict[str, Any]) -> None:
-    differing = [name for name, value in manifest.items() if saved.get(name, value) != value]
-    if "versions" in differing:  # other versions may compile the same model differently
-        log.warning("%s began with other versions: is it the same model and optimiser?", folder)
-        differing = [name for name in differing if name not in ("versions", "program")]
-    changes = [
-        f"{_HASHED[n]} changed" if n in _HASHED else f"{n} was {saved[n]}, not {manifest[n]}"
-        for n in differing
-    ]
-    if changes:
-        raise InputError(
-            f"{folder} holds another training: {'; '.join(changes)}. Use another folder. To train"
-            " on from its weights, get them with load_weights."
-        )
 
 
 def load_weights(folder: str | PathLike[str], member: int = 0) -> PyTree:

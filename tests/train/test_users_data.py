@@ -45,7 +45,6 @@ def indexed(logits, labels):
         (CROSS_ENTROPY, {"data": rows(x=np.nan, y=7)}, r"data\['x'\] holds nan in row 10"),
         (CROSS_ENTROPY, {"validation": rows(x=np.inf)}, r"validation\['x'\] holds inf in row 10"),
         (CROSS_ENTROPY, {"data": rows(y=3)}, r"\['y'\] holds 3 in row 10.* from 0 to 2"),
-        (CROSS_ENTROPY, {"data": rows(y=-1)}, "holds -1 in row 10.* taken for 2"),
         (indexed, {"data": rows(y=3)}, "holds 3 in row 10.* taken for 2"),
         (indexed, {"data": lambda seed, step: rows(tokens=step + 3)}, "holds 5 .* from 0 to 4"),
     ],
@@ -68,6 +67,23 @@ def test_a_label_that_the_loss_masks_is_no_fault_and_one_that_it_drops_is_told(c
 
     fit(classifier(one_hot), rows(y=3), steps=1, stop_after=0)
     assert "holds 3 in row 10" in caplog.text and "counts for nothing" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("losses", [CROSS_ENTROPY, indexed])
+def test_a_negative_index_is_legal_and_is_told_if_it_shares_a_place(losses, caplog):
+    assert fit(classifier(losses), rows() | {"y": LABELS - 1}, steps=1, stop_after=0).step == 0
+    assert not caplog.text
+    assert fit(classifier(losses), rows(y=-1), steps=1).finished
+    (message,) = caplog.messages
+    assert "holds -1 in row 10" in message and "taken for 2" in message
+
+
+def test_a_mask_for_labels_past_the_end_is_not_warned_of(caplog):
+    def masked(logits, labels):
+        return jnp.where(labels < 3, CROSS_ENTROPY(logits, labels), 0)
+
+    assert fit(classifier(masked), rows(y=255), steps=1).finished and not caplog.text
 
 
 def descent(of, rate=0.1, parts=1):
@@ -96,6 +112,12 @@ RECORDING = Algorithm(
     step=lambda state, x, fixed: (state._replace(params=state.params.at[state.step].set(x[0])), {}),
     make_fixed=lambda batch: (),
 )
+
+
+@pytest.mark.slow
+def test_the_same_data_resumes_as_jax_arrays():
+    fit(RECORDING, np.ones(4, np.int64), steps=2, folder="run", stop_after=1)
+    assert fit(RECORDING, jnp.ones(4, jnp.int32), steps=2, folder="run").finished
 
 
 def ignoring_the_step():

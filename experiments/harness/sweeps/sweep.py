@@ -69,7 +69,7 @@ class _Setting(FolderRun):
         return super().save_times()
 
 
-class _Checked(Exception):
+class _Checked(BaseException):
     """A setting came as far as its first step, and so has no mistake."""
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 from wordlab import InputError
@@ -101,6 +102,7 @@ def test_settings_of_any_usual_type_are_stored_resumed_swept_and_predicted_with(
         ({"fields": ["sizes: list[int] = [1]"]}, "default_factory"),
         ({"fields": ["seeds = 3"]}, "`seeds: int = 3`"),
         ({"fields": ["act: object = math.sin"]}, "act is of a type that a run cannot store"),
+        ({"fields": ["def __post_init__(self): assert self.seed, 'odd'"]}, "settings: odd"),
         ({"body": ["pass"]}, "returned None, and not an Outcome"),
         ({"body": ["run.remember('config.json', dict)"]}, "for its own files"),
         ({"body": ["run.fit(COUNTING, steps=1)"] * 2}, "twice without stage="),
@@ -110,6 +112,52 @@ def test_a_slip_in_an_experiment_is_told(cli, parts, message):
     write(**parts)
     ended = cli(*OWN)
     assert ended.code == 2 and message in ended.err
+
+
+def fitting(data="pd.Series([1, 2]).values", algorithm="COUNTING"):
+    write(body=[f"run.fit({algorithm}, {data}, steps=2, evaluate_every=2)", PLAIN])
+
+
+@pytest.mark.slow
+def test_a_resume_is_of_the_same_training_whatever_became_of_its_records(cli):
+    resume = *OWN, "--out", "run"
+    fitting()
+    assert cli(*resume, "--stop-after", "1").code == 0
+    fitting(data="pd.Series([1, 30]).values")
+    assert (ended := cli(*resume)).code == 2 and "the data changed" in ended.err
+    fitting(algorithm="COUNTING._replace(step=lambda state, *_: (state, {}))")
+    assert (ended := cli(*resume)).code == 2 and "the optimiser changed" in ended.err
+
+    fitting()
+    Path("run/result.json").write_text("")
+    Path("run/seconds.json").write_text("[")
+    assert (ended := cli(*resume)).code == 0 and "seconds.json is cut off" in ended.err
+    assert json.loads(Path("run/result.json").read_text())["status"] == "finished"
+
+    Path("in.csv").write_text("text\nabc\n")
+    ended = cli(
+        *OWN, "--predict", "run", "--input", "in.csv", "--output", "run/checkpoints/9/a.csv"
+    )
+    assert ended.code == 2 and not Path("run/checkpoints/9").exists()
+
+
+@pytest.mark.parametrize("caught", ["Exception", "BaseException"])
+def test_an_experiment_that_catches_a_pause_is_still_paused(cli, caught):
+    write(body=["try: run.fit(COUNTING, steps=2)", f"except {caught}: pass", PLAIN])
+    assert "Paused at step 0" in cli(*OWN, "--out", "run", "--stop-after", "0").err
+    assert json.loads(Path("run/result.json").read_text())["status"] == "paused"
+
+
+def test_a_slip_with_a_backup_names_the_way_back(cli):
+    write()
+    assert cli(*OWN, "--out", "run", "--backup", "drive").code == 0
+    Path("run/config.json").unlink()
+    for flags, message in [
+        ("--out run --backup drive", "restored from the backup in drive"),
+        ("--resume run --backup drive", "restore it from the backup"),
+        ("--out new --backup drive/backup-0.zip", "a folder, such as drive."),
+    ]:
+        assert (ended := cli(*OWN, *flags.split())).code == 2 and message in ended.err
 
 
 @pytest.mark.parametrize(
@@ -135,6 +183,8 @@ def test_an_outcome_keeps_its_numbers_and_says_what_it_leaves_out(caplog):
     metrics = {"a": np.float32(1), "b": jnp.array(2), "c": np.array([3]), "d": np.nan, "e": None}
     assert checked_outcome(Outcome(metrics), 1).members == [{"a": 1, "b": 2, "c": 3}]
     assert "metric d is nan" in caplog.text and "metric e is None" in caplog.text
+    for members in [pd.Series({"a": 1})], pd.DataFrame({"a": [1]}):
+        assert checked_outcome(Outcome(members), 1).members == [{"a": 1}]
     for members in [{"a": "0.5"}], [{"a": np.ones(2)}], [{}, {}], [0.5], None:
         with pytest.raises(InputError, match=r"one number|a dictionary for each"):
             checked_outcome(Outcome(members), 1)

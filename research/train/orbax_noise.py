@@ -1,0 +1,27 @@
+"""Hiding the tracebacks that follow a failed read or save, whose cause is told in one message."""
+
+import logging
+import sys
+import traceback
+from functools import cache
+from typing import Any
+
+
+@cache
+def hide_stray_tracebacks() -> None:
+    """Orbax closes its event loop at the first failure. Each array that was still on its way then
+    prints a traceback, some of them much later, so this lasts for the process."""
+    usual = sys.unraisablehook
+
+    def unless_loop_closed(unraisable: Any) -> None:
+        frames = traceback.walk_tb(unraisable.exc_traceback)
+        from_asyncio = any(frame.f_globals.get("__package__") == "asyncio" for frame, _ in frames)
+        if not (from_asyncio and "Event loop is closed" in str(unraisable.exc_value)):
+            usual(unraisable)
+
+    def is_not_tensorstores(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        return "tensorstore/" not in str(error)
+
+    sys.unraisablehook = unless_loop_closed
+    logging.getLogger("asyncio").addFilter(is_not_tensorstores)
