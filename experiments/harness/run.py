@@ -23,6 +23,7 @@ from wordlab.research.runs.run import Outcome, Result
 from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.checkpoint_reader import FOLDER
+from wordlab.research.train.checks.user_job import divergence, user_job
 from wordlab.research.train.clock import Clock
 from wordlab.research.train.history import Record, write_history
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
@@ -30,7 +31,6 @@ from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.members import stack
 from wordlab.research.train.options import Options, make_job
 from wordlab.research.train.state import Algorithm
-from wordlab.research.train.user_job import divergence, user_job
 
 log = logging.getLogger(__name__)
 

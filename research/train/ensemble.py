@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from wordlab.research.train.batch_function import BatchFunction
+from wordlab.research.train.checks.batch_function import BatchFunction
+from wordlab.research.train.checks.pmap_check import PmapCheck
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.members import Member, Members, shapes, stack, unstack
 from wordlab.research.train.metric_queue import MetricQueue
-from wordlab.research.train.pmap_check import PmapCheck
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Metrics, TrainState
 from wordlab.research.train.tracing import vmap_width

@@ -15,6 +15,7 @@ from wordlab.research.errors import LOWER_RATE, DivergedError, InputError
 from wordlab.research.files import LOCK, PARTIAL, locked, user_path
 from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.checkpoint_reader import BEST
+from wordlab.research.train.checks.user_job import divergence, user_job
 from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
@@ -24,7 +25,6 @@ from wordlab.research.train.members import unstack
 from wordlab.research.train.options import Options
 from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Algorithm
-from wordlab.research.train.user_job import divergence, user_job
 
 log = logging.getLogger(__name__)
 

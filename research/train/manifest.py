@@ -14,9 +14,9 @@ from jaxtyping import PyTree
 
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_json
-from wordlab.research.train.batch_function import BatchFunction
 from wordlab.research.train.checkpoint import digest
 from wordlab.research.train.checkpoint_reader import FOLDER
+from wordlab.research.train.checks.batch_function import BatchFunction
 from wordlab.research.train.job import Job
 from wordlab.research.train.options import Options
 from wordlab.research.train.tracing import program_hash, trace

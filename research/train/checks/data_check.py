@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Bool, PyTree, Shaped
 
 from wordlab.research.errors import DataError
-from wordlab.research.train.indexing import Index, indexed_sizes
+from wordlab.research.train.checks.indexing import Index, indexed_sizes
 from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state
 

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.errors import DivergedError
-from wordlab.research.train.batch_function import BatchFunction
-from wordlab.research.train.data_check import DataCheck
+from wordlab.research.train.checks.batch_function import BatchFunction
+from wordlab.research.train.checks.data_check import DataCheck
 from wordlab.research.train.job import BatchAt, Job, Settings
 from wordlab.research.train.options import Options, make_job
 from wordlab.research.train.state import Algorithm
