@@ -4,7 +4,6 @@ import heapq
 import logging
 import math
 import textwrap
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,18 +16,25 @@ from wordlab.research.algorithms.decoding import length_penalty
 from wordlab.research.data.text.subwords import Subwords, tidy
 from wordlab.research.models.translator import Translator
 from wordlab.research.tasks.translation.inference.conventions import words_of
-from wordlab.research.tasks.translation.inference.copying import Copy, Masked, alternatives
+from wordlab.research.tasks.translation.inference.copying import Masked
 from wordlab.research.tasks.translation.inference.decoding import (
     BeamSettings,
     log_probabilities,
     translate,
+)
+from wordlab.research.tasks.translation.inference.repair import (
+    Repairer,
+    count_faults,
+    is_blank,
+    normal,
+    without_stand_ins,
 )
 from wordlab.research.tasks.translation.inference.sentences import (
     join_sentences,
     passages,
     spaced_like,
 )
-from wordlab.research.tasks.translation.inference.unseen import Unseen, UnseenSpan
+from wordlab.research.tasks.translation.inference.unseen import Unseen
 
 log = logging.getLogger(__name__)
 
@@ -126,12 +132,18 @@ class TextTranslator:
         if search.beams == 1 or self.unseen.rules.usual != "value":
             return found
         found = list(found)
-        rows = [row for row, way in enumerate(masked) if self._faults(way, found[row][0].text)]
+        rows = [
+            row
+            for row, way in enumerate(masked)
+            if count_faults(self.unseen, way, found[row][0].text)
+        ]
         wider = search._replace(n_best=2 * search.beams)
         others = self._search([masked[row].text for row in rows], wider, {})
         for row, candidates in zip(rows, others, strict=True):
             alike = (x for x in candidates if words_of(x.text) == words_of(found[row][0].text))
-            found[row] = [x for x in alike if not self._faults(masked[row], x.text)] or found[row]
+            found[row] = [
+                x for x in alike if not count_faults(self.unseen, masked[row], x.text)
+            ] or found[row]
         return found
 
     def n_best(self, texts: Sequence[str], search: BeamSettings) -> list[Translated]:
@@ -164,7 +176,7 @@ class TextTranslator:
         written = [x for x in candidates if x.text] or list(candidates)
         if self.unseen.rules.usual != "value" and not source.exact:
             return written
-        faults = [self._faults(source, x.text) for x in written]
+        faults = [count_faults(self.unseen, source, x.text) for x in written]
         return [x for x, count in zip(written, faults, strict=True) if count == min(faults)]
 
     def _checked(
@@ -180,7 +192,7 @@ class TextTranslator:
             options = [x._replace(text=spaced_like(text, x.text)) for x in options]
             checked = options if rules.usual == "value" else options[:1]
             doubts = dict.fromkeys(d for x in checked for d in rules.compare(text, x.text).doubts)
-            if any(self.unseen.dropped_beside_number(_normal(text), x.text) for x in checked):
+            if any(self.unseen.dropped_beside_number(normal(text), x.text) for x in checked):
                 doubts[_DROPPED] = None
             for doubt in doubts:
                 rows[doubt].append(row)
@@ -249,7 +261,7 @@ class TextTranslator:
         sources = [part for parts in split for part in parts]
         known: _Searched = {}
         if search == self.search:  # in one pass, which compiles the fewest shapes
-            self._search(list(map(_normal, sources)), search, known)
+            self._search(list(map(normal, sources)), search, known)
         masked = self._masked(sources, known)
         found = self._search(
             [m.text for m in masked], search, known if search == self.search else {}
@@ -265,93 +277,21 @@ class TextTranslator:
         """A very long one with words to copy is cut further, so that each stays near its place."""
         width = _CHARACTERS_A_TOKEN * self.search.longest
         for passage in passages(text, self.most_sentences):
-            if len(passage) > width and self._plain(passage).copies:
+            if (
+                len(passage) > width
+                and without_stand_ins(passage, self.unseen, self._characters).copies
+            ):
                 yield from textwrap.wrap(
                     passage, width, break_long_words=False, break_on_hyphens=False
                 )
             else:
                 yield passage
 
-    def _plain(self, source: str) -> Masked:
-        items = self.unseen.find(source := _normal(source), self._characters)
-        return Masked(source, [Copy(item) for item in items if self.unseen.copies(item)])
-
     def _masked(self, sources: Sequence[str], known: _Searched) -> list[Masked]:
-        """Each source as it is, unless its translation then loses something to be copied. The
-        model's own numbers yield only to a translation without a fault."""
-        masked = list(map(self._plain, sources))
-        self._search([plain.text for plain in masked if plain.copies], self.search, known)
-        lost = {
-            row: items
-            for row, plain in enumerate(masked)
-            if plain.copies and (items := self._lost(plain, known[plain.text][0].text))
-        }
-        again = {}
-        for row, way in self._ways(masked, lost, known).items():
-            plain, written = masked[row], known[way.text][0].text
-            if not plain.exact or not (way.guessed(written) or self._faults(way, written)):
-                masked[row] = plain if self._is_no_better(way, plain, known) else way
-            else:
-                again[row] = [*plain.exact, *lost[row]]
-        rest = {}
-        for row, way in self._ways(masked, again, known, thorough=True).items():
-            if not self._faults(way, known[way.text][0].text):
-                masked[row] = masked[row] if self._is_no_better(way, masked[row], known) else way
-            elif items := [item for item in lost[row] if item.kind != "number"]:
-                rest[row] = items
-        for row, way in self._ways(masked, rest, known).items():  # with the model's own numbers
-            faults, before = (self._faults(x, known[x.text][0].text) for x in (way, masked[row]))
-            better = faults < before and not _is_blank(way, known[way.text][0].text)
-            if better or not all(item.exact for item in rest[row]):
-                masked[row] = way
-        return masked
+        def best(texts: Sequence[str]) -> list[str]:
+            return [found[0].text for found in self._search(texts, self.search, known)]
 
-    def _ways(
-        self,
-        masked: Sequence[Masked],
-        lost: Mapping[int, Sequence[UnseenSpan]],
-        known: _Searched,
-        thorough: bool = False,
-    ) -> dict[int, Masked]:
-        """For each of these rows, the best way to read it with stand-ins for the lost items."""
-        others = {
-            row: alternatives(masked[row], x, self.unseen, thorough) for row, x in lost.items()
-        }
-        self._search([way.text for ways in others.values() for way in ways], self.search, known)
-        return {row: self._best_way(ways, known) for row, ways in others.items()}
-
-    def _lost(self, plain: Masked, written: str) -> list[UnseenSpan]:
-        lost, suspects = plain.lost(written), self.unseen.rules.compare(plain.source, written)[0]
-        return [
-            item
-            for item, _, _ in plain.copies
-            if item in lost or any(item.start <= at < item.stop for at in suspects)
-        ]
-
-    def _faults(self, way: Masked, written: str) -> int:
-        faults = self.unseen.rules.compare(way.source, way.restore(written)).faults
-        return faults + sum(item.exact for item in way.lost(written)) + _is_blank(way, written)
-
-    def _best_way(self, ways: Sequence[Masked], known: _Searched) -> Masked:
-        working = [way for way in ways[:-1] if not way.lost(known[way.text][0].text)]
-        if not ways[-1].exact:
-            return [*working, ways[-1]][0]
-        return min(working or ways[-1:], key=lambda x: self._faults(x, known[x.text][0].text))
-
-    def _is_no_better(self, way: Masked, plain: Masked, known: _Searched) -> bool:
-        """Whether to keep what the model wrote for a plain source, which lacks only numbers.
-
-        It may have spelt them out, or rewritten common ones in a way that no stand-in survives.
-        """
-        written, other = known[plain.text][0].text, known[way.text][0].text
-        lost = self._lost(plain, written)
-        if any(item.kind != "number" for item in lost):
-            return False
-        if self._faults(plain, written):
-            common = all(self.unseen.knows(plain.source[item.start : item.stop]) for item in lost)
-            return common and bool(way.guessed(other))
-        words, others = set(words_of(written)), set(words_of(other))
-        return bool(words - others) and len(others - words) <= 1
+        return Repairer(self.unseen, self._characters, best).masked(sources)
 
     def _search(
         self, texts: Sequence[str], search: BeamSettings, known: _Searched
@@ -396,7 +336,7 @@ class TextTranslator:
                     len(ids) - 1 > most
                 ),
                 "The translation reached its length limit, and may be unfinished": found.unfinished,
-                _NOTHING: _is_blank(source, found.text),
+                _NOTHING: is_blank(source, found.text),
                 "Characters that training never saw were read as unknown": (
                     self.subwords.unknown in ids
                 ),
@@ -422,14 +362,6 @@ class TextTranslator:
         }
 
 
-def _is_blank(source: Masked, written: str) -> bool:
-    """Whether the model wrote nothing, or nothing but stand-ins for a text with other words."""
-    read, rest = source.text, written
-    for _, stand_in, in_target in source.changed:
-        read, rest = read.replace(stand_in or "", "", 1), rest.replace(in_target, "", 1)
-    return bool(read and not written) or bool(words_of(read) and not any(map(str.isalnum, rest)))
-
-
 def _remarks(
     rows: Sequence[int], masked: Sequence[Masked], found: Sequence[Sequence[ScoredTranslation]]
 ) -> dict[int, list[str]]:
@@ -437,14 +369,9 @@ def _remarks(
     unit, a placeholder or an address is a guess."""
     remarks: defaultdict[int, list[str]] = defaultdict(list)
     for row, source, (best, *_) in zip(rows, masked, found, strict=True):
-        remarks[row] += [_NOTHING] * _is_blank(source, best.text)
+        remarks[row] += [_NOTHING] * is_blank(source, best.text)
         for item in source.guessed(best.text):
             around = source.source[max(item.start - 2, 0) : item.stop + 2]
             if item.exact or item.kind == "address" or any(map(str.isdecimal, around)):
                 remarks[row].append(_GUESSED)
     return remarks
-
-
-def _normal(text: str) -> str:
-    """As the subwords read it."""
-    return unicodedata.normalize("NFC", tidy(text))
