@@ -37,7 +37,7 @@ RESOLUTION_lowest := lowest-direct
 RESOLUTION_newest := highest
 test-lowest test-newest: test-%: .venv/installed browser
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv venv --quiet --clear --python $(PYTHON_$*) .venv-$*
+	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON_$*) .venv-$*
 	$(BIN)/uv pip install --quiet --python .venv-$* --resolution $(RESOLUTION_$*) -r requirements.txt
 	$(BIN)/uv pip install --quiet --python .venv-$* --editable ".[dev]"
 	.venv-$*/bin/wordlab --doctor

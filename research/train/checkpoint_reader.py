@@ -81,7 +81,8 @@ def _read_arrays(folder: Path) -> Arrays:
     base = {"driver": "file", "path": f"{(unmerged_store(folder) or folder).resolve()}/"}
     files: Any = {"driver": "ocdbt", "base": base}
     store = tensorstore.KvStore.open(files).result()
-    opening = [tensorstore.open({"driver": "zarr"}, kvstore=store / f"{name}/") for name in names]
+    parts = [(store / f"{name}/").spec(retain_context=True) for name in names]
+    opening = [tensorstore.open({"driver": "zarr"}, kvstore=part) for part in parts]
     reading = [array.result().read() for array in opening]
     return {name: array.result() for name, array in zip(names, reading, strict=True)}
 

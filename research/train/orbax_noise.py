@@ -24,4 +24,6 @@ def hide_stray_tracebacks() -> None:
         return "tensorstore/" not in str(error)
 
     sys.unraisablehook = unless_loop_closed
+    # Orbax 0.11 warns of each save that is not in the background.
+    logging.getLogger("absl").addFilter(lambda record: "SignalingThread" not in str(record.msg))
     logging.getLogger("asyncio").addFilter(is_not_tensorstores)

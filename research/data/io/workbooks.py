@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from wordlab.research.data.io.archives import open_bytes
@@ -25,14 +26,15 @@ def sheet_records(path: Path, sheet: str | None, score: HeaderScore, flag: str) 
     try:
         with open_bytes(path) as stream:
             book = CalamineWorkbook.from_filelike(stream)
+        opened = partial(book.get_sheet_by_name, load_merged_cells=False)
         sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         names = [s.name for s in sheets if s.visible == SheetVisibleEnum.Visible]
         if sheet is not None:
             names = [_named(path, sheet, [s.name for s in sheets])]
         elif len(names) > 1:
-            tops = {n: book.get_sheet_by_name(n).to_python(nrows=HEADER_SEARCH + 1) for n in names}
+            tops = {n: opened(n).to_python(nrows=HEADER_SEARCH + 1) for n in names}
             names = _fitting(path, tops, score, flag)
-        records = book.get_sheet_by_name(names[0]).to_python() if names else []
+        records = opened(names[0]).to_python() if names else []
     except CalamineError as error:
         raise InputError(
             f"{path} is not a whole workbook, or has a password ({error}). Save it again."

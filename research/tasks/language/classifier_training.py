@@ -56,7 +56,7 @@ def logits_of(
         model.apply, {"params": params}, rngs={} if key is None else {"dropout": key}
     )
 
-    @jax.checkpoint
+    @partial(jax.checkpoint, prevent_cse=False)
     def read(summary: PoolingState, chunk: Tokens) -> tuple[PoolingState, None]:
         absorb = partial(apply, summary, chunk, rates, method="absorb")
         return jax.lax.cond(chunk.any(), absorb, lambda: summary), None
