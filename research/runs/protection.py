@@ -51,16 +51,16 @@ def _places(output: Path) -> tuple[Path, Path]:
 
 def refuse_overwriting(output: Path, used: Path | None = None) -> None:
     """The folder that is `used` to predict also owns what its links lead to."""
-    for file in _places(output):
-        for folder in file.parents:
-            if folder.name.casefold() == "checkpoints" and _owner(folder):
-                raise InputError(f"--output lies in {folder}, which a run needs. Put it elsewhere.")
     for file in filter(Path.exists, _places(output)):
         owner = _owner(file) or (used if used and _is_linked_from(used, file) else None)
         if owner and file.name not in _content(file.with_name(_OUTPUTS), list):
             raise InputError(
                 f"--output would overwrite {output}, a file of {owner}. Give it another name."
             )
+    for file in _places(output):
+        for folder in file.parents:
+            if folder.name.casefold() == "checkpoints" and _owner(folder):
+                raise InputError(f"--output lies in {folder}, which a run needs. Put it elsewhere.")
 
 
 def note_output(output: Path) -> None:

@@ -30,7 +30,7 @@ def add(
         raise InputError(f"Every record has its own {name}. Give that metric another name.")
     before = totals.get(name, [0.0, 0.0])
     totals[name] = [
-        float(np.cumsum(np.append(start, values), dtype=np.float64)[-1])
+        float(np.cumsum(np.concatenate([[start], values], dtype=np.float64))[-1])
         for start, values in zip(before, (sums, counts), strict=True)
     ]
 

@@ -83,6 +83,28 @@ class _MeshLayout(Layout):
         return jax.jit(function, out_shardings=sharding, **options)
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Empty:
+    """Stands for an empty array. As an argument of `pmap`, one can crash JAX 0.11's compiler."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def _without_empties(tree: PyTree, mapped: bool = False) -> PyTree:
+    return jax.tree.map(lambda x: x if np.size(x) else _Empty(x.shape[mapped:], x.dtype), tree)
+
+
+def _with_empties(tree: PyTree) -> PyTree:
+    def is_empty(x: Any) -> bool:
+        return isinstance(x, _Empty)
+
+    return jax.tree.map(
+        lambda x: jnp.zeros(x.shape, x.dtype) if is_empty(x) else x, tree, is_leaf=is_empty
+    )
+
+
 def _padded(batches: PyTree, multiple: int) -> PyTree:
     """Add rows of zeros, or of what a named tuple's `blanks()` gives for a field. A batch's
     scalars have no rows, and every device gets them whole."""
@@ -137,7 +159,7 @@ class _DataParallelPmap(_MeshLayout):
         count = len(self.devices)
 
         def on_device(device: jax.Array, states: PyTree, given: tuple[PyTree, ...]) -> PyTree:
-            constants, batches, shared = given
+            states, (constants, batches, shared) = _with_empties((states, given))
             rows = [
                 x.shape[_ROWS] // self.parts for x in jax.tree.leaves(batches) if x.ndim > _ROWS
             ]
@@ -156,6 +178,7 @@ class _DataParallelPmap(_MeshLayout):
 
         def call(states: PyTree, constants: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
             batches = jax.tree.map(split, _padded(batches, count * self.parts if count > 1 else 1))
+            states, constants, shared = _without_empties((states, constants, shared))
             return program(np.arange(count), states, (constants, batches, shared))
 
         return call
@@ -179,12 +202,19 @@ class _MemberParallelPmap(_MemberParallelJit):
         count = len(self.devices)
 
         def on_device(own: tuple[PyTree, PyTree, PyTree], shared: PyTree) -> PyTree:
-            return advance(*own, shared)
+            return advance(*_with_empties((*own, shared)))
 
         program = jax.pmap(on_device, in_axes=((0, 0, 0), None), devices=self.devices)
-        split = self.jit(partial(jax.tree.map, lambda x: x.reshape(count, -1, *x.shape[1:])))
+        split = self.jit(
+            partial(jax.tree.map, lambda x: x.reshape(count, len(x) // count, *x.shape[1:]))
+        )
         join = self.jit(partial(jax.tree.map, lambda x: jax.lax.collapse(x, 0, 2)))
-        return lambda *arguments: join(program(split(arguments[:3]), arguments[3]))
+
+        def call(*arguments: PyTree) -> PyTree:
+            own = _without_empties(split(arguments[:3]), mapped=True)
+            return join(program(own, _without_empties(arguments[3])))
+
+        return call
 
 
 def on_host(tree: PyTree) -> PyTree:

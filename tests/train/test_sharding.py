@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from wordlab.research.shards import psum
 from wordlab.research.train.devices import in_any_thread
 from wordlab.research.train.fit import train_job
+from wordlab.research.train.job import Job, Settings
 from wordlab.research.train.loop import Control
 from wordlab.research.train.members import Member, Members
 from wordlab.research.train.precision import has_bfloat16, with_fast_products
 from wordlab.research.train.sharding import Placement
+from wordlab.research.train.state import Algorithm
 
 
 def placed(job, devices, parallel="jit", stop_after=None, **more):
@@ -106,3 +109,18 @@ def test_a_worker_thread_keeps_the_device_and_the_precision(four_devices):
         ThreadPoolExecutor(1) as pool,
     ):
         assert pool.submit(in_any_thread(seen)).result() == (four_devices[2], "highest")
+
+
+@pytest.mark.parametrize("splits", ["rows", "members"])
+def test_empty_arrays_pass_through_pmap(splits, four_devices):
+    def init(state, fixed):
+        return state._replace(params={"sum": jnp.zeros(()), "none": jnp.zeros((0, 3))})
+
+    def step(state, batch, fixed):
+        total = state.params["sum"] + psum(batch.sum()) + fixed.sum()
+        return state._replace(params={"sum": total, "none": 2 * state.params["none"]}), {}
+
+    algorithm, fixed = Algorithm(init, step, splits=splits), np.zeros((3, 0), np.float32)
+    job = Job(algorithm, lambda seed, step: np.ones(8, np.float32), fixed, Settings(2, 2))
+    (weights,) = train_job(job, placement=Placement(four_devices, "pmap")).weights
+    assert weights["sum"] == 16 and weights["none"].shape == (0, 3)
