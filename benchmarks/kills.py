@@ -5,6 +5,7 @@ Every other kill waits for a checkpoint that is half written. The runs have thei
 
 import argparse
 import dataclasses
+import importlib
 import json
 import logging
 import multiprocessing
@@ -71,8 +72,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args, same = parser.parse_args(), []
     rng = random.Random(args.seed)
+    # Imported once, before the forks. Not an experiment, whose import may start JAX's threads.
+    importlib.import_module("wordlab.experiments.harness.launch")
     for name in args.experiments:
-        experiment_module(name)  # imported once, before the forks
         with TemporaryDirectory() as scratch:
             same.append(_survives(name, args.kills, rng, Path(scratch)))
         print(f"{name:20}{args.kills} kills: {'the same' if same[-1] else 'DIFFERENT'}", flush=True)
