@@ -15,6 +15,7 @@ import pytest
 import experiments
 import wordlab
 from tests.fixtures import interface, programs
+from tests.fixtures.predictions import assert_predicts
 from wordlab.experiments.harness.registry import summaries
 
 
@@ -70,17 +71,7 @@ def assert_same_history(history, before):
 
 
 def assert_predicts_as_released(cli, run, release, before, tolerance):
-    expected = release / before["predicted"]
-    output = Path(f"output{expected.suffix}")
-    ended = cli("--predict", run, "--input", before["input"], "--output", output)
-    assert ended.code == 0, ended.err
-    if output.suffix == ".npy":
-        np.testing.assert_allclose(np.load(output), np.load(expected), atol=tolerance)
-    elif output.suffix == ".txt":
-        assert output.read_bytes() == expected.read_bytes()
-    else:
-        then = pd.read_csv(expected)
-        pd.testing.assert_frame_equal(pd.read_csv(output)[then.columns], then, atol=tolerance)
+    assert_predicts(cli, run, before["input"], release / before["predicted"], tolerance)
 
 
 @pytest.mark.parametrize("experiment", summaries())

@@ -5,10 +5,9 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 
+from tests.fixtures.predictions import assert_predicts
 from wordlab.experiments.harness.registry import experiment_module, summaries
 
 pytestmark = pytest.mark.slow
@@ -67,15 +66,7 @@ def test_the_report_opens_offline_and_fits_the_screen(unbroken, browser, width):
 
 def assert_predicts_as_stored(cli, run, home, number, tolerance):
     (source,), (expected,) = home.glob("input.*"), home.glob(f"expected-{number}.*")
-    output = Path(expected.name)
-    ended = cli("--predict", run, "--input", source, "--output", output)
-    assert ended.code == 0, ended.err
-    if output.suffix == ".npy":
-        np.testing.assert_allclose(np.load(output), np.load(expected), atol=tolerance)
-    elif output.suffix == ".txt":
-        assert output.read_bytes() == expected.read_bytes()
-    else:
-        pd.testing.assert_frame_equal(pd.read_csv(output), pd.read_csv(expected), atol=tolerance)
+    assert_predicts(cli, run, source, expected, tolerance)
 
 
 def test_stored_runs_still_predict_and_resume(module, cli):
