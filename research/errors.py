@@ -9,6 +9,14 @@ class InputError(ValueError):
     """A mistake in the settings or the data."""
 
 
+class PmapError(InputError):
+    """A step that `pmap` would make wrong. The command line shows the remedy as flags."""
+
+    def with_flags(self) -> InputError:
+        message = str(self).replace('parallel="jit"', "--parallel jit")
+        return InputError(message.replace("another folder", "another --out"))
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on. The checkpoints that were already saved are whole."""
 

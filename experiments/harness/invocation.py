@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 
 from wordlab.experiments.harness import terminal
-from wordlab.research.errors import InputError, TrainingError
+from wordlab.research.errors import InputError, PmapError, TrainingError
 from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.train import devices, hosts
 from wordlab.research.train.ensemble import Ensemble
@@ -85,7 +85,10 @@ class Invocation:
             )
             placement = replace(self.placement, precision=calls[0].precision)
             ensemble = Ensemble([call.job for call in calls], placement, width)
-            return train(ensemble, control)
+            try:
+                return train(ensemble, control)
+            except PmapError as error:
+                raise error.with_flags() from None
 
 
 def _join(config: RunConfig) -> None:

@@ -22,8 +22,8 @@ from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
 from wordlab.research.train.loop import Control, train
 from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.members import unstack
-from wordlab.research.train.options import Options
-from wordlab.research.train.sharding import Placement
+from wordlab.research.train.options import Options, checked_placement
+from wordlab.research.train.sharding import Parallel, Placement
 from wordlab.research.train.state import Algorithm
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ def fit(
     seeds: Sequence[int] = (0,),
     *,
     devices: Sequence[jax.Device] = (),
+    parallel: Parallel = "jit",
     stop_after: int | None = None,
     on_record: Callable[[Record], object] = lambda record: None,
     **options: Unpack[Options],
@@ -53,13 +54,16 @@ def fit(
         folder: Where checkpoints and the history go. The same call again resumes it, and any other
             is refused. Without one, nothing is written.
         seeds: Each seeds one model's weights, dropout and order of examples.
-        devices: They share the rows of each batch. By default, JAX's default device.
+        devices: They share the rows of each batch. By default, JAX's default device, and under
+            `pmap` all of its kind. A folder resumes on any number of devices.
+        parallel: Under "jit" a step sees the whole batch, and under "pmap" one device's rows.
         stop_after: Pause at this step. It changes neither the schedule nor the final result.
         on_record: Called with each record of the history, such as `print`.
         **options: `steps` or `epochs`, `batch_size`, `validation`, `evaluate_every`, `log_every`,
             `save_every`, `monitor`, `mode`, `patience`, `hyper` and `vectorize`: see `Options`.
     """
     path = None if folder is None else user_path(folder)
+    placement = checked_placement(devices, parallel)
     job = user_job(algorithm, data, fixed, settings, options, path, _checked_seeds(seeds))
     reported = 0
 
@@ -69,7 +73,7 @@ def fit(
             on_record(record)
         reported = len(history)
 
-    here = [device for device in devices if device.process_index == jax.process_index()]
+    here = [device for device in placement.devices if device.process_index == jax.process_index()]
     with (
         _locked_folder(path, Manifest(path / MANIFEST, job, data, options))
         if path
@@ -77,9 +81,7 @@ def fit(
         jax.default_device(here[0]) if here else nullcontext(),
     ):
         try:
-            fitted = train_job(
-                job, Control(stop_after, on_progress=on_progress), Placement(tuple(devices))
-            )
+            fitted = train_job(job, Control(stop_after, on_progress=on_progress), placement)
         except DivergedError as error:
             remedy = LOWER_RATE + (", in another folder." if path else ".")
             raise divergence(job, error.failures, remedy) from None

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping
-from typing import Any, Literal, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, get_args
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jaxtyping import Int, PyTree
 from wordlab.research.errors import InputError
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import BatchAt, Job, Settings
+from wordlab.research.train.sharding import Parallel, Placement
 from wordlab.research.train.state import Algorithm
 from wordlab.research.train.stopping import Stopping
 
@@ -92,6 +93,23 @@ def make_job(
         vectorize=options.get("vectorize", False),
     )
     return Job(algorithm, batch_at, fixed, settings)
+
+
+def checked_placement(devices: Sequence[jax.Device], parallel: Parallel) -> Placement:
+    """Without devices, `pmap` takes all of the default device's kind, as `jax.pmap` does."""
+    if parallel not in get_args(Parallel):
+        raise InputError(f'parallel must be "jit" or "pmap", not {parallel!r}.')
+    given = tuple(np.ravel(np.array(devices, object)))
+    if not all(isinstance(one, jax.Device) for one in given) or len(set(given)) < len(given):
+        raise InputError(
+            f"devices must be different devices, such as jax.devices()[:2], not {devices!r}."
+        )
+    if parallel == "pmap":
+        default = jax.config.values["jax_default_device"]
+        given = given or tuple(jax.local_devices(backend=getattr(default, "platform", default)))
+        if any(device.process_index != jax.process_index() for device in given):
+            raise InputError('pmap serves one host. For several, use parallel="jit".')
+    return Placement(given, parallel)
 
 
 def _check(options: Options, settings: Settings | None) -> None:

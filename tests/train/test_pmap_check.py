@@ -132,7 +132,7 @@ def test_a_step_that_joins_its_parts_gives_one_devices_result(name, four_devices
 def test_any_other_is_refused_before_the_first_step(name, four_devices):
     *given, cause = WRONG[name]
     steps = set()
-    with pytest.raises(InputError, match=f"{cause}.*--parallel jit.*psum"):
+    with pytest.raises(InputError, match=f'{cause}.*parallel="jit".*psum'):
         trained(*given, four_devices, "pmap", on_progress=lambda step, _: steps.add(step))
     assert steps == {0}
 
@@ -153,7 +153,7 @@ def test_a_fault_that_only_later_weights_show_is_refused_before_the_save(four_de
         return state._replace(params=state.params + 1.5 + x.mean() * (state.params > 6)), {}
 
     algorithm = Algorithm(lambda state, fixed: state._replace(params=0.0), step)
-    with pytest.raises(InputError, match=r"at step 8.*another --out"):
+    with pytest.raises(InputError, match=r"at step 8.*another folder"):
         trained(algorithm, rows(8), four_devices, "pmap", on_save=pytest.fail)
 
 

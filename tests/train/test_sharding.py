@@ -1,5 +1,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -7,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from wordlab import InputError
 from wordlab.research.shards import psum
 from wordlab.research.train.devices import in_any_thread
-from wordlab.research.train.fit import train_job
+from wordlab.research.train.fit import fit, train_job
 from wordlab.research.train.job import Job, Settings
 from wordlab.research.train.loop import Control
 from wordlab.research.train.members import Member, Members
@@ -124,3 +126,15 @@ def test_empty_arrays_pass_through_pmap(splits, four_devices):
     job = Job(algorithm, lambda seed, step: np.ones(8, np.float32), fixed, Settings(2, 2))
     (weights,) = train_job(job, placement=Placement(four_devices, "pmap")).weights
     assert weights["sum"] == 16 and weights["none"].shape == (0, 3)
+
+
+def test_fit_pauses_under_pmap_on_four_devices_and_resumes_on_one(job, four_devices):
+    algorithm, batch_at, fixed, settings, *_ = job()
+    trained = partial(fit, algorithm, batch_at, fixed, settings)
+    assert not trained("run", parallel="pmap", stop_after=5).finished
+    resumed, alone = trained("run", devices=four_devices[0]), trained()
+    assert resumed.history == [pytest.approx(record, rel=1e-4) for record in alone.history]
+    with pytest.raises(InputError, match='"jit" or "pmap"'):
+        trained(parallel="vmap")
+    with pytest.raises(InputError, match=r"jax\.devices"):
+        trained(devices=4)

@@ -19,7 +19,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research import shards
-from wordlab.research.errors import InputError
+from wordlab.research.errors import InputError, PmapError
 from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state, shapes, stack, unstack
 from wordlab.research.train.precision import with_exact_products
@@ -38,7 +38,7 @@ _FIELDS = ("params", "opt_state", "extra")
 
 
 class PmapCheck:
-    """Raises `InputError` if a job's step, under `pmap`, differs from one device's."""
+    """Raises `PmapError` if a job's step, under `pmap`, differs from one device's."""
 
     def __init__(self, job: Job, placement: Placement) -> None:
         self._job, self._devices = job, placement.devices
@@ -60,7 +60,7 @@ class PmapCheck:
         """Try a step from a state that training has reached, which may show a new fault."""
         state = state._replace(opt_state=jax.tree.map(_off_zero, state.opt_state))
         for batch in self._latest:
-            self._compare(state, batch, " Earlier steps may differ, so use another --out.")
+            self._compare(state, batch, " Earlier steps may differ, so use another folder.")
 
     @cached_property
     def _fixed(self) -> PyTree:
@@ -132,7 +132,7 @@ class PmapCheck:
         others = (compare(_shaken(state, 0.01, rng), batch, rounding, rng) for _ in range(2))
         if (name := compare(state, batch, rounding, rng)) and all(others):
             finding = f"{name} would differ from one device's at step {state.step}"
-            raise InputError(self._refusal(finding, batch) + advice)
+            raise PmapError(self._refusal(finding, batch) + advice)
 
     def _refusal(self, finding: str, batch: PyTree) -> str:
         rows = sorted({shape[0] for shape in shapes(batch) if shape})
@@ -153,7 +153,7 @@ class PmapCheck:
 
 
 _REMEDY = (
-    "Use --parallel jit, where a step sees the whole batch; or join the parts with psum, pmean or"
+    'Use parallel="jit", where a step sees the whole batch; or join the parts with psum, pmean or'
     " all_gather from wordlab.train."
 )
 
