@@ -4,9 +4,9 @@ import csv
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from wordlab.research.files import replacing
 from wordlab.research.tasks.labelling.features.hashes import text_id
@@ -14,6 +14,9 @@ from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed
 
 Names = tuple[str, ...]
 """A text's classes: one, or with `--multi-label` any number."""
+Origin = Literal["random", "chosen", "given"]
+"""Where a label came from. A `given` one confirms or corrects a label that the run was trained on.
+Like a `chosen` one it adds nothing to the random sample, so its text counts as it did before."""
 
 
 class Answer(NamedTuple):
@@ -21,7 +24,7 @@ class Answer(NamedTuple):
     """The first row of the data that holds the text, from 1."""
     text: str
     labels: Names
-    random: bool
+    drawn: Origin
 
 
 def label_cell(labels: Names) -> str:
@@ -36,8 +39,8 @@ def _lines(answers: Iterable[Answer]) -> bytes:
 
     lines = io.StringIO()
     csv.writer(lines).writerows(
-        (row, guarded(text), guarded(label_cell(labels)), "random" if random else "chosen")
-        for row, text, labels, random in answers
+        (row, guarded(text), guarded(label_cell(labels)), drawn)
+        for row, text, labels, drawn in answers
     )
     return lines.getvalue().encode(errors="replace")
 
@@ -46,12 +49,18 @@ def table_bytes(answers: Iterable[Answer]) -> bytes:
     return b"row,text,label,drawn\r\n" + _lines(answers)
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    """Replace a file as a whole, and return only when the disk has it."""
-    with replacing(path) as scratch, scratch.open("wb") as file:
+def write_synced(path: Path, content: bytes, mode: Literal["wb", "ab"] = "wb") -> None:
+    """Return only when the disk has it."""
+    with path.open(mode) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Replace a file as a whole."""
+    with replacing(path) as scratch:
+        write_synced(scratch, content)
 
 
 def signature(path: Path) -> tuple[int, int] | None:
@@ -60,35 +69,43 @@ def signature(path: Path) -> tuple[int, int] | None:
 
 
 def read_answers(
-    path: Path, rows: Sequence[str], multi_label: bool
+    path: Path, rows: Sequence[str], multi_label: bool, origin: Callable[[str], Origin]
 ) -> Iterator[tuple[str, Answer]]:
-    """The filled-in rows of a review table, each with its text's id. `rows` is the data's texts."""
+    """The filled-in rows of a review table, each with its text's id.
+
+    `rows` is the data's texts. `origin` is asked about an id whose `drawn` cell does not say.
+    """
+    origins: dict[str, Origin] = {name: name for name in get_args(Origin)}
     for found in read_reviewed(path, rows, may_be_blank=True):
         if found.label and found.text.strip():
             parts = found.label.split(";") if multi_label else [found.label]
             labels = tuple(filter(None, map(str.strip, parts)))
             row = found.position + 1 if found.position >= 0 else None
-            yield text_id(found.text), Answer(row, found.text, labels, found.drawn == "random")
+            key = text_id(found.text)
+            yield key, Answer(row, found.text, labels, origins.get(found.drawn) or origin(key))
 
 
 class AnswerFile:
     """The answers by text id. They change in memory only after they have changed on disk."""
 
-    def __init__(self, path: Path, rows: Sequence[str], multi_label: bool) -> None:
-        self.path, self._rows, self._multi_label = path, rows, multi_label
+    def __init__(
+        self, path: Path, rows: Sequence[str], multi_label: bool, origin: Callable[[str], Origin]
+    ) -> None:
+        self.path, self._read = path, lambda: read_answers(path, rows, multi_label, origin)
         self.answers: dict[str, Answer] = {}
         self._seen: tuple[int, int] | None = None
         self._edited = False
         self.refresh()
 
-    def refresh(self) -> None:
-        """Read the file again if another program has saved it."""
+    def refresh(self) -> bool:
+        """Read the file again if another program has saved it, and say whether one has."""
         if (now := signature(self.path)) == self._seen:
-            return
+            return False
         content = self.path.read_bytes() if now else b""
-        self.answers = dict(read_answers(self.path, self._rows, self._multi_label)) if now else {}
+        self.answers = dict(self._read()) if now else {}
         self._edited = bool(now) and content != table_bytes(self.answers.values())
         self._seen = now
+        return True
 
     def update(self, changes: Mapping[str, Answer | None]) -> None:
         """Save some answers, and remove those that are None."""
@@ -111,10 +128,7 @@ class AnswerFile:
     def _append(self, content: bytes) -> None:
         size = self.path.stat().st_size
         try:
-            with self.path.open("ab") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+            write_synced(self.path, content, "ab")
         except OSError:
             if self.path.stat().st_size > size:  # a full disk leaves half a row
                 os.truncate(self.path, size)

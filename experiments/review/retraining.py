@@ -13,20 +13,12 @@ from typing import Any
 import wordlab
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.answers import Answer, table_bytes, write_durably
-from wordlab.experiments.review.rounds import Round
 from wordlab.experiments.review.workspace import FIRST, Workspace
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_json
 
 _PROGRESS = re.compile(r"(?P<stage>.+?) (?P<done>\d+)/(?P<total>\d+|\?):")
-_CHILD = """
-import os, sys, threading
-from wordlab.experiments.harness import cli, terminal
-threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
-terminal.SECONDS_BETWEEN_LINES = 0.2
-cli.main(sys.argv[1:])
-"""
-"""The command line, with frequent progress. It ends if the server, which holds its input, does."""
+_WORKER = "wordlab.experiments.review.worker"
 
 
 def _labels(workspace: Workspace) -> list[Answer]:
@@ -35,9 +27,9 @@ def _labels(workspace: Workspace) -> list[Answer]:
     for key, labels in workspace.given.items():
         if key not in workspace.answers and (now := workspace.renamed(labels, FIRST)) != labels:
             record = workspace.first.record(key)
-            row = next(iter(record["rows"]), None)
-            renamed.append(Answer(row, record["text"], now, record["random"]))
-    return [*renamed, *workspace.answers.values()]
+            renamed.append(Answer(next(iter(record["rows"]), None), record["text"], now, "given"))
+    answers = workspace.answers.items()
+    return [*renamed, *(a._replace(labels=workspace.labels(key) or ()) for key, a in answers)]
 
 
 def _keywords(workspace: Workspace) -> dict[str, list[str]]:
@@ -75,14 +67,15 @@ class Retraining:
         if self._status["status"] == "running":
             return
         workspace = self._workspace
-        if not workspace.answers and not workspace.state.aliases[FIRST]:
+        if not (workspace.answers or workspace.state.aliases[FIRST] or workspace.state.rounds):
             raise InputError("There is nothing new to learn from yet. Label some texts first.")
         name = workspace.begin_round()
         paths = [str(Path(wordlab.__file__).parents[1]), os.environ.get("PYTHONPATH")]
         env = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONIOENCODING": "utf-8"}
+        about = map(str, (os.getpid(), workspace.run, workspace.file.path))
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, *_flags(workspace, name)],
-            stdin=subprocess.PIPE,
+            [sys.executable, "-P", "-m", _WORKER, *about, *_flags(workspace, name)],
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             env=os.environ | env | {"TTY_COMPATIBLE": "0"},
@@ -105,13 +98,13 @@ class Retraining:
                     warnings.append(line.removeprefix("warning: "))
                 elif line:
                     said.append(line)
-            code = process.wait()  # before its input is closed, which would end it
+            code = process.wait()
         try:
             if code:
                 errors = [line[7:] for line in said if line.startswith("error: ")]
                 killed = ["The system stopped it, perhaps for lack of memory."] * (code < 0)
                 raise InputError([f"It ended with code {code}.", *said, *killed, *errors][-1])
-            run = Round(folder)
+            run = self._workspace.read_round(name)
             with self._lock:
                 self._workspace.finish_round(name, run)
                 self._status = {"status": "finished", "warnings": warnings}

@@ -48,6 +48,8 @@ class Round:
         offered = np.flatnonzero(turns >= 0)
         self.queue = [self.ids[place] for place in offered[np.argsort(turns[offered])]]
         """The ids of review.csv's texts, in its order."""
+        self.drawn = [key for key in self.queue if self.random[self.places[key]]]
+        """Those of them that were drawn at random."""
 
     def record(self, key: str) -> dict[str, Any]:
         return self._table.slice(self.places[key], 1).to_pylist()[0]
@@ -57,6 +59,33 @@ class Round:
         """The labels that the run was trained on, by text id."""
         pairs = zip(self.ids, self._table["given"].to_pylist(), strict=True)
         return {key: tuple(labels) for key, labels in pairs if labels is not None}
+
+    @cached_property
+    def threshold(self) -> float:
+        """A text of lower confidence is held back."""
+        return read_json(self.folder / "classifier.json")["threshold"]
+
+    def predict_instead(self, keys: Iterable[str]) -> None:
+        """For these labelled texts, hold the model's own guess in place of the label.
+
+        It is what the page shows of a text whose answer is taken back.
+        """
+        predicted, self.confidence = self._table["predicted"].to_pylist(), self.confidence.copy()
+        places = [self.places[key] for key in keys]
+        records = self._table.select(["suggested", "probabilities"]).take(
+            pa.array(places, pa.int64())
+        )
+        for place, record in zip(places, records.to_pylist(), strict=True):
+            probabilities = np.array(record["probabilities"])
+            count, confidence = 1, probabilities[0]
+            if self.summary["multi_label"]:
+                count = int(np.sum(probabilities >= 0.5))
+                confidence = np.maximum(probabilities, 1 - probabilities).prod()
+            predicted[place] = record["suggested"][:count] if confidence >= self.threshold else []
+            self.confidence[place] = confidence
+        for name, cells in (("predicted", predicted), ("confidence", self.confidence)):
+            field = self._table.field(index := self._table.column_names.index(name))
+            self._table = self._table.set_column(index, field, pa.array(cells, field.type))
 
     @cached_property
     def groups(self) -> dict[str, Any] | None:

@@ -22,6 +22,7 @@ from werkzeug.exceptions import Forbidden, HTTPException
 from wordlab.experiments.harness.printing import printable
 from wordlab.experiments.review import views
 from wordlab.experiments.review.answers import Names
+from wordlab.experiments.review.download import labelled_table
 from wordlab.experiments.review.retraining import Retraining
 from wordlab.experiments.review.rounds import finished_folder
 from wordlab.experiments.review.views import Json, Order, Status
@@ -144,9 +145,10 @@ def create_app(workspace: Workspace, token: str) -> flask.Flask:
 
     @api("POST")
     def answer(
-        id: str, labels: Names | None, shown: Names | None, random: bool, new: bool = False
+        id: str, labels: Names | None, shown: Names | None, random: bool = False, new: bool = False
     ) -> Names | None:
-        workspace.answer(id, labels, shown, random, new)
+        """`random` has no effect: the workspace knows which rows were drawn."""
+        workspace.answer(id, labels, shown, new)
         return workspace.labels(id)
 
     @api("POST")
@@ -156,6 +158,10 @@ def create_app(workspace: Workspace, token: str) -> flask.Flask:
     @api("POST")
     def add_class(name: str) -> None:
         workspace.add_class(name)
+
+    @api("POST")
+    def delete_class(name: str) -> None:
+        workspace.delete_class(name)
 
     @api("POST")
     def rename(old: str, new: str) -> str:
@@ -175,7 +181,7 @@ def create_app(workspace: Workspace, token: str) -> flask.Flask:
     def download(kind: Literal["csv", "xlsx"]) -> flask.Response:
         with lock:
             workspace.refresh()
-            table = views.labelled_table(workspace)
+            table = labelled_table(workspace, typed=kind == "xlsx")
         with TemporaryDirectory() as scratch:
             write_table(path := Path(scratch, f"labelled.{kind}"), table)
             content = BytesIO(path.read_bytes())

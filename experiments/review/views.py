@@ -1,4 +1,4 @@
-"""What each screen of the page shows, as JSON, and the table that it offers for download."""
+"""What each screen of the page shows, as JSON."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,8 +8,6 @@ import numpy as np
 
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.workspace import FIRST, Conflict, Workspace
-from wordlab.research.data.io.tables import Row, Table, read_table
-from wordlab.research.tasks.labelling.inputs.review_files import unguarded
 
 Json = dict[str, Any]
 Status = Literal["all", "labelled", "unlabelled"]
@@ -22,8 +20,7 @@ _CARD, _LINE = 10_000, 300
 
 def _hidden(workspace: Workspace) -> set[str]:
     """The random rows that wait for a label. No screen shows what the model makes of them."""
-    run = workspace.latest
-    return {k for k in run.queue if run.random[run.places[k]] and workspace.labels(k) is None}
+    return workspace.awaited()
 
 
 def _item(workspace: Workspace, key: str, hidden: set[str], length: int | None) -> Json:
@@ -64,7 +61,8 @@ def card(workspace: Workspace, key: str, whole: bool = False) -> Json:
 def overview(workspace: Workspace) -> Json:
     """The header and the next card. Its cost does not grow with the rows of the run."""
     run, skipped = workspace.latest, set(workspace.state.skipped)
-    waiting = [key for key in run.queue if workspace.labels(key) is None]
+    queue = workspace.queue()
+    waiting = [key for key in queue if workspace.labels(key) is None]
     upcoming = next((key for key in waiting if key not in skipped), None)
     return {
         "run": workspace.run.name,
@@ -76,11 +74,11 @@ def overview(workspace: Workspace) -> Json:
         + sum(key not in workspace.given for key in workspace.answers),
         "trained_on": len(run.given),
         "estimate": run.summary["estimate"],
-        "offered": len(run.queue),
-        "answered": len(run.queue) - len(waiting),
+        "offered": len(queue),
+        "answered": len(queue) - len(waiting),
         "skipped": [key for key in waiting if key in skipped],
         "next": card(workspace, upcoming) if upcoming else None,
-        "notices": list(workspace.notices.values()),
+        "notices": workspace.notices(),
     }
 
 
@@ -143,6 +141,7 @@ def classes(workspace: Workspace) -> list[Json]:
             "name": name,
             "labelled": counts[name],
             "predicted": int(unlabelled @ run.predicted_as(_originals(workspace, name))),
+            "unused": name in workspace.unused_classes(),
         }
         for name in workspace.classes()
     ]
@@ -174,26 +173,3 @@ def progress(workspace: Workspace) -> Json:
         "sheet": str(run.folder / "review.xlsx"),
         "skipped_random": len(_hidden(workspace) & skipped),
     }
-
-
-def labelled_table(workspace: Workspace) -> Table:
-    """The latest predictions, with the present class names and every answer since."""
-    path, ids = workspace.latest.folder / "predictions.csv", workspace.latest.by_row("id")
-    table = read_table(path, ("predicted_label", "confidence", "reason"), "utf-8")
-    label, confidence, reason = (
-        table.index(name, "") for name in ("predicted_label", "confidence", "reason")
-    )
-
-    def updated(number: int, cells: Row) -> Row:
-        cells = list(map(unguarded, cells))
-        cells[confidence] = float(cells[confidence]) if cells[confidence] else None
-        names = cells[label].split(";") if workspace.multi_label else [cells[label]]
-        names = workspace.renamed(filter(None, map(str.strip, names)), workspace.latest_name)
-        if number < len(ids) and ids[number] in workspace.answers:
-            names = workspace.answers[ids[number]].labels
-            cells[confidence], cells[reason] = 1.0, "reviewed"
-        cells[label] = ";".join(names)
-        return cells
-
-    updated_rows = [updated(number, cells) for number, cells in enumerate(table.rows)]
-    return Table(table.source, list(map(unguarded, table.columns)), updated_rows)

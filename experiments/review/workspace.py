@@ -1,11 +1,12 @@
 """The folder `RUN-review`: the answers, the class names, and the runs retrained from them.
 
-The reviewed run itself is only read. A run keeps the class names that it was trained with, so each
-has a table of aliases, which gives the present name of a class that was renamed since.
+The reviewed run itself is only read. Where a label came from is decided here, and never by the
+page: it is settled by the text's first label, and no later change of that label alters it.
 """
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -16,20 +17,32 @@ from wordlab.experiments.review.answers import (
     Answer,
     AnswerFile,
     Names,
+    Origin,
     read_answers,
     signature,
-    write_durably,
+    write_synced,
+)
+from wordlab.experiments.review.names import (
+    Aliases,
+    ClassNames,
+    after_renaming,
+    swapped,
+    typed_names,
 )
 from wordlab.experiments.review.rounds import Round
+from wordlab.experiments.review.sheets import sheet_notice
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.errors import InputError
+from wordlab.research.files import replacing
 
 log = logging.getLogger(__name__)
 
 SUFFIX, STATE = "-review", "state.json"
 FIRST = ""
 """The name of the run that was opened, among those of the rounds."""
-LONGEST_NAME = 200
+
+Changes = Mapping[str, Answer | None]
+"""New answers by text id. None takes one back."""
 
 
 class Conflict(InputError):
@@ -44,12 +57,14 @@ class ReviewState:
     """Of the data of the run that was opened."""
     rounds: list[str] = field(default_factory=list)
     """The folders of the retrained runs that finished, oldest first."""
-    aliases: dict[str, dict[str, str]] = field(default_factory=lambda: {FIRST: {}})
+    aliases: Aliases = field(default_factory=lambda: {FIRST: {}})
     added: list[str] = field(default_factory=list)
     """Classes that exist even while no text has them."""
     skipped: list[str] = field(default_factory=list)
     imported: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each run's review.csv and review.xlsx, the labels that were last taken from it."""
+    drawn: list[str] = field(default_factory=list)
+    """The texts that a round drew at random while they had no label. Version 0.2 lacks it."""
 
 
 def folders_of(named: Path) -> tuple[Path, Path]:
@@ -68,89 +83,137 @@ class Workspace:
         self.run, self.folder, self.first = run, folder, Round(run)
         self.multi_label: bool = self.first.summary["multi_label"]
         self.given = self.first.given
-        self.state = self._stored_state()
-        self._save()
-        rounds = self.state.rounds
-        self.latest = Round(folder / rounds[-1]) if rounds else self.first
+        self._given_sizes = Counter(name for names in self.given.values() for name in names)
+        stored = read_json(folder / STATE) if (folder / STATE).exists() else {}
+        self.state = self._restored(stored)
+        self._drawn = {*self.first.drawn, *self.state.drawn}
+        name = self.state.rounds[-1] if self.state.rounds else FIRST
+        self._show(name, self.first if name == FIRST else self.read_round(name))
         self._rows = self.first.by_row("text")
-        self.file = AnswerFile(folder / "answers.csv", self._rows, self.multi_label)
+        self.file = AnswerFile(folder / "answers.csv", self._rows, self.multi_label, self._origin)
+        self._follow()
+        if stored.get("fingerprint") == self.state.fingerprint and "drawn" not in stored:
+            self._upgrade()
+        elif stored != asdict(self.state):
+            self._save(drawn=self.state.drawn)
         self._sheets: dict[Path, tuple[int, int] | None] = {}
-        self.notices: dict[str, str] = {}
-        """What became of each spreadsheet that was filled in."""
+        self._sheet_notices: dict[Path, str] = {}
         self.refresh()
 
-    def _stored_state(self) -> ReviewState:
+    def _restored(self, stored: Mapping[str, Any]) -> ReviewState:
         fresh = ReviewState(self.first.config["data_fingerprint"])
-        if not (path := self.folder / STATE).exists():
-            return fresh
         try:
-            state = ReviewState(**read_json(path))
+            state = ReviewState(**stored) if stored else fresh
         except TypeError as error:
+            path = self.folder / STATE
             raise InputError(f"{path} is damaged. Remove it; answers.csv is not lost.") from error
         if state.fingerprint != fresh.fingerprint:
             log.warning("%s was made anew. Its answers are kept, but not its rounds.", self.run)
             return fresh
         return replace(state, rounds=[n for n in state.rounds if (self.folder / n).is_dir()])
 
-    def _save(self, **changes: Any) -> None:
-        state = replace(self.state, **changes)
-        write_durably(self.folder / STATE, json.dumps(asdict(state), indent=1).encode())
-        self.state = state
+    def _upgrade(self) -> None:
+        """Version 0.2 kept no list of the draws, and saved a label as `random` where the run had
+        only assumed that it was."""
+        estimate = self.first.summary["estimate"]
+        assumed = self.given.keys() if not estimate or estimate["assumption"] else set()
+        changes = {
+            k: self.answers[k]._replace(drawn="given") for k in assumed & self.answers.keys()
+        }
+        learnt = {key for key in self.latest.given if self.latest.random[self.latest.places[key]]}
+        self._save(changes, drawn=self._with_draws([*self.latest.drawn, *learnt]))
+
+    def _save(self, answers: Changes | None = None, **changes: Any) -> None:
+        """Change some answers and some fields of the state: all of them, or on a full disk none."""
+        if changes:
+            state = replace(self.state, **changes)
+            with replacing(self.folder / STATE) as scratch:
+                write_synced(scratch, json.dumps(asdict(state), indent=1).encode())
+                self.file.update(answers or {})
+            self.state, self._drawn = state, {*self.first.drawn, *state.drawn}
+        else:
+            self.file.update(answers or {})
+        self._follow()
+
+    def _follow(self) -> None:
+        """Find the classes anew. The user's own spelling of one comes first."""
+        self._names = names = ClassNames(self.state.aliases)
+        overruled = Counter(name for key in self.answers for name in self.given.get(key, ()))
+        self._added = names.spelt(self.state.added)
+        self._learnt = names.renamed(self.latest.summary["classes"], self.latest_name)
+        used = dict.fromkeys(name for answer in self.answers.values() for name in answer.labels)
+        self._used = {*names.renamed(self._given_sizes - overruled, FIRST), *names.spelt(used)}
+
+    def _show(self, name: str, run: Round) -> None:
+        """A round without labels has only found the first run's groups again."""
+        grouped = run.groups is not None
+        self.latest_name, self.latest = (FIRST, self.first) if grouped else (name, run)
 
     @property
     def answers(self) -> Mapping[str, Answer]:
         return self.file.answers
-
-    @property
-    def latest_name(self) -> str:
-        return self.state.rounds[-1] if self.state.rounds else FIRST
 
     def folder_of(self, name: str) -> Path:
         return self.first.folder if name == FIRST else self.folder / name
 
     def renamed(self, names: Iterable[str], run: str) -> Names:
         """The present names of some of a run's classes, each once."""
-        aliases = self.state.aliases[run]
-        return tuple(dict.fromkeys(aliases.get(name, name) for name in names))
+        return self._names.renamed(names, run)
 
     def labels(self, key: str) -> Names | None:
         """A text's answer, or else the labels that came with the data, or else None."""
         if key in self.answers:
-            return self.answers[key].labels
+            return self._names.spelt(self.answers[key].labels)
         return self.renamed(self.given[key], FIRST) if key in self.given else None
 
     def classes(self) -> list[str]:
-        names = {*self.renamed(self.latest.summary["classes"], self.latest_name), *self.state.added}
-        names.update(*{answer.labels for answer in self.answers.values()})
-        return sorted(names, key=lambda name: (label_key(name), name))
+        return sorted({*self._added, *self._learnt, *self._used}, key=label_key)
+
+    def unused_classes(self) -> set[str]:
+        """The classes that can be deleted: no text has them, and the model does not know them."""
+        return set(self._added) - set(self._learnt) - self._used
+
+    def awaited(self) -> set[str]:
+        """The texts that were drawn at random, in any round, and wait for a label."""
+        return {k for k in self._drawn if self.labels(k) is None and k in self.latest.places}
+
+    def queue(self) -> list[str]:
+        """The latest run's rows to label, after any random ones that are left from before it."""
+        return [*sorted(self.awaited().difference(self.latest.queue)), *self.latest.queue]
+
+    def notices(self) -> list[str]:
+        """What became of each spreadsheet, and which named groups a retraining would lose."""
+        notices = list(self._sheet_notices.values())
+        lost = [name for name in self._added if name in self._learnt and name not in self._used]
+        if lost and self.latest.groups is not None:
+            notices.append(
+                f"No text is labelled {', '.join(f'“{name}”' for name in lost)} yet. Once the model"
+                " learns from labels, it predicts only the classes that have some: tick their"
+                " texts under Groups."
+            )
+        return notices
 
     def _spelt(self, typed: Iterable[str]) -> Names:
-        """Typed names as the classes spell them, or tidied if they are new."""
-        known, names = {label_key(name): name for name in self.classes()}, []
-        for name in (" ".join(name.split()) for name in typed):
-            if (key := label_key(name)) not in known:
-                if not key or len(name) > LONGEST_NAME or any(c < " " for c in name):
-                    raise InputError(f"A class needs a name of 1 to {LONGEST_NAME} characters.")
-                if self.multi_label and ";" in name:
-                    raise InputError("Semicolons stand between labels. Use another mark.")
-            names.append(known.setdefault(key, name))
-        return tuple(dict.fromkeys(names))
+        return typed_names(typed, {label_key(n): n for n in self.classes()}, self.multi_label)
 
-    def _answer(self, key: str, labels: Names, random: bool) -> Answer:
+    def _origin(self, key: str) -> Origin:
+        """Where the label of a text that has no answer comes from."""
+        return "given" if key in self.given else "random" if key in self._drawn else "chosen"
+
+    def _with_draws(self, keys: Iterable[str]) -> list[str]:
+        return sorted({*self.state.drawn, *(key for key in keys if self.labels(key) is None)})
+
+    def _answer(self, key: str, labels: Names) -> Answer:
         """A correction leaves a text in the random sample, or the errors would drop out of it."""
         source = self.latest if key in self.latest.places else self.first
         if key in self.answers:
             return self.answers[key]._replace(labels=labels)
         if key not in source.places:
             raise Conflict("That text is not in the run any more.")
-        if key in self.given:
-            random = bool(self.first.random[self.first.places[key]])
         record = source.record(key)
-        return Answer(next(iter(record["rows"]), None), record["text"], labels, random)
+        return Answer(next(iter(record["rows"]), None), record["text"], labels, self._origin(key))
 
-    def answer(
-        self, key: str, labels: Names | None, shown: Names | None, random: bool, new: bool
-    ) -> None:
+    def answer(self, key: str, labels: Names | None, shown: Names | None, new: bool) -> None:
         """Label a text, or with None take its answer back.
 
         `shown` is the labels that the page showed for it, and `new` allows a class to be new.
@@ -164,7 +227,11 @@ class Workspace:
         if (now := self.labels(key)) not in (shown, labels):
             what = "unlabelled" if now is None else f"labelled “{'; '.join(now)}”"
             raise Conflict(f"Meanwhile this text was {what} elsewhere, and that stands.")
-        self.file.update({key: None if labels is None else self._answer(key, labels, random)})
+        if labels is not None:
+            self._save({key: self._answer(key, labels)})
+        elif key in self.answers:
+            draws = {key} if self.answers[key].drawn == "random" else set()
+            self._save({key: None}, drawn=sorted({*self.state.drawn, *draws}))
 
     def skip(self, keys: Iterable[str], skipped: bool) -> None:
         others = set(self.state.skipped) - (keys := set(keys))
@@ -173,41 +240,42 @@ class Workspace:
     def add_class(self, name: str) -> None:
         self._save(added=sorted({*self.state.added, *self._spelt([name])}))
 
-    def rename(self, old: str, typed: str) -> str:
-        """Give a class another name. If a class has that name already, the two are merged."""
+    def delete_class(self, name: str) -> None:
+        if name in self.classes() and name not in self.unused_classes():
+            raise Conflict(f"“{name}” has labels or predictions. Merge it into another class.")
+        self._save(added=[other for other in self._added if other != name])
+
+    def _renaming(self, old: str, typed: str) -> tuple[str, Changes, Aliases]:
+        """A class's new name, and the answers and aliases that follow from it."""
         (new,) = self._spelt([typed])
         if new == old:  # only its letter case changes
             new = " ".join(typed.split())
-
-        def swap(name: str) -> str:
-            return new if name == old else name
-
-        self.file.update(
-            {
-                key: answer._replace(labels=tuple(dict.fromkeys(map(swap, answer.labels))))
-                for key, answer in self.answers.items()
-                if old in answer.labels
-            }
-        )
-        aliases = {
-            run: {old: new} | {name: swap(alias) for name, alias in table.items()}
-            for run, table in self.state.aliases.items()
+        changes = {
+            key: answer._replace(labels=labels)
+            for key, answer in self.answers.items()
+            if (labels := swapped(answer.labels, old, new)) != answer.labels
         }
-        self._save(aliases=aliases, added=sorted({*map(swap, self.state.added), new}))
+        return new, changes, after_renaming(self.state.aliases, old, new)
+
+    def rename(self, old: str, typed: str) -> str:
+        """Give a class another name. If a class has that name already, the two are merged."""
+        new, changes, aliases = self._renaming(old, typed)
+        self._save(changes, aliases=aliases, added=sorted(swapped([*self._added, old], old, new)))
         return new
 
     def name_group(self, group: str, typed: str, examples: Iterable[str]) -> None:
         """Make a class of a group, and label those of its typical texts that were ticked."""
         (old,) = self.renamed([group], FIRST)
         others = self.renamed(set(self.first.summary["classes"]) - {group}, FIRST)
+        changes: Changes = {}
         if old in others:  # this group leaves a class that it shares, which stays as it is
-            (new,) = self._spelt([typed])
+            (new,), added = self._spelt([typed]), self._added
             aliases = self.state.aliases | {FIRST: self.state.aliases[FIRST] | {group: new}}
-            self._save(aliases=aliases, added=sorted({*self.state.added, new}))
         else:
-            new = self.rename(old, typed)
-        keys = [key for key in examples if self.labels(key) in (None, (old,))]
-        self.file.update({key: self._answer(key, (new,), random=False) for key in keys})
+            new, changes, aliases = self._renaming(old, typed)
+            added = swapped(self._added, old, new)
+        ticked = {k: self._answer(k, (new,)) for k in examples if self.labels(k) in (None, (old,))}
+        self._save({**changes, **ticked}, aliases=aliases, added=sorted({*added, new}))
 
     def begin_round(self) -> str:
         """The name of a new round, whose classes are followed through renamings from now on."""
@@ -217,35 +285,51 @@ class Workspace:
         self._save(aliases=self.state.aliases | {name: {}})
         return name
 
+    def read_round(self, name: str) -> Round:
+        """This needs no lock."""
+        run = Round(self.folder / name)
+        run.predict_instead(run.given.keys() - self.given.keys())
+        return run
+
     def finish_round(self, name: str, run: Round) -> None:
-        self._save(rounds=[*self.state.rounds, name])
-        self.latest = run
+        self._save(rounds=[*self.state.rounds, name], drawn=self._with_draws(run.drawn))
+        self._show(name, run)
+        self._follow()
 
     def refresh(self) -> None:
         """Take in what spreadsheets have saved: to answers.csv, or to a run's rows to label."""
-        self.file.refresh()
+        if self.file.refresh():
+            self._follow()
         for run in (FIRST, *self.state.rounds):
             for path in (self.folder_of(run) / f"review.{kind}" for kind in ("csv", "xlsx")):
                 if (now := signature(path)) and now != self._sheets.get(path):
+                    self._sheet_notices.pop(path, None)
                     try:
-                        self._import(path, run)
+                        notice, self._sheets[path] = self._import(path, run), now
                     except InputError as error:
-                        self.notices[str(path)] = str(error)
-                    self._sheets[path] = now
+                        notice, self._sheets[path] = str(error), now
+                    except OSError as error:  # the next request tries again
+                        notice = f"The labels of {path} are not taken yet: {error}."
+                    self._sheet_notices |= {path: notice} if notice else {}
 
-    def _import(self, path: Path, run: str) -> None:
+    def _import(self, path: Path, run: str) -> str:
         """Only the cells that changed since last time count, so later answers here stand."""
-        found = dict(read_answers(path, self._rows, self.multi_label))
+        found = dict(read_answers(path, self._rows, self.multi_label, self._origin))
         before = self.state.imported.get(name := f"{run}/{path.name}", {})
-        changed = {key: a for key, a in found.items() if list(a.labels) != before.get(key)}
-        self.notices.pop(str(path), None)
-        if changed:
-            self.file.update(
-                {
-                    key: answer._replace(labels=self._spelt(self.renamed(answer.labels, run)))
-                    for key, answer in changed.items()
-                }
-            )
-            taken = {key: list(answer.labels) for key, answer in found.items()}
-            self._save(imported=self.state.imported | {name: taken})
-            self.notices[str(path)] = f"{len(changed):,} label(s) were taken from {path}."
+        if (cells := {key: list(answer.labels) for key, answer in found.items()}) == before:
+            return ""
+        known, changes = {label_key(n): n for n in self.classes()}, {}
+        present = set(known)
+        for key in (key for key in found if cells[key] != before.get(key)):
+            # A name that no class has now may be one that the sheet's run still offers.
+            meant = [
+                n if label_key(n) in present else self.renamed([n], run)[0] for n in cells[key]
+            ]
+            labels = typed_names(meant, known, self.multi_label)
+            settled = key in self.answers or self._origin(key) != "chosen"
+            answer = self._answer(key, labels) if settled else found[key]
+            changes[key] = answer._replace(labels=labels)
+        earlier = [(answer, self.labels(key)) for key, answer in changes.items()]
+        self._save(changes, imported=self.state.imported | {name: cells})
+        cleared = [self.answers[k] for k in before if k not in found and k in self.answers]
+        return sheet_notice(path, earlier, cleared)

@@ -12,7 +12,7 @@ export function mayMerge(old, typed) {
   return confirm(`Merge ${quoted([old])} into ${quoted([other])}? Their labels cannot be told apart afterwards.`);
 }
 
-function line({ name, labelled, predicted }) {
+function line({ name, labelled, predicted, unused }) {
   const input = element("input", { value: name, dir: "auto", required: true, ariaLabel: `Name of ${name}` });
   input.setAttribute("list", "names");
   const button = element("button", { className: "primary", hidden: true });
@@ -32,6 +32,16 @@ function line({ name, labelled, predicted }) {
       [...screen.querySelectorAll("tbody input")].find(({ value }) => value === now)?.focus();
     });
   };
+  if (unused) {
+    const remove = element("button", { type: "button", className: "quiet", ariaLabel: `Delete ${name}` }, "Delete");
+    remove.onclick = () =>
+      attempt(async () => {
+        await post("delete_class", { name });
+        await load();
+        confirmSaved(`Deleted ${quoted([name])}.`);
+      });
+    form.append(remove);
+  }
   const link = element("a", { href: `#rows/${encodeURIComponent(name)}`, title: "Show its rows" }, count(predicted));
   return element(
     "tr",

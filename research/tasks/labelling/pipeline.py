@@ -56,7 +56,7 @@ class RunInputs:
         return self.dataset.fingerprint + (self.encoder.fingerprint if self.encoder else "")
 
 
-def _read_dataset(config: ClassifierConfig) -> Dataset:
+def dataset_of(config: ClassifierConfig) -> Dataset:
     return read_dataset(
         config.source(),
         config.text_column,
@@ -70,13 +70,13 @@ def _read_dataset(config: ClassifierConfig) -> Dataset:
 
 
 def check(config: ClassifierConfig, prefix: Path) -> tuple[dict[str, float], str]:
-    if not (matches := (dataset := _read_dataset(config)).matches):
+    if not (matches := (dataset := dataset_of(config)).matches):
         raise InputError("--check tries keywords. Name a file of them with --keywords.")
     return check_keywords(dataset.bags, matches, prefix)
 
 
 def read_inputs(config: ClassifierConfig) -> RunInputs:
-    dataset = _read_dataset(config)
+    dataset = dataset_of(config)
     check_addable(dataset.table, ADDED)
     if dataset.matches:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -127,6 +127,12 @@ def read_dataset(
     dataset = make_dataset(
         rows, given, multi_label, keywords, answers, strip_boilerplate, in_test_split
     )
+    if len(outside := np.flatnonzero(dataset.copies == 0)):
+        log.warning(
+            "%d reviewed text(s) are not in --data, such as %r. They teach the model, but label no"
+            " row. If they were edited, restore them.",
+            *(len(outside), dataset.texts[outside[0]][:60]),
+        )
     return replace(dataset, table=table, truth=truth)
 
 
@@ -165,15 +171,16 @@ def make_dataset(
         log.warning("%d labelled row(s) have no text, and teach nothing.", empty)
     labelled = [(text, cell) for text, cell in labelled if text >= 0]
 
-    spelling = _spellings(
-        [cell for _, cell in labelled] + [a.labels for _, a in answered], keywords
-    )
-    cells = _by_majority(labelled, spelling, bags)
+    standing = _by_majority(labelled, bags) | {text: answer.labels for text, answer in answered}
+    typed = [cell for _, cell in labelled] + [answer.labels for _, answer in answered]
+    overruled = {text for text, _ in answered}
+    kept = [*standing.values(), *(cell for text, cell in labelled if text not in overruled)]
+    spelling = _spellings(typed, set[str]().union(*kept), keywords)
+    cells = {text: {spelling[name] for name in cell} for text, cell in standing.items()}
     random, maybe_random = np.zeros((2, len(bags.texts)), bool)
     whole = len(labelled) == np.sum((bags.text_of_row[: len(rows)] >= 0) & ~in_test_split)
-    (random if whole else maybe_random)[list(cells)] = True
+    (random if whole else maybe_random)[[text for text, _ in labelled]] = True
     for text, answer in answered:
-        cells[text] = frozenset(spelling[name] for name in answer.labels)
         random[text] |= answer.drawn == "random"
         maybe_random[text] |= answer.drawn == "unknown"
     assumed_random = bool(random.sum() < FEWEST_RANDOM and maybe_random.any())
@@ -198,9 +205,14 @@ def make_dataset(
     )
 
 
-def _spellings(cells: Sequence[tuple[str, ...]], keywords: Keywords | None) -> dict[str, str]:
-    """The class that each label names: as the keywords spell it, or else as most labels do."""
-    typed = [name for cell in cells for name in cell]
+def _spellings(
+    cells: Sequence[tuple[str, ...]], kept: Set[str], keywords: Keywords | None
+) -> dict[str, str]:
+    """The class that each label names: as the keywords spell it, or else as most labels do.
+
+    A spelling that is not `kept`, since answers have overruled it everywhere, has no say.
+    """
+    typed = [name for cell in cells for name in cell if name in kept]
     named = {label_key(name): name for name in (keywords.classes if keywords else ())}
     unified = dict(zip(typed, unify_labels(typed), strict=True))
     spelling = {name: named.get(label_key(name), usual) for name, usual in unified.items()}
@@ -211,19 +223,21 @@ def _spellings(cells: Sequence[tuple[str, ...]], keywords: Keywords | None) -> d
 
 
 def _by_majority(
-    labelled: Sequence[tuple[int, tuple[str, ...]]], spelling: Mapping[str, str], bags: BagOfWords
-) -> dict[int, frozenset[str]]:
+    labelled: Sequence[tuple[int, tuple[str, ...]]], bags: BagOfWords
+) -> dict[int, tuple[str, ...]]:
     """Each text's labels. Where its rows disagree, the commonest stand, and of those the first."""
-    votes: defaultdict[int, list[frozenset[str]]] = defaultdict(list)
+    keys = {cell: frozenset(map(label_key, cell)) for cell in {cell for _, cell in labelled}}
+    votes: defaultdict[int, list[tuple[str, ...]]] = defaultdict(list)
     for text, cell in labelled:
-        votes[text].append(frozenset(spelling[name] for name in cell))
-    if conflicting := [text for text, cells in votes.items() if len(set(cells)) > 1]:
+        votes[text].append(cell)
+    counts = {text: Counter(keys[cell] for cell in cells) for text, cells in votes.items()}
+    if conflicting := [text for text, count in counts.items() if len(count) > 1]:
         log.warning(
             "%d text(s) have different labels in different rows, such as that of row %d. Each keeps"
             " its commonest label, or its first.",
             *(len(conflicting), bags.first_row[conflicting[0]] + 1),
         )
-    return {text: max(cells, key=Counter(cells).__getitem__) for text, cells in votes.items()}
+    return {text: max(cells, key=lambda c: counts[text][keys[c]]) for text, cells in votes.items()}
 
 
 def require_few_scores(count: int, noun: str, classes: int) -> None:
