@@ -46,6 +46,8 @@ def _flags(workspace: Workspace, name: str) -> list[str]:
     if labels := _labels(workspace):
         write_durably(inputs / f"{name}.csv", table_bytes(labels))
         flags += ["--reviewed", *settings["reviewed"], inputs / f"{name}.csv"]
+    if "split_version" not in settings:  # a round is a new run, so it finds edited copies too
+        flags += ["--split-version", 3]
     if settings["keywords"]:
         write_json(inputs / f"{name}-keywords.json", _keywords(workspace))
         flags += ["--keywords", inputs / f"{name}-keywords.json"]

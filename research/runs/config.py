@@ -316,8 +316,9 @@ class SplitConfig(RunConfig):
 
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_version": 1}
 
-    split_version: SplitVersion = 2
-    """2 keeps near copies of a text on one side of a split; 1 only exact copies."""
+    split_version: SplitVersion = 3
+    """3 keeps lightly edited copies of a text on one side of a split; 2 only those that differ in
+    spelling or numbers; 1 only exact copies."""
 
     def tuned(self) -> Mapping[str, Any]:
         return {"split_version": 1} if getattr(self, "data", "") in PUBLISHED_SPLITS else {}

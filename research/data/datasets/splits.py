@@ -11,7 +11,12 @@ from jaxtyping import Int
 
 from wordlab.research.data.datasets.documents import Document, Split, fingerprint
 from wordlab.research.data.datasets.labels import unify_labels
-from wordlab.research.data.text.copies import SplitVersion, copy_keys
+from wordlab.research.data.text.copies import (
+    LARGE_GROUP,
+    SplitVersion,
+    copy_groups,
+    without_templates,
+)
 from wordlab.research.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -46,7 +51,7 @@ def split_labelled(
     test_share: float,
     seed: int,
     reads_unlabelled: bool = False,
-    version: SplitVersion = 2,
+    version: SplitVersion = 3,
 ) -> Labelled:
     """Keep the source's own splits, and draw the missing ones from each class's training rows."""
     usable = _usable(list(documents), reads_unlabelled)
@@ -54,9 +59,13 @@ def split_labelled(
     given = {document.split for document in usable}
     shares: dict[Split, float] = {"test": test_share, "validation": validation_share}
     missing = {split: share for split, share in shares.items() if split not in given}
-    keys = copy_keys((document.text for document in usable), version)
-    units = (_exact_copies if version == 1 else _near_copies)(usable, keys, len(missing))
-    drawn = _draw(units, missing, np.random.default_rng(seed))
+    texts, labels = [d.text for d in usable], [d.label for d in usable]
+    groups = copies = copy_groups(texts, version)
+    if version > 2:
+        groups = without_templates(copies, texts, labels, _FEWEST_TO_GROUP)
+    units = (_exact_copies if version == 1 else _near_copies)(usable, groups.tolist(), len(missing))
+    free = {label: _not_huge(units[label]) for label in units} if version > 2 else units
+    drawn = _draw(free, missing, np.random.default_rng(seed))
     sides = [drawn.get(index, document.split) for index, document in enumerate(usable)]
 
     ids = {name: index for index, name in enumerate(classes)}
@@ -70,7 +79,7 @@ def split_labelled(
             )
         parts.append(Examples([d.text for d in rows], np.array([ids[d.label] for d in rows])))
     train, validation, test = parts
-    warn_of_overlap(keys, sides)
+    warn_of_overlap(copies.tolist(), sides)
     together = sum(len(unit) - 1 for of_class in units.values() for unit in of_class)
     if together := together if missing else 0:
         log.info(
@@ -90,17 +99,18 @@ def warn_of_overlap(keys: Sequence[Hashable], sides: Sequence[Split], rows: str 
 
 
 def training_texts(
-    documents: Iterable[Document], held_out: Iterable[str], version: SplitVersion = 2
+    documents: Iterable[Document], held_out: Iterable[str], version: SplitVersion = 3
 ) -> list[str]:
     """What may be learned from without labels: no test text, no held-out one, and no copy."""
     documents = [document for document in documents if document.text.strip()]
-    keyed = list(zip(documents, copy_keys((d.text for d in documents), version), strict=True))
-    held = {*copy_keys(held_out, version), *(key for d, key in keyed if d.split == "test")}
+    groups = copy_groups([*(d.text for d in documents), *held_out], version).tolist()
+    keyed = list(zip(documents, groups, strict=False))
+    held = {*groups[len(documents) :], *(key for d, key in keyed if d.split == "test")}
     return [document.text for document, key in keyed if key not in held]
 
 
 def with_few_labels(
-    data: Labelled, labels: int, share: float, rng: np.random.Generator, version: SplitVersion = 2
+    data: Labelled, labels: int, share: float, rng: np.random.Generator, version: SplitVersion = 3
 ) -> Labelled:
     """Keep some labels, in the classes' proportions, and of those a `share` for validation."""
     texts = [*data.train.texts, *data.validation.texts]
@@ -113,9 +123,8 @@ def with_few_labels(
     held = min(max(round(share * labels), 1), labels - len(data.classes))
     checked = np.arange(labels) >= labels - held
     if version > 1:  # a copy of a training text is trained on too, unless nothing else is left
-        keys = copy_keys(texts[row] for row in kept)
-        seen = set(keys[: labels - held])
-        unseen = np.array([key not in seen for key in keys])
+        groups = copy_groups((texts[row] for row in kept), version)
+        unseen = ~np.isin(groups, groups[: labels - held])
         checked = unseen if unseen.any() else checked
     train, validation = (
         Examples([texts[row] for row in rows], truth[rows])
@@ -204,6 +213,12 @@ def _near_copies(documents: Sequence[Document], keys: Sequence[Hashable], draws:
                 if documents[index].label in few:
                     grouped[documents[index].label].append([index])
     return grouped
+
+
+def _not_huge(units: list[list[int]]) -> list[list[int]]:
+    """Without a group that holds a quarter of its class: it would swamp a held-out split."""
+    most = max(LARGE_GROUP, sum(map(len, units)) // 4)
+    return [unit for unit in units if len(unit) <= most] if len(units) > 4 else units
 
 
 def _apart(units: Iterable[list[int]]) -> list[list[int]]:

@@ -1,23 +1,30 @@
-"""Near copies: texts that differ only in letter case, accents, spacing, punctuation or numbers.
+"""Near copies: texts that differ only in spelling and numbers, or by a light edit.
 
-Stored splits depend on this rule, so a change to it needs a new `SplitVersion`.
+Stored splits depend on this rule and on `likeness.py`, so a change needs a new `SplitVersion`.
 """
 
 import hashlib
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
+import regex
 from jaxtyping import Int
 
+from wordlab.research.data.text.likeness import families
 from wordlab.research.data.text.spelling import CharacterMap, plain, unmarked
+from wordlab.research.data.text.tokens import UNSPACED
 
-SplitVersion = Literal[1, 2]
-"""1 knows only exact copies."""
+SplitVersion = Literal[1, 2, 3]
+"""1 knows only exact copies, and 2 only those with the same `copy_key`."""
 
 _REPLY = re.compile(r"^(?:(?:re|fwd?|aw|wg) ?: ?)+")
+_REPOST = re.compile(r"^(?:(?:re|fwd?|aw|wg) ?: ?|rt @\w+ ?:? ?)+(?=.)")
+_UNSPACED = regex.compile(rf"[{UNSPACED}]")
 _NUMBER = r"[a-z]*+[0-9][a-z0-9]*+"
 _TICKET = re.compile(
     r"(?:\b(?:ticket|case|ref|reference|order|issue|incident|request|id)\b\W{0,3}"
@@ -28,6 +35,9 @@ _ANY_NUMBER = re.compile(rf"(?<![a-z0-9]){_NUMBER}")
 _DIGIT = re.compile(r"[0-9]")
 _LETTERS_A_NUMBER = 8
 """A text with fewer letters than this for each number, such as a date, is about its numbers."""
+LARGE_GROUP = 20
+_ONE_LABEL = 0.75
+"""The least share of a large group of true copies that agrees on the label."""
 
 
 def _significant(character: str) -> str:
@@ -35,31 +45,78 @@ def _significant(character: str) -> str:
     return character if kind[0] in "LMN" or kind == "So" else ""
 
 
-_SIGNIFICANT = CharacterMap(_significant)
+def _spaced(character: str) -> str:
+    """A script without spaces gets one after certain characters, to have words of a kind."""
+    if not _UNSPACED.match(character):
+        return " " if character in " -/" else _significant(character)
+    share = 0.7 if unicodedata.east_asian_width(character) == "W" else 0.3
+    return _significant(character) + " " * (zlib.crc32(character.encode()) < share * 2**32)
+
+
+_SIGNIFICANT, _SPACED = CharacterMap(_significant), CharacterMap(_spaced)
+
+
+def _without_numbers(text: str) -> str:
+    if not _DIGIT.search(text):
+        return text
+    text = _TICKET.sub(" ", text)
+    words, numbers = _ANY_NUMBER.subn(" ", text)
+    letters = words.translate(_SIGNIFICANT).encode(errors="replace")
+    return words if len(letters) >= _LETTERS_A_NUMBER * numbers else text
 
 
 def copy_key(text: str) -> int:
-    """A 63-bit number that a text shares with its near copies."""
-    whole = text = unmarked(plain(text))
-    text = _REPLY.sub("", text)
-    if _DIGIT.search(text):
-        text = _TICKET.sub(" ", text)
-        words, numbers = _ANY_NUMBER.subn(" ", text)
-        letters = words.translate(_SIGNIFICANT).encode(errors="replace")
-        text = words if len(letters) >= _LETTERS_A_NUMBER * numbers else text
-    content = (text.translate(_SIGNIFICANT) or whole).encode(errors="replace")
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()) >> 1
+    """A 63-bit number that ignores letter case, accents, spacing, punctuation and numbers."""
+    whole = unmarked(plain(text))
+    content = _without_numbers(_REPLY.sub("", whole)).translate(_SIGNIFICANT) or whole
+    digest = hashlib.blake2b(content.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
 
 
-def copy_keys(texts: Iterable[str], version: SplitVersion = 2) -> list[Hashable]:
-    """Values that are equal for the texts that a split keeps together."""
-    return list(texts) if version == 1 else list(map(copy_key, texts))
+def _words(text: str) -> str:
+    """What `copy_key` keeps of a text, with spaces between its words."""
+    whole = unmarked(plain(text))
+    words = _without_numbers(_REPOST.sub("", whole)).translate(_SPACED)
+    return words.strip() or whole or "."
 
 
-def copy_groups(texts: Iterable[str]) -> Int[np.ndarray, "texts"]:
+def _family_keys(texts: Iterable[str]) -> list[int]:
+    """The order of the texts changes nothing, as they are sorted first."""
+    spelled = list(map(_words, texts))
+    distinct = sorted(set(spelled))
+    unspaced: dict[str, str] = {}
+    usual = {words: unspaced.setdefault(words.replace(" ", ""), words) for words in distinct}
+    family = dict(zip(unspaced.values(), families([*unspaced.values()]).tolist(), strict=True))
+    return [family[usual[words]] for words in spelled]
+
+
+def copy_groups(texts: Iterable[str], version: SplitVersion = 3) -> Int[np.ndarray, "texts"]:
     """Each text's group of near copies, numbered from 0 in the order of first appearance.
 
-    It suits the `groups` argument of scikit-learn's splitters.
+    The numbers mean nothing outside one call. They suit the `groups` of scikit-learn's splitters.
     """
-    groups: dict[int, int] = {}
-    return np.array([groups.setdefault(copy_key(text), len(groups)) for text in texts], int)
+    keys: Iterable[Hashable] = texts
+    if version > 1:
+        keys = map(copy_key, texts) if version == 2 else _family_keys(texts)
+    groups: dict[Hashable, int] = {}
+    return np.array([groups.setdefault(key, len(groups)) for key in keys], int)
+
+
+def without_templates(
+    groups: Int[np.ndarray, "texts"], texts: Sequence[str], labels: Sequence[Hashable], fewest: int
+) -> Int[np.ndarray, "texts"]:
+    """Part the large groups that cannot be held out as one, leaving only equal keys together.
+
+    Those are forms in which a word or two decide the label, and the stock texts of a class that
+    has fewer than `fewest` groups.
+    """
+    counts = Counter(zip(groups.tolist(), labels, strict=True))
+    groups_of_class, sizes = Counter(label for _, label in counts), np.bincount(groups)
+    votes: defaultdict[int, list[int]] = defaultdict(list)
+    for (group, label), count in counts.items():
+        if sizes[group] >= LARGE_GROUP:
+            votes[group].append(count * (groups_of_class[label] >= fewest))
+    parted = [group for group, counted in votes.items() if max(counted) < _ONE_LABEL * sizes[group]]
+    rows, groups = np.flatnonzero(np.isin(groups, parted)), groups.copy()
+    groups[rows] = len(sizes) + copy_groups((texts[row] for row in rows.tolist()), version=2)
+    return groups

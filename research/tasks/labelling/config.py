@@ -1,7 +1,8 @@
 """The settings of the `classifier` experiment, and those that `keyword_classifier` shares."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -31,6 +32,8 @@ class LabellingConfig(RunConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierConfig(LabellingConfig):
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_version": 2}
+
     data: str = "wikipedia_topics"
     """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
     text_column: Columns = ("text",)
@@ -70,6 +73,9 @@ class ClassifierConfig(LabellingConfig):
     """Ignore footers and quoted replies that many texts repeat, unless most rows have a label."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     """Of the cross-validation; by default 10, or 5 with over 2,000 labels."""
+    split_version: Literal[2, 3] = 3
+    """3 holds lightly edited copies of a text out together; 2 only those that differ in spelling
+    or numbers, and only if every row has a label."""
     max_terms: Count = MAX_TERMS
     """The model knows at most this many words, pairs and character n-grams, of each kind."""
 

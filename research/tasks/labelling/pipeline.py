@@ -76,7 +76,7 @@ def check(config: ClassifierConfig, prefix: Path) -> tuple[dict[str, float], str
 
 
 def read_inputs(config: ClassifierConfig) -> RunInputs:
-    dataset = dataset_of(config)
+    dataset = replace(dataset_of(config), split_version=config.split_version)
     check_addable(dataset.table, ADDED)
     if dataset.matches:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)

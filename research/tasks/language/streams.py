@@ -15,7 +15,7 @@ import regex
 from jaxtyping import Int
 
 from wordlab.research.data.datasets.documents import Document, Split
-from wordlab.research.data.text.copies import SplitVersion, copy_key
+from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.corpus import Tokenizer, split_text
 from wordlab.research.data.text.tokens import UNSPACED
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN, Vocabulary
@@ -133,26 +133,30 @@ def read_streams(
     most: int,
     held_out: Sequence[Split],
     data_seed: int,
-    version: SplitVersion = 2,
+    version: SplitVersion = 3,
 ) -> Streams:
     """A split that the source lacks is five of a hundred or more stretches of its training text."""
     ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
     end, unknown = ids[_END_WORD], ids[UNKNOWN_WORD]
     read = {split: array("i") for split in ("train", *held_out)}
-    copies: defaultdict[int, list[slice]] = defaultdict(list)
+    texts, places = [], []
     for text, _, split in documents:
         if text.strip():
             start = len(read[split])
             read[split].extend(map(ids.__getitem__, _tokens(text, tokenizer, lowercase)))
             read[split].append(end)
             if version > 1 and split == "train" and len(read[split]) - start > _SHORTEST_COPY:
-                copies[copy_key(text)].append(slice(start, len(read[split])))
+                texts.append(text)
+                places.append(slice(start, len(read[split])))
     splits: dict[Any, Stream] = {split: np.array(x, np.int32) for split, x in read.items()}
 
     train = splits["train"]
     if len(train) < _BLOCKS:
         raise InputError(f"The corpus has only {len(train)} training tokens. Give more text.")
     missing = [split for split in held_out if not len(splits[split])]
+    copies: defaultdict[int, list[slice]] = defaultdict(list)
+    for group, place in zip(copy_groups(texts if missing else (), version), places, strict=False):
+        copies[group].append(place)
     groups = [spans for spans in copies.values() if len(spans) > 1]
     small = [
         s

@@ -43,7 +43,7 @@ def columns(texts: Sequence[str], paired: bool) -> list[Sequence[str]]:
 
 
 def training_sides(
-    documents: Sequence[Document], held_out: Iterable[str], version: SplitVersion = 2
+    documents: Sequence[Document], held_out: Iterable[str], version: SplitVersion = 3
 ) -> list[str]:
     """As `training_texts`, where each side of a held-out pair is held out wherever it stands."""
     sides = [d._replace(text=side) for d in documents for side in d.text.split(_BETWEEN)]

@@ -12,8 +12,8 @@ from wordlab.research.runs.config import (
     NonNegative,
     OptimizerName,
     Positive,
-    RunConfig,
     Share,
+    SplitConfig,
     Texts,
     flag,
 )
@@ -27,7 +27,7 @@ _BILSTM_ONLY = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaggerConfig(RunConfig):
+class TaggerConfig(SplitConfig):
     SOURCES: ClassVar[tuple[str, ...]] = (
         *("data", "validation_data", "test_data", "vectors", "encoder"),
     )
@@ -96,4 +96,5 @@ class TaggerConfig(RunConfig):
             self.data, self.validation_data, self.test_data, self.tag_column, self.tag_names,
             self.encoding, self.data_dir,
         )  # fmt: skip
-        return split_corpus(source.parts(), self.validation_share, self.test_share, self.data_seed)
+        shares = self.validation_share, self.test_share
+        return split_corpus(source.parts(), *shares, self.data_seed, self.split_version)

@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from wordlab.research.data.datasets.documents import Split
 from wordlab.research.data.datasets.labels import unify_labels
 from wordlab.research.data.io.archives import is_clutter
 from wordlab.research.data.io.downloads import data_folder
+from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.spans import OUTSIDE, Entity
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
@@ -128,8 +129,18 @@ def _by_split(root: Path) -> dict[Split, list[Path]]:
     return {split: paths for split, paths in found.items() if split}
 
 
+def _with_copies(units: list[list[Tagged]], version: SplitVersion) -> list[list[Tagged]]:
+    """Join near copies that have the same entities. With other names, a text is a new example."""
+    texts = (" ".join(word for sentence in unit for word in sentence.words) for unit in units)
+    joined: defaultdict[Hashable, list[Tagged]] = defaultdict(list)
+    for unit, group in zip(units, copy_groups(texts, version), strict=True):
+        tagged = (pair for one in unit for pair in zip(one.words, one.tags, strict=True))
+        joined[group, frozenset(word.lower() for word, tag in tagged if tag != OUTSIDE)] += unit
+    return list(joined.values())
+
+
 def _draw(
-    sentences: list[Tagged], shares: dict[Split, float], seed: int
+    sentences: list[Tagged], shares: dict[Split, float], seed: int, version: SplitVersion
 ) -> dict[Split, list[Tagged]]:
     """Whole documents where there are enough, as one repeats its names; or else sentences, with
     their copies. Those with and without entities are drawn apart, so that each split has some."""
@@ -138,7 +149,7 @@ def _draw(
     for sentence in sentences:
         units[sentence.document if by_document else tuple(sentence.words)].append(sentence)
     kinds = defaultdict(list)
-    for unit in units.values():
+    for unit in _with_copies([*units.values()], version) if version > 1 else units.values():
         kinds[any(tag != OUTSIDE for sentence in unit for tag in sentence.tags)].append(unit)
     rng = np.random.default_rng(seed)
     drawn: dict[Split, list[Tagged]] = {"train": [], **{split: [] for split in shares}}
@@ -152,7 +163,11 @@ def _draw(
 
 
 def split_corpus(
-    parts: dict[Split, list[Tagged]], validation_share: float, test_share: float, seed: int
+    parts: dict[Split, list[Tagged]],
+    validation_share: float,
+    test_share: float,
+    seed: int,
+    version: SplitVersion = 3,
 ) -> TaggedCorpus:
     """Keep the source's own splits, and draw the missing ones from its training sentences."""
     scheme = detect_scheme([sentence.tags for sentence in parts["train"]])
@@ -165,7 +180,7 @@ def split_corpus(
             )
     shares: dict[Split, float] = {"test": test_share, "validation": validation_share}
     if missing := {split: share for split, share in shares.items() if split not in parts}:
-        parts = parts | _draw(parts["train"], missing, seed)
+        parts = parts | _draw(parts["train"], missing, seed, version)
     splits: tuple[Split, ...] = ("train", "validation", "test")
     read = [[Sentence(s.words, read_tags(s.tags, scheme)) for s in parts[x]] for x in splits]
     if scheme != WORDS:  # there, letter case and marks may tell tags apart

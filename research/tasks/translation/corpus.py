@@ -15,7 +15,7 @@ from wordlab.research.data.datasets.tfds import tfds_documents
 from wordlab.research.data.io.downloads import data_folder
 from wordlab.research.data.io.tables import cell_text, fold, is_table, refuse_sheet, stream_table
 from wordlab.research.data.io.textfiles import read_lines
-from wordlab.research.data.text.copies import SplitVersion, copy_key
+from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.subwords import tidy
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
@@ -143,15 +143,17 @@ class ParallelCorpus:
     """How many sources repeat an earlier one, exactly or nearly, and were kept on its side."""
 
 
-def _key(pair: Pair, version: SplitVersion) -> Hashable:
+def _keys(pairs: Sequence[Pair], version: SplitVersion) -> list[Hashable]:
     """Where the target has no letters, numbers are what is translated, so they tell pairs apart."""
-    if version == 1:
-        return pair.source
-    return copy_key(pair.source), "" if any(map(str.isalpha, pair.target)) else pair.target
+    groups = copy_groups((pair.source for pair in pairs), version).tolist()
+    return [
+        (group, "" if version == 1 or any(map(str.isalpha, pair.target)) else pair.target)
+        for group, pair in zip(groups, pairs, strict=True)
+    ]
 
 
 def split_pairs(
-    pairs: Iterable[Pair], held_out: int, seed: int, version: SplitVersion = 2
+    pairs: Iterable[Pair], held_out: int, seed: int, version: SplitVersion = 3
 ) -> ParallelCorpus:
     """Keep the source's own splits, and draw each missing one from the training pairs.
 
@@ -159,12 +161,12 @@ def split_pairs(
     copies go together, so that none leaks.
     """
     usable = _usable(pairs)
-    keys = [_key(pair, version) for pair in usable]
+    keys = _keys(usable, version)
     training = [key for key, pair in zip(keys, usable, strict=True) if pair.split == "train"]
     sources = list(dict.fromkeys(training))
     if len(sources) < 10 <= len({pair.source for pair in usable if pair.split == "train"}):
         log.warning("All sources are near copies of a few, so the test is much like training.")
-        return split_pairs(usable, held_out, seed, version=1)
+        return split_pairs(usable, held_out, seed, version=2 if version == 3 else 1)
     if len(sources) < 10:
         raise InputError(
             f"The data has {len(sources)} different training pair(s) with text on both sides. A run"

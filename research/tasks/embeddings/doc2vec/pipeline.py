@@ -13,7 +13,7 @@ import numpy as np
 from wordlab.research.data.datasets.documents import Document, Split
 from wordlab.research.data.datasets.labels import unify_labels
 from wordlab.research.data.io.outputs import write_array
-from wordlab.research.data.text.copies import SplitVersion, copy_key
+from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.corpus import Corpus
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.runs.run import Outcome, Run
@@ -40,24 +40,27 @@ class _Catalogue:
     checksums: list[int] = field(default_factory=list)
     groups: list[int] = field(default_factory=list)
     """The checksum of the first labelled text that each is a near copy of."""
-    first_copies: dict[int, int] = field(default_factory=dict)
     held_out: list[str] = field(default_factory=list)
 
     def training_texts(self, documents: Iterable[Document]) -> Iterator[str]:
         """Note each document as it streams by."""
+        labelled: dict[int, str] = {}
         for text, label, split in documents:
             self.labels.append(label)
             self.splits.append(split)
             self.openings.append(excerpt(text[:400], 200))
             self.checksums.append(zlib.crc32(text.encode(errors="replace")))
-            group = self.checksums[-1]
             if label and self.split_version > 1:
-                group = self.first_copies.setdefault(copy_key(text), group)
-            self.groups.append(group)
+                labelled[len(self.labels) - 1] = text
             if split == "train":
                 yield text
             else:
                 self.held_out.append(text)
+        self.groups = list(self.checksums)
+        firsts: dict[int, int] = {}
+        copies = copy_groups(labelled.values(), self.split_version)
+        for row, group in zip(labelled, copies, strict=True):
+            self.groups[row] = firsts.setdefault(group, self.checksums[row])
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from wordlab.research.data.datasets.labels import label_key, unify_labels
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.io.tables import Table, fold
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
+from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
@@ -55,6 +56,7 @@ class Dataset:
     in_test_split: Bool[np.ndarray, "rows"]
     """The rows of the source's own test split."""
     matches: Matches | None
+    split_version: SplitVersion = 3
 
     @property
     def text_of_row(self) -> Int[np.ndarray, "rows"]:
@@ -65,6 +67,12 @@ class Dataset:
     def copies(self) -> Int[np.ndarray, "texts"]:
         """How many of the table's rows hold each text."""
         return np.bincount(self.text_of_row[self.text_of_row >= 0], minlength=len(self.texts))
+
+    @cached_property
+    def copy_group(self) -> Int[np.ndarray, "texts"]:
+        """Each text's group of near copies."""
+        texts = self.texts if self.split_version > 2 else self.stripped_texts()
+        return copy_groups(texts, self.split_version)
 
     def stripped_texts(self) -> list[str]:
         """`texts` without the boilerplate, for an encoder."""

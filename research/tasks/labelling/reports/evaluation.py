@@ -152,6 +152,29 @@ class Evaluation:
             f" {self.assumption()}"
         ).strip()
 
+    @cached_property
+    def near_copies(self) -> int:
+        """How many rows repeat an earlier one, exactly or nearly."""
+        texts = self.dataset.text_of_row[self.dataset.text_of_row >= 0]
+        return len(texts) - len(np.unique(self.dataset.copy_group[texts]))
+
+    def copies_note(self) -> str:
+        dataset = self.dataset
+        if not self.near_copies:
+            return ""
+        note = f"{self.near_copies:,} row(s) are copies or near copies of another."
+        if not self.validation or not (dataset.fully_labelled or dataset.split_version > 2):
+            return note
+        note += " Cross-validation holds a text out with its copies."
+        group, known = dataset.copy_group, dataset.labels.known
+        easy = dataset.copies @ (np.isin(group, group[known]) & ~known)
+        if self.estimate and easy and not dataset.fully_labelled:
+            note += (
+                f" {easy:,} row(s) without a label are near copies of labelled ones, and may be"
+                " right more often than the estimate says."
+            )
+        return note
+
     def precision_note(self) -> str:
         if not self.cutoff:
             return ""
@@ -171,6 +194,8 @@ class Evaluation:
     def announce(self) -> None:
         log.info("%s", self.method())
         log.info("%s", self.verdict())
+        if note := self.copies_note():
+            log.info("%s", note)
         if self.validation:
             unlabelled = self.predictions.chosen[~self.dataset.labels.targets.any(axis=1)]
             class_ids = np.nonzero(np.concatenate([self.validation.predicted, unlabelled]))[1]
@@ -206,6 +231,7 @@ class Evaluation:
             "multi_label": labels.multi_label,
             "labels": int(labels.known.sum()),
             "random_labels": int(labels.random.sum()),
+            "near_copies": self.near_copies,
             "method": self.method(),
             "verdict": self.verdict(),
             "estimate": estimate and estimate._asdict() | {"assumption": self.assumption()},

@@ -35,7 +35,8 @@ def _evidence(evaluation: Evaluation) -> tuple[ScoredRows, str] | None:
 def _result(evaluation: Evaluation) -> Section:
     dataset, predictions = evaluation.dataset, evaluation.predictions
     given = dataset.copies @ dataset.labels.known
-    blocks: list[str | Grid] = [evaluation.verdict(), *filter(None, [evaluation.precision_note()])]
+    notes = evaluation.verdict(), evaluation.precision_note(), evaluation.copies_note()
+    blocks: list[str | Grid] = [*filter(None, notes)]
     blocks.append(
         f"predictions.csv has {len(dataset.rows):,} rows in {len(predictions.classes):,} classes;"
         f" {given:,} of them keep the label that they were given. {evaluation.method()}"

@@ -15,7 +15,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.data.io.tables import Table
-from wordlab.research.data.text.copies import copy_groups
 from wordlab.research.tasks.labelling.features.geometry import group_means, principal_components
 from wordlab.research.tasks.labelling.features.graph import MOST_ANCHORS, KnnGraph
 from wordlab.research.tasks.labelling.features.matrix import ClassScores
@@ -106,7 +105,7 @@ def select_batch(
     """
     if dataset.fully_labelled:
         return ReviewBatch(np.zeros(0, int), np.zeros(0, bool))
-    labels, copy_group = dataset.labels, copy_groups(dataset.stripped_texts())
+    labels, copy_group = dataset.labels, dataset.copy_group
     rows = np.flatnonzero((dataset.text_of_row >= 0) & ~dataset.in_test_split)
     texts = dataset.text_of_row[np.random.default_rng(seed).permutation(rows)]
     texts = texts[~np.isin(copy_group[texts], copy_group[labels.known])]
