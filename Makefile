@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests' models are tiny, so compiling them fast matters more than running them fast.
 TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 %/bin/pytest -n 2 --dist loadfile
 
-.PHONY: demo lint test test-quick test-versions test-lowest test-newest bench bench-device check-install browser
+.PHONY: demo lint test test-quick test-versions test-lowest test-newest bench bench-device check-install browser office
 
 # The built-in paragraphs have labels. Here they only score the groups, as if you had none.
 demo: .venv/installed
@@ -22,7 +22,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-test: lint browser
+test: lint browser office
 	$(subst %,.venv,$(TESTS))
 
 test-quick: .venv/installed
@@ -35,7 +35,7 @@ PYTHON_lowest ?= 3.11
 PYTHON_newest ?= 3.13
 RESOLUTION_lowest := lowest-direct
 RESOLUTION_newest := highest
-test-lowest test-newest: test-%: .venv/installed browser
+test-lowest test-newest: test-%: .venv/installed browser office
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON_$*) .venv-$*
 	$(BIN)/uv pip install --quiet --python .venv-$* --resolution $(RESOLUTION_$*) -r requirements.txt
@@ -70,3 +70,10 @@ browser: .venv/installed
 	@command -v chromium >/dev/null \
 	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
 	|| $(BIN)/playwright install chromium
+
+# One test has LibreOffice save a workbook. It is skipped where that cannot be installed.
+office:
+	@command -v soffice >/dev/null \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq \
+	     && apt-get install -y -qq --no-install-recommends libreoffice-calc-nogui; } \
+	|| echo "LibreOffice is not installed, so its test will be skipped."

@@ -155,7 +155,24 @@ def _train(name: str | None, config_file: str | None, argv: Sequence[str]) -> No
     else:
         module = experiment_module(str(name))
     given = _given(module.Config, argv, f"--experiment {name}", module.__doc__, saved)
+    _warn_of_dropped(saved, {key: given[key] for key in module.Config.SOURCES if key in given})
     _show(module.run(module.Config.restored(saved, **given) if saved else module.Config(**given)))
+
+
+def _warn_of_dropped(saved: Mapping[str, Any], sources: Mapping[str, Any]) -> None:
+    """A flag replaces a saved list of files, though it may look like adding to it."""
+    from wordlab.research.runs.config import flag
+
+    for name, files in sources.items():
+        if isinstance(saved.get(name), list) and files:
+            kept = {user_path(file).resolve() for file in files}
+            if dropped := [file for file in saved[name] if user_path(file).resolve() not in kept]:
+                message = (
+                    f"{flag(name)} replaces the saved files, so the labels or texts of"
+                    f" {', '.join(dropped)} are dropped. To keep them, give"
+                    f" {flag(name)} {' '.join(map(str, [*dropped, *files]))}"
+                )
+                print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:

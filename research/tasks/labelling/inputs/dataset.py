@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -179,12 +179,11 @@ def make_dataset(
         log.warning("%d labelled row(s) have no text, and teach nothing.", empty)
     labelled = [(text, cell) for text, cell in labelled if text >= 0]
 
-    standing = _by_majority(labelled, bags) | {text: answer.labels for text, answer in answered}
+    standing = _by_majority(labelled, bags) | {text: [answer.labels] for text, answer in answered}
     typed = [cell for _, cell in labelled] + [answer.labels for _, answer in answered]
-    overruled = {text for text, _ in answered}
-    kept = [*standing.values(), *(cell for text, cell in labelled if text not in overruled)]
-    spelling = _spellings(typed, set[str]().union(*kept), keywords)
-    cells = {text: {spelling[name] for name in cell} for text, cell in standing.items()}
+    kept = {name for agreeing in standing.values() for cell in agreeing for name in cell}
+    spelling = _spellings(typed, kept, keywords)
+    cells = {text: {spelling[name] for name in agreeing[0]} for text, agreeing in standing.items()}
     random, maybe_random = np.zeros((2, len(bags.texts)), bool)
     whole = len(labelled) == np.sum((bags.text_of_row[: len(rows)] >= 0) & ~in_test_split)
     (random if whole else maybe_random)[[text for text, _ in labelled]] = True
@@ -218,7 +217,7 @@ def _spellings(
 ) -> dict[str, str]:
     """The class that each label names: as the keywords spell it, or else as most labels do.
 
-    A spelling that is not `kept`, since answers have overruled it everywhere, has no say.
+    A spelling that is not `kept`, since it is overruled everywhere, has no say.
     """
     typed = [name for cell in cells for name in cell if name in kept]
     named = {label_key(name): name for name in (keywords.classes if keywords else ())}
@@ -232,20 +231,19 @@ def _spellings(
 
 def _by_majority(
     labelled: Sequence[tuple[int, tuple[str, ...]]], bags: BagOfWords
-) -> dict[int, tuple[str, ...]]:
-    """Each text's labels. Where its rows disagree, the commonest stand, and of those the first."""
+) -> dict[int, list[tuple[str, ...]]]:
+    """Each text's cells that stand: those with its commonest labels, and of those the first."""
     keys = {cell: frozenset(map(label_key, cell)) for cell in {cell for _, cell in labelled}}
-    votes: defaultdict[int, list[tuple[str, ...]]] = defaultdict(list)
+    votes: defaultdict[int, dict[frozenset[str], list[tuple[str, ...]]]] = defaultdict(dict)
     for text, cell in labelled:
-        votes[text].append(cell)
-    counts = {text: Counter(keys[cell] for cell in cells) for text, cells in votes.items()}
-    if conflicting := [text for text, count in counts.items() if len(count) > 1]:
+        votes[text].setdefault(keys[cell], []).append(cell)
+    if conflicting := [text for text, parties in votes.items() if len(parties) > 1]:
         log.warning(
             "%d text(s) have different labels in different rows, such as that of row %d. Each keeps"
             " its commonest label, or its first.",
             *(len(conflicting), bags.first_row[conflicting[0]] + 1),
         )
-    return {text: max(cells, key=lambda c: counts[text][keys[c]]) for text, cells in votes.items()}
+    return {text: max(parties.values(), key=len) for text, parties in votes.items()}
 
 
 def require_few_scores(count: int, noun: str, classes: int) -> None:

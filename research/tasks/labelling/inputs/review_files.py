@@ -5,6 +5,7 @@ look like numbers, dates or formulas. So each table is written as a workbook too
 undoes what Excel did to a CSV.
 """
 
+import bisect
 import csv
 import io
 import re
@@ -21,8 +22,9 @@ from wordlab.research.data.io.textfiles import detect_encoding, file_format, rea
 from wordlab.research.data.text.spelling import plain
 from wordlab.research.errors import InputError
 
-_OPENING = 200
-"""A spreadsheet may cut a long text short. With its row number, this much identifies it."""
+_OPENING, _LONG_OPENING = 200, 16_000
+"""A spreadsheet may cut a long text short. With its row number, an opening identifies it: one of
+the first length if no other text has it, and one of the second in any case."""
 
 _CODE_PAGES = (
     *(f"sloppy-windows-{number}" for number in range(1250, 1259)),
@@ -80,15 +82,12 @@ def read_reviewed(
     )
     if may_be_blank and not any(map(str.strip, labels)):
         return []
-    indexes = {plain(texts[index]): index for index in reversed(range(len(texts)))}
-    indexes.pop("", None)
     rows = []
-    for line, (cell, label, number, how) in enumerate(
-        zip(cells, labels, numbers, drawn, strict=True), 1
+    for line, (cell, label, index, how) in enumerate(
+        zip(cells, labels, _positions(cells, numbers, texts), drawn, strict=True), 1
     ):
         if (fold(cell), fold(label)) == (fold(column), "label"):  # a joined file's header
             continue
-        index = _find(cell, number, texts, indexes)
         text = texts[index] if index >= 0 else _repaired(cell)
         place = f"{path}, row {line} below the header"
         if label.strip() and not plain(text):
@@ -156,18 +155,29 @@ def _repaired(cell: str) -> str:
     return unguarded(ftfy.fix_encoding(cell))
 
 
-def _find(cell: str, number: str, texts: Sequence[str], indexes: dict[str, int]) -> int:
-    digits = re.fullmatch(r"\s*([0-9]{1,9})([.,]0+)?\s*", number)
-    stated = int(digits[1]) - 1 if digits and int(digits[1]) <= len(texts) else -1
-    original = texts[stated] if stated >= 0 else ""
-    for key in map(plain, (cell, unguarded(cell), _repaired(cell))):
-        if key in indexes:
-            return stated if key == plain(original) else indexes[key]
-    return stated if plain(original) and _could_become(original, unguarded(cell)) else -1
+def _positions(cells: Sequence[str], numbers: Sequence[str], texts: Sequence[str]) -> list[int]:
+    """Which of the `texts` each cell holds, or -1. `numbers` are the rows that the file states."""
+    indexes = {plain(texts[index]): index for index in reversed(range(len(texts)))}
+    indexes.pop("", None)
+    ordered, positions, by_number, confirmed = sorted(indexes), [], {}, False
+    for line, (cell, number) in enumerate(zip(cells, numbers, strict=True)):
+        digits = re.fullmatch(r"\s*([0-9]{1,9})([.,]0+)?\s*", number)
+        stated = int(digits[1]) - 1 if digits and int(digits[1]) <= len(texts) else -1
+        original = texts[stated] if stated >= 0 else ""
+        keys = map(plain, (cell, unguarded(cell), _repaired(cell)))
+        key = next((key for key in keys if key in indexes), None)
+        confirmed |= (as_stated := key == plain(original))
+        positions.append(-1 if key is None else stated if as_stated else indexes[key])
+        if key is None and plain(original):
+            by_number[line] = stated if _could_become(original, unguarded(cell), ordered) else -1
+    # The numbers of a file that was made from other data say nothing about this data's rows.
+    if confirmed or 2 * sum(index >= 0 for index in by_number.values()) >= len(by_number):
+        return [by_number.get(line, index) for line, index in enumerate(positions)]
+    return positions
 
 
-def _could_become(original: str, cell: str) -> bool:
-    """Whether a spreadsheet could have turned a text into this cell."""
+def _could_become(original: str, cell: str, ordered: Sequence[str]) -> bool:
+    """Whether a spreadsheet could have turned a text into this cell. `ordered` is all the texts."""
     if _CONVERTED.fullmatch(cell):
         formula = original.lstrip().startswith(("=", "+", "-", "@"))
         if formula or _CONVERTED.fullmatch(original.strip()):
@@ -176,12 +186,24 @@ def _could_become(original: str, cell: str) -> bool:
     for page in _CODE_PAGES:
         forms.append(original.encode(errors="replace").decode(page, "replace"))  # opened in it
         forms.append(original.encode(page, "replace").decode(page))  # saved in it
-    return _outline(cell) in map(_outline, forms) or _same_in_ascii(original, cell)
+    outline, outlines = _outline(cell), set(map(_outline, forms))
+    wide = re.sub("[\U00010000-\U0010ffff]", "\ufffd\ufffd", original)  # Windows counts two
+    if outline in outlines or _same_in_ascii(original, cell) or _same_in_ascii(wide, cell):
+        return True
+    opening = outline.rstrip(".?! ")
+    cut = len(cell) >= _OPENING and any(whole.startswith(opening) for whole in outlines)
+    return cut and (len(cell) >= _LONG_OPENING or _is_unique(plain(original)[: len(cell)], ordered))
+
+
+def _is_unique(opening: str, ordered: Sequence[str]) -> bool:
+    """Whether only one of the sorted texts begins so."""
+    first = bisect.bisect_left(ordered, opening)
+    return sum(text.startswith(opening) for text in ordered[first : first + 2]) == 1
 
 
 def _outline(text: str) -> str:
-    """A text's opening, with one `?` for each run of characters that were lost."""
-    return re.sub(r"[?\ufffd\x80-\x9f]+", "?", plain(text))[:_OPENING]
+    """A text with one `?` for each run of characters that were lost."""
+    return re.sub(r"[?\ufffd\x80-\x9f]+", "?", plain(text))
 
 
 def _same_in_ascii(original: str, cell: str) -> bool:

@@ -83,7 +83,8 @@ def balanced_folds(targets: Targets, seed: int) -> Folds:
     order = np.random.default_rng(seed).permutation(len(targets))
     rank = np.empty(len(order), int)
     rank[order] = (np.cumsum(targets[order], axis=0) - 1)[targets[order]]
-    return Folds(rank % 10, (rank + targets.argmax(axis=1)) % 2, np.ones(len(rank), bool))
+    place = np.argsort(np.argsort(targets.argmax(axis=0)))  # by its first text, not by its name
+    return Folds(rank % 10, (rank + place[targets.argmax(axis=1)]) % 2, np.ones(len(rank), bool))
 
 
 def make_folds(

@@ -97,3 +97,14 @@ def test_true_labels_and_a_test_split_are_never_learnt_from():
 def test_refusals_name_the_cause(content, options, message):
     with pytest.raises(InputError, match=message):
         read(content, **options)
+
+
+def test_reviewed_texts_that_were_edited_are_counted_in_a_warning(caplog):
+    read("text\nx\ny\nz\n", "row,text,label\n1,x (checked),a\n2,y (checked),b\n3,z,b\n")
+    assert "2 reviewed text(s) are not in --data, such as 'x (checked)'" in caplog.text
+
+
+def test_a_spelling_that_is_overruled_everywhere_does_not_name_the_class(caplog):
+    data = "text,label\nx,World\nx,World\ny,b\ny,b\ny,World\n"
+    assert read(data, "text,label\nx,WORLD\n").labels.classes == ["b", "WORLD"]
+    assert "are one class" not in caplog.text

@@ -92,3 +92,29 @@ def test_labels_that_excel_added_to_a_utf8_file_in_its_own_code_page():
     mixed = written(LABELS).replace("Rückgabe".encode(), "Rückgabe".encode("cp1252"))
     Path("filled.csv").write_bytes(mixed)
     assert_whole(Path("filled.csv"))
+
+
+HEADER = "This message came through the contact form of our app, and nobody has read it yet. " * 4
+
+
+def positions(cells, texts):
+    rows = [[number, cell, "a"] for number, cell in enumerate(cells, 1)]
+    found = read_reviewed(saved([["row", "text", "label"], *rows], "utf-8"), texts)
+    return [row.position for row in found]
+
+
+def test_a_long_shared_header_does_not_pass_one_months_labels_to_the_next():
+    february = [HEADER + end for end in ("Hello", "My card is late", "Where is it?", "No way")]
+    january = [HEADER + end for end in ("Hello", "My PIN is lost", "", "Hi")]
+    assert positions(january, february) == [0, -1, -1, -1]
+    assert positions([text[:255] for text in january], february) == [-1] * 4
+
+
+def test_the_numbers_of_a_file_from_other_data_count_for_nothing():
+    assert positions(["one", "two", "Ref 12"], ["three", "four", "Box 7"]) == [-1] * 3
+
+
+def test_a_text_that_was_cut_short_or_lost_its_accents_is_still_found():
+    texts = [f"zażółć 😀 {HEADER}", f"first {HEADER}", HEADER * 60 + "one", HEADER * 60 + "two"]
+    cells = [f"zazólc ?? {HEADER}", texts[1][:254] + "…", texts[2][:16383], texts[3][:16383]]
+    assert positions(cells, texts) == [0, 1, 2, 3]
