@@ -14,10 +14,10 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
-from wordlab.experiments.harness.printing import printable
 from wordlab.experiments.harness.registry import experiment_module, stored_module, summaries
 from wordlab.research.errors import InputError, TrainingError
 from wordlab.research.files import user_path
+from wordlab.research.printing import printable
 from wordlab.research.runs.protection import note_output, refuse_overwriting
 
 USAGE = """\
@@ -195,9 +195,9 @@ def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:
         with notes():
             folder.adopt(config)
             if config.backup:
-                from wordlab.experiments.harness.backup import Backup
+                from wordlab.experiments.harness.backup import RunBackup
 
-                Backup(config).save_if_behind()
+                RunBackup(config).save_if_behind()
         print(f"{run} is already finished.", file=sys.stderr)
         _show(folder.finished_result())
     else:

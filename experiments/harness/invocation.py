@@ -1,12 +1,13 @@
 """What one command fixes for all that it trains: the devices, the hosts, and when to pause."""
 
 import os
+import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -19,9 +20,10 @@ from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.loop import Control, train
-from wordlab.research.train.precision import Precision
 from wordlab.research.train.profiling import profiled
+from wordlab.research.train.progress import training_bar
 from wordlab.research.train.sharding import Placement
+from wordlab.research.train.signals import deferred
 
 _SIZES = (
     *("batch_size", "batch_tokens", "max_length", "window", "replay_size", "neighbors"),
@@ -37,7 +39,10 @@ class FitCall(NamedTuple):
     title: str
     stop_after: int | None
     on_save: Callable[[], object]
-    precision: Precision
+    placement: Placement
+    progress: bool
+    by_flag: bool
+    """Whether `--parallel` chose the placement, and not an argument."""
 
 
 @dataclass
@@ -58,24 +63,25 @@ class Invocation:
 
     def train(self, calls: Sequence[FitCall], width: int | None = None) -> list[Fitted]:
         """The loop, with a progress bar, the profiler, and pauses for signals and the deadline."""
-        first, title, *_ = calls[0]
+        first = calls[0]
         stops = [call.stop_after for call in calls if call.stop_after is not None]
-        expected = None if first.settings.stopping.converged else first.settings.steps
-        traced = first.folder / "profile" if self.profile and first.folder else None
+        traced = first.job.folder / "profile" if self.profile and first.job.folder else None
+        bar = training_bar(first.title, first.job.settings) if first.progress else nullcontext()
         with (
-            terminal.deferred_signals(self.signals),
-            terminal.progress(title, expected) as show,
+            deferred((signal.SIGINT, signal.SIGTERM), self.signals),
+            bar as show,
             profiled(traced) as tick,
         ):
 
             def on_progress(step: int, history: Sequence[Record]) -> None:
                 tick()
-                show(step, history)
+                if show:
+                    show(step, history)
 
-            def on_save() -> None:
+            def on_save(wait: Callable[[], None]) -> None:
                 for call in calls:
                     call.on_save()
-                self.on_save(ensemble.wait)
+                self.on_save(wait)
 
             control = Control(
                 stop_after=min(stops, default=None),
@@ -83,12 +89,11 @@ class Invocation:
                 on_progress=on_progress,
                 on_save=on_save,
             )
-            placement = replace(self.placement, precision=calls[0].precision)
-            ensemble = Ensemble([call.job for call in calls], placement, width)
+            ensemble = Ensemble([call.job for call in calls], first.placement, width)
             try:
                 return train(ensemble, control)
             except PmapError as error:
-                raise error.with_flags() from None
+                raise (error.with_flags() if first.by_flag else error) from None
 
 
 def _join(config: RunConfig) -> None:

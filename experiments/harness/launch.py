@@ -9,7 +9,7 @@ from dataclasses import replace
 from subprocess import list2cmdline
 from typing import TypeVar
 
-from wordlab.experiments.harness.backup import Backup
+from wordlab.experiments.harness.backup import RunBackup
 from wordlab.experiments.harness.folder import RunConfigT, RunFolder, default_folder
 from wordlab.experiments.harness.invocation import invoked
 from wordlab.experiments.harness.lifecycle import Experiment, data_fingerprint, execute
@@ -35,7 +35,7 @@ def _with_defaults_for_data(config: RunConfigT, home: RunFolder) -> RunConfigT:
     return config
 
 
-def _restore(backup: Backup, config: RunConfig, experiment: Experiment) -> Experiment:
+def _restore(backup: RunBackup, config: RunConfig, experiment: Experiment) -> Experiment:
     """Unpack a lost run if it has these settings and this data, which is then not read again."""
     inputs = []
 
@@ -45,7 +45,7 @@ def _restore(backup: Backup, config: RunConfig, experiment: Experiment) -> Exper
             inputs.append(experiment.read(adopted))
         archived.require_same_data(adopted, data_fingerprint(inputs[-1]))
 
-    restored = backup.restore(require_same)
+    restored = backup.restore_run(require_same)
     return replace(experiment, read=lambda config: inputs[-1]) if restored else experiment
 
 
@@ -70,7 +70,7 @@ def launch(
     """
     experiment = swept(Experiment(read, train)) if config.sweep else Experiment(read, train)
     with invoked(config) as invocation:
-        if backup := Backup(config) if config.backup else None:
+        if backup := RunBackup(config) if config.backup else None:
             experiment = _restore(backup, config, experiment)
             invocation.on_save = backup.save_if_due
         config = _with_defaults_for_data(config, RunFolder(config.out or default_folder(config)))

@@ -11,6 +11,7 @@ import numpy as np
 from wordlab.research.errors import InputError
 from wordlab.research.reporting.page import Section
 from wordlab.research.runs.run import Outcome
+from wordlab.research.train.host_metrics import as_number
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +54,8 @@ def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
     numbers = {}
     for name, value in metrics.items():
         try:
-            single = math.nan if value is None else np.asarray(value).item()
-            if math.isfinite(single):
-                numbers[str(name)] = float(single)
+            if math.isfinite(number := as_number(value)):
+                numbers[str(name)] = number
             else:
                 log.warning("The metric %s is %s, so it is left out of the result.", name, value)
         except (TypeError, ValueError):

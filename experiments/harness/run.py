@@ -4,21 +4,23 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Unpack
 
+import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from wordlab.experiments.harness import terminal
 from wordlab.experiments.harness.folder import RunFolder, read_record
 from wordlab.experiments.harness.invocation import FitCall, Invocation
 from wordlab.experiments.harness.outcomes import checked_outcome
 from wordlab.experiments.harness.stages import StageFolders, checked_parts
 from wordlab.research.errors import LOWER_RATE, DivergedError, InputError
 from wordlab.research.files import replacing, write_json
-from wordlab.research.runs.config import RunConfig
+from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.runs.run import Outcome, Result
 from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
@@ -26,10 +28,12 @@ from wordlab.research.train.checkpoint_reader import FOLDER
 from wordlab.research.train.checks.user_job import divergence, user_job
 from wordlab.research.train.clock import Clock
 from wordlab.research.train.history import Record, write_history
-from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.job import BatchAt, Fitted, Job, OnEvaluate, OnRecord, Settings
 from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.members import stack
-from wordlab.research.train.options import Options, make_job
+from wordlab.research.train.options import Options, checked_placement, make_job, require_functions
+from wordlab.research.train.progress import progress_bar
+from wordlab.research.train.sharding import Parallel
 from wordlab.research.train.state import Algorithm
 
 log = logging.getLogger(__name__)
@@ -95,8 +99,9 @@ class FolderRun:
 
     @contextmanager
     def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        with terminal.progress(title, total) as show:
-            yield lambda done: show(done, [])
+        with progress_bar(title, total) as show:
+            show(0, ())
+            yield lambda done: show(done, ())
 
     def train(self, call: FitCall) -> Fitted:
         """A sweep's settings replace this, to train together."""
@@ -110,20 +115,41 @@ class FolderRun:
         settings: Settings | None = None,
         stage: str = "",
         seeds: Sequence[int] | None = None,
+        *,
+        folder: None = None,
+        devices: Sequence[jax.Device] = (),
+        parallel: Parallel | None = None,
+        stop_after: int | None = None,
+        on_record: OnRecord | None = None,
+        on_evaluate: OnEvaluate | None = None,
+        progress: bool = True,
+        backup: str | PathLike[str] | None = None,
+        backup_minutes: float | None = None,
         **options: Unpack[Options],
     ) -> Fitted:
         if self._unfinished:
             raise Paused
-        folder, own = self._stages.begin(stage or ""), self.config.user_file()
+        self._require_flags(folder, backup=backup, backup_minutes=backup_minutes)
+        require_functions(on_record=on_record, on_evaluate=on_evaluate)
+        chosen = checked_placement(devices, "jit").devices or self.placement.devices
+        placement = replace(
+            checked_placement(chosen, parallel or self.placement.parallel),
+            precision=self.config.precision,
+            members=self.placement.members,
+        )
+        path, own = self._stages.begin(stage or ""), self.config.user_file()
         seeds = self.seeds if seeds is None else [int(seed) for seed in seeds] or self.seeds
         if own:
-            job = user_job(algorithm, data, fixed, settings, options, folder, seeds)
-            self._require_same_training(folder, job, data, options)
+            job = user_job(algorithm, data, fixed, settings, options, path, seeds)
+            self._require_same_training(path, job, data, options)
         else:
             job = make_job(algorithm, data, fixed, settings, options)
-            job = job._replace(folder=folder, seeds=seeds)
-        stop_after = None if self.config.stop_after is None else self.config.stop_after - self.step
-        call = FitCall(job, stage or "training", stop_after, self.save_times, self.config.precision)
+            job = job._replace(folder=path, seeds=seeds)
+        job = job._replace(on_record=on_record, on_evaluate=on_evaluate)
+        by_flag = None if self.config.stop_after is None else self.config.stop_after - self.step
+        stop = min((step for step in (stop_after, by_flag) if step is not None), default=None)
+        title = stage or "training"
+        call = FitCall(job, title, stop, self.save_times, placement, progress, not parallel)
         try:
             with self.clock.training():
                 fitted = self.train(call)
@@ -146,6 +172,20 @@ class FolderRun:
             self._unfinished = True
             raise Paused
         return fitted
+
+    def _require_flags(self, folder: Any, **given: Any) -> None:
+        """Some of `fit`'s arguments hold for a whole run, and must be known before it starts."""
+        if folder is not None:
+            raise InputError(
+                "run.fit trains in the run's folder, which --out sets. Leave out folder=, or name a"
+                " subfolder with stage=."
+            )
+        for name, value in given.items():
+            if value is not None and value != getattr(self.config, name):
+                raise InputError(
+                    f"A run is backed up as a whole. Give {flag(name)} {value} to the command, and"
+                    f" leave {name}= out of run.fit."
+                )
 
     def _require_same_training(self, folder: Path, job: Job, data: Any, options: Options) -> None:
         """The manifest lies among the checkpoints, where no file of the experiment's can be."""

@@ -19,7 +19,6 @@ import waitress
 from pydantic import NonNegativeInt, ValidationError, validate_call
 from werkzeug.exceptions import Forbidden, HTTPException
 
-from wordlab.experiments.harness.printing import printable
 from wordlab.experiments.review import views
 from wordlab.experiments.review.answers import Names
 from wordlab.experiments.review.download import labelled_table
@@ -30,6 +29,7 @@ from wordlab.experiments.review.workspace import Conflict, Workspace, folders_of
 from wordlab.research.data.io.outputs import write_table
 from wordlab.research.errors import InputError
 from wordlab.research.files import locked, write_text
+from wordlab.research.printing import printable
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
 if TYPE_CHECKING:  # so that --predict need not import the loop
+    from os import PathLike
+
+    import jax
     from jaxtyping import PyTree
 
     from wordlab.research.reporting.page import Section
     from wordlab.research.train.clock import Clock
-    from wordlab.research.train.job import BatchAt, Fitted, Settings
+    from wordlab.research.train.job import BatchAt, Fitted, OnEvaluate, OnRecord, Settings
     from wordlab.research.train.options import Options
-    from wordlab.research.train.sharding import Placement
+    from wordlab.research.train.sharding import Parallel, Placement
     from wordlab.research.train.state import Algorithm
 
 Result = dict[str, Any]
@@ -65,6 +68,16 @@ class Run(Protocol):
         settings: Settings | None = None,
         stage: str = "",
         seeds: Sequence[int] | None = None,
+        *,
+        folder: None = None,
+        devices: Sequence[jax.Device] = (),
+        parallel: Parallel | None = None,
+        stop_after: int | None = None,
+        on_record: OnRecord | None = None,
+        on_evaluate: OnEvaluate | None = None,
+        progress: bool = True,
+        backup: str | PathLike[str] | None = None,
+        backup_minutes: float | None = None,
         **options: Unpack[Options],
     ) -> Fitted:
         """Train to the end, or else leave the experiment and pause the run.
@@ -77,7 +90,16 @@ class Run(Protocol):
             stage: In a pipeline, this call's name, which gets a subfolder. Steps count on across
                 stages, and a resume finds the finished ones done.
             seeds: In place of the run's own.
-            **options: As for `wordlab.train.fit`, such as `steps` and `batch_size`.
+            folder: It is the run's, which `--out` sets.
+            devices: In place of the run's own.
+            parallel: "jit" or "pmap", in place of `--parallel`.
+            stop_after: Pause the run at this step of this call, unless `--stop-after` comes first.
+            on_record: Called with each record of the history.
+            on_evaluate: Called with each seed's record and variables at each evaluation.
+            progress: Whether to show the bar.
+            backup: It is the run's, which `--backup` sets.
+            backup_minutes: It is the run's, which `--backup-minutes` sets.
+            **options: As for `wordlab.train.fit`, such as `steps` and `evaluate`.
         """
 
     def fail(self, failures: Mapping[int, str]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.train.checks.batch_function import BatchFunction
+from wordlab.research.train.checks.monitor_check import require_monitor
 from wordlab.research.train.checks.pmap_check import PmapCheck
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Job
@@ -86,6 +87,16 @@ class Ensemble:
                     batches.require_pure(self.settings.steps)
         if len(self._waiting) < len(self._trackers):
             self._members.start()
+        for tracker in self._trackers:
+            if not tracker.finished:
+                first = None if tracker in self._waiting else tracker.first_variables
+                require_monitor(tracker.job, first)
+        if interrupted := [tracker for tracker in self._waiting if tracker.evaluating]:
+            self._load_waiting()
+            for tracker in interrupted:
+                tracker.log(self.save)
+            self.save()
+        self.report()
 
     def advance(self, step: int, until: int) -> int:
         """Start one chunk of steps, from `step` to `until` at most, and give the step it ends at.
@@ -113,17 +124,24 @@ class Ensemble:
 
     def evaluate(self, step: int) -> None:
         """Start on the validation batches. Their metrics go into the next record."""
+        for tracker in self._running():
+            tracker.evaluating = True
         if self.jobs[0].algorithm.evaluate:
             for group in self._running_groups():
                 for batch in self.settings.validation:
                     metrics = self._members.evaluate(group, step, batch)
                     self._metrics.put(metrics, partial(self._add, group, 1))
 
-    def log(self, evaluating: bool) -> None:
+    def log(self) -> None:
         """Write a record for each member. An evaluation may keep its weights, or stop it early."""
         self._metrics.flush()
         for tracker in self._running():
-            tracker.log(evaluating)
+            tracker.log(self.save)
+
+    def report(self) -> None:
+        """Give each job's new records to its `on_record`."""
+        for tracker in self._trackers:
+            tracker.report(self.save)
 
     def save(self) -> None:
         """Write a checkpoint for each job that has moved since its last."""

@@ -1,10 +1,14 @@
 """The public `fit`: the loop for a user's own program, without a Config or the command line."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from numbers import Real
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 import jax
@@ -13,17 +17,20 @@ from jaxtyping import PyTree
 
 from wordlab.research.errors import LOWER_RATE, DivergedError, InputError
 from wordlab.research.files import LOCK, PARTIAL, locked, user_path
+from wordlab.research.train import hosts
+from wordlab.research.train.backup import ARCHIVES, Backup
 from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.checkpoint_reader import BEST
 from wordlab.research.train.checks.user_job import divergence, user_job
 from wordlab.research.train.ensemble import Ensemble
-from wordlab.research.train.history import Record
-from wordlab.research.train.job import BatchAt, Fitted, Job, Settings
+from wordlab.research.train.job import BatchAt, Fitted, Job, OnEvaluate, OnRecord, Settings
 from wordlab.research.train.loop import Control, train
 from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.members import unstack
-from wordlab.research.train.options import Options, checked_placement
+from wordlab.research.train.options import Options, checked_placement, require_functions
+from wordlab.research.train.progress import training_bar
 from wordlab.research.train.sharding import Parallel, Placement
+from wordlab.research.train.signals import deferred
 from wordlab.research.train.state import Algorithm
 
 log = logging.getLogger(__name__)
@@ -40,7 +47,11 @@ def fit(
     devices: Sequence[jax.Device] = (),
     parallel: Parallel = "jit",
     stop_after: int | None = None,
-    on_record: Callable[[Record], object] = lambda record: None,
+    on_record: OnRecord | None = None,
+    on_evaluate: OnEvaluate | None = None,
+    progress: bool = False,
+    backup: str | PathLike[str] | None = None,
+    backup_minutes: float = 15,
     **options: Unpack[Options],
 ) -> Fitted:
     """Train one model for each seed. It changes no setting of JAX or of the process.
@@ -52,39 +63,53 @@ def fit(
         fixed: Arrays that every step sees and none changes.
         settings: A `Settings`, in place of the options.
         folder: Where checkpoints and the history go. The same call again resumes it, and any other
-            is refused. Without one, nothing is written.
+            is refused. An interrupt first saves the present step. Without one, nothing is written.
         seeds: Each seeds one model's weights, dropout and order of examples.
         devices: They share the rows of each batch. By default, JAX's default device, and under
             `pmap` all of its kind. A folder resumes on any number of devices.
         parallel: Under "jit" a step sees the whole batch, and under "pmap" one device's rows.
         stop_after: Pause at this step. It changes neither the schedule nor the final result.
         on_record: Called with each record of the history, such as `print`.
-        **options: `steps` or `epochs`, `batch_size`, `validation`, `evaluate_every`, `log_every`,
-            `save_every`, `monitor`, `mode`, `patience`, `hyper` and `vectorize`: see `Options`.
+        on_evaluate: `on_evaluate(record, variables)` is called for each seed at each evaluation,
+            with a copy of its variables.
+        progress: Show a bar with the latest metrics, or in a log file a line now and then.
+        backup: A folder on a lasting disk, such as Drive. The training is copied there, and
+            restored from there if `folder` is lost or not given.
+        backup_minutes: The least time between two copies. One is also made when `fit` ends.
+        **options: `steps` or `epochs`, `batch_size`, `validation`, `evaluate`, `evaluate_every`,
+            `log_every`, `save_every`, `monitor`, `mode`, `patience`, `hyper` and `vectorize`: see
+            `Options`.
     """
-    path = None if folder is None else user_path(folder)
     placement = checked_placement(devices, parallel)
-    job = user_job(algorithm, data, fixed, settings, options, path, _checked_seeds(seeds))
-    reported = 0
-
-    def on_progress(step: int, history: Sequence[Record]) -> None:
-        nonlocal reported
-        for record in history[reported:]:
-            on_record(record)
-        reported = len(history)
-
+    require_functions(on_record=on_record, on_evaluate=on_evaluate)
     here = [device for device in placement.devices if device.process_index == jax.process_index()]
-    with (
-        _locked_folder(path, Manifest(path / MANIFEST, job, data, options))
-        if path
-        else nullcontext(),
-        jax.default_device(here[0]) if here else nullcontext(),
-    ):
+    path = None if folder is None else user_path(folder)
+    control, interrupts = Control(stop_after), list[int]()
+    with ExitStack() as stack:
+        if backup and not path:
+            path = Path(stack.enter_context(TemporaryDirectory()))
+        job = user_job(algorithm, data, fixed, settings, options, path, _checked_seeds(seeds))
+        job = job._replace(on_record=on_record, on_evaluate=on_evaluate)
+        if path:
+            copies = _checked_backup(path, backup, backup_minutes) if backup else None
+            manifest = Manifest(path / MANIFEST, job, data, options)
+            stack.enter_context(_locked_folder(path, manifest, copies))
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                stack.enter_context(deferred([signal.SIGINT], interrupts))
+            control = replace(control, should_pause=hosts.polled(lambda: bool(interrupts)))
+            control = replace(control, on_save=copies.save_if_due) if copies else control
+        if progress:
+            bar = training_bar("training", job.settings, log_ends=True)
+            control = replace(control, on_progress=stack.enter_context(bar))
+        if here:
+            stack.enter_context(jax.default_device(here[0]))
         try:
-            fitted = train_job(job, Control(stop_after, on_progress=on_progress), placement)
+            fitted = train_job(job, control, placement)
         except DivergedError as error:
-            remedy = LOWER_RATE + (", in another folder." if path else ".")
+            remedy = LOWER_RATE + (", in another folder." if folder else ".")
             raise divergence(job, error.failures, remedy) from None
+    if interrupts:
+        raise KeyboardInterrupt(f"Step {fitted.step} is saved. The same call goes on from there.")
     for failure in fitted.failures.values():
         log.warning("%s That seed is left out of the result.", failure)
     return fitted
@@ -110,22 +135,44 @@ def _checked_seeds(seeds: Any) -> list[int]:
     return given.tolist()
 
 
+def _checked_backup(home: Path, folder: str | PathLike[str], minutes: float) -> Backup:
+    if not isinstance(folder, str | PathLike):
+        raise InputError(f'backup= takes a folder, such as "drive/run", not {folder!r}.')
+    if not (isinstance(minutes, Real) and minutes >= 0):
+        raise InputError(f"backup_minutes must be a number from 0, not {minutes!r}.")
+    if jax.process_count() > 1:
+        raise InputError("backup= serves one host. Leave it out for several.")
+    return Backup(home, folder, minutes)
+
+
 @contextmanager
-def _locked_folder(folder: Path, manifest: Manifest) -> Iterator[None]:
-    """Lock a folder that is new, or that holds this very training."""
+def _locked_folder(folder: Path, manifest: Manifest, backup: Backup | None) -> Iterator[None]:
+    """Lock a folder that is new, or that holds this very training, if need be from its backup."""
+
+    def require_same(archive: Path, saved: bytes) -> None:
+        if changes := manifest.changes(saved):
+            raise InputError(
+                f"{archive} holds another training: {changes}. Give each its own backup=."
+            )
+
     ours = (LOCK, PARTIAL, ".DS_Store")
     foreign = folder.is_file() or any(not p.name.startswith(ours) for p in folder.glob("*"))
     if foreign and not (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds something that fit did not write. Use an empty folder.")
+    restored = backup and backup.restore(require_same)
     with locked(folder):
         if not has_checkpoints(folder):
             manifest.write()
-        elif changes := manifest.changes():
+        elif not restored and (changes := manifest.changes()):
             raise InputError(
                 f"{folder} holds another training: {changes}. Use another folder. To train on from"
                 " its weights, get them with load_weights."
             )
-        yield
+        try:
+            yield
+        finally:
+            if backup and has_checkpoints(folder):
+                backup.save_if_behind()
 
 
 def load_weights(folder: str | PathLike[str], member: int = 0) -> PyTree:
@@ -142,6 +189,8 @@ def load_weights(folder: str | PathLike[str], member: int = 0) -> PyTree:
         remedy = (
             f"Name one of {', '.join(inner)}" if inner else "Check the path, or train to the end"
         )
+        if any((path / name).is_file() for name in ARCHIVES):
+            remedy = "It is a backup, which the same training unpacks into its folder"
         raise InputError(f"{path} has no final weights. {remedy}.")
     weights = checkpoints.best()
     if not 0 <= member < (count := len(jax.tree.leaves(weights)[0])):

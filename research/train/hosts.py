@@ -3,12 +3,16 @@
 import hashlib
 import ipaddress
 import itertools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import process_allgather
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
+
+from wordlab.research.errors import TrainingError
 
 AUTO = "auto"
 _CHUNKS_BETWEEN_POLLS = 16
@@ -64,6 +68,27 @@ def any_true(condition: bool) -> bool:
     if jax.process_count() == 1:
         return condition
     return bool(process_allgather(np.int32(condition)).any())
+
+
+def from_first(value: Any) -> Any:
+    """The first host's value, which JSON must be able to hold. Every host must ask."""
+    if jax.process_count() == 1:
+        return value
+    codes = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    codes = np.resize(codes, int(broadcast_one_to_all(np.int32(len(codes)))))
+    return json.loads(np.asarray(broadcast_one_to_all(codes), np.uint8).tobytes())
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """If the block raises on one host, it does on all, so that none waits for another."""
+    try:
+        yield
+    except BaseException:
+        any_true(True)
+        raise
+    if any_true(False):
+        raise TrainingError("A function that was given to fit failed on another host.")
 
 
 def polled(condition: Callable[[], bool]) -> Callable[[], bool]:

@@ -8,11 +8,16 @@ from typing import Any, NamedTuple
 from jaxtyping import PyTree
 
 from wordlab.research.train.history import Record
+from wordlab.research.train.host_metrics import Evaluate
 from wordlab.research.train.state import Algorithm
 from wordlab.research.train.stopping import Stopping
 
 BatchAt = Callable[[int, int], PyTree]
 """(seed, step) -> NumPy arrays, rows first. At one step, every seed's have the same shapes."""
+
+OnRecord = Callable[[Record], object]
+OnEvaluate = Callable[[Record, PyTree], object]
+"""(one seed's record, its variables) -> anything."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Settings:
     """The batches that `Algorithm.evaluate` is summed over."""
     vectorize: bool = False
     """Train the seeds as one `vmap`, even on the CPU, where they otherwise take turns."""
+    evaluate: Evaluate | None = None
+    """Gives more metrics at each evaluation, from one model's variables, on the host."""
 
     @property
     def periods(self) -> tuple[int, int, int]:
@@ -56,6 +63,8 @@ class Job(NamedTuple):
     seeds: Sequence[int] = (0,)
     own: bool = False
     """Whether the algorithm is a user's own, which is checked more closely."""
+    on_record: OnRecord | None = None
+    on_evaluate: OnEvaluate | None = None
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ class Control:
     stop_after: int | None = None
     should_pause: Callable[[], bool] = lambda: False
     on_progress: Callable[[int, Sequence[Record]], None] = lambda step, history: None
-    on_save: Callable[[], object] = lambda: None
+    on_save: Callable[[Callable[[], None]], object] = lambda wait: None
+    """Called at each checkpoint, with a function that waits until that is on disk."""
 
 
 def train(ensemble: Ensemble, control: Control) -> list[Fitted]:
@@ -44,10 +45,11 @@ def train(ensemble: Ensemble, control: Control) -> list[Fitted]:
             if evaluating:
                 ensemble.evaluate(step)
             if evaluating or step % log_every == 0:
-                ensemble.log(evaluating)
+                ensemble.log()
             if step % save_every == 0:
                 ensemble.save()
-                control.on_save()
+                control.on_save(ensemble.wait)
+            ensemble.report()
         ensemble.save()
 
     control.on_progress(ensemble.step, ensemble.history)

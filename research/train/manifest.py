@@ -80,9 +80,9 @@ class Manifest:
     def write(self) -> None:
         write_json(self._path, self._content)
 
-    def changes(self) -> str:
-        """How this training differs from the one that was written down. Empty if it does not."""
-        saved, now = self._read(), self._content
+    def changes(self, copy: bytes | None = None) -> str:
+        """How this training differs from the one in the file, or in a `copy` of it, if at all."""
+        saved, now = self._read(copy or self._path.read_bytes()), self._content
         differing = [name for name, value in now.items() if saved.get(name, value) != value]
         for name in self._arrays.keys() & differing:  # version 0.2 hashed the types as given
             if saved[name] == _hashed(self._arrays[name], as_on_device=False):
@@ -100,9 +100,9 @@ class Manifest:
             for n in differing
         )
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self, content: bytes) -> dict[str, Any]:
         with suppress(ValueError):
-            saved = json.loads(self._path.read_bytes())
+            saved = json.loads(content)
             if isinstance(saved, dict) and saved.keys() >= {*_HASHED}:
                 return saved
         raise InputError(

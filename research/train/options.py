@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypedDict, get_args
 
 import jax
@@ -10,11 +11,11 @@ import numpy as np
 from jaxtyping import Int, PyTree
 
 from wordlab.research.errors import InputError
-from wordlab.research.train.history import Record
+from wordlab.research.train.host_metrics import Evaluate
 from wordlab.research.train.job import BatchAt, Job, Settings
 from wordlab.research.train.sharding import Parallel, Placement
 from wordlab.research.train.state import Algorithm
-from wordlab.research.train.stopping import Stopping
+from wordlab.research.train.stopping import Monitor, Stopping
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,9 @@ class Options(TypedDict, total=False):
     """The rows in a batch: 32 by default."""
     validation: PyTree
     """Arrays like those of the training data."""
+    evaluate: Evaluate
+    """`evaluate(variables)` gives metrics of the whole validation set, such as `{"bleu": 27.3}`.
+    It runs on the host at each evaluation, and each name gains `validation_`."""
     evaluate_every: int
     """In steps. By default an epoch, or without arrays a tenth of the steps."""
     log_every: int
@@ -59,7 +63,7 @@ def make_job(
     settings: Settings | None,
     options: Options,
 ) -> Job:
-    """A job without a folder. `settings` takes the place of all options but `batch_size`."""
+    """A job without a folder. `settings` replaces all options but `batch_size` and `evaluate`."""
     _check(options, settings)
     batch_at, epoch, batch_size = data, None, options.get("batch_size", 32)
     if data is not None and not callable(data):
@@ -71,7 +75,8 @@ def make_job(
             raise InputError("This algorithm learns from data. Give fit arrays, such as (x, y).")
         fixed = algorithm.make_fixed(batch_at(0, 0))
     if settings:
-        return Job(algorithm, batch_at, fixed, settings)
+        evaluate = options.get("evaluate") or settings.evaluate
+        return Job(algorithm, batch_at, fixed, replace(settings, evaluate=evaluate))
 
     if ("steps" in options) == ("epochs" in options):
         raise InputError("Say how long to train, with either steps= or epochs=.")
@@ -91,6 +96,7 @@ def make_job(
         stopping=_stopping(options),
         validation=validation,
         vectorize=options.get("vectorize", False),
+        evaluate=options.get("evaluate"),
     )
     return Job(algorithm, batch_at, fixed, settings)
 
@@ -112,12 +118,19 @@ def checked_placement(devices: Sequence[jax.Device], parallel: Parallel) -> Plac
     return Placement(given, parallel)
 
 
+def require_functions(**hooks: Any) -> None:
+    for name, hook in hooks.items():
+        if hook is not None and not callable(hook):
+            raise InputError(f"{name}= takes a function, not {hook!r:.60}.")
+
+
 def _check(options: Options, settings: Settings | None) -> None:
     given: dict[str, Any] = dict(options)
     if unknown := sorted(given.keys() - Options.__annotations__.keys()):
         raise TypeError(f"fit has no option {unknown[0]}. It has {list(Options.__annotations__)}.")
-    if settings and (twice := sorted(given.keys() - {"batch_size"})):
+    if settings and (twice := sorted(given.keys() - {"batch_size", "evaluate"})):
         raise InputError(f"Give fit either settings or options such as {twice[0]}=, not both.")
+    require_functions(evaluate=given.get("evaluate"))
     for name in _COUNTS:
         if not isinstance(value := given.get(name, 1), int | np.integer) or value < 1:
             raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
@@ -168,14 +181,4 @@ def _stopping(options: Options) -> Stopping:
     mode = options.get("mode", "min" if name.endswith("loss") else None)
     if mode not in ("min", "max"):
         raise InputError(f'Say whether {name} should be low or high, with mode="min" or "max".')
-
-    def score(record: Record) -> float:
-        if name not in record:
-            known = ", ".join(sorted(record.keys() - {"step", "seed"}))
-            raise InputError(
-                f"There is no metric {name} to monitor, only {known}. Those that begin with"
-                " validation_ need validation=."
-            )
-        return record[name] if mode == "max" else -record[name]
-
-    return Stopping(score, options.get("patience"))
+    return Stopping(Monitor(name, mode == "max"), options.get("patience"))

@@ -1,7 +1,9 @@
 """The host's part of a job: its history, early stopping, best weights and checkpoints."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -10,12 +12,16 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.errors import InputError
+from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.history import Record, add, history_files, means
+from wordlab.research.train.host_metrics import host_metrics
 from wordlab.research.train.job import Fitted, Job
 from wordlab.research.train.members import Members, unstack
 from wordlab.research.train.state import Metrics, TrainState
 from wordlab.research.train.stopping import MemberStatus
+
+log = logging.getLogger(__name__)
 
 _STATUSES = "standings"
 """The name under which a checkpoint's note stores them."""
@@ -26,7 +32,10 @@ class Tracker:
 
     def __init__(self, job: Job, members: Members, first: int, save_in_background: bool) -> None:
         self.job, self.indices = job, range(first, first + len(job.seeds))
-        self.step = self._saved_step = 0
+        self.step = self._saved_step = self._reported = 0
+        self.evaluating = self._saved_evaluating = False
+        """Whether this step's evaluation has begun, and has no record yet."""
+        self._undefined: set[str] = set()
         self.history: list[Record] = []
         self._members, self._files = members, ExitStack()
         self._statuses = [MemberStatus() for _ in job.seeds]
@@ -43,6 +52,7 @@ class Tracker:
                 weights = jax.eval_shape(self.job.algorithm.weights, template)
                 self._kept = saved.shaped_like("weights", weights)
             self.step = self._saved_step = saved.note["step"]
+            self.evaluating = self._saved_evaluating = saved.note.get("evaluating", False)
             self.history = saved.note["history"]
             self._statuses = [MemberStatus(**status) for status in saved.note[_STATUSES]]
             self._require_same_plan(saved.note.get("plan", self._plan))
@@ -86,10 +96,18 @@ class Tracker:
 
     @property
     def unsaved(self) -> bool:
-        return self.step != self._saved_step and bool(self._survivors)
+        moved = (self.step, self.evaluating) != (self._saved_step, self._saved_evaluating)
+        return moved and bool(self._survivors)
 
     def _weights(self) -> PyTree:
         return self._members.snapshot(self.indices, self.job.algorithm.weights)
+
+    def _variables(self, weights: PyTree, row: int) -> PyTree:
+        """One member's, as a copy: the next step overwrites the arrays on the device."""
+        return jax.tree.map(np.array, unstack(weights, row))
+
+    def first_variables(self) -> PyTree:
+        return self._variables(self._weights(), 0)
 
     def add(self, index: int, metrics: Metrics) -> None:
         """Take a member's sums and counts, with an entry for each step or batch."""
@@ -112,20 +130,76 @@ class Tracker:
             status.failure += f" The last good checkpoint, of step {self._saved_step}, is kept."
         return False
 
-    def log(self, evaluating: bool) -> None:
-        """Turn each live member's sums into a record. At an evaluation, apply `Stopping` to it."""
+    def log(self, save: Callable[[], None]) -> None:
+        """Turn each live member's sums into a record. At an evaluation, add the host's metrics,
+        and apply `Stopping`. If a hook raises, `save` is called, and a resume goes on from here."""
         improved, settings = [], self.job.settings
-        for row, status in enumerate(self._statuses):
-            if status.stopped:
-                continue
-            record = {"step": self.step, "seed": self.job.seeds[row], **means(status.totals)}
-            self.history.append(record)
+        records = {
+            row: {"step": self.step, "seed": self.job.seeds[row], **means(status.totals)}
+            for row, status in enumerate(self._statuses)
+            if not status.stopped
+        }
+        if self.evaluating and (settings.evaluate or self.job.on_evaluate):
+            records = self._evaluated(records, save)
+        for row, record in records.items():
+            status, last = self._statuses[row], self.step == settings.steps
+            self.history.append(self._defined(record))
             status.totals = {}
-            if evaluating and settings.stopping.update(status, record, self.step == settings.steps):
+            if self.evaluating and settings.stopping.update(status, record, last):
                 improved.append(row)
+        self.evaluating = False
         if improved:
             self._keep_weights(improved)
         self._write(self.history)
+
+    def _evaluated(self, records: dict[int, Record], save: Callable[[], None]) -> dict[int, Record]:
+        """The host's metrics come first, as a sweep ranks by the first. All hosts take the first
+        one's numbers, since they must stop at the same step."""
+        settings, weights, evaluated = self.job.settings, self._weights(), {}
+        for row, record in records.items():
+            if not self._check_finite(row, "weights", unstack(weights, row)):
+                continue
+            variables, metrics = self._variables(weights, row), {}
+            if settings.evaluate:
+                with self._calling_hook(save):
+                    metrics = host_metrics(settings.evaluate, variables, record)
+                metrics = hosts.from_first(metrics)
+            order = sorted(metrics, key=lambda name: name != settings.stopping.monitor)
+            evaluated[row] = dict.fromkeys(["step", "seed", *order]) | metrics | record
+            if self.job.on_evaluate:
+                with self._calling_hook(save):
+                    self.job.on_evaluate(self._defined(evaluated[row]), variables)
+        return evaluated
+
+    def _defined(self, record: Record) -> Record:
+        """A copy without NaN, which JSON lacks."""
+        missing = {name for name, value in record.items() if math.isnan(value)}
+        for name in sorted(missing - self._undefined):
+            log.warning(
+                "%s is NaN or infinite at step %d. Such a value is left out of the history, and"
+                " is no improvement.", name, self.step,
+            )  # fmt: skip
+        self._undefined |= missing
+        return {name: value for name, value in record.items() if name not in missing}
+
+    def report(self, save: Callable[[], None]) -> None:
+        """Give `on_record` the records that it has not had, which include a resume's old ones."""
+        records, self._reported = self.history[self._reported :], len(self.history)
+        if records and self.job.on_record:
+            with self._calling_hook(save):
+                for record in records:
+                    self.job.on_record(dict(record))
+
+    @contextmanager
+    def _calling_hook(self, save: Callable[[], None]) -> Iterator[None]:
+        try:
+            with hosts.failing_together():
+                yield
+        except BaseException as error:
+            if self._checkpoints:
+                save()
+                error.add_note(f"Step {self.step} is saved, and a resume goes on from there.")
+            raise
 
     def _keep_weights(self, rows: list[int]) -> None:
         present = jax.tree.map(np.array, self._weights())
@@ -151,12 +225,13 @@ class Tracker:
             "step": self.step,
             "plan": self._plan,
             "finished": self.finished,
+            "evaluating": self.evaluating,
             _STATUSES: [asdict(status) for status in self._statuses],
             "survivors": self._survivors,
             "history": self.history,
         }
         self._checkpoints.save(self.step, {"state": state, "weights": self._kept}, note)
-        self._saved_step = self.step
+        self._saved_step, self._saved_evaluating = self.step, self.evaluating
 
     def result(self) -> Fitted:
         """The job's result so far. A finished job also saves the weights that it keeps."""

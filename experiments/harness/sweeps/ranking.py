@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import stdev
 from typing import Any
 
 from wordlab.experiments.harness.ablation import Variant, with_spread
 from wordlab.experiments.harness.sweeps.grid import Point
+from wordlab.research.data.io.outputs import write_table
+from wordlab.research.data.io.tables import Table
 from wordlab.research.reporting.page import Grid, Section, shown
 from wordlab.research.reporting.plots import curves, series
 from wordlab.research.runs.run import Result
@@ -16,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CURVES = 8
 _SIGNIFICANT = 0.05
+_LOWER = ("loss", "perplexity", "error", "mse", "rmse", "mae", "nll", "wer", "cer")
 _CURVES = ("validation_loss", "greedy_return", "loss", "changed", "residual")
 
 
@@ -30,7 +34,7 @@ def _criterion(results: Mapping[int, Result]) -> str | None:
 
 
 def _lower_is_better(name: str) -> bool:
-    return name.rpartition("_")[2] in ("loss", "perplexity", "error", "mse", "rmse", "mae", "nll")
+    return name.rpartition("_")[2] in _LOWER
 
 
 def ranked(results: Mapping[int, Result]) -> list[int]:
@@ -70,35 +74,63 @@ def _verdict(points: Sequence[Point], results: Mapping[int, Result], name: str) 
     return f"The best setting is {points[first]}, with {score}."
 
 
+def _metrics(results: Mapping[int, Result]) -> list[str]:
+    """All that any setting has, from the one that ranks them."""
+    names = (name for number in sorted(results) for name in results[number]["metrics"])
+    return list(dict.fromkeys([*filter(None, [_criterion(results)]), *names]))
+
+
+def _mean_and_deviation(result: Result, name: str) -> tuple[float | None, float | None]:
+    """Over one setting's seeds."""
+    mean, scores = result["metrics"].get(name), Variant({}, result["members"]).scores(name)
+    return mean, stdev(scores.values()) if mean is not None and len(scores) > 1 else None
+
+
+def write_ranking(path: Path, points: Sequence[Point], results: Mapping[int, Result]) -> None:
+    """A row for each setting, best first, with every metric's mean and standard deviation."""
+    names, criterion, rows = _metrics(results), _criterion(results), []
+    for rank, number in enumerate(ranked(results), 1):
+        result, point = results[number], points[number]
+        rows.append([
+            *map(str, point.values.values()),
+            rank if criterion in result["metrics"] else None,
+            sum(member["status"] == "finished" for member in result["members"]),
+            *(figure for name in names for figure in _mean_and_deviation(result, name)),
+            point.folder.as_posix(),
+        ])  # fmt: skip
+    columns = list(points[0].values)
+    for column in ("rank", "seeds", *(x + end for x in names for end in ("", "_std")), "folder"):
+        columns.append(f"{column}_" if column in columns else column)
+    write_table(path, Table(path.name, columns, rows))
+
+
 def ranking_section(
     points: Sequence[Point], results: Mapping[int, Result], histories: Sequence[Sequence[Record]]
 ) -> Section:
-    order, name = ranked(results), _criterion(results)
+    order, name, names = ranked(results), _criterion(results), _metrics(results)
     best, seeds = points[order[0]], points[0].config.seeds
-    others = [metric for metric in results[order[0]]["metrics"] if metric != name][:1]
-    spread = ["standard deviation"] * bool(name and seeds > 1)
+
+    def cell(mean: float | None, deviation: float | None) -> Any:
+        if mean is None or deviation is None:
+            return mean
+        return " ± ".join(with_spread(mean, deviation))
 
     def row(rank: int, number: int) -> list[Any]:
         result, point = results[number], points[number]
-        scores = [m["metrics"][name] for m in result["members"] if name in m["metrics"]]
         failed = sum(member["status"] == "failed" for member in result["members"])
-        mean = result["metrics"].get(name)
-        figures = (
-            with_spread(mean, stdev(scores)) if mean is not None and scores[1:] else (mean, None)
-        )
         return [
-            *([rank if result["metrics"] else None] if name else []),
+            *([rank if name in result["metrics"] else None] if name else []),
             *map(str, point.values.values()),
-            *figures[: bool(name) + len(spread)],
-            *map(result["metrics"].get, others),
+            *(cell(*_mean_and_deviation(result, metric)) for metric in names),
             point.folder.as_posix() + (f": {failed} of {seeds} seed(s) failed" if failed else ""),
         ]
 
-    columns = [*(["Rank"] if name else []), *best.values, *filter(None, [name]), *spread, *others]
+    columns = [*(["Rank"] if name else []), *best.values, *names]
     rows = [row(*pair) for pair in enumerate(order, 1)]
-    caption = (
-        f"Means of {seeds} seeds." if seeds > 1 else "One seed each; --seeds shows the spread."
-    )
+    caption = "One seed each; --seeds shows the spread."
+    if seeds > 1:
+        caption = f"Means of {seeds} seeds, ± their standard deviation."
+    caption += " The table is also in sweep.csv."
     if name:
         about = _verdict(points, results, name)
         log.info("%s", about)

@@ -24,7 +24,7 @@ from wordlab.experiments.harness.lifecycle import Experiment, execute
 from wordlab.experiments.harness.report import default_sections
 from wordlab.experiments.harness.run import FolderRun, Paused, member_entry
 from wordlab.experiments.harness.sweeps.grid import grid
-from wordlab.experiments.harness.sweeps.ranking import ranked, ranking_section
+from wordlab.experiments.harness.sweeps.ranking import ranked, ranking_section, write_ranking
 from wordlab.research.errors import DivergedError, InputError, TrainingError
 from wordlab.research.files import replacing
 from wordlab.research.runs.run import Outcome, Result
@@ -79,7 +79,7 @@ def _stop_before_training(run: FolderRun, call: FitCall) -> Fitted:
 
 def _wait_for_the_others(run: FolderRun, call: FitCall) -> Fitted:
     scheduler = getcurrent().parent
-    if not (scheduler and run.invocation.placement.vectorizes(call.job.settings.vectorize)):
+    if not (scheduler and call.placement.vectorizes(call.job.settings.vectorize)):
         return run.invocation.train([call])[0]
     return scheduler.switch((read_json(run.folder / "config.json")["data_fingerprint"], call))
 
@@ -113,7 +113,7 @@ def _train_together(invocation: Invocation, calls: Sequence[FitCall]) -> list[Fi
     if len(calls) == 1:
         return invocation.train(calls)
     fits: dict[int, Fitted] = {}
-    for numbers, width in vmap_groups([call.job for call in calls], invocation.placement):
+    for numbers, width in vmap_groups([call.job for call in calls], calls[0].placement):
         fits.update(zip(numbers, invocation.train([calls[n] for n in numbers], width), strict=True))
     return [fits[number] for number in range(len(calls))]
 
@@ -179,8 +179,8 @@ class _Sweep(FolderRun):
                 )
                 go_on(task)
             while waiting:
-                data, first = next(iter(waiting.values()))
-                alike = [t for t, (d, o) in waiting.items() if (d, o.title) == (data, first.title)]
+                kinds = {t: (data, c.title, c.placement) for t, (data, c) in waiting.items()}
+                alike = [task for task in kinds if kinds[task] == next(iter(kinds.values()))]
                 fits = _train_together(self.invocation, [waiting.pop(task)[1] for task in alike])
                 # They pause together, so that a resume finds the same members in the same lanes.
                 finished = all(fitted.finished for fitted in fits)
@@ -214,6 +214,7 @@ class _Sweep(FolderRun):
             self._execute(best, _wait_for_the_others, again=True)
         if hosts.is_primary():
             _copy_outputs(self.home / self._points[best].folder, self.folder)
+        write_ranking(self.folder / "sweep.csv", self._points, self._results)
         sections = [ranking_section(self._points, self._results, histories)]
         if self.config.seeds > 1:
             members = [self._results[number]["members"] for number in range(len(self._points))]

@@ -9,8 +9,8 @@ import orbax.checkpoint as ocp
 import pytest
 
 from tests.experiments.harness.test_own_experiment import SOURCE
-from wordlab.experiments.harness.backup import Backup
 from wordlab.experiments.harness.cli import main
+from wordlab.research.train.backup import Backup
 from wordlab.research.train.sharding import Placement
 
 OWN = "--experiment", "own.py"
@@ -55,7 +55,7 @@ def test_a_backup_waits_for_the_save_in_the_background(cli, monkeypatch):
 
     def save_and_look(backup):
         save(backup)
-        held.append(max(backup._archives()[0].steps.values()))
+        held.append(max(int(x.name) for x in backup._archives()[0].saves if x.name != "best"))
 
     monkeypatch.setattr(Placement, "accelerated", True)
     monkeypatch.setattr(Backup, "save", save_and_look)

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 import wordlab
-from wordlab.experiments.harness.ablation import Ablation, Variant
+from wordlab.experiments.harness.ablation import Ablation, Variant, with_spread
 
 SOURCE = """
 from dataclasses import dataclass
@@ -141,3 +141,42 @@ def test_tables_pair_by_seed_and_keep_text_as_text():
         in Path("t.tex").read_text()
     )
     assert r"f\_1" in Path("t.tex").read_text()
+
+
+def with_arguments(arguments):
+    Path("own.py").write_text(SOURCE.replace('stage="line"', f'stage="line", {arguments}'))
+    return "--experiment", "own.py", "--out", "run"
+
+
+@pytest.mark.slow
+def test_a_sweep_ranks_by_the_hosts_metric_and_writes_one_table(cli):
+    words = with_arguments(
+        'evaluate=lambda v: {"sum": v["params"]["bias"].sum() - 9 * config.rate},'
+        ' on_record=lambda record: print("record", config.rate)'
+    )
+    ended = cli(*words, "--sweep", "rate=0.3,0.01,1e30", "--seeds", 2, "--members", "vmap")
+    assert [ended.out.count(f"record {rate}\n") for rate in (0.3, 0.01)] == [4, 4], ended.err
+    table, result = pd.read_csv("run/sweep.csv"), json.loads(Path("run/result.json").read_text())
+    assert table[["rate", "rank", "seeds"]].fillna(0).to_numpy().tolist() == [
+        [0.01, 1, 2], [0.3, 2, 2], [1e30, 0, 0],
+    ]  # fmt: skip
+    seeds = pd.DataFrame([member["metrics"] for member in result["members"][2:4]])
+    assert list(seeds) == ["validation_sum", "loss", "validation_loss"]
+    for name, scores in seeds.items():
+        found = table.loc[0, [name, f"{name}_std"]].tolist()
+        assert found == pytest.approx([scores.mean(), scores.std()])
+        assert " ± ".join(with_spread(*found)) in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [
+        ('folder="x"', 2, "--out"),
+        ('backup="drive"', 2, "--backup drive"),
+        ('parallel="vmap"', 2, '"jit" or "pmap"'),
+        ('parallel="pmap", progress=False, stop_after=2', 0, "Paused at step 2"),
+    ],
+)
+def test_run_fit_follows_an_argument_of_fit_or_names_its_flag(cli, arguments, code, said):
+    ended = cli(*with_arguments(arguments))
+    assert ended.code == code and said in ended.err
