@@ -69,6 +69,7 @@ class Invocation:
         bar = training_bar(first.title, first.job.settings) if first.progress else nullcontext()
         with (
             deferred((signal.SIGINT, signal.SIGTERM), self.signals),
+            devices.first_as_default(first.placement.devices),
             bar as show,
             profiled(traced) as tick,
         ):

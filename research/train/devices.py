@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 import jax
@@ -63,6 +63,12 @@ def available(kind: str | None) -> tuple[jax.Device, ...]:
         ) from error
 
 
+def first_as_default(devices: Sequence[jax.Device]) -> AbstractContextManager[object]:
+    """Compute on this host's first of these, if there is one, where nothing else is said."""
+    here = [device for device in devices if device.process_index == jax.process_index()]
+    return jax.default_device(here[0]) if here else nullcontext()
+
+
 @contextmanager
 def using(kind: str | None) -> Iterator[tuple[jax.Device, ...]]:
     """Every host's devices of a kind, or of JAX's choice. This host's first is the default.
@@ -75,8 +81,7 @@ def using(kind: str | None) -> Iterator[tuple[jax.Device, ...]]:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     _reuse_freed_memory()
     found = available(kind)
-    first = next(device for device in found if device.process_index == jax.process_index())
-    with jax.default_device(first), jax.default_matmul_precision("highest"):
+    with first_as_default(found), jax.default_matmul_precision("highest"):
         yield found
 
 

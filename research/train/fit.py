@@ -22,6 +22,7 @@ from wordlab.research.train.backup import ARCHIVES, Backup
 from wordlab.research.train.checkpoint import Checkpoints
 from wordlab.research.train.checkpoint_reader import BEST
 from wordlab.research.train.checks.user_job import divergence, user_job
+from wordlab.research.train.devices import first_as_default
 from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.job import BatchAt, Fitted, Job, OnEvaluate, OnRecord, Settings
 from wordlab.research.train.loop import Control, train
@@ -82,7 +83,6 @@ def fit(
     """
     placement = checked_placement(devices, parallel)
     require_functions(on_record=on_record, on_evaluate=on_evaluate)
-    here = [device for device in placement.devices if device.process_index == jax.process_index()]
     path = None if folder is None else user_path(folder)
     control, interrupts = Control(stop_after), list[int]()
     with ExitStack() as stack:
@@ -101,8 +101,7 @@ def fit(
         if progress:
             bar = training_bar("training", job.settings, log_ends=True)
             control = replace(control, on_progress=stack.enter_context(bar))
-        if here:
-            stack.enter_context(jax.default_device(here[0]))
+        stack.enter_context(first_as_default(placement.devices))
         try:
             fitted = train_job(job, control, placement)
         except DivergedError as error:

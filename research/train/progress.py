@@ -10,6 +10,7 @@ from statistics import fmean
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Column
 
 from wordlab.research.printing import printable
 from wordlab.research.train.history import Record
@@ -66,9 +67,9 @@ class _Figures:
 def _terminal_bar(title: str, steps: int | None) -> Iterator[Draw]:
     columns = (
         TextColumn("{task.fields[title]}", markup=False),
-        BarColumn(_WIDTH),
-        MofNCompleteColumn(),
-        TextColumn("{task.description}", markup=False),
+        BarColumn(_WIDTH, table_column=Column(no_wrap=True)),
+        MofNCompleteColumn(table_column=Column(no_wrap=True)),
+        TextColumn("{task.description}", markup=False, table_column=Column()),  # it may wrap
     )
     bar = Progress(
         *columns, console=Console(stderr=True), refresh_per_second=4,
