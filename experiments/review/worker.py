@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from wordlab.experiments.harness import cli, terminal
+from wordlab.experiments.harness import cli
 from wordlab.experiments.review.rounds import Round
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.datasets.sources import is_named
@@ -20,6 +20,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.features.hashes import text_id
+from wordlab.research.train import progress
 
 _SECONDS = 0.2
 """Between two lines of progress, and between two looks at the server."""
@@ -91,5 +92,5 @@ def retrain(run: str, answers: str, flags: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=end_with, args=(int(sys.argv[1]),), daemon=True).start()
-    terminal.SECONDS_BETWEEN_LINES = _SECONDS
+    progress.SECONDS_BETWEEN_LINES = _SECONDS
     retrain(sys.argv[2], sys.argv[3], sys.argv[4:])
