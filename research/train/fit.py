@@ -48,7 +48,7 @@ def fit(
     devices: Sequence[jax.Device] = (),
     parallel: Parallel = "jit",
     stop_after: int | None = None,
-    on_record: OnRecord | None = None,
+    on_record: OnRecord = lambda record: None,
     on_evaluate: OnEvaluate | None = None,
     progress: bool = False,
     backup: str | PathLike[str] | None = None,
