@@ -191,8 +191,7 @@ class FolderRun:
         """The manifest lies among the checkpoints, where no file of the experiment's can be."""
         manifest = Manifest(path := folder / FOLDER / MANIFEST, job, data, options)
         if not (has_checkpoints(folder) and read_record(path)):
-            if hosts.is_primary():
-                manifest.write()
+            manifest.write()
         elif changes := manifest.changes():
             kinds = [device.device_kind for device in self.placement.devices]
             if kinds == RunFolder(self.home).config().get("devices"):

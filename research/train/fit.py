@@ -3,7 +3,7 @@
 import logging
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Real
 from os import PathLike
@@ -159,7 +159,7 @@ def _locked_folder(folder: Path, manifest: Manifest, backup: Backup | None) -> I
     if foreign and not (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds something that fit did not write. Use an empty folder.")
     restored = backup and backup.restore(require_same)
-    with locked(folder):
+    with locked(folder) if hosts.is_primary() else nullcontext():
         if not has_checkpoints(folder):
             manifest.write()
         elif not restored and (changes := manifest.changes()):

@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_json
+from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import digest
 from wordlab.research.train.checkpoint_reader import FOLDER
 from wordlab.research.train.checks.batch_function import BatchFunction
@@ -78,7 +79,8 @@ class Manifest:
         }
 
     def write(self) -> None:
-        write_json(self._path, self._content)
+        if hosts.is_primary():
+            write_json(self._path, self._content)
 
     def changes(self, copy: bytes | None = None) -> str:
         """How this training differs from the one in the file, or in a `copy` of it, if at all."""

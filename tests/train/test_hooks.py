@@ -5,6 +5,8 @@ import io
 import json
 import shutil
 import signal
+import socket
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -181,3 +183,45 @@ def test_a_terminal_gets_a_bar_and_printed_records_stay_on_standard_output(monke
 def test_fit_and_run_fit_take_the_same_arguments(run):
     ours, theirs = (inspect.signature(function).parameters for function in (fit, run.fit))
     assert ours.keys() == theirs.keys() - {"self", "stage"}
+
+
+HOST = """
+import sys
+import jax, jax.numpy as jnp
+from wordlab.research.train import hosts
+from wordlab.research.train.fit import fit
+from wordlab.research.train.state import Algorithm
+
+hosts.initialize(sys.argv[1], 2, host := int(sys.argv[2]), 120)
+algorithm = Algorithm(
+    lambda state, fixed: state._replace(params=jnp.float32(0)),
+    lambda state, batch, fixed: (state._replace(params=state.params + 1), {}),
+)
+for evaluate in (
+    lambda x: {"near": 1 / (int(x) - 4 * host) - 9},
+    lambda x: {"near": x / 7 if host else -abs(x - 6)},
+):
+    try:
+        fitted = fit(
+            algorithm, steps=20, evaluate=evaluate, monitor="validation_near", mode="max",
+            patience=1, folder="run", devices=jax.devices(),
+        )
+        print("ended", fitted.step, fitted.kept_steps)
+    except Exception as error:
+        print("failed", type(error).__name__, *error.__notes__)
+"""
+
+
+@pytest.mark.slow
+def test_hosts_fail_together_and_stop_on_the_first_ones_metric():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        command = sys.executable, "-c", HOST, f"127.0.0.1:{probe.getsockname()[1]}"
+    pair = [subprocess.Popen([*command, n], stdout=subprocess.PIPE, text=True) for n in "01"]
+    try:
+        for process, error in zip(pair, ("TrainingError", "ZeroDivisionError"), strict=True):
+            said = process.communicate(timeout=200)[0]
+            assert f"failed {error} Step 4 is saved" in said and "ended 8 [6]" in said
+    finally:
+        for process in pair:
+            process.kill()
