@@ -55,14 +55,15 @@ class Kernel:
 
     def graph(self, points: Points) -> sparse.csr_array:
         """The weights W. Copies of a point hang on the first, so they never crowd out the rest."""
-        self.check(len(points))
+        self.check(points.shape[0])
+        (points,) = _of_one_kind(points)
         frame = _Frame(points)
         originals = _originals(placed := frame.place(points))
-        rows = np.arange(len(points))
+        rows = np.arange(len(originals))
         distinct = rows[originals == rows]
         sites = placed[distinct] if len(distinct) < len(rows) else placed
         candidates: Iterable[Neighbors] = self._candidates(sites, None)
-        if self.near_copies and len(sites) > 2:
+        if self.near_copies and len(distinct) > 2 and not sparse.issparse(sites):
             found = next(replace(self, kind="knn")._candidates(sites, None))
             firsts = distinct[near_originals(sites, found, self.search)]
             if merged := np.sum(firsts != distinct):
@@ -73,7 +74,7 @@ class Kernel:
             elif self.kind == "knn":
                 candidates = [found]
         copies = rows[originals != rows]
-        blocks = self._links(candidates, len(sites), frame.unit, among_points=True)
+        blocks = self._links(candidates, len(distinct), frame.unit, among_points=True)
         links = sparse.vstack(list(blocks), format="csr")
         if len(copies):
             spots = links.tocoo()
@@ -87,11 +88,12 @@ class Kernel:
         self, points: Points, values: Float[np.ndarray, "points values"], queries: Queries
     ) -> Float[np.ndarray, "queries values"]:
         """For each new point, the mean of `values` over the points that it would link to."""
+        points, queries = _of_one_kind(points, queries)
         frame = _Frame(points)
         originals = _originals(placed := frame.place(points))
-        distinct = originals == np.arange(len(points))
+        distinct = originals == np.arange(len(originals))
         candidates = self._candidates(sites := placed[distinct], frame.place(queries))
-        blocks = self._links(candidates, len(sites), frame.unit, among_points=False)
+        blocks = self._links(candidates, sites.shape[0], frame.unit, among_points=False)
         values = values[distinct].astype(float)
         return np.concatenate([b @ values / b.sum(axis=1, dtype=float)[:, None] for b in blocks])
 
@@ -121,16 +123,18 @@ class Kernel:
     def _candidates(self, points: Points, queries: Queries | None) -> Iterator[Neighbors]:
         among_themselves = queries is None
         queries = points if queries is None else queries
-        if self.kind == "knn":
-            found = nearest(
-                points, queries, min(self.neighbors + among_themselves, len(points)), self.search
-            )
+        size = points.shape[0]
+        count = min(self.neighbors + among_themselves, size)
+        if self.kind == "knn" and not sparse.issparse(points):
+            found = nearest(points, queries, count, self.search)
             yield _without_self(found, 0) if among_themselves else found
             return
-        step = 1 + _BLOCK // len(points)
-        for first in range(0, len(queries), step):
-            squared = cdist(queries[first : first + step], points, "sqeuclidean")
-            found = Neighbors(squared, np.broadcast_to(np.arange(len(points)), squared.shape))
+        for first in range(0, queries.shape[0], step := 1 + _BLOCK // size):
+            squared = _squared_distances(queries[first : first + step], points)
+            found = Neighbors(squared, np.broadcast_to(np.arange(size), squared.shape))
+            if self.kind == "knn":
+                ids = np.argpartition(squared, count - 1)[:, :count]
+                found = Neighbors(np.take_along_axis(squared, ids, axis=1), ids)
             yield _without_self(found, first) if among_themselves else found
 
 
@@ -141,6 +145,21 @@ def given_graph(weights: Any, rows: int) -> sparse.csr_array:
         raise InputError(f"The kernel must give {rows} × {rows} finite weights, none below zero.")
     links = links - sparse.diags_array(links.diagonal())
     return (links + links.T) / 2
+
+
+def _of_one_kind(*matrices: Any) -> list[Any]:
+    """Dense arrays, unless one is sparse and too large for that, such as word counts."""
+    if any(sparse.issparse(x) and x.shape[0] * x.shape[1] > _BLOCK for x in matrices):
+        return list(map(sparse.csr_array, matrices))
+    return [x.toarray() if sparse.issparse(x) else x for x in matrices]
+
+
+def _squared_distances(queries: Any, points: Any) -> Float[np.ndarray, "queries points"]:
+    if not sparse.issparse(points):
+        return cdist(queries, points, "sqeuclidean")
+    from sklearn.metrics import euclidean_distances
+
+    return euclidean_distances(queries, points, squared=True)
 
 
 def _without_self(found: Neighbors, first: int) -> Neighbors:
@@ -156,13 +175,21 @@ class _Frame:
     In it, data in any unit rounds to the same float32 values, so even ties break the same way.
     """
 
-    def __init__(self, points: Points) -> None:
+    def __init__(self, points: Any) -> None:
+        if sparse.issparse(points):  # another origin would fill it
+            self.unit = float(np.abs(points.data).max(initial=0)) or 1.0
+            return
         sample = points[:: 1 + len(points) // 2000].astype(float)
         self.origin = np.median(sample, axis=0)
         sizes = np.abs(sample - self.origin).max(axis=1)
         self.unit = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
 
-    def place(self, points: Points) -> Points:
+    def place(self, points: Any) -> Any:
+        if sparse.issparse(points):
+            scaled = points.astype(float) / self.unit
+            scaled.sum_duplicates()
+            scaled.eliminate_zeros()
+            return scaled
         placed = np.empty(points.shape, np.float32)
         step = 1 + 2**16 // points.shape[1]
         for first in range(0, len(points), step):
@@ -171,8 +198,13 @@ class _Frame:
         return placed
 
 
-def _originals(points: Points) -> Int[np.ndarray, "points"]:
+def _originals(points: Any) -> Int[np.ndarray, "points"]:
     """For each point, the first that equals it."""
+    if sparse.issparse(points):
+        seen: dict[tuple[bytes, bytes], int] = {}
+        parts = (np.split(x, points.indptr[1:-1]) for x in (points.indices, points.data))
+        keys = ((at.tobytes(), values.tobytes()) for at, values in zip(*parts, strict=True))
+        return np.array([seen.setdefault(key, row) for row, key in enumerate(keys)])
     originals = np.arange(len(points))
     _, by_sum, sharing = np.unique(points.sum(axis=1), return_inverse=True, return_counts=True)
     suspects = originals[sharing[by_sum] > 1]

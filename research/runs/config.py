@@ -26,6 +26,7 @@ from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.benchmarks import PUBLISHED_SPLITS
 from wordlab.research.data.datasets.sources import TextSource, is_named
+from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.text.copies import SplitVersion
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
@@ -190,7 +191,7 @@ class RunConfig(Checked, metaclass=_Tuned):
 
     SOURCES: ClassVar[tuple[str, ...]] = ()
     """The settings that name input files. A resume compares their contents, not their paths."""
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"pretrained_version": 1}
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"pretrained_version": 1, "reader_version": 1}
     """For a setting that an older run did not store, the value that gives its behaviour, where that
     is not today's default. The base classes' entries count too."""
 
@@ -206,6 +207,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     """No flag. What a sweep was given at its default, so that no swept value retunes it."""
     pretrained_version: Annotated[Literal[1, 2], Suppress] = 2
     """No flag. Version 1 passed over some of a pretrained model's files and settings."""
+    reader_version: Annotated[ReaderVersion, Suppress] = 2
+    """No flag. Version 1 knew nothing of labelling tools' exports, and skipped empty records."""
     data_seed: Seed = 0
     """Fixes what all members share, such as the splits."""
     stop_after: Whole | None = None
@@ -340,6 +343,7 @@ class TextConfig(RunConfig):
     """The sheet of a workbook; by default the visible one that has the columns."""
 
     def source(self) -> TextSource:
+        columns = self.text_column, self.label_column
         return TextSource(
-            self.data, self.text_column, self.label_column, self.encoding, self.data_dir, self.sheet
+            self.data, *columns, self.encoding, self.data_dir, self.sheet, self.reader_version
         )

@@ -8,7 +8,13 @@ from typing import Literal
 import pandas as pd
 
 from wordlab.research.data.datasets.sources import TextSource
-from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import (
+    check_addable,
+    check_output,
+    check_room,
+    with_columns,
+    write_table,
+)
 from wordlab.research.data.io.tables import Table, is_table, read_table, refuse_sheet
 from wordlab.research.data.io.textfiles import read_lines
 from wordlab.research.errors import InputError
@@ -79,6 +85,7 @@ class Request(Checked):
         """Write a table, with these columns of the answer. They are checked before the work."""
         check_output(Path(self.output))
         check_addable(table, added)
+        check_room(Path(self.output), table)
         write_table(Path(self.output), with_columns(table, dict(answer()[list(added)].items())))
 
     def rewrite(
@@ -90,6 +97,7 @@ class Request(Checked):
         if output.suffix.lower() in (".gz", ".zip") or is_table(output):
             check_output(output)
             check_addable(table, [added])
+            check_room(output, table)
             write_table(output, with_columns(table, {added: answer(texts)}))
         else:
             write_text(output, "".join(f"{line}\n" for line in answer(texts)))
@@ -108,6 +116,7 @@ class TextRequest(Request):
         table = source.table() if self.text_column else source.table("text")
         if not (self.text_column or table.has(column)) and table.has("text"):
             column = "text"
+        check_room(Path(self.output), table)
         return table, table.texts(column, "--text-column")
 
     def label(self, config: RunConfig, predict: Callable[[list[str]], pd.DataFrame]) -> None:

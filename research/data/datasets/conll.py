@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.textfiles import held, read_lines, require_holdable
 from wordlab.research.data.text.spans import OUTSIDE, PREFIXED
 from wordlab.research.errors import InputError
@@ -18,11 +20,21 @@ log = logging.getLogger(__name__)
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _WORD_TITLES = {"word", "words", "token", "tokens", "form", "text"}
 _TAG_TITLES = {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags", "pos", "upos", "ne"}
+TITLES = sorted(_WORD_TITLES | _TAG_TITLES)
+_SENTENCE_TITLE = re.compile(r"sent(ence)?[ _]?(id|idx|no|number|#)?")
 _DOCUMENT = re.compile(r"\s*(-DOCSTART-|# *newdoc\b|#begin document)", re.IGNORECASE)
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
 """In CoNLL-U, the number of a contraction whose words follow, or of an empty node."""
 _SUFFIXED = re.compile(r"(.{2,})-([BIES])")
+_NUMBER = re.compile(r"\d+([-.]\d+)?")
+_QUOTED = re.compile(r'"(?:[^"]|"")+"')
+_BRACKETS = re.compile(r"\([\w-]+\*?\)?|\*\)?")
+"""CoNLL-2012 writes an entity's words as `(ORG*`, `*` and `*)`, and one word as `(ORG)`."""
+_ONTONOTES_WIDTH = 11
+"""Its columns up to the entities. Those after them differ in number from sentence to sentence."""
 _SAMPLE = 20_000
+_LONGEST_MEAN = 100
+"""Words. Blank lines that are further apart do not end each sentence."""
 
 
 class ConllRow(NamedTuple):
@@ -51,32 +63,20 @@ def is_entity_tag(tag: str) -> bool:
     return (tag := tidy_tag(tag)) == OUTSIDE or bool(PREFIXED.fullmatch(tag))
 
 
-def _unquoted(cells: list[str]) -> list[str]:
-    """Quotation marks are part of a word, unless a program has put them around every cell."""
-    if len(cells) > 1 and all(len(cell) > 2 and cell[0] == cell[-1] == '"' for cell in cells):
-        return [cell[1:-1].replace('""', '"') for cell in cells]
-    return cells
-
-
-def _by_spaces(line: str) -> list[str]:
-    return _unquoted(re.split(r"[ \t]+", line.strip(" \t")))
-
-
-def _by_tabs(line: str) -> list[str]:
-    return _unquoted([cell.strip(" ") or cell for cell in line.rstrip(" \t").split("\t")])
-
-
 @dataclass(frozen=True)
 class ConllFile:
     """The lines of a file, whose separator and columns are found from the first of them."""
 
     path: Path
     lines: list[str]
+    version: ReaderVersion = 2
 
     @classmethod
-    def read(cls, path: Path, encoding: str | None = None) -> "ConllFile":
+    def read(
+        cls, path: Path, encoding: str | None = None, version: ReaderVersion = 2
+    ) -> "ConllFile":
         require_holdable(path)
-        return cls(path, list(held(read_lines(path, encoding), path)))
+        return cls(path, list(held(read_lines(path, encoding), path)), version)
 
     @cached_property
     def _sampled_lines(self) -> list[str]:
@@ -84,13 +84,47 @@ class ConllFile:
         return [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
 
     @cached_property
+    def _is_ontonotes(self) -> bool:
+        rows = [line.split() for line in self._sampled_lines[:200]]
+        marked = (
+            len(x) > _ONTONOTES_WIDTH and _BRACKETS.fullmatch(x[_ONTONOTES_WIDTH - 1]) for x in rows
+        )
+        return self.version > 1 and bool(rows) and all(marked)
+
+    @cached_property
+    def _is_from_spreadsheet(self) -> bool:
+        """Whether quotation marks only enclose cells, as around a comma or a doubled mark."""
+        lines = (line for line in self.lines if '"' in line and not line.startswith("# "))
+        rows = (line.split("\t" if "\t" in line else None) for line in lines)
+        cells = {cell for row in rows for cell in row if '"' in cell}
+        needed = any(re.search('[",;]', x[1:-1]) or is_entity_tag(x[1:-1]) for x in cells)
+        return self.version > 1 and needed and all(map(_QUOTED.fullmatch, cells))
+
+    def _split(self, line: str, by_tabs: bool) -> list[str]:
+        if self._is_ontonotes:
+            return line.split()[:_ONTONOTES_WIDTH]
+        if by_tabs:
+            cells = [cell.strip(" ") or cell for cell in line.rstrip(" \t").split("\t")]
+        else:
+            cells = re.split(r"[ \t]+", line.strip(" \t"))
+        if '"' not in line:
+            return cells
+        # Otherwise they are part of a word, unless a program has put them around every cell.
+        quoted = [len(cell) > 2 and cell[0] == cell[-1] == '"' for cell in cells]
+        if self._is_from_spreadsheet or (len(cells) > 1 and all(quoted)):
+            return [
+                x[1:-1].replace('""', '"') if q else x for x, q in zip(cells, quoted, strict=True)
+            ]
+        return cells
+
+    @cached_property
     def _sample(self) -> list[list[str]]:
         """Rows of the usual width. Tabs alone part the columns if some words hold spaces."""
         found = []
-        for split in (_by_spaces, _by_tabs):
-            rows = list(map(split, self._sampled_lines))
+        for by_tabs in (False, True):
+            rows = [self._split(line, by_tabs) for line in self._sampled_lines]
             for width, _ in Counter(map(len, rows)).most_common(1):
-                if width > 1 or split is _by_spaces:
+                if width > 1 or not by_tabs:
                     found.append([row for row in rows if len(row) == width])
         return max(found, key=len, default=[])
 
@@ -101,12 +135,30 @@ class ConllFile:
     @cached_property
     def numbered(self) -> bool:
         """Whether the first column counts the words."""
-        numbers = sum(bool(re.fullmatch(r"\d+([-.]\d+)?", row[0])) for row in self._sample)
+        numbers = sum(bool(_NUMBER.fullmatch(row[0])) for row in self._sample)
         return self.width > 1 and 3 * numbers > 2 * len(self._sample)
 
     @property
     def is_conllu(self) -> bool:
         return self.numbered and self.width == len(_CONLLU)
+
+    @cached_property
+    def _id_columns(self) -> list[bool]:
+        """For each column of ids before the words, whether it stays the same within a sentence."""
+        if self.version == 1 or self.is_conllu:
+            return [False] * self.numbered
+        found: list[bool] = []
+        columns = list(zip(*self._sample, strict=True))[:-1]
+        for index, cells in enumerate(columns[:-1]):
+            kinds = len(set(cells))
+            stays = 2 * sum(b in (a, "") for a, b in pairwise(cells)) >= len(cells)
+            stays &= OUTSIDE not in cells and any(len(set(x)) > kinds for x in columns[index + 1 :])
+            counts = all(map(_NUMBER.fullmatch, cells[1:])) if index else self.numbered
+            are_keys = kinds == len(cells) > 20 and all(re.search(r"\d", x) for x in cells[1:])
+            if not (stays or counts or (are_keys and any(map(str.islower, columns[index + 1])))):
+                break
+            found.append(stays)
+        return found or [False] * self.numbered
 
     @cached_property
     def entity_columns(self) -> list[int]:
@@ -116,24 +168,39 @@ class ConllFile:
             tags = [tidy_tag(cell) for cell in cells if is_entity_tag(cell)]
             if 2 * len(tags) > len(cells) and any(x == OUTSIDE or "-" in x for x in tags):
                 found.append(index)
-        return found if self.width > 1 else []
+        return [x for x in found if x >= len(self._id_columns)] if self.width > 1 else []
+
+    @cached_property
+    def _sampled_blocks(self) -> int:
+        top = "\n".join(line.strip() for line in self.lines[:_SAMPLE]).strip()
+        return len(re.split(r"\n\n+", top))
 
     def has_a_word_a_line(self) -> bool:
         """For a file whose name does not tell: whether it is not a text a line."""
-        top = "\n".join(line.strip() for line in self.lines[:_SAMPLE]).strip()
-        blocks, rows = len(re.split(r"\n\n+", top)), len(self._sample)
+        blocks, rows = self._sampled_blocks, len(self._sample)
         words = sum(" " not in row[self.word_column] for row in self._sample)
         if rows < 2 or words < 0.9 * len(self._sampled_lines):
             return False
         return bool(self.entity_columns) or self.is_conllu or 1 < blocks <= rows / 2
 
     @cached_property
+    def _titles(self) -> list[str]:
+        """The header's cells, if there is one."""
+        cells = [cell.lower() for row in self._sample[:1] for cell in row]
+        return cells if self.version > 1 and self._is_header(cells) else []
+
+    @cached_property
     def word_column(self) -> int:
-        """The first but for the words' numbers, or for tags that stand before the words."""
-        return int(self.numbered or self.entity_columns == [0])
+        """The one that a header names, or else the first after any ids, or after the tags."""
+        if titles := self._titles:
+            named = [index for index, title in enumerate(titles) if title in _WORD_TITLES]
+            return min(named, key=lambda index: titles[index] == "text")
+        return len(self._id_columns) or int(self.entity_columns == [0])
 
     @cached_property
     def _usual_tag_column(self) -> int:
+        if self._is_ontonotes:
+            return _ONTONOTES_WIDTH - 1
         if found := self.entity_columns:
             # CoNLL-2003 has chunks before its entities, and GermEval nested ones after them.
             return found[0] if self.numbered else found[-1]
@@ -144,12 +211,12 @@ class ConllFile:
         return {row[self._usual_tag_column] for row in self._sample}
 
     def _cells(self, line: str) -> list[str]:
-        cells = _by_tabs(line)
-        return cells if len(cells) == self.width else _by_spaces(line)
+        cells = self._split(line, by_tabs=True)
+        return cells if len(cells) == self.width else self._split(line, by_tabs=False)
 
     def _is_comment(self, line: str, in_sentence: bool) -> bool:
         """`# sent_id = 1` is a comment, but `# O` and `#monday O` are words."""
-        if not line.lstrip().startswith("#"):
+        if not line.lstrip(" " if self._id_columns else None).startswith("#"):
             return False
         if self.numbered or self.word_column:
             return True
@@ -157,7 +224,9 @@ class ConllFile:
         if len(cells) != self.width:
             return not in_sentence or (cells[0] == "#" and len(cells) > 1)
         tag = cells[self._usual_tag_column]
-        tabbed = self.width > 1 and len(_by_tabs(line)) == self.width and " " not in cells[0]
+        tabbed = (
+            self.width > 1 and len(self._split(line, True)) == self.width and " " not in cells[0]
+        )
         if tabbed or tag in self._usual_tags or tag == "#" or (tag[1:] and is_entity_tag(tag)):
             return False
         return self.width > 1 and (cells[0] == "#" or not in_sentence)
@@ -165,6 +234,22 @@ class ConllFile:
     def _is_header(self, cells: Sequence[str]) -> bool:
         titles = {cell.lower() for cell in cells}
         return bool(titles & _WORD_TITLES and titles & _TAG_TITLES)
+
+    @cached_property
+    def _sentence_ids(self) -> dict[int, bool]:
+        """The ids that part the sentences where blank lines do not, as in `_id_columns`."""
+        parted = _LONGEST_MEAN * (self._sampled_blocks - 1) > len(self._sample)
+        titled = {n: True for n, x in enumerate(self._titles) if _SENTENCE_TITLE.fullmatch(x)}
+        if self.version == 1 or self.is_conllu or parted:
+            return titled
+        return dict(enumerate(self._id_columns)) | titled
+
+    def _starts_anew(self, cells: Sequence[str], first: Sequence[str]) -> bool:
+        """Whether a sentence's id has changed since its first word, or the count begins again."""
+        return any(
+            cells[n] not in (first[n], "") if stays else cells[n] == first[n] in ("0", "1")
+            for n, stays in self._sentence_ids.items()
+        )
 
     def sentences(self) -> Iterator[Block]:
         document, rows, started = 0, list[ConllRow](), False
@@ -186,6 +271,9 @@ class ConllFile:
                     " with every column, and begin a comment with #."
                 )
             elif not (self.is_conllu and _NOT_A_WORD.fullmatch(cells[0])):
+                if rows and self._starts_anew(cells, rows[0].cells):
+                    yield Block(document, rows)
+                    rows = []
                 rows.append(ConllRow(number, cells))
             started = True
 
@@ -193,7 +281,7 @@ class ConllFile:
         return [row.cells[self.word_column] for row in block.rows]
 
     def tags(self, blocks: Sequence[Block], column: str | None = None) -> list[list[str]]:
-        """`column` is a number from 1, or in CoNLL-U a column's name or a key in its last one."""
+        """`column` is a number from 1, a column's name, or in CoNLL-U a key in its last one."""
         if self.width < 2 or self._usual_tag_column == self.word_column:
             raise InputError(
                 f"{self.path}, line {blocks[0].rows[0].line}: a word without a tag. Each line needs"
@@ -206,6 +294,8 @@ class ConllFile:
                 log.info(message, self.path, index + 1)
         elif column.isdecimal() and 0 < int(column) <= self.width:
             index = int(column) - 1
+        elif column.lower() in self._titles:
+            index = self._titles.index(column.lower())
         elif self.is_conllu and column.lower() in _CONLLU:
             index = _CONLLU.index(column.lower())
         elif self.is_conllu and any(_value(r.cells[-1], column) for b in blocks for r in b.rows):
@@ -221,6 +311,8 @@ class ConllFile:
                 f"Column {index + 1} of {self.path} has the words. Check --tag-column."
             )
         cells = [[row.cells[index] for row in block.rows] for block in blocks]
+        if self._is_ontonotes and index == _ONTONOTES_WIDTH - 1:
+            return [list(_from_brackets(sentence)) for sentence in cells]
         return [[_value(cell, key) or OUTSIDE for cell in x] for x in cells] if key else cells
 
     def with_tags(self, blocks: Sequence[Block], tags: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -240,6 +332,14 @@ class ConllFile:
             else:
                 separator = "\t" if "\t" in line or self.width == 1 else " "
                 yield line.rstrip(" \t") + separator + added[number]
+
+
+def _from_brackets(cells: Sequence[str]) -> Iterator[str]:
+    inside = ""
+    for cell in cells:
+        opened = cell.strip("(*)")
+        yield f"B-{opened}" if opened else f"I-{inside}" if inside else OUTSIDE
+        inside = "" if cell.endswith(")") else opened or inside
 
 
 def _value(misc: str, key: str) -> str:

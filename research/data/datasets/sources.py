@@ -7,8 +7,11 @@ from pathlib import Path
 from wordlab.research.data.datasets.benchmarks import BENCHMARKS, PARALLEL, TAGGED
 from wordlab.research.data.datasets.builtin import BUILT_IN
 from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.exports import label_column, label_part, label_texts
 from wordlab.research.data.datasets.folders import folder_documents
+from wordlab.research.data.datasets.label_cells import parse_labels
 from wordlab.research.data.datasets.tfds import tfds_documents
+from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.downloads import data_folder
 from wordlab.research.data.io.tables import (
     Table,
@@ -36,6 +39,7 @@ class TextSource:
     encoding: str | None = None
     data_dir: str | None = None
     sheet: str | None = None
+    version: ReaderVersion = 2
 
     def documents(self, labelled: bool = False) -> Iterator[Document]:
         """The documents in order. With `labelled`, a missing label column is an error."""
@@ -57,11 +61,7 @@ class TextSource:
         path = self._path()
         if path.is_dir():
             return (document for _, document in self._folder(path))
-        columns = (self.text_column, self.label_column)
-        wanted = columns if labelled else columns[:1]
-        table = stream_table(
-            path, columns, self.encoding, self.sheet, wanted=wanted, flag="--text-column"
-        )
+        table = self._stream(path, labelled)
         if labelled and len(table.columns) == 1 and not is_table(path):
             raise InputError(
                 f"{path} is read as a document a line, which gives no labels. Use a table with a"
@@ -71,8 +71,31 @@ class TextSource:
         text = table.index(self.text_column, "--text-column")
         if not (labelled or table.has(self.label_column)):
             return (Document(cell_text(row[text])) for row in table.rows)
+        if labelled and self.version > 1:
+            pairs = zip(table.rows, self._labels(path), strict=True)
+            return (Document(cell_text(row[text]), label) for row, label in pairs)
         label = table.index(self.label_column, "--label-column")
         return (Document(cell_text(row[text]), cell_text(row[label]).strip()) for row in table.rows)
+
+    def _stream(self, path: Path, labelled: bool) -> Table:
+        columns = (self.text_column, self.label_column)
+        wanted, flag = columns if labelled else columns[:1], "--text-column"
+        return stream_table(
+            path,
+            columns,
+            self.encoding,
+            self.sheet,
+            wanted=wanted,
+            flag=flag,
+            keep_empty=self.version > 1,
+        )
+
+    def _labels(self, path: Path) -> list[str]:
+        """They take a pass of their own, since the whole column decides how a cell is read."""
+        table = label_part(self._stream(path, True), self.label_column)
+        texts = label_texts(table, label_column(table, self.label_column), "--label-column")
+        cells = parse_labels(texts, False, for_several="use --experiment classifier --multi-label")
+        return [cell[0] if cell else "" for cell in cells]
 
     def table(self, *other_texts: str) -> Table:
         """The source with all its columns, for an output that keeps them.
@@ -88,7 +111,13 @@ class TextSource:
             return Table(self.name, ["file", *columns], rows)
         expected, wanted = [*columns, *other_texts], [self.text_column, *other_texts]
         return read_table(
-            path, expected, self.encoding, self.sheet, wanted=wanted, flag="--text-column"
+            path,
+            expected,
+            self.encoding,
+            self.sheet,
+            wanted=wanted,
+            flag="--text-column",
+            keep_empty=self.version > 1,
         )
 
     def _path(self) -> Path:

@@ -1,11 +1,16 @@
 """A table's cells as text."""
 
+import ast
 import json
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
+
+ReaderVersion = Literal[1, 2]
+"""Stored runs of version 1 go on reading their files as they did."""
 
 Row = list[Any]
 """Strings from a text format; numbers, dates and None as well from a typed one."""
@@ -15,6 +20,8 @@ HeaderScore = Callable[[Sequence[Any]], int]
 
 HEADER_SEARCH = 50
 """The header lies within this many records of the top."""
+
+_ITEM = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.-]+)"""
 
 
 def cell_text(cell: Any) -> str:
@@ -26,6 +33,26 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+
+
+def cell_value(text: str) -> Any:
+    """The list or object that a cell spells, as JSON, Python or NumPy does; or else its text."""
+    bare = text.strip()
+    if bare[:1] + bare[-1:] not in ("[]", "{}") and not bare.startswith("('"):
+        return text
+    with suppress(ValueError, RecursionError):
+        return json.loads(bare)
+    if re.fullmatch(rf"\[\s*{_ITEM}(?:\s+{_ITEM})*\s*]", bare):  # NumPy writes no commas
+        bare = f"[{','.join(re.findall(_ITEM, bare))}]"
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        match ast.literal_eval(bare):
+            case dict(value):
+                return value
+            case set(items):
+                return sorted(items)
+            case list(items) | tuple(items):
+                return list(items)
+    return text
 
 
 def fold(name: Any) -> str:

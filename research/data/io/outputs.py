@@ -33,8 +33,7 @@ _TIMES = {
     datetime.time: "hh:mm:ss",
     datetime.timedelta: "[h]:mm:ss",
 }
-_SHEET_ROWS, _CELL_LENGTH = 2**20, 2**15 - 1
-_EXCEL_LIMITS = "1,048,576 rows, 16,384 columns and 32,767 characters a cell"
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 2**20, 2**14, 2**15 - 1
 
 
 def check_output(path: Path) -> None:
@@ -43,6 +42,22 @@ def check_output(path: Path) -> None:
         raise InputError(f"Cannot write {path}: end its name in one of {', '.join(_WRITERS)}.")
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+
+
+def check_room(path: Path, table: Table) -> None:
+    """Refuse, before the work is done, a workbook too small for these rows and one more column."""
+    if path.suffix.lower() == ".xlsx":
+        for number, row in enumerate(table.rows, 2):
+            too_long = any(len(cell_text(cell)) > _CELL_LENGTH for cell in row)
+            if too_long or number > _SHEET_ROWS or len(row) >= _SHEET_COLUMNS:
+                raise _no_room(number)
+
+
+def _no_room(row: int) -> InputError:
+    return InputError(
+        f"Row {row} does not fit in a workbook, which holds {_SHEET_ROWS:,} rows,"
+        f" {_SHEET_COLUMNS:,} columns and {_CELL_LENGTH:,} characters a cell. Write a .csv instead."
+    )
 
 
 def check_addable(table: Table, names: Iterable[str]) -> None:
@@ -226,10 +241,7 @@ def _write_workbook(path: Path, table: Table) -> None:
                     text = encodable(cell_text(cell))
                     refused = text and sheet.write_string(y, x, text)
                 if refused:
-                    raise InputError(
-                        f"Row {y + 1} does not fit in a workbook, which holds {_EXCEL_LIMITS}."
-                        " Write a .csv instead."
-                    )
+                    raise _no_room(y + 1)
 
 
 def _fits_in_excel(number: float) -> bool:

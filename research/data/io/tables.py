@@ -82,10 +82,13 @@ def read_table(
     *,
     wanted: Sequence[str] = (),
     flag: str = "",
+    keep_empty: bool = True,
 ) -> Table:
     """`stream_table`, with the rows in a list."""
     require_holdable(path)
-    table = stream_table(path, expected, encoding, sheet, wanted=wanted, flag=flag)
+    table = stream_table(
+        path, expected, encoding, sheet, wanted=wanted, flag=flag, keep_empty=keep_empty
+    )
     return replace(table, rows=list(held(table.rows, path)))
 
 
@@ -97,16 +100,21 @@ def stream_table(
     *,
     wanted: Sequence[str] = (),
     flag: str = "",
+    keep_empty: bool = False,
 ) -> Table:
     """Open a table whose header holds some of the `expected` names, if the caller knows any.
 
     The names find the separator, and the header under a title. In a text file, the first names the
     texts and the second any labels. Without a `sheet`, a workbook's is chosen by the `wanted`
     columns, by default all the expected ones; `flag` is how the user would name another.
+
+    With `keep_empty`, every record of JSON or Parquet is a row, and so is a blank first cell under
+    a lone header. An output's rows then match the input's.
     """
     require_file(path)
     kind, score = file_format(path), header_score(expected)
-    if kind in PLAIN_TEXT and not starts_with_header(path, encoding, score):
+    typed = kind in (*JSON, ".parquet")
+    if as_lines := kind in PLAIN_TEXT and not starts_with_header(path, encoding, score):
         refuse_sheet(sheet, path)
         source: Iterable[Row] = line_records(path, encoding, expected)
         rows = iter(source)
@@ -118,11 +126,12 @@ def stream_table(
             path, by_sheet if kind in WORKBOOKS else score, encoding, sheet, flag, name
         )
         rows = iter(source)
-        if kind in (*JSON, ".parquet"):
+        if typed:
             columns = next(rows)
         else:
             columns, rows = _below_header(path, rows, score)
-    rows = _without_blanks(rows, keep_inner=len(columns) == 1)
+    if not (keep_empty and typed and columns):
+        rows = _without_blanks(rows, len(columns) == 1, keep_first=keep_empty and not as_lines)
     if (first := next(rows, None)) is None:
         raise InputError(f"{path} is empty: it has no rows of data. Check that it was saved whole.")
     separator = source.separator if isinstance(source, DelimitedFile) else ""
@@ -154,10 +163,10 @@ def table_records(
     )
 
 
-def _without_blanks(rows: Iterator[Row], keep_inner: bool) -> Iterator[Row]:
+def _without_blanks(rows: Iterator[Row], keep_inner: bool, keep_first: bool) -> Iterator[Row]:
     """Skip blank rows, but for those between the texts of a single column: they are empty texts."""
     waiting: list[Row] = []
-    started = False
+    started = keep_first
     for row in rows:
         if not is_blank(row):
             yield from waiting

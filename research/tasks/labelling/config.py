@@ -81,4 +81,6 @@ class ClassifierConfig(LabellingConfig):
 
     def source(self) -> TextSource:
         columns = self.text_column[0], self.label_column[0]
-        return TextSource(self.data, *columns, self.encoding, self.data_dir, self.sheet)
+        return TextSource(
+            self.data, *columns, self.encoding, self.data_dir, self.sheet, self.reader_version
+        )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -97,14 +98,36 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             rename_fields(state["classifier_"])
         super().__setstate__(state)
 
+    def _marks(self, values: set[Any]) -> set[Any]:
+        """The values that stand for no label. Among strings, NumPy turns -1 into "-1"."""
+        if values == {-1, 0, 1} and self.unlabelled == -1:
+            warnings.warn("-1 marks a text without a label, unless unlabelled=None.", stacklevel=4)
+        if values == {-1, 1}:
+            return set()
+        if not isinstance(self.unlabelled, Real):
+            return {self.unlabelled}
+        mark = label_key(str(self.unlabelled))
+        spelt = {v for v in values if isinstance(v, str) and label_key(v) == mark}
+        keys = {label_key(str(value)) for value in values}
+        if spelt and "1" in keys and ("-2" in keys or keys <= {"-1", "0", "1"}):  # a scale
+            if keys != {"-1", "1"}:
+                message = f"{min(spelt)!r} is read as a class, unless unlabelled={min(spelt)!r}."
+                warnings.warn(message, stacklevel=4)
+            spelt = set()
+        return {self.unlabelled, *spelt}
+
     def _single(self, y: np.ndarray) -> tuple[list[RowLabels], dict[str, Any]]:
         """Each text's label by name, and the value that each name's key stands for."""
         known = np.array([not pd.isna(value) and bool(label_key(str(value))) for value in y], bool)
-        values = set(y[known].tolist())
-        if values == {-1, 0, 1} and self.unlabelled == -1:
-            warnings.warn("-1 marks a text without a label, unless unlabelled=None.", stacklevel=3)
-        if values != {-1, 1}:
-            known[known] = [value != self.unlabelled for value in y[known]]
+        marks = self._marks(values := set(y[known].tolist()))
+        known[known] = [value not in marks for value in y[known]]
+        if reals := [v for v in values - marks if isinstance(v, Real) and v % 1 != 0]:
+            raise InputError(
+                f"Unknown label type: continuous. y holds real numbers such as {reals[0]}, and a"
+                " classifier needs classes. Put them in bins, or pass y.astype(str)."
+            )
+        if len({isinstance(value, str) for value in values - marks}) > 1:
+            raise InputError("y mixes strings and numbers. Give its classes one type.")
         cells: list[RowLabels] = [(str(v),) if ok else None for v, ok in zip(y, known, strict=True)]
         return cells, {label_key(str(v)): v for v in [*y[known], *(self.keywords or ())]}
 

@@ -8,7 +8,13 @@ import pandas as pd
 
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.frames import as_texts, score_frame
-from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import (
+    check_addable,
+    check_output,
+    check_room,
+    with_columns,
+    write_table,
+)
 from wordlab.research.files import user_path
 from wordlab.research.runs.config import Texts
 from wordlab.research.runs.requests import Request
@@ -59,5 +65,6 @@ class StoredClassifier:
         if not (request.text_column or any(map(table.has, columns))) and table.has("text"):
             columns = ("text",)
         check_addable(table, ADDED)
+        check_room(output, table)
         frame = self.predict(joined_texts(table, columns))
         write_table(output, with_columns(table, dict(frame.items())))

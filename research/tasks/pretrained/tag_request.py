@@ -10,7 +10,13 @@ from wordlab.research.data.datasets.conll import ConllFile
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.archives import file_format
 from wordlab.research.data.io.cells import encodable
-from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import (
+    check_addable,
+    check_output,
+    check_room,
+    with_columns,
+    write_table,
+)
 from wordlab.research.data.io.tables import PLAIN_TEXT, Table, is_table, refuse_sheet
 from wordlab.research.data.io.textfiles import held, read_lines
 from wordlab.research.data.text.spans import word_offsets
@@ -49,6 +55,7 @@ class TagRequest(Request):
         if as_table:
             added = "predicted_spans" if isinstance(sentences[0], str) else "predicted_tags"
             check_addable(table, [added])
+            check_room(output, table)
             write_table(output, with_columns(table, {added: tag(sentences)}))
         else:
             lines = conll.with_tags(blocks, tag(sentences)) if conll else _lines(sentences, tag)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from wordlab.research.data.io.outputs import check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import check_output, check_room, with_columns, write_table
 from wordlab.research.data.io.tables import Table, read_table
 from wordlab.research.runs import requests
 from wordlab.research.runs.stored import StoredRun
@@ -64,4 +64,5 @@ class AgentModel:
     def answer(self, request: requests.Request) -> None:
         check_output(Path(request.output))
         table = read_table(Path(request.input), self.features, request.encoding, request.sheet)
+        check_room(Path(request.output), table)
         write_table(Path(request.output), with_columns(table, dict(self._predict(table).items())))

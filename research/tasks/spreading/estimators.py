@@ -30,7 +30,7 @@ class _GraphClassifier(ClassifierMixin, BaseEstimator):
     kernel : "knn", "rbf", or a function of two sets of points that gives their weights
     n_neighbors : by default 10, or all the other points if they are fewer
     width : the σ of exp(-d² / σ²); by default each point's own, taken from its neighbours
-    search : "exact", "faiss", or "auto" to choose by size
+    search : "exact", "faiss", or "auto" to choose by size; sparse rows are searched exactly
     max_iter, tol : the most steps, and the residual at which to stop
 
     Attributes
@@ -54,6 +54,11 @@ class _GraphClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.kernel, self.n_neighbors, self.width, self.search = kernel, n_neighbors, width, search
         self.max_iter, self.tol = max_iter, tol
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _propagation(self) -> Propagation:
         alpha = getattr(self, "alpha", Propagation.alpha)
@@ -79,7 +84,7 @@ class _GraphClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         propagation = self._propagation()
-        X, y = validate_data(self, X, y, dtype=_FLOATS, ensure_min_samples=2)
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=_FLOATS, ensure_min_samples=2)
         known = y.astype(str) != "-1" if y.dtype.kind in "OUS" else y != -1
         if not known.any():
             raise InputError("Every label is -1, which means unknown. Label some rows.")
@@ -87,9 +92,9 @@ class _GraphClassifier(ClassifierMixin, BaseEstimator):
         given = np.full(len(y), -1)
         self.classes_, given[known] = np.unique(y[known], return_inverse=True)
         if callable(self.kernel):
-            graph = given_graph(self.kernel(X, X), len(X))
+            graph = given_graph(self.kernel(X, X), len(y))
         else:
-            graph = self._kernel(len(X)).graph(X)
+            graph = self._kernel(len(y)).graph(X)
         solution = propagation.solve(graph, one_hot(given, len(self.classes_)), fit)
         if not solution.converged:
             message = f"max_iter={self.max_iter} was reached without convergence."
@@ -102,11 +107,11 @@ class _GraphClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """The weighted mean of the distributions of each new point's neighbours."""
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
         if callable(self.kernel):
             weights = sparse.csr_array(self.kernel(self.X_, X))
             return _normalised(weights.T @ self.label_distributions_)
-        kernel = self._kernel(len(self.X_))
+        kernel = self._kernel(self.X_.shape[0])
         return _normalised(kernel.average(self.X_, self.label_distributions_, X))
 
     def predict(self, X: Any) -> np.ndarray:

@@ -14,7 +14,13 @@ from wordlab.research.algorithms.graphs import Kernel
 from wordlab.research.algorithms.labels import Labels, one_hot
 from wordlab.research.algorithms.neighbors import nearest
 from wordlab.research.algorithms.propagation import Propagation
-from wordlab.research.data.io.outputs import check_addable, check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import (
+    check_addable,
+    check_output,
+    check_room,
+    with_columns,
+    write_table,
+)
 from wordlab.research.data.io.tables import Table, fold
 from wordlab.research.errors import InputError
 from wordlab.research.reporting.classification import warn_of_unpredicted
@@ -230,4 +236,6 @@ class SpreadingModel:
             encoding=request.encoding,
             sheet=request.sheet,
         )
-        _write(output, source, self.features, self.predict(source.unlabelled(self.features)))
+        points = source.unlabelled(self.features)
+        check_room(output, Table(source.name, ["row"], ([row] for row in range(len(points)))))
+        _write(output, source, self.features, self.predict(points))

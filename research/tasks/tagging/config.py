@@ -34,8 +34,8 @@ class TaggerConfig(SplitConfig):
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"subword_version": 1}
 
     data: str = "bookings"
-    """A CoNLL, CoNLL-U or JSON Lines file; a folder of train, dev and test files; or bookings,
-    wnut17 or uner."""
+    """A CoNLL, CoNLL-U or JSON Lines file, or a table; a folder of train, dev and test files; or
+    bookings, wnut17 or uner."""
     validation_data: str | None = None
     """A file of sentences to choose the best weights by."""
     test_data: str | None = None
@@ -94,7 +94,7 @@ class TaggerConfig(SplitConfig):
             raise InputError(f"{flag(unused[0])} is for the BiLSTM. Leave it out, or --encoder.")
         source = TaggedSource(
             self.data, self.validation_data, self.test_data, self.tag_column, self.tag_names,
-            self.encoding, self.data_dir,
+            self.encoding, self.data_dir, self.reader_version,
         )  # fmt: skip
         shares = self.validation_share, self.test_share
         return split_corpus(source.parts(), *shares, self.data_seed, self.split_version)

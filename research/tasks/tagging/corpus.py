@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from wordlab.research.data.datasets.benchmarks import TAGGED, tagged_files
 from wordlab.research.data.datasets.documents import Split
 from wordlab.research.data.datasets.labels import unify_labels
 from wordlab.research.data.io.archives import is_clutter
+from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.downloads import data_folder
 from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.spans import OUTSIDE, Entity
@@ -71,6 +72,7 @@ class TaggedSource:
     tag_names: Sequence[str] = ()
     encoding: str | None = None
     data_dir: str | None = None
+    version: ReaderVersion = 2
 
     def parts(self) -> dict[Split, list[Tagged]]:
         """The sentences of each split that the source has."""
@@ -97,7 +99,9 @@ class TaggedSource:
     def _read(self, paths: Sequence[Path]) -> Iterator[Tagged]:
         before = 0
         for path in paths:
-            sentences = read_tagged(path, self.tag_column, self.tag_names, self.encoding)
+            sentences = read_tagged(
+                path, self.tag_column, self.tag_names, self.encoding, self.version
+            )
             yield from (one._replace(document=before + one.document) for one in sentences)
             before += sentences[-1].document + 1
 
@@ -178,6 +182,13 @@ def split_corpus(
                 f"The {split} and the training data have different kinds of tags: only one has"
                 " entities. Give files with the same columns, or name one with --tag-column."
             )
+    counts = Counter(tag for sentence in parts["train"] for tag in sentence.tags)
+    if scheme == WORDS and 2 * (most := counts.most_common(1)[0])[1] > counts.total():
+        log.warning(
+            "Most words have the tag %r, and no word has O, so F1 is the accuracy on all words. If"
+            " it marks the words outside entities, write O.",
+            most[0][:40],
+        )
     shares: dict[Split, float] = {"test": test_share, "validation": validation_share}
     if missing := {split: share for split, share in shares.items() if split not in parts}:
         parts = parts | _draw(parts["train"], missing, seed, version)

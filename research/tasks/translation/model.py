@@ -12,7 +12,7 @@ import pandas as pd
 
 from wordlab.research.algorithms.attention_weights import END_TOKEN, AttentionWeights
 from wordlab.research.data.io.frames import as_texts, index_of
-from wordlab.research.data.io.outputs import check_addable, check_output
+from wordlab.research.data.io.outputs import check_addable, check_output, check_room
 from wordlab.research.data.io.tables import Table, is_table
 from wordlab.research.data.text.subwords import Subwords
 from wordlab.research.errors import InputError
@@ -111,6 +111,7 @@ class TranslationRequest(_Decoding, Request):
         """As `extend`, with the answer's `warning` too if a row has one."""
         check_output(Path(self.output))
         check_addable(table, added)
+        check_room(Path(self.output), table)
         found = answer()
         columns = {name: found[name] for name in added}
         if "warning" in found and found["warning"].any():

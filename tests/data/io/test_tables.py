@@ -12,9 +12,12 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wordlab.research.data.io import outputs
 from wordlab.research.data.io.outputs import with_columns, write_table
 from wordlab.research.data.io.tables import Table, read_table
 from wordlab.research.errors import InputError
+from wordlab.research.runs.config import RunConfig
+from wordlab.research.runs.requests import TextRequest
 
 NAMES = ("text", "label")
 ROWS = [
@@ -251,3 +254,25 @@ def test_a_parquet_column_of_several_types_is_text():
 def test_a_text_that_ends_in_a_line_break_is_no_stray_quote(end, caplog):
     Path("rows.csv").write_text(f'text,label\nplain,a\n"Lost it, sadly.\n{end}",b\n')
     assert len(read_table(Path("rows.csv"), ["text"]).rows) == 2 and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rows"),
+    [
+        ("a.jsonl", '{"text": null}\n{"text": "a"}\n{}\n', 3),
+        ("a.jsonl", '{"text": "", "n": null}\n{"text": "a", "n": 1}\n', 2),
+        ("a.json", '[null, "a", ""]', 3),
+        ("a.csv", 'text\n""\na\n', 2),
+    ],
+)
+def test_an_empty_record_keeps_its_row(name, content, rows):
+    assert read(name, content).texts("text", "") == ["", "a", ""][:rows]
+
+
+@pytest.mark.parametrize(("rows", "number"), [([["a"]] * 4, 5), ([["a"], ["a" * 2**15]], 3)])
+def test_a_table_too_large_for_a_workbook_is_refused_before_the_work(rows, number, monkeypatch):
+    monkeypatch.setattr(outputs, "_SHEET_ROWS", 4)
+    Path("a.csv").write_text("".join(f"{text}\n" for (text,) in [["text"], *rows]))
+    with pytest.raises(InputError, match=f"Row {number} does not fit"):
+        TextRequest(input="a.csv", output="b.xlsx").label(RunConfig(), pytest.fail)
+    outputs.check_room(Path("b.xlsx"), Table("a", ["text"], [["a"]] * 3))

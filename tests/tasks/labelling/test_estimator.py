@@ -122,3 +122,19 @@ def test_a_search_over_a_pipeline_is_saved_whole(reviews):
 def test_a_graph_estimators_pickle_names_only_its_class():
     fitted = LabelSpreading().fit([[0.0], [0.1], [5.0], [5.1]], [0, -1, 1, -1])
     assert reloaded(fitted)[1] == {(LabelSpreading.__module__, "LabelSpreading")}
+
+
+@pytest.mark.slow
+def test_minus_one_among_strings_marks_no_label_unless_it_is_on_a_scale():
+    texts = ["refund my invoice", "reset my password", "my invoice"]
+    assert list(TextClassifier().fit(texts, np.array(["a", "b", -1])).classes_) == ["a", "b"]
+    with pytest.warns(UserWarning, match="unlabelled='-1'"):
+        assert len(TextClassifier().fit(texts, ["1", "0", "-1"]).classes_) == 3
+
+
+@pytest.mark.parametrize(
+    ("y", "message"), [([0.5, 1.25, np.nan], "Unknown label type"), (["a", 2, 3], "mixes")]
+)
+def test_a_y_that_holds_no_classes_is_refused(y, message):
+    with pytest.raises(ValueError, match=message):
+        TextClassifier().fit(["a", "b", "c"], y)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.datasets import make_moons
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -52,3 +54,19 @@ def test_stopping_short_warns():
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         LabelSpreading(**settings).fit(X, GIVEN)
+
+
+def test_a_pipeline_spreads_labels_over_word_counts():
+    texts = [f"{topic} {n}x" for n in range(12) for topic in ("late parcel", "wrong invoice")]
+    pipeline = make_pipeline(TfidfVectorizer(), LabelSpreading()).fit(texts, [0, 1] + [-1] * 22)
+    assert list(pipeline.predict(["my invoice", "my parcel"])) == [1, 0]
+
+
+@pytest.mark.parametrize("kernel", ["knn", "rbf"])
+@pytest.mark.slow
+def test_wide_sparse_rows_give_the_dense_result(kernel):
+    points, given = np.r_[X, X[:30]], np.r_[GIVEN, [-1] * 30]
+    wide = sparse.hstack([sparse.csr_array(points), sparse.csr_array((430, 10**7))], "csr")
+    dense, model = (LabelSpreading(kernel).fit(x, given) for x in (points, wide))
+    np.testing.assert_allclose(model.label_distributions_, dense.label_distributions_, atol=1e-3)
+    np.testing.assert_allclose(model.predict_proba(wide[:9]), dense.predict_proba(X[:9]), atol=1e-3)

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from wordlab.research.algorithms.vectors import unit
 from wordlab.research.data.io.frames import as_texts
-from wordlab.research.data.io.outputs import check_output, with_columns, write_table
+from wordlab.research.data.io.outputs import check_output, check_room, with_columns, write_table
 from wordlab.research.data.io.tables import read_table
 from wordlab.research.errors import InputError
 from wordlab.research.models.word2vec import Word2Vec
@@ -101,5 +101,6 @@ class Word2VecModel:
             Path(request.input), names, request.encoding, request.sheet, flag="--text-column"
         )
         words = table.texts(next(filter(table.has, names), names[0]), "--text-column")
+        check_room(Path(request.output), table)
         found = self.predict(words, request.topn)
         write_table(Path(request.output), with_columns(table, dict(found.items())))

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,11 +11,14 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Int
 
+from wordlab.research.data.datasets.exports import check_unlabelled, label_column
+from wordlab.research.data.datasets.label_cells import joined_by_text
 from wordlab.research.data.datasets.labels import label_key, unify_labels
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.io.tables import Table, fold
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
 from wordlab.research.data.text.copies import SplitVersion, copy_groups
+from wordlab.research.data.text.spelling import plain
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
@@ -116,6 +119,9 @@ def read_dataset(
     """A column of true labels is never learnt from, and neither is a source's own test split."""
     table, in_test_split = _table(source, text_columns)
     rows = joined_texts(table, text_columns)
+    if (version := source.version) > 1:
+        label_columns = [label_column(table, name) for name in label_columns]
+        truth_columns = [label_column(table, name) for name in truth_columns]
     truths = set(map(fold, truth_columns))
     if both := [
         name for name in text_columns if fold(name) in {*truths, *map(fold, label_columns)}
@@ -124,14 +130,22 @@ def read_dataset(
     given: list[RowLabels] = [None] * len(rows)
     named = tuple(label_columns) != ("label",)
     if (named or table.has("label")) and not truths & set(map(fold, label_columns)):
-        given = column_labels(table, label_columns, multi_label, "--label-column")
+        given = column_labels(table, label_columns, multi_label, "--label-column", version)
+        _warn_of_ids(given)
+    elif not truths:
+        check_unlabelled(table, text_columns, has_others=bool(reviewed or keywords))
     multi_label |= any(cell is not None and len(cell) != 1 for cell in given)
     truth = [cell if test else None for cell, test in zip(given, in_test_split, strict=True)]
     given = [None if test else cell for cell, test in zip(given, in_test_split, strict=True)]
     if truth_columns:
-        truth = column_labels(table, truth_columns, multi_label, "--truth-column")
+        truth = column_labels(table, truth_columns, multi_label, "--truth-column", version)
+    if multi_label and version > 1:
+        keys = list(map(plain, rows))
+        given, truth = joined_by_text(keys, given), joined_by_text(keys, truth)
     column = text_columns[0] if len(text_columns) == 1 else "text"
-    answers = [a for path in reviewed for a in read_labels(path, rows, column, multi_label)]
+    answers = [
+        a for path in reviewed for a in read_labels(path, rows, column, multi_label, version)
+    ]
     dataset = make_dataset(
         rows, given, multi_label, keywords, answers, strip_boilerplate, in_test_split
     )
@@ -142,6 +156,16 @@ def read_dataset(
             *(len(outside), dataset.texts[outside[0]][:60]),
         )
     return replace(dataset, table=table, truth=truth)
+
+
+def _warn_of_ids(given: Sequence[RowLabels]) -> None:
+    rows = Counter(name for cell in given for name in cell or ())
+    if (lone := sum(count == 1 for count in rows.values())) > max(20, rows.total() / 2):
+        log.warning(
+            "%s label differs: %d of the %d classes have one row. If these are ids or amounts,"
+            " name another column with --label-column.",
+            *("Every" if lone == len(rows) else "Nearly every", lone, len(rows)),
+        )
 
 
 def _table(source: TextSource, text_columns: Sequence[str]) -> tuple[Table, np.ndarray]:

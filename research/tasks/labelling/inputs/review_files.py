@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 import ftfy
 
+from wordlab.research.data.datasets.exports import label_column, label_texts
+from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.outputs import write_form, write_table
 from wordlab.research.data.io.tables import Table, cell_text, fold, read_table
 from wordlab.research.data.io.textfiles import detect_encoding, file_format, read_text
@@ -61,7 +63,11 @@ def write_review(path: Path, table: Table, classes: Sequence[str] = ()) -> None:
 
 
 def read_reviewed(
-    path: Path, texts: Sequence[str], text_column: str = "text", may_be_blank: bool = False
+    path: Path,
+    texts: Sequence[str],
+    text_column: str = "text",
+    may_be_blank: bool = False,
+    version: ReaderVersion = 2,
 ) -> list[ReviewedRow]:
     """The rows of a filled-in table, each matched to one of the data's `texts` if it is there.
 
@@ -70,7 +76,8 @@ def read_reviewed(
     """
     table = _read(path, text_column)
     column = text_column if table.has(text_column) else "text"
-    if not (table.has(column) and table.has("label")):
+    labelled = label_column(table, "label")
+    if not (table.has(column) and table.has(labelled)):
         raise InputError(
             f"{path} needs the columns `text` and `label`, as a run's review.csv has them; its own"
             f" are {', '.join(map(repr, table.columns[:12]))}."
@@ -80,6 +87,8 @@ def read_reviewed(
         table.texts(name, "") if table.has(name) else [""] * len(cells)
         for name in ("label", "row", "drawn")
     )
+    if version > 1:
+        labels = label_texts(table, labelled, "")
     if may_be_blank and not any(map(str.strip, labels)):
         return []
     rows = []
