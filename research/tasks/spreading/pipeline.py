@@ -235,6 +235,7 @@ class SpreadingModel:
             name=request.input,
             encoding=request.encoding,
             sheet=request.sheet,
+            keep_empty=True,
         )
         points = source.unlabelled(self.features)
         check_room(output, Table(source.name, ["row"], ([row] for row in range(len(points)))))

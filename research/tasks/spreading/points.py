@@ -68,6 +68,8 @@ class PointSource:
     ignore_columns: Sequence[str] = ()
     encoding: str | None = None
     sheet: str | None = None
+    keep_empty: bool = False
+    """Whether an empty JSON record is a row, as it must be where the output follows the input."""
 
     @property
     def _path(self) -> Path:
@@ -84,7 +86,13 @@ class PointSource:
             "" if features else "--label-column",
         )
         return stream_table(
-            self._path, expected, self.encoding, self.sheet, wanted=features or (), flag=flag
+            self._path,
+            expected,
+            self.encoding,
+            self.sheet,
+            wanted=features or (),
+            flag=flag,
+            keep_empty=self.keep_empty,
         )
 
     def labelled(self) -> LabelledPoints:

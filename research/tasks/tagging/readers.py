@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wordlab.research.data.datasets.conll import TITLES, ConllFile, is_entity_tag, tidy_tag
+from wordlab.research.data.datasets.conll import ConllFile
+from wordlab.research.data.datasets.conll_layout import TITLES, is_entity_tag, tidy_tag
 from wordlab.research.data.io.archives import file_format
 from wordlab.research.data.io.cells import (
     HEADER_SEARCH,
