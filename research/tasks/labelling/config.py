@@ -12,6 +12,7 @@ from wordlab.research.runs.config import Count, RunConfig, Texts
 MAX_TERMS = 400_000
 
 Columns = Annotated[Texts, Field(min_length=1)]
+GroupsVersion = Literal[1, 2]
 
 
 class LabellingConfig(RunConfig):
@@ -32,7 +33,7 @@ class LabellingConfig(RunConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierConfig(LabellingConfig):
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_version": 2}
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_version": 2, "groups_version": 1}
 
     data: str = "wikipedia_topics"
     """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
@@ -64,7 +65,12 @@ class ClassifierConfig(LabellingConfig):
     min_precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Label only the rows that can be labelled this precisely, and leave the others blank."""
     topics: Annotated[int, Field(ge=2, le=500)] | None = None
-    """The number of groups, when there are no keywords and no labels; by default it is chosen."""
+    """The number of groups, when there are no keywords and no labels; by default it is chosen.
+    Empty answers, such as "no comment", make one more."""
+    exclude_words: Texts = ()
+    """Words to keep out of the groups' names and draft keywords, such as people's names."""
+    groups_version: GroupsVersion = 2
+    """2 sets empty answers apart, and names groups by content words in any language; 1 does not."""
     review_size: Count = 100
     """How many rows review.csv has."""
     random_share: Annotated[float, Field(ge=0, le=1)] = 0.3

@@ -109,7 +109,8 @@ def _train_seed(
     fit_of = in_run(run, seed, config.seed)
     embedded = EmbeddedCorpus.of(dataset, encoding, seed, config.max_terms)
     if not dataset.labels.classes:
-        return Grouping.train(dataset, embedded, config.topics, seed, fit_of)
+        naming = config.exclude_words, config.groups_version
+        return Grouping.train(dataset, embedded, config.topics, seed, fit_of, *naming)
     trainer = ClassifierTrainer.prepare(dataset, dataset.labels, embedded, fit_of)
     blend, validation = _cross_validate(trainer, run, seed, config.folds)
     classifier, cutoff = trainer.train(blend), None

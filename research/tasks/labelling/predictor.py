@@ -49,7 +49,7 @@ class StoredClassifier:
         rows = as_texts(texts)
         scores, text_of_row = np.zeros((1, len(self.classes))), np.full(len(rows), -1)
         if featurized := self._classifier.featurize(rows):
-            scores = self._classifier.model.probabilities(featurized.inputs)
+            scores = self._classifier.probabilities(featurized)
             text_of_row = featurized.bags.text_of_row
         return score_frame(scores[text_of_row], self.classes, (text_of_row < 0).tolist(), texts)
 

@@ -1,7 +1,8 @@
 """A `classifier` run without keywords or labels: its groups, their names, and its report."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,9 +17,14 @@ from wordlab.research.files import write_text
 from wordlab.research.reporting.page import Code, Grid, Picture, Section, excerpt
 from wordlab.research.reporting.plots import COLOURS, plot
 from wordlab.research.reporting.projection import project
+from wordlab.research.tasks.labelling.config import GroupsVersion
+from wordlab.research.tasks.labelling.features.empty_answers import empty_answers
 from wordlab.research.tasks.labelling.features.graph import KnnGraph
 from wordlab.research.tasks.labelling.features.hashes import text_id
-from wordlab.research.tasks.labelling.groups.phrases import Phrases, draft_keyword_file
+from wordlab.research.tasks.labelling.groups.draft import draft_keyword_file
+from wordlab.research.tasks.labelling.groups.empty_group import EmptyGroup
+from wordlab.research.tasks.labelling.groups.phrases import Phrases
+from wordlab.research.tasks.labelling.groups.phrases_v1 import PhrasesV1
 from wordlab.research.tasks.labelling.groups.topics import find_groups, silhouette, typical_texts
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.learning.fitting import FitOf
@@ -47,11 +53,15 @@ def _typical(graph: KnnGraph, groups: Int[np.ndarray, "texts"]) -> dict[int, lis
 
 @dataclass(frozen=True)
 class Grouping:
-    """A classifier that has learnt the groups, so that it can place new texts in them too."""
+    """A classifier that has learnt the groups, so that it can place new texts in them too.
+
+    The subjects come first. The empty answers, if there are any, are the last group.
+    """
 
     dataset: Dataset
     graph: KnnGraph
-    phrases: Phrases
+    phrases: Phrases | PhrasesV1
+    empty: EmptyGroup
     classifier: Classifier
     featurized: FeaturizedTexts
     predictions: Predictions
@@ -59,19 +69,51 @@ class Grouping:
 
     @classmethod
     def train(
-        cls, dataset: Dataset, embedded: EmbeddedCorpus, count: int | None, seed: int, fit_of: FitOf
+        cls,
+        dataset: Dataset,
+        embedded: EmbeddedCorpus,
+        count: int | None,
+        seed: int,
+        fit_of: FitOf,
+        excluded: Sequence[str] = (),
+        version: GroupsVersion = 2,
     ) -> Self:
-        groups = find_groups(graph := embedded.graph, count, seed)
-        phrases = Phrases(dataset.bags, groups)
-        targets = groups[:, None] == np.arange(len(names := phrases.names()))
+        """`count` is the number of subjects, and `excluded` has words that no name may have."""
+        bags, graph = dataset.bags, embedded.graph
+        empty = EmptyGroup(bags, empty_answers(bags.texts) & (version > 1), excluded)
+        if empty.members.any():
+            graph = KnnGraph(graph.vectors, graph.anchors[~empty.members[graph.anchors]])
+            embedded = embedded._replace(graph=graph)
+        groups = find_groups(graph, count, seed, version)
+        phrases: Phrases | PhrasesV1
+        if version == 1:
+            phrases = PhrasesV1(bags, groups)
+        else:
+            texts = [bags.boilerplate.strip(dataset.texts[text]) for text in graph.anchors]
+            phrases = Phrases(texts, groups[graph.anchors], bags.copies[graph.anchors], excluded)
+        names = phrases.names() + [empty.name()] * bool(empty.members.any())
+        targets = groups[:, None] == np.arange(len(names))
         labels = GivenLabels(names, False, targets, groups >= 0, np.zeros(len(groups), bool))
         trainer = ClassifierTrainer.prepare(dataset, labels, embedded, fit_of, always_smooth=True)
         weights = np.array([[_WEIGHTS.get(name, 0)] * len(names) for name in trainer.learner.names])
         blend = trainer.learner.prior._replace(weights=weights)
         typical = np.isin(np.arange(len(groups)), sum(_typical(graph, groups).values(), []))
         classifier = trainer.train(blend, memorize=False, exemplars=typical)
-        predictions = classifier.predict(trainer.featurized)
-        return cls(dataset, graph, phrases, classifier, trainer.featurized, predictions, not count)
+        if version > 1:
+            classifier = replace(classifier, empty_class=empty.name())
+        predictions = classifier.predict(featurized := trainer.featurized)
+        return cls(dataset, graph, phrases, empty, classifier, featurized, predictions, not count)
+
+    def _is_empty(self, group: int) -> bool:
+        return self.predictions.classes[group] == self.classifier.empty_class
+
+    def _distinctive(self, group: int) -> list[str]:
+        return (
+            self.empty.distinctive() if self._is_empty(group) else self.phrases.distinctive(group)
+        )
+
+    def _keywords(self, group: int) -> list[str]:
+        return self.empty.keywords() if self._is_empty(group) else self.phrases.keywords(group)
 
     @cached_property
     def groups(self) -> Int[np.ndarray, "texts"]:
@@ -84,12 +126,19 @@ class Grouping:
 
     @cached_property
     def order(self) -> list[int]:
-        """The groups that have a text, the largest first."""
-        return [int(g) for g in np.argsort(-self.sizes, kind="stable") if self.sizes[g]]
+        """The groups that have a text: the largest subject first, and the empty answers last."""
+        by_size = [int(g) for g in np.argsort(-self.sizes, kind="stable") if self.sizes[g]]
+        return sorted(by_size, key=self._is_empty)
+
+    @property
+    def subjects(self) -> int:
+        return len(self.order) - self._is_empty(self.order[-1])
 
     @cached_property
     def typical(self) -> dict[int, list[str]]:
         found = _typical(self.graph, self.groups)
+        if self._is_empty(last := self.order[-1]):
+            found[last] = self.empty.commonest()[:_TYPICAL]
         return {
             group: [self.dataset.texts[text] for text in places] for group, places in found.items()
         }
@@ -111,9 +160,11 @@ class Grouping:
             truth = [";".join(sorted(map(label_key, dataset.truth[row] or ()))) for row in scored]
             groups = self.groups[dataset.text_of_row[scored]]
             metrics["nmi"] = float(normalized_mutual_info_score(truth, groups))
-        if swept and 1 < len(self.order) < len(self.groups):
-            metrics["validation_silhouette"] = silhouette(self.graph.smoothed, self.groups)
-        return metrics | {"topics": len(self.order), "labels": 0}
+        real = ~self.empty.members
+        if swept and 1 < self.subjects < real.sum():
+            smoothed = self.graph.smoothed[real]
+            metrics["validation_silhouette"] = silhouette(smoothed, self.groups[real])
+        return metrics | {"topics": self.subjects, "labels": 0}
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -128,9 +179,9 @@ class Grouping:
 
     def method(self) -> str:
         number = " Their number was chosen; --topics sets another." * self.count_chosen
-        return (
-            f"With no keywords and no labels, the texts fall into {len(self.order)} groups.{number}"
-        )
+        found = f"With no keywords and no labels, the texts fall into {self.subjects} groups."
+        empty = self.dataset.copies @ self.empty.members
+        return found + number + f" {empty:,} empty answer(s) stand apart." * bool(empty)
 
     def announce(self) -> None:
         log.info("%s", self.method())
@@ -139,7 +190,7 @@ class Grouping:
         """A keyword file for the groups. One that exists may have been edited, and is kept."""
         names = self.predictions.classes
         if not path.exists():
-            lists = {names[group]: self.phrases.keywords(group) for group in self.order}
+            lists = {names[group]: self._keywords(group) for group in self.order}
             sizes = dict(zip(names, self.sizes.tolist(), strict=True))
             write_text(path, draft_keyword_file(lists, sizes, self.dataset.bags))
 
@@ -150,7 +201,7 @@ class Grouping:
             {
                 "name": names[group],
                 "size": int(self.sizes[group]),
-                "phrases": self.phrases.distinctive(group),
+                "phrases": self._distinctive(group),
                 "typical": [{"id": text_id(t), "text": excerpt(t)} for t in self.typical[group]],
             }
             for group in self.order
@@ -186,7 +237,7 @@ class Grouping:
                 number,
                 names[group],
                 int(self.sizes[group]),
-                ", ".join(self.phrases.distinctive(group)[3:]),
+                ", ".join(self._distinctive(group)[3:]),
                 " ".join(f"“{excerpt(t, 110)}”" for t in self.typical[group][:_IN_REPORT]),
             ]
             for number, group in enumerate(self.order, 1)

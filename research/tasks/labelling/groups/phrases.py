@@ -1,150 +1,126 @@
 """The phrases that set each group of texts apart: for its name, and for a draft keyword file."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import product
+from os.path import commonprefix
 
 import numpy as np
-from jaxtyping import Int
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+from jaxtyping import Float, Int
 
 from wordlab.research.data.datasets.labels import label_key
-from wordlab.research.data.text.tokens import tokenize
-from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
-from wordlab.research.tasks.labelling.features.segmentation import UNSPACED_RUN, segment
-from wordlab.research.tasks.labelling.keywords.advice import without_too_common
-from wordlab.research.tasks.labelling.keywords.files import yaml_string
-from wordlab.research.tasks.labelling.keywords.matching import Keywords
-from wordlab.research.tasks.labelling.keywords.vetting import classes_without_texts
+from wordlab.research.data.text.spelling import unmarked
+from wordlab.research.tasks.labelling.features.segmentation import UNSPACED_RUN
+from wordlab.research.tasks.labelling.groups.phrase_index import PhraseIndex
 
-_READ = 1000
-"""Phrases are taken from this many characters of each text."""
-_LONGEST_WORD, _STEM = 30, 4
-_CANDIDATES, _SHOWN, _IN_NAME, _KEYWORDS = 60, 8, 3, 6
-_FUNCTION_WORDS = ENGLISH_STOP_WORDS.union(
-    ["did", "does", "didn", "doesn", "don", "hasn", "haven", "isn", "wasn", "won", "just"]
-).difference(["amount", "bill", "call", "fire", "interest", "name", "system", "top"])
-"""In other languages, such words rank low only because every group has them."""
-_PARTICLES = ("up", "out", "off", "back")
-_MIN_PURITY = 0.7
-"""At least this share of a keyword's texts are in its group, unless the group has no such word."""
+_CANDIDATES, _SHOWN, _IN_NAME, _KEYWORDS = 400, 8, 3, 20
+_FEWEST_OUTSIDE = 20
+"""The other rows count as at least this many, so that a group can be named without any."""
+_STEM = 4
+_NOTHING = ("nothing", "nichts", "niets", "rien", "nada", "niente", "nulla", "ничего", "nic")
+_PURITIES = (0.7, 0.5)
+"""More than this share of a keyword's rows are in its group. The second serves for what is left."""
+_LEAST_GAIN = 0.005
+"""The share of its group's rows that a keyword must add to those of the earlier ones."""
 
 
-def _is_word(token: str) -> bool:
-    return token[0].isalpha() and len(token) <= _LONGEST_WORD
+def names_from(phrases: Iterable[Sequence[str]]) -> list[str]:
+    """A name from each group's best phrases. All differ."""
+    names: dict[str, str] = {}
+    for number, best in enumerate(phrases, 1):
+        name = " / ".join(best[:_IN_NAME]) or f"group {number}"
+        name += f" ({number})" * (label_key(name) in names)
+        names[label_key(name)] = name
+    return list(names.values())
 
 
-def _phrases(text: str, bags: BagOfWords) -> Iterator[str]:
-    """Words and pairs of words; in a script without spaces, its pieces."""
-    if not text.isascii():
-        for run in UNSPACED_RUN.findall(text):
-            yield from segment(run, bags.costs)
-        text = UNSPACED_RUN.sub(".", text)
-    tokens = tokenize(text)
-    yield from filter(_is_word, tokens)
-    yield from (f"{a} {b}" for a, b in pairwise(tokens) if _is_word(a) and _is_word(b))
-
-
-def _readability(phrase: str) -> float:
-    """A pair of words says more than one. A phrase with a function word is a last resort."""
-    words = phrase.split()
-    words = words[:1] if words[-1] in _PARTICLES else words
-    if any((len(w) < 2 and w.isascii()) or w.partition("'")[0] in _FUNCTION_WORDS for w in words):
-        return 0.05
-    return 1.4 if " " in phrase else 1
+def _same_word(one: str, other: str) -> bool:
+    """Whether two words look like forms of one, or in a script without spaces, overlap."""
+    if UNSPACED_RUN.match(one):
+        size = min(len(one), len(other), 2 if one[0] > "\u3000" else _STEM)
+        return any(one[i : i + size] in other for i in range(len(one) - size + 1))
+    one, other = (unmarked(word).removeprefix("ال").removesuffix("s") for word in (one, other))
+    return one == other or len(commonprefix([one, other])) >= (2 if "가" <= one <= "힣" else _STEM)
 
 
 class Phrases:
-    """The document frequency of each phrase in each group, and the phrases ranked by it."""
+    """Names and keywords for groups of any texts.
 
-    def __init__(self, bags: BagOfWords, groups: Int[np.ndarray, "texts"]) -> None:
-        rows = np.flatnonzero(groups >= 0)
-        self._groups, self._sizes = groups[rows], np.bincount(groups[rows])
-        counter = CountVectorizer(analyzer=lambda text: [*_phrases(text, bags), "."], binary=True)
-        cut = (bags.texts[row] for row in rows)
-        presence = counter.fit_transform(
-            t if len(t) < _READ else t[:_READ].rsplit(" ", 1)[0] for t in cut
-        )
-        self._words = counter.get_feature_names_out()
-        self._presence, self._totals = presence.tocsc(), np.asarray(presence.sum(axis=0)).ravel()
-        self._ranked = [self._rank(presence, group) for group in range(len(self._sizes))]
+    Args:
+        texts: the texts, as they were typed.
+        groups: each text's group, from 0. Texts of -1 serve only for comparison.
+        copies: how many rows hold each text; by default one.
+        excluded: words that no phrase may have.
+    """
 
-    def _rank(self, presence: np.ndarray, group: int) -> list[int]:
-        """Phrases by their term in the KL divergence of the group from the other texts."""
-        inside = np.asarray(presence[self._groups == group].sum(axis=0)).ravel()
-        size = self._sizes[group]
+    def __init__(
+        self,
+        texts: Sequence[str],
+        groups: Int[np.ndarray, "texts"],
+        copies: Int[np.ndarray, "texts"] | None = None,
+        excluded: Sequence[str] = (),
+    ) -> None:
+        self._index, self._groups = PhraseIndex(texts, excluded), groups
+        self._copies = np.ones(len(texts), int) if copies is None else copies
+        self._totals = self._copies @ self._index.presence
+        self._ranked = [self._rank(group) for group in range(groups.max() + 1)]
+
+    def _rank(self, group: int) -> list[int]:
+        """Phrases by their term in the KL divergence of the group from the other rows."""
+        members = np.flatnonzero(self._groups == group)
+        size = self._copies[members].sum()
+        inside = self._copies[members] @ self._index.presence[members]
         found = np.flatnonzero(inside >= min(2, max(size, 1)))
-        share = inside[found] / size
-        outside = (self._totals[found] - inside[found] + 0.5) / (len(self._groups) - size + 0.5)
-        scores = share * np.log(share / outside)
-        best = np.argsort(-scores, kind="stable")[:_CANDIDATES]
-        weighted = {found[i]: scores[i] * _readability(self._words[found[i]]) for i in best}
-        return sorted((i for i in weighted if weighted[i] > 0), key=lambda i: -weighted[i])
+        share, others = inside[found] / size, max(self._copies.sum() - size, _FEWEST_OUTSIDE)
+        scores = share * np.log(share * others / (self._totals[found] - inside[found] + 0.5))
+        best = np.argsort(-scores, kind="stable")[: min(_CANDIDATES, np.sum(scores > 0))]
+        phrases = [self._index.phrases[index] for index in found[best]]
+        weighted = self._weighted(phrases, scores[best], share[best])
+        order = np.lexsort(([-len(phrase) for phrase in phrases], -weighted))
+        return found[best][order[weighted[order] > 0]].tolist()
+
+    def _weighted(
+        self,
+        phrases: Sequence[str],
+        scores: Float[np.ndarray, "phrases"],
+        shares: Float[np.ndarray, "phrases"],
+    ) -> Float[np.ndarray, "phrases"]:
+        """A stop word counts only if most rows have it, and it is what they are about.
+
+        That is so of "nothing", and of the content words that lists hold, as in "trop cher".
+        """
+        weighted = scores * list(map(self._index.readability, phrases))
+        best = weighted.max(initial=0)
+        for i in np.flatnonzero((weighted == 0) & (shares > 0.5)):
+            leads = len(word := phrases[i]) > 3 and " " not in word and scores[i] > best
+            if word in _NOTHING or (leads and self._index.ends_clauses(word)):
+                weighted[i] = scores[i]
+        return weighted
 
     def distinctive(self, group: int) -> list[str]:
         """The best phrases that repeat no word of a better one."""
-        chosen, used = [], set[str]()
-        for phrase in self._words[self._ranked[group]]:
-            stems = {word.removesuffix("s")[:_STEM] for word in phrase.split()}
-            if used.isdisjoint(stems):
+        chosen: list[str] = []
+        for phrase in map(self._index.phrases.__getitem__, self._ranked[group]):
+            pairs = product(*(x.replace("-", " ").split() for x in (phrase, " ".join(chosen))))
+            if len(chosen) < _SHOWN and not any(_same_word(*pair) for pair in pairs):
                 chosen.append(phrase)
-                used |= stems
-        return ([p for p in chosen if _readability(p) >= 1] or chosen)[:_SHOWN]
+        return chosen
 
     def names(self) -> list[str]:
         """A name for each group, all different."""
-        names: dict[str, str] = {}
-        for group in range(len(self._sizes)):
-            name = " / ".join(self.distinctive(group)[:_IN_NAME]) or f"group {group + 1}"
-            name += f" ({group + 1})" * (label_key(name) in names)
-            names[label_key(name)] = name
-        return list(names.values())
+        return names_from(map(self.distinctive, range(len(self._ranked))))
 
     def keywords(self, group: int) -> list[str]:
-        """Phrases that are found mostly in this group, each of which matches further texts."""
-        for purity, readable in ((_MIN_PURITY, 1), (0.5, 1), (0.5, 0)):
-            chosen, matched = [], np.zeros(len(self._groups), bool)
-            for index in self._ranked[group]:
-                if _readability(self._words[index]) < readable:
-                    continue
-                texts = self._presence.indices[slice(*self._presence.indptr[index : index + 2])]
-                inside = texts[self._groups[texts] == group]
-                if len(inside) > purity * len(texts) and np.mean(matched[inside]) < 0.7:
-                    chosen.append(str(self._words[index]))
-                    matched[inside] = True
-            if chosen:
-                return chosen[:_KEYWORDS]
-        return []
-
-
-def usable_keywords(
-    lists: Mapping[str, Sequence[str]], bags: BagOfWords
-) -> dict[str, Sequence[str]]:
-    """Without the classes for which a run would be refused, since they would get no text."""
-    kept = {name: words for name, words in lists.items() if words}
-    while len(kept) > 1:
-        matches = without_too_common(bags, Keywords(kept).match(bags))
-        if not (empty := classes_without_texts(matches)):
-            break
-        kept = {name: words for name, words in kept.items() if name not in empty}
-    return kept
-
-
-def draft_keyword_file(
-    lists: Mapping[str, Sequence[str]], sizes: Mapping[str, int], bags: BagOfWords
-) -> str:
-    """YAML that `--keywords` takes as it is. `sizes` has each group's rows."""
-    usable = usable_keywords(lists, bags)
-    lines = [
-        "# A class for each group. Rename them, edit their keywords, and give this file as",
-        "# --keywords. Groups that you give the same name become one class.",
-    ]
-    for name in lists:
-        if name in usable:
-            lines += ["", f"{yaml_string(name)}:  # {sizes[name]:,} rows"]
-            lines += [f"  - {yaml_string(word)}" for word in usable[name]]
-        else:
-            note = f"{sizes[name]:,} rows, which no phrase sets apart"
-            lines += ["", f"# {yaml_string(name)}: {note}"]
-    if len(usable) < 2:
-        lines += ["", '"other": []  # takes the texts that fit no class']
-    return "\n".join(lines) + "\n"
+        """Phrases that are found mostly in this group, chosen in turn to cover most of its rows."""
+        ranked, members = np.array(self._ranked[group], int), np.flatnonzero(self._groups == group)
+        presence, left = self._index.presence[members][:, ranked], self._copies[members]
+        purity = left @ presence / self._totals[ranked]
+        least = max(_LEAST_GAIN * left.sum(), left.sum() > 2)
+        chosen: list[str] = []
+        for floor in _PURITIES:
+            while len(chosen) < _KEYWORDS:
+                gains = (left @ presence) * purity * (purity > floor)
+                if gains.max(initial=0) <= least:
+                    break
+                chosen.append(self._index.phrases[ranked[best := gains.argmax()]])
+                left = left * (1 - presence[:, [best]].toarray().ravel())
+        return chosen

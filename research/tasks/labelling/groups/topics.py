@@ -18,6 +18,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from wordlab.research.algorithms.vectors import Vectors, unit
 from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.config import GroupsVersion
 from wordlab.research.tasks.labelling.features.geometry import group_means, principal_components
 from wordlab.research.tasks.labelling.features.graph import KnnGraph
 
@@ -31,6 +32,8 @@ _SAMPLE, _SCORED = 5000, 2000
 _COUNTS = (*range(2, 21), 25, 30, 35, 40, 50, 60, 70, 80, 100)
 _FEW, _CLEAR = 4, 0.5
 """Fewer groups tell a user little, so they are chosen only if their silhouette is clear."""
+_ENOUGH, _VERY_CLEAR = 12, 0.75
+"""A large corpus gets up to this many groups at least, unless fewer are very clear."""
 _NEARLY = 1.1
 """The smallest count is chosen whose silhouette is at most this many times as far from 1 as the
 best one's."""
@@ -54,31 +57,46 @@ def silhouette(vectors: Vectors, groups: Groups) -> float:
     return float(silhouette_score(vectors, groups, sample_size=_SAMPLE, random_state=0))
 
 
-def _best_count(tree: np.ndarray, distances: Float[np.ndarray, "n n"], texts: int) -> int:
-    """By the silhouette (Rousseeuw 1987), and at most the square root of the number of texts."""
-    cuts = {count: _cut(tree, count)[:_SCORED] for count in _COUNTS if count**2 <= texts}
+def _count_range(texts: int, version: GroupsVersion) -> tuple[float, float]:
+    """The fewest and the most groups that serve a reader: for 4,000 texts, 10 and 31."""
+    root = texts**0.5
+    if version == 1:
+        return _FEW, root
+    return np.clip(root // 6, _FEW, _ENOUGH), min(root, max(20, root / 2))
+
+
+def _best_count(
+    tree: np.ndarray, distances: Float[np.ndarray, "n n"], fewest: float, most: float
+) -> int:
+    """By the silhouette (Rousseeuw 1987)."""
+    cuts = {count: _cut(tree, count)[:_SCORED] for count in _COUNTS if count <= most}
     scores = {
         count: silhouette_score(distances[:_SCORED, :_SCORED], groups, metric="precomputed")
         for count, groups in cuts.items()
         if np.ptp(groups)
     }
-    scores = {count: score for count, score in scores.items() if count >= _FEW or score >= _CLEAR}
+    clear = _CLEAR if fewest == _FEW else _VERY_CLEAR
+    scores = {count: score for count, score in scores.items() if count >= fewest or score >= clear}
     enough = 1 - _NEARLY * (1 - max(scores.values(), default=0))
     return min((count for count, score in scores.items() if score >= enough), default=2)
 
 
-def find_groups(graph: KnnGraph, count: int | None = None, seed: int = 0) -> Groups:
+def find_groups(
+    graph: KnnGraph, count: int | None = None, seed: int = 0, version: GroupsVersion = 2
+) -> Groups:
     """The groups of the graph's texts. Without a `count`, their number is chosen."""
     if len(graph.anchors) < (count or 2):
         raise InputError(
             f"Too few texts can be told apart to make {count or 2} groups: there are"
-            f" {len(graph.anchors)}. Check --text-column, give more texts, or lower --topics."
+            f" {len(graph.anchors)}, not counting empty answers. Check --text-column, give more"
+            " texts, or lower --topics."
         )
     points = _smoothed(graph)
     sample = points[np.random.default_rng(seed).permutation(len(points))[:_SAMPLE]]
     distances = euclidean_distances(sample)
     tree = hierarchy.ward(squareform(distances, checks=False))
-    centres = group_means(sample, _cut(tree, count or _best_count(tree, distances, len(points))))
+    wanted = count or _best_count(tree, distances, *_count_range(len(points), version))
+    centres = group_means(sample, _cut(tree, wanted))
     if len(centres) < 2:
         raise InputError("The texts are too alike to fall into groups. Check --text-column.")
     if len(centres) < (count or 0):

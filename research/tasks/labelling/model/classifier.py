@@ -13,6 +13,7 @@ from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.boilerplate import Boilerplate
 from wordlab.research.tasks.labelling.columns import added_columns
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.empty_answers import empty_answers
 from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder
 from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.labelling.features.lsa import LSA
@@ -80,6 +81,9 @@ class Classifier:
     given_targets: Targets
     threshold: float = 0.0
     """A text of lower confidence is held back."""
+    empty_class: str | None = None
+    """The class of all empty answers, and only them, in a run that sets them apart. If training had
+    none, it is not among the classes, and they are held back."""
 
     @property
     def classes(self) -> list[str]:
@@ -100,8 +104,22 @@ class Classifier:
         """A reason for any one class of each text; blank where it is -1."""
         return explain(featurized, self.featurizer, self.model, self.excerpts, labels)
 
-    def predict(self, featurized: FeaturizedTexts, with_reasons: bool = True) -> Predictions:
+    def _empty(self, featurized: FeaturizedTexts) -> Bool[np.ndarray, "texts"]:
+        texts = featurized.bags.texts
+        return empty_answers(texts) if self.empty_class else np.zeros(len(texts), bool)
+
+    def probabilities(self, featurized: FeaturizedTexts) -> ClassScores:
+        """The model's probabilities, with the empty answers set apart."""
         probabilities = self.model.probabilities(featurized.inputs)
+        if self.empty_class:
+            own = np.array(self.classes) == self.empty_class
+            probabilities[:, own] = 0
+            probabilities[self._empty(featurized)] = own if own.any() else 1
+            probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def predict(self, featurized: FeaturizedTexts, with_reasons: bool = True) -> Predictions:
+        probabilities = self.probabilities(featurized)
         chosen, confidence = self.model.blend.decide(probabilities)
         found = np.array([self._given.get(name, -1) for name in digests(featurized.bags.texts)])
         given, reasons = found >= 0, [""] * len(found)
@@ -110,6 +128,10 @@ class Classifier:
         chosen[given], confidence[given] = self.given_targets[found[given]], 1
         reasons = [GIVEN if flag else reason for flag, reason in zip(given, reasons, strict=True)]
         held_back = ~given & (confidence < self.threshold)
+        for text in np.flatnonzero(self._empty(featurized)):
+            reasons[text] = "an empty answer"
+            if self.empty_class not in self.classes:
+                chosen[text], held_back[text] = False, True
         return Predictions(self.classes, probabilities, chosen, confidence, reasons, held_back)
 
     def _reasons(self, featurized: FeaturizedTexts, chosen: ClassScores) -> list[str]:
@@ -145,6 +167,7 @@ class Classifier:
             "classes": self.classes,
             "multi_label": featurizer.multi_label,
             "threshold": self.threshold,
+            "empty_class": self.empty_class,
             "keywords": keywords and keywords.keywords.lists(),
             "boilerplate": list(self.boilerplate.passages),
             "examples": self.excerpts,
@@ -192,4 +215,5 @@ class Classifier:
             arrays["given_digests"],
             np.unpackbits(arrays["given_targets"], axis=1, count=len(classes)).astype(bool),
             saved["threshold"],
+            saved.get("empty_class"),
         )

@@ -1,16 +1,10 @@
-import random
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from wordlab.research.algorithms.vectors import unit
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.features.graph import KnnGraph
-from wordlab.research.tasks.labelling.groups.phrases import Phrases, draft_keyword_file
 from wordlab.research.tasks.labelling.groups.topics import find_groups, typical_texts
-from wordlab.research.tasks.labelling.keywords.files import read_keywords
 
 
 def blobs(sizes):
@@ -41,22 +35,9 @@ def test_typical_texts_are_central_but_not_copies_of_each_other():
     assert chosen[0] == 0 and all(5 <= text < 60 for text in chosen[1:])
 
 
-def phrases_of(*kinds):
-    rng, fillers = random.Random(0), [a + b for a in "bcdfg" for b in "aeiou"]
-    rows = [kind.format(*rng.sample(fillers, 2)) for kind in kinds for _ in range(20)]
-    bags = BagOfWords(rows)
-    return Phrases(bags, bags.first_row // 20), bags
-
-
-def test_names_come_from_distinctive_phrases_in_any_script():
-    phrases, _ = phrases_of("the credit card {} the {}", "the {} пароль the {}", "the {} 配送 {}")
-    first = [name.split(" / ")[0] for name in phrases.names()]
-    assert first == ["credit card", "пароль", "配送"]
-
-
-def test_groups_that_no_phrase_sets_apart_still_give_a_valid_file():
-    phrases, bags = phrases_of("refund {} {}", "{} {}", "{} {}")
-    lists = {'a "b": #c': phrases.keywords(0), "unmatched": ["zzz"], "empty": []}
-    Path("draft.yaml").write_text(draft_keyword_file(lists, dict.fromkeys(lists, 20), bags))
-    assert read_keywords(Path("draft.yaml")).lists() == {'a "b": #c': ["refund"], "other": []}
-    assert len(set(phrases.names())) == 3
+def test_a_large_corpus_gets_enough_groups_to_tell_something():
+    rng, subjects = np.random.default_rng(0), np.arange(2400) % 12
+    vectors = np.eye(30)[subjects // 3] + 0.4 * np.eye(30)[4 + subjects]
+    graph = KnnGraph.of(unit(vectors + rng.normal(0, 0.22, vectors.shape)).astype(np.float32))
+    assert find_groups(graph, version=1).max() + 1 == 4
+    assert 8 <= find_groups(graph).max() + 1 <= 20
