@@ -32,8 +32,8 @@ _SAMPLE, _SCORED = 5000, 2000
 _COUNTS = (*range(2, 21), 25, 30, 35, 40, 50, 60, 70, 80, 100)
 _FEW, _CLEAR = 4, 0.5
 """Fewer groups tell a user little, so they are chosen only if their silhouette is clear."""
-_ENOUGH, _VERY_CLEAR = 12, 0.75
-"""A large corpus gets up to this many groups at least, unless fewer are very clear."""
+_ENOUGH, _TEXTS_EACH, _VERY_CLEAR = 10, 300, 0.75
+"""A large corpus gets more, up to this many. Fewer must be very clear, and each under a quarter."""
 _NEARLY = 1.1
 """The smallest count is chosen whose silhouette is at most this many times as far from 1 as the
 best one's."""
@@ -62,7 +62,7 @@ def _count_range(texts: int, version: GroupsVersion) -> tuple[float, float]:
     root = texts**0.5
     if version == 1:
         return _FEW, root
-    return np.clip(root // 6, _FEW, _ENOUGH), min(root, max(20, root / 2))
+    return np.clip(texts // _TEXTS_EACH, _FEW, _ENOUGH), min(root, max(20, root / 2))
 
 
 def _best_count(
@@ -75,8 +75,13 @@ def _best_count(
         for count, groups in cuts.items()
         if np.ptp(groups)
     }
-    clear = _CLEAR if fewest == _FEW else _VERY_CLEAR
-    scores = {count: score for count, score in scores.items() if count >= fewest or score >= clear}
+
+    def serves(count: int, score: float) -> bool:
+        if count >= fewest or (fewest == _FEW and score >= _CLEAR):
+            return True
+        return score >= _VERY_CLEAR and 4 * np.bincount(cuts[count]).max() < len(cuts[count])
+
+    scores = {count: score for count, score in scores.items() if serves(count, score)}
     enough = 1 - _NEARLY * (1 - max(scores.values(), default=0))
     return min((count for count, score in scores.items() if score >= enough), default=2)
 

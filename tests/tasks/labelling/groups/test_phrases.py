@@ -54,7 +54,7 @@ def test_a_name_has_whole_content_words_even_without_other_rows(texts, word):
 
 def test_each_text_has_the_stop_words_of_its_own_language():
     english = "the car is at the war museum|a car for the war veterans|is my car from the war"
-    german = "es war nicht das Paket|das Paket war nicht da"
+    german = "es wurde nicht das Paket|das Paket wurde nicht zu uns"
     assert [set(words) for words in named(english, german)] == [{"car", "war"}, {"paket"}]
 
 

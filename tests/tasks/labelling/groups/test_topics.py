@@ -35,6 +35,7 @@ def test_typical_texts_are_central_but_not_copies_of_each_other():
     assert chosen[0] == 0 and all(5 <= text < 60 for text in chosen[1:])
 
 
+@pytest.mark.slow
 def test_a_large_corpus_gets_enough_groups_to_tell_something():
     rng, subjects = np.random.default_rng(0), np.arange(2400) % 12
     vectors = np.eye(30)[subjects // 3] + 0.4 * np.eye(30)[4 + subjects]
