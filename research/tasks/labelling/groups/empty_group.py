@@ -50,6 +50,6 @@ class EmptyGroup:
         bags, chosen = self.bags, []
         for answer in self._answers()[:_KEYWORDS]:
             texts = [text for text in bags.candidates(answer) if holds(bags.texts[text], answer)]
-            if bags.copies[texts] @ self.members[texts] > _MIN_PURITY * bags.copies[texts].sum():
+            if self.members[texts].sum() > _MIN_PURITY * len(texts):
                 chosen.append(answer)
         return chosen

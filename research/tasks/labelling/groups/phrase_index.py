@@ -32,7 +32,8 @@ _ENGLISH = ENGLISH_STOP_WORDS.union(
     im ive youre thats just really having got""".split()  # noqa: SIM905
 ).difference(["amount", "bill", "call", "fire", "interest", "name", "system", "top"])
 """The library's English list has too many content words, such as "home". They only count less."""
-_PARTICLES, _LINKS = ("up", "out", "off", "back", "in"), ("of", "de", "di", "du", "da", "do")
+_PARTICLES, _LINKS = ("up", "out", "off", "back"), ("of", "de", "di", "du", "da", "do")
+_WITH_IN = ("log in", "sign in", "check in")
 _FIXED = 0.5
 """With a particle or a link, a phrase must account for this share of one of its words' texts."""
 _JOINED = regex.compile(rf"[{UNSPACED}\p{{Hangul}}]")
@@ -157,8 +158,9 @@ class PhraseIndex:
                 yield first
                 if not self._is_content(first) or _JOINED.match(first):
                     continue
-                if self._is_content(second) or second in _PARTICLES:
-                    yield f"{first} {second}"
+                pair = f"{first} {second}"
+                if self._is_content(second) or second in _PARTICLES or pair in _WITH_IN:
+                    yield pair
                 elif second in _LINKS and self._is_content(third):
                     yield f"{first} {second} {third}"
 

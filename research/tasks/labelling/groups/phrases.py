@@ -75,7 +75,7 @@ class Phrases:
         best = np.argsort(-scores, kind="stable")[: min(_CANDIDATES, np.sum(scores > 0))]
         phrases = [self._index.phrases[index] for index in found[best]]
         weighted = self._weighted(phrases, scores[best], share[best])
-        order = np.lexsort(([-len(phrase) for phrase in phrases], -weighted))
+        order = np.lexsort((-np.array(list(map(len, phrases))), -weighted))
         return found[best][order[weighted[order] > 0]].tolist()
 
     def _weighted(
@@ -90,7 +90,7 @@ class Phrases:
         """
         weighted = scores * list(map(self._index.readability, phrases))
         best = weighted.max(initial=0)
-        for i in np.flatnonzero((weighted == 0) & (shares > 0.5)):
+        for i in np.flatnonzero((weighted == 0) & (shares > 0.5)).tolist():
             leads = len(word := phrases[i]) > 3 and " " not in word and scores[i] > best
             if word in _NOTHING or (leads and self._index.ends_clauses(word)):
                 weighted[i] = scores[i]
@@ -123,4 +123,6 @@ class Phrases:
                     break
                 chosen.append(self._index.phrases[ranked[best := gains.argmax()]])
                 left = left * (1 - presence[:, [best]].toarray().ravel())
-        return chosen
+        return [
+            phrase for phrase in chosen if " " not in phrase or {*chosen}.isdisjoint(phrase.split())
+        ]

@@ -18,9 +18,9 @@ EMPTY = """No comment.|N/A|n.a.|-|???|xxx|[deleted]|Nothing really, thanks!|I do
 I can't think of anything at the moment|nothing comes to mind|keine Angabe|k. A.|weiss nicht|
 Rien à signaler|je ne sais pas|no sé|Нет замечаний|YORUM YOK|لا يوجد|特になし|特にありません。|
 暂时没有意见|ไม่มีค่ะ|없습니다|कुछ नहीं"""
-REAL = """too expensive|no wifi|nothing works|not good|no response|no time|thanks|ok|5|👍|[too slow]|
-comments|no parking at all|zu teuer|kein Empfang|rien ne marche|нет связи|
-高い|在庫がない|没有发票|ไม่อร่อย|不好"""
+REAL = """too expensive|no wifi|nothing works|not good|no response|no time|thanks|ok|5|👍|
+[too slow]|comments|no parking at all|zu teuer|kein Empfang|
+rien ne marche|нет связи|高い|在庫がない|没有发票|ไม่อร่อย|不好"""
 SUBJECTS = {
     "delivery": "the parcel is late|Anna lost my parcel|no courier came|the courier has no parcel",
     "billing": "the invoice is wrong|no refund yet|my refund lacks an invoice|a fee on the invoice",
