@@ -14,6 +14,7 @@ from wordlab.experiments.review import retraining
 from wordlab.experiments.review.server import create_app, opened
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.inputs.label_files import read_labels
+from wordlab.research.tasks.labelling.review.worklist import read_worklist, write_worklist
 
 pytestmark = pytest.mark.slow
 
@@ -219,6 +220,37 @@ def test_several_labels_and_renamed_classes_reach_the_next_run(tickets, open_pag
     assert (summary["classes"], summary["labels"]) == (["login", "money", "ticket", "urgent"], 20)
     labels = pd.read_csv(folder / "predictions.csv", keep_default_na=False)["predicted_label"]
     assert labels[[0, 1, 6]].tolist() == ["money;urgent", "", "login;ticket"]
+    parts = page.download("csv")["reason"].str.extractall(r"(?:^|; )(\w+) \(")[0]
+    assert set(parts) == {"login", "money", "ticket"}
+
+
+def test_a_folder_of_the_release_keeps_its_draws_and_forgets_false_ones(run, open_page):
+    """That version saved a confirmed label of the data as random, and kept no list of draws."""
+    columns = read_worklist(run).drop_columns("id").to_pydict()
+    place = columns["turn"].index(-1)
+    columns["given"][place], columns["random"][place] = ["given"], True
+    write_worklist(run, columns)
+    page = open_page(run)
+    page.answer(page.row(place + 1), "given")
+    for _ in range(2):
+        page.answer(drawn := page.state["next"], "mine")
+    path, state = page.space.file.path, page.space.folder / "state.json"
+    path.write_text(path.read_text("utf-8").replace("given,given", "given,random"), "utf-8")
+    stored = json.loads(state.read_text())
+    state.write_text(json.dumps({name: stored[name] for name in stored.keys() - {"drawn"}}))
+    page = open_page(run)
+    assert pd.read_csv(path)["drawn"].tolist() == ["given", "chosen", "random"]
+    page.post("answer", id=drawn["id"], labels=None, shown=["mine"])
+    assert page.state["next"] == drawn
+
+
+def test_new_reviewed_files_with_a_saved_config_warn_of_the_old_ones(run, cli):
+    config = json.loads((run / "config.json").read_text())
+    config["settings"]["reviewed"] = [str(Path("old.csv").resolve())]
+    Path("config.json").write_text(json.dumps(config))
+    warning = "old.csv are dropped. To keep them, give --reviewed"
+    assert warning in cli("--config", "config.json", "--reviewed", "new.csv").err
+    assert warning not in cli("--config", "config.json", "--reviewed", "old.csv", "new.csv").err
 
 
 def test_retraining_needs_something_new(page):
