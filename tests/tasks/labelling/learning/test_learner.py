@@ -11,7 +11,7 @@ from wordlab.research.tasks.labelling.features.matrix import FeatureMatrix
 from wordlab.research.tasks.labelling.features.ngrams import NgramVectorizer
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.svm import LinearSVM
-from wordlab.research.tasks.labelling.learning.validation import make_folds
+from wordlab.research.tasks.labelling.learning.validation import balanced_folds, make_folds
 from wordlab.research.train.fit import fit
 
 
@@ -103,3 +103,9 @@ def test_folds_keep_groups_together_and_hold_out_every_random_label(size):
     assert (fold[random] >= 0).all() and (fold >= 0).sum() == min(size, 10_000)
     assert np.bincount(fold[fold >= 0]).max() <= size / 5
     assert independent.sum() == size / 2
+
+
+def test_balanced_folds_do_not_depend_on_the_order_of_the_classes():
+    targets = np.random.default_rng(0).permutation(np.tile(np.eye(5, dtype=bool), (3, 1)))
+    renamed = balanced_folds(targets[:, [1, 0, 4, 2, 3]], 0)
+    np.testing.assert_equal(tuple(renamed), tuple(balanced_folds(targets, 0)))
