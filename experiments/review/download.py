@@ -34,7 +34,7 @@ def labelled_table(workspace: Workspace, typed: bool = False) -> Table:
     """
     table = read_table(workspace.latest.folder / "predictions.csv", ADDED, "utf-8")
     rows = [list(map(unguarded, row)) for row in table.rows]
-    columns: list[Sequence[Any]] = list(zip(*rows, strict=True))[: -len(ADDED)]
+    columns: Sequence[Sequence[Any]] = list(zip(*rows, strict=True))[: -len(ADDED)]
     names = list(map(unguarded, table.columns))
     if typed:
         config = ClassifierConfig.restored(workspace.first.config["settings"])

@@ -44,6 +44,8 @@ def _flags(workspace: Workspace, name: str) -> list[str]:
     settings, inputs = workspace.first.config["settings"], workspace.folder / "inputs"
     flags = ["--config", workspace.first.folder / "config.json", "--out", workspace.folder / name]
     if labels := _labels(workspace):
+        if workspace.multi_label:  # a last semicolon says that no other mark parts the names
+            labels = [answer._replace(labels=(*answer.labels, "")) for answer in labels]
         write_durably(inputs / f"{name}.csv", table_bytes(labels))
         flags += ["--reviewed", *settings["reviewed"], inputs / f"{name}.csv"]
     if "split_version" not in settings:  # a round is a new run, so it finds edited copies too

@@ -96,9 +96,10 @@ def _parted(parsed: Mapping[str, RowLabels], version: ReaderVersion) -> dict[str
     joins = (_joins(cells, _HASH) if version > 1 else {}) or _joins(cells, "[,|]")
     doubtful, parted = list(joins), dict[str, RowLabels]()
     if not any(len(cell or ()) > 1 for cell in cells):
-        if joins:
-            log.warning("Cells such as %r are read as several labels.", doubtful[0])
-        parted = {text: cell and joins.get(cell[0], cell) for text, cell in parsed.items()}
+        others = {text: cell for text, cell in parsed.items() if not text.endswith(";")}
+        parted = {text: cell and joins.get(cell[0], cell) for text, cell in others.items()}
+        if split := sorted(joins.keys() & {cell[0] for cell in others.values() if cell}):
+            log.warning("Cells such as %r are read as several labels.", split[0])
         left = (name for cell in parted.values() for name in cell or ())
         doubtful = [name for name in left if re.search(_HASH if joins else f"[,|]|{_HASH}", name)]
     if doubtful:

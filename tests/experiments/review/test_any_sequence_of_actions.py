@@ -43,7 +43,7 @@ pytestmark = pytest.mark.slow
 
 EXAMPLES = int(os.environ.get("EXAMPLES", 4))
 NAMES = st.sampled_from(
-    ["a", "A", "b", "two words", " Two  Words", "=sum", "World", "WORLD", "rare"]
+    ["a", "A", "b", "two words", " Two  Words", "=sum", "a|b", "[x]", "World", "WORLD", "rare"]
 )
 NUMBERS = st.integers(0, 999)
 

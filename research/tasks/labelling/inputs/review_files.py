@@ -17,6 +17,7 @@ from typing import NamedTuple
 import ftfy
 
 from wordlab.research.data.datasets.exports import label_column, label_texts
+from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.outputs import write_form, write_table
 from wordlab.research.data.io.tables import Table, cell_text, fold, read_table
@@ -101,7 +102,7 @@ def read_reviewed(
         place = f"{path}, row {line} below the header"
         if label.strip() and not plain(text):
             raise InputError(f"{place}: the label has no text. Restore it, or remove the row.")
-        rows.append(ReviewedRow(text, _repaired(label.strip()), fold(how), index, place))
+        rows.append(ReviewedRow(text, _repaired(label.strip()), label_key(how), index, place))
     if not may_be_blank and not any(row.label for row in rows):
         twin = path.with_suffix(".csv" if path.suffix == ".xlsx" else ".xlsx")
         other = f" If you filled in {twin.name}, give that file." if twin.exists() else ""
