@@ -51,13 +51,14 @@ def _predictions(workspace: Workspace, stored: Sequence[Row]) -> Iterator[Row]:
     for key, (label, confidence, reason) in zip(ids, stored, strict=True):
         names: Sequence[str] = label.split(";") if multi_label else [label]
         decided = bool(key) and not reason.startswith(_HELD_BACK)
-        if key in run.given and workspace.labels(key) is None:
+        if (labels := workspace.labels(key)) is None and key in run.given:
             record = run.record(key)
             names, confidence = record["predicted"], round(record["confidence"], 6)
             decided, reason = confidence >= run.threshold, _TAKEN_BACK
-        names = workspace.renamed(filter(None, names), workspace.latest_name)
         if key in workspace.answers:
-            names, decided, confidence, reason = workspace.labels(key) or (), True, 1, "reviewed"
+            decided, confidence, reason = True, 1, "reviewed"
+        guess = workspace.renamed(filter(None, names), workspace.latest_name)
+        names = guess if labels is None else labels
         label = ";".join(names) or ";" * (multi_label and decided)
         yield [label, float(confidence) if confidence != "" else None, reworded(reason)]
 

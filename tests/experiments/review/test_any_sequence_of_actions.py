@@ -18,7 +18,7 @@ from tempfile import mkdtemp
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -385,5 +385,5 @@ def test_the_server_agrees_with_a_plain_model(kind, grouped, in_process):
         config = Config(data="data.csv", multi_label=kind == "several", out="run")
         guessing_run(config, grouped)
         run = Path("run")
-    many = settings(max_examples=EXAMPLES, stateful_step_count=25)
+    many = settings(max_examples=EXAMPLES, stateful_step_count=25, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Review(run, grouped, in_process), settings=many)
