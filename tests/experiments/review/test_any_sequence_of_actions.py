@@ -373,17 +373,29 @@ class Review(RuleBasedStateMachine):
                 assert (reason == "given label") == (text in model.given.keys() - model.answers)
 
 
+def labelled_run(kind, like):
+    cells = ["World", "b", "World;b" if kind == "several" else "World"]
+    labels = ["rare", *random.Random(0).choices(cells, k=59)]
+    labels[14:] = labels[14:] if kind == "wholly" else [""] * 46
+    texts = [f"text number {number}" for number in range(60)]
+    pd.DataFrame({"text": texts, "label": labels}).to_csv("data.csv", index=False)
+    guessing_run(Config(data="data.csv", multi_label=kind == "several", out="run"), like)
+    return Path("run")
+
+
 @pytest.mark.parametrize("kind", ["groups", "partly", "wholly", "several"])
 def test_the_server_agrees_with_a_plain_model(kind, grouped, in_process):
-    run = grouped
-    if kind != "groups":
-        cells = ["World", "b", "World;b" if kind == "several" else "World"]
-        labels = ["rare", *random.Random(0).choices(cells, k=59)]
-        labels[14:] = labels[14:] if kind == "wholly" else [""] * 46
-        texts = [f"text number {number}" for number in range(60)]
-        pd.DataFrame({"text": texts, "label": labels}).to_csv("data.csv", index=False)
-        config = Config(data="data.csv", multi_label=kind == "several", out="run")
-        guessing_run(config, grouped)
-        run = Path("run")
+    run = grouped if kind == "groups" else labelled_run(kind, grouped)
     many = settings(max_examples=EXAMPLES, stateful_step_count=25, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Review(run, grouped, in_process), settings=many)
+
+
+def test_a_corrected_label_comes_back_with_its_class_after_a_retraining(grouped, in_process):
+    review = Review(labelled_run("several", grouped), grouped, in_process)
+    for names in (["a|b"], None):
+        review.send(review.text_of_row[1], names)
+        review.the_classes_and_the_answers_agree()
+        review.the_download_agrees()
+        assert ("rare" in review.state["classes"]) == (not names or not review.state["round"])
+        review.retrain(wait=True)
+    review.teardown()
