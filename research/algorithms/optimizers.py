@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -28,23 +28,20 @@ def take_step(
     optimizer: optax.GradientTransformation,
     state: TrainState,
     grads: PyTree,
+    value: Array,
     loss_at: Callable[[PyTree], Array],
-    value: Array | None = None,
 ) -> TrainState:
     """One update. Some optimisers need the loss too: its `value`, or `loss_at` other weights.
 
     optax cannot say what an optimiser takes, and SAM refuses what L-BFGS needs, so each is offered.
     """
-
-    def offers() -> Iterator[dict[str, Any]]:
-        if value is None:
-            yield {}
-        loss = loss_at(state.params) if value is None else value
-        yield {"value": loss, "grad": grads, "value_fn": loss_at}
-        yield {"grad_fn": lambda params, _: jax.grad(loss_at)(params)}
-
+    offers: list[dict[str, Any]] = [
+        {"value": value, "grad": grads, "value_fn": loss_at},
+        {"grad_fn": lambda params, _: jax.grad(loss_at)(params)},
+        {},
+    ]
     update, errors = optax.with_extra_args_support(optimizer).update, []
-    for offer in offers():
+    for offer in offers:
         try:
             updates, opt_state = update(grads, state.opt_state, state.params, **offer)
         except (AttributeError, TypeError, ValueError) as error:

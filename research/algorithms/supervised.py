@@ -1,136 +1,183 @@
 """Training any Flax module on a loss, as an algorithm for the loop."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax.core import DenyList, unfreeze
-from flax.errors import ModifyScopeVariableError
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from wordlab.research import shards
-from wordlab.research.algorithms import sown
-from wordlab.research.algorithms.optimizers import Optimizer, as_factory, take_step
+from wordlab.research.algorithms import division
+from wordlab.research.algorithms.linen_model import LinenModel
+from wordlab.research.algorithms.optimizers import Optimizer, as_factory
 from wordlab.research.algorithms.schedule_free import evaluation_point
+from wordlab.research.algorithms.update import asked_for, checked_parts, update
+from wordlab.research.algorithms.variables import (
+    BoundLoss,
+    Trainable,
+    Variables,
+    by_path,
+    frozen_paths,
+    overridden,
+    partition,
+)
 from wordlab.research.errors import InputError
-from wordlab.research.train.state import Algorithm, Metrics, TrainState
+from wordlab.research.train.checkpoint_reader import merged
+from wordlab.research.train.members import blank_state
+from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState, Trial
+
+if TYPE_CHECKING:  # NNX is slow to import
+    from flax import nnx
+
+    from wordlab.research.algorithms.nnx_model import Builder, NNXModel
 
 log = logging.getLogger(__name__)
-
-_DOUBTFUL = (
-    "%s/%s is sown with a reduce_fn, so it gathers over all steps, and the gradient depends on it."
-    " If it is a penalty for one batch, sow it without reduce_fn. If it should last, make it a"
-    " self.variable."
-)
 
 Value = ArrayLike | tuple[ArrayLike, ArrayLike]
 """Numbers to average, or a sum and a count."""
 
-ModuleLoss = Callable[[Any, Any, bool], Value | Mapping[str, Value]]
+ModuleLoss = Callable[..., Value | Mapping[str, Value]]
 """(model, batch, train) -> the loss, or a dictionary of `loss` and other metrics."""
 
 
 def supervised(
-    model: nn.Module,
+    model: "nn.Module | nnx.Module | Builder",
     loss: ModuleLoss,
     optimizer: optax.GradientTransformation | Optimizer,
     variables: Mapping[str, Any] | None = None,
+    *,
+    trainable: Trainable | None = None,
+    parts: int = 1,
 ) -> Algorithm:
-    """Gradient descent on a Flax module. Its weights are the module's variables, for `apply`.
+    """Gradient descent on a Flax module. Its weights are for Linen's `apply`, or for `nnx.update`.
 
     Args:
-        model: Any module. Collections such as BatchNorm's `batch_stats` are updated in training.
-            What a layer sows is in `model.variables` for the loss, and lasts for that batch only.
-            With a `reduce_fn` it lasts from step to step, unless it is a sum of penalties.
-        loss: `loss(model, batch, train)`. The model is bound to its variables and to a `dropout`
-            key, so `model(x)` and its other methods just work. `train` is False in evaluation.
+        model: A Linen module; an NNX module, whose weights every seed starts from, and which is
+            not changed; or a function that builds one from `nnx.Rngs`, anew for each seed.
+            Variables such as BatchNorm's statistics are updated in training, also in frozen layers.
+            What a layer sows is there for the loss, and lasts for that batch only. With Linen's
+            `reduce_fn` it lasts from step to step, unless it is a sum of penalties.
+        loss: `loss(model, batch, train)`. The model has its variables and its random keys, so
+            `model(x)` and its other methods just work. `train` is False in evaluation, and an NNX
+            module is in that mode. Further parameters named `step` and `hyper` get the state's.
             It returns the loss, or a dictionary of `loss` and other metrics. Each is an array,
             whose mean counts, or a pair (sum, count), as for tokens under a mask.
         optimizer: Any optax optimiser, or a function that builds one from `state.hyper`.
         variables: Some or all of the variables to start from. The others are initialised.
+        trainable: From a weight's path, such as "head/kernel", to whether it is trained. The others
+            are frozen, and all seeds share them: those that are not given start as for seed 0.
+        parts: Accumulate each gradient over this many equal parts of the batch, or over the next
+            number that divides its rows. Validation takes its batches whole.
     """
-    build = as_factory(optimizer)
-    warn_once = cache(log.warning)
-
-    def run(
-        variables: PyTree, batch: Any, key: PRNGKeyArray, train: bool, frozen: Iterable[str] = ()
-    ) -> tuple[Metrics, PyTree]:
-        """The metrics, and the collections that may change, as they are afterwards."""
-        apply = nn.apply(loss, model, mutable=DenyList(("params", *frozen)))
-        values, updated = apply(variables, batch, train, rngs=_rngs(key, train))
-        return _as_metrics(values, rows=len(jax.tree.leaves(batch)[0])), updated
-
-    def forward(variables: PyTree, batch: Any, key: PRNGKeyArray) -> tuple[Array, Any]:
-        metrics, updated = run(variables, batch, key, True)
-        total, count = metrics["loss"]
-        return jnp.divide(total, jnp.where(count, count, 1)), (metrics, updated)
-
-    def initialised(key: PRNGKeyArray, batch: Any) -> tuple[PyTree, dict[sown.Name, sown.Kind]]:
-        def loss_and_collections(variables: PyTree) -> tuple[Array, PyTree]:
-            value, (_, updated) = forward(variables, batch, key)
-            return value, updated
-
-        with sown.watching() as reduced:
-            fresh = nn.init(loss, model, mutable=True)(_rngs(key, True), batch, True)
-        return fresh, sown.kinds(reduced, loss_and_collections, fresh)
-
-    def init(state: TrainState, fixed: Any) -> TrainState:
-        fresh, kinds = initialised(state.rng("init"), fixed["example"])
-        for name in (name for name in kinds if kinds[name] == "doubtful"):
-            warn_once(_DOUBTFUL, *name)
-        brief = [name for name in kinds if kinds[name] == "of one batch"]
-        others = _overridden(sown.without(brief, fresh), sown.without(brief, fixed["variables"]))
-        if "params" not in others:
-            raise InputError("The loss used none of the model's weights. Call the model in it.")
-        params = others.pop("params")
-        return state._replace(
-            params=params, opt_state=build(state.hyper).init(params), extra=others
+    if not (trainable is None or callable(trainable)):
+        raise InputError(
+            'trainable must be a function of a weight\'s path, such as lambda path: "head" in path,'
+            f" not {trainable!r}."
         )
+    network, build, parts = _wrapped(model, variables), as_factory(optimizer), checked_parts(parts)
+    asked, warn_once = asked_for(loss, 3, ("step", "hyper")), cache(log.warning)
 
-    def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
-        if shards.axis_size() > 1:
-            raise InputError("`supervised` shares a batch under jit only. Leave out --parallel.")
+    def bound(state: TrainState, batch: Any) -> BoundLoss:
+        def on_batch(module: Any, train: bool) -> tuple[Array, Metrics]:
+            values = loss(module, batch, train, **{name: getattr(state, name) for name in asked})
+            metrics = _as_metrics(values, division.row_count(batch))
+            total, count = metrics["loss"]
+            return jnp.divide(total, jnp.where(count, count, 1)), metrics
 
-        def objective(params: PyTree) -> tuple[Array, tuple[Metrics, PyTree]]:
-            return forward({"params": params, **state.extra}, batch, state.rng("loss"))
+        return on_batch
 
-        gradient = jax.value_and_grad(objective, has_aux=True)
-        (value, (metrics, updated)), grads = gradient(state.params)
-        found = flatten_dict(updated)
-        extra = unflatten_dict({k: found.get(k, v) for k, v in flatten_dict(state.extra).items()})
-        after = take_step(build(state.hyper), state, grads, lambda p: objective(p)[0], value)
-        return after._replace(extra=extra), metrics
-
-    def weights(state: TrainState) -> PyTree:
-        return {"params": evaluation_point(state.params, state.opt_state), **state.extra}
-
-    def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
-        key = state.rng("evaluate")
-        kinds = initialised(key, fixed["example"])[1] if state.extra else {}
-        anew = {col for (col, _), kind in kinds.items() if kind in ("of one batch", "replaced")}
-        try:
-            metrics, _ = run(weights(state), batch, key, False, sorted(state.extra.keys() - anew))
-        except ModifyScopeVariableError:  # it changes a variable in evaluation too, to no effect
-            metrics, _ = run(weights(state), batch, key, False)
-        return {f"validation_{name}": value for name, value in metrics.items()}
+    def start(state: TrainState, batch: Any, given: Variables) -> Variables:
+        variables = network.init(bound(state, batch), state.rng("init"), given)
+        if not network.split(variables)[0]:
+            raise InputError("The loss used none of the model's weights. Call the model in it.")
+        return variables
 
     def make_fixed(batch: Any) -> Any:
-        return {"example": batch, "variables": unfreeze(dict(variables or {}))}
+        given = network.given()
+        if not trainable:
+            return {"example": batch, "variables": given}
 
-    return Algorithm(init, step, evaluate, weights, make_fixed=make_fixed)
+        def first_seeds(batch: Any, given: Variables) -> Variables:
+            """What all members share cannot depend on `hyper`, in which they may differ."""
+            hyper: Hyper = defaultdict(lambda: jnp.float32(jnp.nan))
+            return start(blank_state(jnp.uint32(0), hyper), batch, given)
+
+        params = network.split(jax.eval_shape(first_seeds, batch, given))[0]
+        shapes = network.join(partition(params, frozen_paths(params, trainable))[0], {})
+        pretrained, others = partition(given, by_path(shapes))
+        weights = _filled(shapes, pretrained, lambda batch: first_seeds(batch, {}), batch)
+        return {"example": batch, "variables": others, "frozen": weights}
+
+    def frozen(fixed: Any) -> Variables | None:
+        return fixed.get("frozen") or None
+
+    def init(state: TrainState, fixed: Any) -> TrainState:
+        variables = start(state, fixed["example"], fixed["variables"])
+        params, extra = network.split(partition(variables, by_path(frozen(fixed) or {}))[1])
+        return state._replace(params=params, opt_state=build(state.hyper).init(params), extra=extra)
+
+    def whole_batch(state: TrainState, batch: Any, fixed: Any) -> division.Share:
+        def objective(params: PyTree, rows: Any, key: PRNGKeyArray) -> tuple[Array, Any]:
+            variables = merged(network.join(params, state.extra), frozen(fixed))
+            return network.train(bound(state, rows), variables, key)
+
+        return division.Share(objective, state, batch, state.rng("loss"), parts)
+
+    def step(state: TrainState, batch: Any, fixed: Any) -> tuple[TrainState, Metrics]:
+        return update(build, *division.share(whole_batch(state, batch, fixed), warn_once))
+
+    def trial(state: TrainState, batch: Any, fixed: Any, devices: int, attempt: Array) -> Trial:
+        return division.trial(whole_batch(state, batch, fixed), devices, attempt)
+
+    def weights(state: TrainState) -> PyTree:
+        return network.join(evaluation_point(state.params, state.opt_state), state.extra)
+
+    def evaluate(state: TrainState, batch: Any, fixed: Any) -> Metrics:
+        key, variables = state.rng("evaluate"), merged(weights(state), frozen(fixed))
+        on_example = bound(state, fixed["example"])
+        metrics = network.evaluate(bound(state, batch), variables, key, on_example)
+        return {f"validation_{name}": value for name, value in metrics.items()}
+
+    return Algorithm(
+        init,
+        step,
+        evaluate,
+        weights,
+        parts=parts,
+        make_fixed=make_fixed,
+        frozen=frozen,
+        trial=trial,
+    )
 
 
-def _rngs(key: PRNGKeyArray, train: bool) -> dict[str, PRNGKeyArray]:
-    """Flax draws from `params` for any stream that it is not given."""
-    params, dropout = jax.random.split(key)
-    return {"params": params, "dropout": dropout} if train else {"params": params}
+def _wrapped(model: Any, variables: Mapping[str, Any] | None) -> "LinenModel | NNXModel":
+    if isinstance(model, nn.Module):
+        return LinenModel(model, variables)
+    from wordlab.research.algorithms.nnx_model import NNXModel
+
+    return NNXModel(model, variables)
+
+
+def _filled(
+    shapes: Variables, given: Variables, draw: Callable[[Any], Variables], batch: Any
+) -> Variables:
+    """Arrays of these shapes, on the host. Those that are not given are drawn on the CPU, so that a
+    resume on another kind of device has the same."""
+    if missing := by_path(shapes).keys() - by_path(given).keys():
+        device = None
+        with suppress(RuntimeError):  # JAX was told to leave the CPU alone
+            device = jax.local_devices(backend="cpu")[0]
+        with jax.default_device(device):
+            drawn = jax.jit(lambda batch: partition(draw(batch), missing)[0])(jax.device_get(batch))
+        given = by_path(given) | by_path(drawn)
+    return jax.device_get(overridden(shapes, given))
 
 
 def _as_metrics(values: Value | Mapping[str, Value], rows: int) -> Metrics:
@@ -149,17 +196,3 @@ def _as_metrics(values: Value | Mapping[str, Value], rows: int) -> Metrics:
         return value
 
     return {name: sum_and_count(name, value) for name, value in named.items()}
-
-
-def _overridden(fresh: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    flat = flatten_dict(fresh, sep="/")
-    for path, value in flatten_dict(given, sep="/").items():
-        shape, wanted = jax.tree.map(np.shape, (value, flat.get(path)))
-        if shape != wanted:
-            found = f"has the shape {wanted}" if path in flat else "does not exist"
-            raise InputError(
-                f"variables has {path} of shape {shape}, but in the model that {found}. Give it as"
-                ' `init` makes it, under "params".'
-            )
-        flat[path] = optax.tree.cast_like(value, flat[path])
-    return unflatten_dict(flat, sep="/")

@@ -23,12 +23,16 @@ from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint_reader import (
     BEST,
     FOLDER,
+    FROZEN,
+    NUMBERED,
     DamagedError,
     digest_arrays,
     pack,
     unflatten,
     unmerged_store,
     unpack,
+    weights_in,
+    with_frozen,
 )
 from wordlab.research.train.orbax_noise import hide_stray_tracebacks
 
@@ -72,6 +76,18 @@ def _flatten(tree: PyTree) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="/"): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def _numbered(weights: PyTree) -> list[str]:
+    """The paths whose last key must be read back as a number."""
+    return sorted(
+        {
+            jax.tree_util.keystr(path[: n + 1], simple=True, separator="/")
+            for path, _ in jax.tree.leaves_with_path({"weights": weights})
+            for n, key in enumerate(path)
+            if isinstance(key, jax.tree_util.DictKey) and type(key.key) is int
+        }
+    )
 
 
 def digest(tree: PyTree, note: Any = None) -> str:
@@ -192,28 +208,54 @@ def read_checkpoint(path: Path) -> Checkpoint:
 class Checkpoints:
     """A run's `checkpoints/`: the latest two steps, and the weights that predict.
 
+    `frozen` weights are in none of those. They are written once, before the first that needs them.
+
     The first save is read back, so that a folder that loses what it is given stops the run early.
 
     In the `background`, later steps are written while training goes on. That pays on an
     accelerator; on the CPU the writing would take training's cores, and hold a copy of the state.
     """
 
-    def __init__(self, folder: Path, background: bool = False) -> None:
+    def __init__(self, folder: Path, background: bool = False, frozen: PyTree = None) -> None:
         self.folder, self._background = folder / FOLDER, background
+        self._frozen, self._frozen_is_stored = frozen, frozen is None
+        self._mark = {} if frozen is None else {FROZEN: digest(frozen)}
         self._writing: ExitStack | None = None
         self._was_read_back = False
 
     def save(self, step: int, tree: PyTree, note: dict[str, Any]) -> None:
+        self._store_frozen()
         self._write(str(step), tree, note, self._background and self._was_read_back)
 
     def save_best(self, weights: PyTree) -> None:
+        self._store_frozen()
         self._write(BEST, {"weights": weights}, {}, background=False)
+
+    def _store_frozen(self) -> None:
+        """A resume writes them again only if they are missing or damaged."""
+        if self._frozen_is_stored:
+            return
+        whole, path = False, self.folder / FROZEN
+        with suppress(DamagedError):
+            whole = path.exists() and read_checkpoint(path).note.get(FROZEN) == self._mark[FROZEN]
+        if hosts.any_true(not whole):
+            self._write(FROZEN, {"weights": self._frozen}, {}, background=False)
+        self._frozen_is_stored = True
+
+    def require_same_frozen(self, saved: Checkpoint) -> None:
+        if saved.note.get(FROZEN) != self._mark.get(FROZEN):
+            raise InputError(
+                f"{self.folder.parent} was trained beside other frozen weights. Give it the same"
+                " ones, or use another folder."
+            )
 
     def _write(self, name: str, tree: PyTree, note: dict[str, Any], background: bool) -> None:
         """Compressing would save little, and take twice the time and memory."""
         self.wait()
         hide_stray_tracebacks()
-        arrays, saved = pack(_flatten(tree), note)
+        if numbered := _numbered(tree.get("weights")):
+            note = note | {NUMBERED: numbered}
+        arrays, saved = pack(_flatten(tree), note | self._mark)
         items = ocp.args.Composite(
             arrays=ocp.args.PyTreeSave(arrays), note=ocp.args.JsonSave(saved)
         )
@@ -296,16 +338,32 @@ class Checkpoints:
         return found
 
     def best(self, members: int | slice = slice(None)) -> PyTree:
-        """The final weights of the members that did not fail, from `best` or else the last step."""
-        try:
-            return unflatten(
-                read_checkpoint(self.folder / BEST)[0], "weights", lambda x: x[members]
+        """The final weights of the members that did not fail, and the frozen ones."""
+        weights, note = self._trained()
+        count = len(leaves[0]) if (leaves := jax.tree.leaves(weights)) else 1
+        if not isinstance(members, slice) and not 0 <= members < count:
+            raise InputError(
+                f"{self.folder.parent} has {count} member(s), so member cannot be {members}."
             )
+        weights = jax.tree.map(lambda x: x[members], weights)
+        try:
+            return with_frozen(weights, note, lambda name: read_checkpoint(self.folder / name))
+        except DamagedError as damage:
+            raise InputError(
+                f"{damage}. Restore {self.folder / FROZEN} from a backup. Or call the same fit"
+                " again, which writes it anew; in a run, delete result.json and --resume it."
+            ) from damage
+
+    def _trained(self) -> tuple[PyTree, dict[str, Any]]:
+        """The final weights that were trained, from `best` or else the last step, and its note."""
+        try:
+            best = read_checkpoint(self.folder / BEST)
+            return weights_in(best), best.note
         except DamagedError as damage:
             log.warning("%s. Looking for the same weights in the last step's.", damage)
         if (last := self.latest()) and last.note["finished"]:
             rows = last.note.get("survivors", slice(None))
-            return unflatten(last.arrays, "weights", lambda x: x[rows][members])
+            return weights_in(last, lambda x: x[rows]), last.note
         raise InputError(
             f"{self.folder} has no whole copy of the final weights. Restore it from a backup, or"
             " delete the run's result.json and --resume it to train them again."

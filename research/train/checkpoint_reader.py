@@ -6,7 +6,7 @@ TensorStore. Their layout is Orbax's own affair, so where the shortcut fails, Or
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,17 @@ import tensorstore
 
 FOLDER = "checkpoints"
 BEST = "best"
+FROZEN = "frozen"
+"""The checkpoint of the weights that are not trained. The others' notes have its hash."""
+NUMBERED = "numbered"
+"""In a note, the paths that end in a dictionary's whole-number key, as NNX's lists have."""
 _NO_ARRAYS = "no_arrays"
 
 Arrays = dict[str, np.ndarray]
 """Each under its path in the tree, such as `weights/dense/kernel`."""
+
+Saved = tuple[Arrays, dict[str, Any]]
+"""A checkpoint's arrays and its note."""
 
 
 class DamagedError(Exception):
@@ -42,7 +49,7 @@ def pack(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
     return stored or {_NO_ARRAYS: np.zeros(1)}, saved
 
 
-def unpack(stored: Arrays, saved: Any) -> tuple[Arrays, dict[str, Any]]:
+def unpack(stored: Arrays, saved: Any) -> Saved:
     """What `pack` was given. Neither Orbax nor TensorStore notices a flipped bit: the hash does."""
     arrays = {name: array for name, array in stored.items() if name != _NO_ARRAYS}
     try:
@@ -63,16 +70,49 @@ def unmerged_store(arrays: Path) -> Path | None:
     return store if store.is_dir() and not (arrays / "manifest.ocdbt").exists() else None
 
 
-def unflatten(arrays: Arrays, name: str, pick: Callable[[Any], Any] = lambda array: array) -> Any:
+def unflatten(
+    arrays: Arrays,
+    name: str,
+    pick: Callable[[Any], Any] = lambda array: array,
+    numbered: Collection[str] = (),
+) -> Any:
     """The arrays saved under a name, as nested dictionaries; None if there are none."""
-    tree: dict[str, Any] = {}
+    tree: dict[Any, Any] = {}
     for path, array in arrays.items():
-        if (keys := path.split("/"))[0] == name:
+        if (names := path.split("/"))[0] == name:
+            *keys, last = (
+                int(key) if "/".join(names[: n + 1]) in numbered else key
+                for n, key in enumerate(names)
+            )
             branch = tree
-            for key in keys[:-1]:
+            for key in keys:
                 branch = branch.setdefault(key, {})
-            branch[keys[-1]] = pick(array)
+            branch[last] = pick(array)
     return tree.get(name)
+
+
+def merged(weights: Any, frozen: Any) -> Any:
+    """Nested dictionaries with the arrays of both, none of them copied. Either may be None."""
+    if weights is None or frozen is None:
+        return frozen if weights is None else weights
+    if not isinstance(frozen, Mapping):
+        return weights
+    return {key: merged(weights.get(key), frozen.get(key)) for key in {**frozen, **weights}}
+
+
+def weights_in(saved: Saved, pick: Callable[[Any], Any] = lambda array: array) -> Any:
+    """The weights that one checkpoint holds."""
+    arrays, note = saved
+    return unflatten(arrays, "weights", pick, set(note.get(NUMBERED, ())))
+
+
+def with_frozen(weights: Any, note: Mapping[str, Any], read: Callable[[str], Saved]) -> Any:
+    """Add the frozen weights that a checkpoint's note asks for. They have no axis of members."""
+    if FROZEN not in note:
+        return weights
+    if (frozen := read(FROZEN))[1].get(FROZEN) != note[FROZEN]:
+        raise DamagedError("The frozen weights are those of another training")
+    return merged(weights, weights_in(frozen))
 
 
 def _read_arrays(folder: Path) -> Arrays:
@@ -89,10 +129,14 @@ def _read_arrays(folder: Path) -> Arrays:
 
 def quick_weights(run: Path, member: int) -> Any:
     """A member's final weights, or None if the shortcut does not lead to them."""
-    path = run / FOLDER / BEST
-    try:
+
+    def read(name: str) -> Saved:
+        path = run / FOLDER / name
         saved = json.loads((path / "note/metadata").read_bytes())
-        arrays, _ = unpack(_read_arrays(path / "arrays"), saved)
+        return unpack(_read_arrays(path / "arrays"), saved)
+
+    try:
+        best = read(BEST)
+        return with_frozen(weights_in(best, lambda array: array[member]), best[1], read)
     except Exception:  # whatever it was, Orbax will either read the files or give the cause
         return None
-    return unflatten(arrays, "weights", lambda array: array[member])

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.train.checks.batch_function import BatchFunction
+from wordlab.research.train.checks.division_check import DivisionCheck
 from wordlab.research.train.checks.monitor_check import require_monitor
 from wordlab.research.train.checks.pmap_check import PmapCheck
 from wordlab.research.train.history import Record
@@ -52,10 +53,17 @@ class Ensemble:
             self._owners += [(tracker, seed) for seed in job.seeds]
         self._waiting: dict[Tracker, TrainState] = {}
         """The state in the checkpoint of each job that has not joined."""
+        algorithm = jobs[0].algorithm
+        devices = len(placement.devices) if placement.hides_rows(algorithm) else 1
         self._checks = {
-            tracker: PmapCheck(tracker.job._replace(algorithm=jobs[0].algorithm), placement)
+            tracker: PmapCheck(tracker.job._replace(algorithm=algorithm), placement)
             for tracker in self._trackers
-            if placement.hides_rows(jobs[0].algorithm)
+            if devices > 1 and not algorithm.trial
+        }
+        self._divisions = {
+            tracker: DivisionCheck(tracker.job, self._members, devices)
+            for tracker in self._trackers
+            if algorithm.trial and devices * algorithm.parts > 1
         }
         self._metrics, self._open = MetricQueue(), ExitStack()
 
@@ -113,9 +121,12 @@ class Ensemble:
         for group in self._running_groups():
             batches, count = self._batches(group, step, count)
             for lane, member in enumerate(self._members.groups[group]):
-                if check := self._checks.get(self._owners[member][0]):
-                    for n in range(count):
+                tracker, _ = self._owners[member]
+                for n in range(count):
+                    if check := self._checks.get(tracker):
                         check.require(step + n, unstack(batches, (lane, n)))
+                    elif division := self._divisions.get(tracker):
+                        division.require(member, step + n, unstack(batches, (lane, n)))
             metrics = self._members.advance(group, step, batches, count)
             self._metrics.put(metrics, partial(self._add, group, count))
         for tracker in running:
@@ -153,6 +164,7 @@ class Ensemble:
         if tracker in self._checks and tracker.job.own and tracker.unsaved:
             member = (tracker.live or tracker.indices)[0]
             state = unstack(self._members.snapshot(range(member, member + 1)), 0)
+            state = self._members.with_keys(state)
             self._checks[tracker].require_now(state._replace(step=np.int32(tracker.step)))
         tracker.save()
 

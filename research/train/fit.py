@@ -27,7 +27,6 @@ from wordlab.research.train.ensemble import Ensemble
 from wordlab.research.train.job import BatchAt, Fitted, Job, OnEvaluate, OnRecord, Settings
 from wordlab.research.train.loop import Control, train
 from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
-from wordlab.research.train.members import unstack
 from wordlab.research.train.options import Options, checked_placement, require_functions
 from wordlab.research.train.progress import training_bar
 from wordlab.research.train.sharding import Parallel, Placement
@@ -191,7 +190,4 @@ def load_weights(folder: str | PathLike[str], member: int = 0) -> PyTree:
         if any((path / name).is_file() for name in ARCHIVES):
             remedy = "It is a backup, which the same training unpacks into its folder"
         raise InputError(f"{path} has no final weights. {remedy}.")
-    weights = checkpoints.best()
-    if not 0 <= member < (count := len(jax.tree.leaves(weights)[0])):
-        raise InputError(f"{path} has {count} member(s), so member cannot be {member}.")
-    return unstack(weights, member)
+    return checkpoints.best(member)

@@ -66,6 +66,11 @@ class Job(NamedTuple):
     on_record: OnRecord | None = None
     on_evaluate: OnEvaluate | None = None
 
+    @property
+    def frozen(self) -> PyTree:
+        """The weights that no step changes, which all members share, or None."""
+        return self.algorithm.frozen(self.fixed) if self.algorithm.frozen else None
+
 
 @dataclass(frozen=True)
 class Fitted:

@@ -3,7 +3,7 @@ and setting. They run in turn or under `vmap`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,15 @@ from jaxtyping import Array, Int, PyTree
 
 from wordlab.research.train.precision import Precision, with_exact_products, with_fast_products
 from wordlab.research.train.sharding import Advance, Layout, Placement, on_host
-from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState
+from wordlab.research.train.state import (
+    Algorithm,
+    Hyper,
+    Metrics,
+    TrainState,
+    Trial,
+    is_key,
+    key_data,
+)
 
 
 class Member(NamedTuple):
@@ -108,6 +116,7 @@ class _Programs(NamedTuple):
     init: Callable[..., TrainState]
     advance: Advance
     evaluate: Callable[..., Metrics]
+    trial: Callable[..., Trial]
 
 
 @lru_cache(maxsize=8)
@@ -139,10 +148,18 @@ def _programs(
         assert algorithm.evaluate
         return algorithm.evaluate(state._replace(step=step), batch, _merge_fixed(varying, common))
 
+    @with_exact_products
+    def trial(devices: int, own: PyTree, lane: Array, shared: PyTree) -> Trial:
+        (state, varying), (step, batch, attempt, common) = unstack(own, lane), shared
+        assert algorithm.trial
+        fixed = _merge_fixed(varying, common)
+        return algorithm.trial(state._replace(step=step), batch, fixed, devices, attempt)
+
     return _Programs(
         layout.jit(partial(_map_members, init)),
         layout.compile_advance(partial(_map_members, advance)),
         layout.jit(partial(_map_members, evaluate)),
+        layout.jit(trial, static_argnums=0),
     )
 
 
@@ -194,15 +211,34 @@ class Members:
             self._programs.init(*self._init_arguments(n)) for n in range(len(self.groups))
         ]
 
+    @cached_property
+    def _shapes(self) -> tuple[TrainState, list[Any]]:
+        """Those of a group's snapshot, and for each leaf that is a typed key, its generator."""
+        generators: list[Any] = []
+
+        def init(*arguments: PyTree) -> TrainState:
+            leaves = jax.tree.leaves(state := self._programs.init(*arguments))
+            generators.extend(jax.random.key_impl(x) if is_key(x) else None for x in leaves)
+            return key_data(state)
+
+        return jax.eval_shape(init, *self._init_arguments(0)), generators
+
+    def with_keys(self, snapshot: TrainState) -> PyTree:
+        """A snapshot holds each typed key as its numbers. This makes keys of them again."""
+        leaves, structure = jax.tree.flatten(snapshot)
+        pairs = zip(leaves, self._shapes[1], strict=True)
+        typed = [jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs]
+        return jax.tree.unflatten(structure, typed)
+
     def template(self, members: int) -> TrainState:
         """The shapes of some members' `snapshot`, without computing anything."""
-        state = jax.eval_shape(self._programs.init, *self._init_arguments(0))
+        state = self._shapes[0]
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((members, *x.shape[1:]), x.dtype), state)
 
     def restore(self, snapshots: Sequence[TrainState]) -> None:
         """Put states on the devices. In order, the snapshots cover every member."""
         whole = _concatenate(snapshots)
-        self._states = [self._put_on_devices(whole, group) for group in self.groups]
+        self._states = [self.with_keys(self._put_on_devices(whole, group)) for group in self.groups]
 
     def snapshot(
         self, members: range, part: Callable[[TrainState], PyTree] | None = None
@@ -216,7 +252,7 @@ class Members:
             start, stop = max(group.start, members.start), min(group.stop, members.stop)
             if start < stop:
                 lanes = slice(start - group.start, stop - group.start)
-                pieces.append(unstack(on_host(part(state) if part else state), lanes))
+                pieces.append(unstack(on_host(key_data(part(state) if part else state)), lanes))
         return _concatenate(pieces)
 
     def advance(self, group: int, step: int, batches: PyTree, count: int) -> Metrics:
@@ -237,6 +273,13 @@ class Members:
         jax.block_until_ready(self._running)
         self._running = log
         return log
+
+    def trial(self, member: int, step: int, batch: PyTree, devices: int, attempt: int) -> Trial:
+        """`Algorithm.trial` from a member's present state, on the host."""
+        group, lane = divmod(member, len(self.groups[0]))
+        own = self._states[group], self._varying[group]
+        shared = np.int32(step), batch, np.int32(attempt), self._common
+        return on_host(self._programs.trial(devices, own, np.int32(lane), shared))
 
     def evaluate(self, group: int, step: int, batch: PyTree) -> Metrics:
         """Start one group's evaluation of a batch, in float32."""

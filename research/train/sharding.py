@@ -148,9 +148,11 @@ class _DataParallelJit(_MeshLayout):
 
 @dataclass(frozen=True)
 class _DataParallelPmap(_MeshLayout):
-    """Each device runs the step on its own rows, padded to a multiple of `parts`."""
+    """Each device runs the step on its own rows, padded to a multiple of `parts`. Or it gets the
+    `whole` batch, for a step that picks its own rows."""
 
     parts: int
+    whole: bool
 
     def compile_advance(self, advance: Advance) -> Advance:
         # Flax is slow to import, and the solvers otherwise need none of it.
@@ -163,7 +165,7 @@ class _DataParallelPmap(_MeshLayout):
             rows = [
                 x.shape[_ROWS] // self.parts for x in jax.tree.leaves(batches) if x.ndim > _ROWS
             ]
-            with one_devices_masks(rows) if rows else nullcontext():
+            with one_devices_masks(rows) if rows and not self.whole else nullcontext():
                 return advance(states, constants, batches, shared)
 
         # JAX 0.10 misreads flat `in_axes` where there are as many leaves as arguments.
@@ -173,11 +175,12 @@ class _DataParallelPmap(_MeshLayout):
         )  # fmt: skip
 
         def split(leaf: np.ndarray) -> np.ndarray:
-            parts = np.split(leaf, count, _ROWS) if leaf.ndim > _ROWS else [leaf] * count
-            return np.stack(parts, _ROWS)
+            has_rows = leaf.ndim > _ROWS and not self.whole
+            return np.stack(np.split(leaf, count, _ROWS) if has_rows else [leaf] * count, _ROWS)
 
         def call(states: PyTree, constants: PyTree, batches: PyTree, shared: PyTree) -> PyTree:
-            batches = jax.tree.map(split, _padded(batches, count * self.parts if count > 1 else 1))
+            multiple = 1 if self.whole or count == 1 else count * self.parts
+            batches = jax.tree.map(split, _padded(batches, multiple))
             states, constants, shared = _without_empties((states, constants, shared))
             return program(np.arange(count), states, (constants, batches, shared))
 
@@ -250,7 +253,7 @@ class Placement:
         return pays_on_cpu or self.accelerated
 
     def hides_rows(self, algorithm: Algorithm) -> bool:
-        """Whether the algorithm's step sees only a part of each batch."""
+        """Whether the algorithm's step computes only a part of each batch on a device."""
         return self.parallel == "pmap" and len(self.devices) > 1 and algorithm.splits == "rows"
 
     def layout(self, algorithm: Algorithm, members: int) -> Layout:
@@ -261,7 +264,7 @@ class Placement:
         if self.parallel == "pmap" and by_members:
             return _MemberParallelPmap(devices)
         if self.parallel == "pmap":
-            return _DataParallelPmap(devices, algorithm.parts)
+            return _DataParallelPmap(devices, algorithm.parts, whole=bool(algorithm.trial))
         if len(devices) == 1:
             return Layout()
         return _MemberParallelJit(devices) if by_members else _DataParallelJit(devices)

@@ -36,6 +36,26 @@ class TrainState(NamedTuple):
         return jax.random.fold_in(at_step, zlib.crc32(stream.encode()) >> 1)
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether it is a typed random key, as `jax.random.key` makes them."""
+    return jax.dtypes.issubdtype(getattr(leaf, "dtype", int), jax.dtypes.prng_key)
+
+
+def key_data(tree: PyTree) -> PyTree:
+    """With each typed key as the numbers that it holds, which NumPy and a checkpoint can take."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
+
+
+class Trial(NamedTuple):
+    """A step's results by name, from a batch as a whole and from its pieces."""
+
+    whole: dict[str, Array]
+    divided: dict[str, Array]
+    """With a leading axis of devices."""
+    rounding: float
+    """The share by which they may differ in the types that were used."""
+
+
 class Algorithm(NamedTuple):
     """A learning rule, as pure functions of one model. No step changes the arrays in `fixed`."""
 
@@ -62,3 +82,11 @@ class Algorithm(NamedTuple):
 
     exact: bool = False
     """Whether the step needs true float32 products at any `--precision`, as a solver does."""
+
+    frozen: Callable[[Any], PyTree] | None = None
+    """fixed -> the weights in it that `weights` lacks, as nested dictionaries, or None. All members
+    share them, a folder stores them once, and they are merged into each member's result."""
+
+    trial: Callable[[TrainState, Any, Any, int, Array], Trial] | None = None
+    """(state, batch, fixed, devices, attempt) -> `Trial`, for a step that divides its batch itself.
+    Under `pmap` every device then gets the whole batch, without padding."""

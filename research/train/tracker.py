@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 from wordlab.research.errors import InputError
 from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
+from wordlab.research.train.checkpoint_reader import merged
 from wordlab.research.train.history import Record, add, history_files, means
 from wordlab.research.train.host_metrics import host_metrics
 from wordlab.research.train.job import Fitted, Job
@@ -25,6 +26,11 @@ log = logging.getLogger(__name__)
 
 _STATUSES = "standings"
 """The name under which a checkpoint's note stores them."""
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """A view for a frozen weight, since all members and the caller share its memory."""
+    return np.broadcast_to(array, np.shape(array))
 
 
 class Tracker:
@@ -40,12 +46,14 @@ class Tracker:
         self._members, self._files = members, ExitStack()
         self._statuses = [MemberStatus() for _ in job.seeds]
         self._kept: PyTree = None
-        self._checkpoints = Checkpoints(job.folder, save_in_background) if job.folder else None
+        self._frozen = jax.tree.map(_read_only, job.frozen)
+        self._checkpoints = job.folder and Checkpoints(job.folder, save_in_background, self._frozen)
 
     def restore(self) -> TrainState | None:
         """Go back to the newest whole checkpoint, if any, and give its state. Opens the history."""
         state = None
         if self._checkpoints and (saved := self._checkpoints.latest(set_aside=True)):
+            self._checkpoints.require_same_frozen(saved)
             template = self._members.template(len(self.indices))
             state = saved.shaped_like("state", template)
             if saved.subtree("weights") is not None:
@@ -104,7 +112,7 @@ class Tracker:
 
     def _variables(self, weights: PyTree, row: int) -> PyTree:
         """One member's, as a copy: the next step overwrites the arrays on the device."""
-        return jax.tree.map(np.array, unstack(weights, row))
+        return merged(jax.tree.map(np.array, unstack(weights, row)), self._frozen)
 
     def first_variables(self) -> PyTree:
         return self._variables(self._weights(), 0)
@@ -246,9 +254,9 @@ class Tracker:
             step=self.step,
             history=self.history,
             seeds=[seeds[row] for row in survivors],
-            weights=[unstack(weights, row) for row in range(len(survivors))],
+            weights=[merged(unstack(weights, row), self._frozen) for row in range(len(survivors))],
             kept_steps=[self._statuses[row].kept_step for row in survivors],
-            sha256=digest(weights),
+            sha256=digest(weights, None if self._frozen is None else digest(self._frozen)),
             failures={
                 n: s.failure for n, s in zip(seeds, self._statuses, strict=True) if s.failure
             },

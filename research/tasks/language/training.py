@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
 from wordlab.research.algorithms.decoding import Sampling, beam_search, sampled
-from wordlab.research.algorithms.gradient_descent import descend, moving_average, of_whole_batch
+from wordlab.research.algorithms.gradient_descent import descend, moving_average
 from wordlab.research.algorithms.optimizers import Optimizer
 from wordlab.research.algorithms.token_loss import sampled_loss
+from wordlab.research.algorithms.update import of_whole_batch
 from wordlab.research.data.text.batching import Buckets
 from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN
 from wordlab.research.models.dtypes import Dtype, upcast, with_dtype

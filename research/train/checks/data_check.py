@@ -154,6 +154,7 @@ class DataCheck:
         name = self._name if suspect.leaf < of_data else "fixed"
         name += jax.tree_util.keystr(path[1:])
         name = name.replace("fixed['variables']", "The starting weights: variables")
+        name = name.replace("fixed['frozen']", "The frozen weights: variables")
         found = where = f"{name} holds {value}" + (f" in row {place[0]}" if place.size else "")
         if suspect.size:
             found += f", but a label or token id there must be from 0 to {suspect.size - 1}"

@@ -24,7 +24,7 @@ from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state, shapes, stack, unstack
 from wordlab.research.train.precision import with_exact_products
 from wordlab.research.train.sharding import Advance, Placement, on_host
-from wordlab.research.train.state import Algorithm, TrainState
+from wordlab.research.train.state import Algorithm, TrainState, key_data
 
 Arrays = dict[str, dict[str, np.ndarray]]
 """What a step gave: each field of the state and each metric, with its leaves by their paths."""
@@ -188,7 +188,7 @@ def _programs(
 def _as_numbers(x: Any) -> Any:
     """In float32, with infinity for NaN, which a maximum may drop."""
     xp = np if isinstance(x, np.ndarray | np.generic) else jnp
-    x = jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+    x = key_data(x)
     x = (x.real + x.imag if xp.iscomplexobj(x) else x).astype(np.float32)
     return xp.where(xp.isnan(x), np.float32(np.inf), x)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from wordlab.research.algorithms.gradient_descent import gradients
+from wordlab.research.algorithms.update import gradient
 from wordlab.research.data.text.packing import PackedBatches
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
@@ -20,6 +20,7 @@ from wordlab.research.tasks.pretrained.losses import (
 )
 from wordlab.research.tasks.pretrained.pooling import Pooling
 from wordlab.research.tasks.pretrained.pretraining import ClozeBatches
+from wordlab.research.train.state import TrainState
 
 TEXTS = ["the box was great", "it came broken , a very poor thing", "a", "lovely"] * 4
 
@@ -125,9 +126,13 @@ def test_a_batch_in_parts_has_the_gradient_of_the_whole(tiny_bert, task):
         batch = ClozeBatches(list(pieces.cut(TEXTS[:2] * 3)), pieces, 4, 32).at(0, 0)
     key = jax.random.PRNGKey(0)
 
+    def objective(params, rows, key):
+        value, metrics = loss(params, rows, {"dropout": 0.0}, key)
+        return value, (metrics, None)
+
     def both(given):
-        params = initial_weights(network, key, given)
-        return [gradients(loss, params, batch, {"dropout": 0.0}, key, n) for n in (1, 2)]
+        state = TrainState(0, key, {}, initial_weights(network, key, given))
+        return [gradient(objective, state, batch, key, n) for n in (1, 2)]
 
     whole, parts = jax.jit(both)(tiny_bert.weights)
     assert abs(whole[0]["encoder"]["layers_0"]["widen"]["kernel"]).max() > 1e-4
