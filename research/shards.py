@@ -42,6 +42,15 @@ def local(whole: ArrayLike, axis: int = 0, blank: int = 0) -> Array:
     return jax.lax.dynamic_slice_in_dim(padded, axis_index() * rows, rows, axis)
 
 
+def interleaved(whole: Array, parts: int) -> Array:
+    """The rows dealt out to a new first axis of `parts`, so each device has a share of each."""
+    mesh = get_abstract_mesh()
+    if AXIS in mesh.auto_axes and len(whole) // parts % mesh.shape[AXIS]:
+        # JAX 0.7 loses rows when it reshapes an axis that does not divide among the devices.
+        return whole[jnp.arange(len(whole)).reshape(-1, parts).T]
+    return whole.reshape(-1, parts, *whole.shape[1:]).swapaxes(0, 1)
+
+
 def all_gather(x: PyTree, rows: int | None = None) -> PyTree:
     """All devices' rows, end to end.
 

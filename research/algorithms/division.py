@@ -179,20 +179,21 @@ def trial(whole: Share, devices: int, attempt: Array) -> Trial:
         found = gradient(*share(Share(objective, state, batch, key, parts), lambda *_: None))
         return named(found.metrics, found.extra)
 
-    with _without_hashed_masks():
-        program, shapes = jax.make_jaxpr(
-            lambda: named(*objective(state.params, batch, key)[1]), return_shape=True
-        )()
-        results = jax.core.eval_jaxpr(program.jaxpr, program.consts)
-        try:
+    def at_once() -> dict[str, Array]:
+        return named(*objective(state.params, batch, key)[1])
+
+    try:
+        with _without_hashed_masks():
+            program, shapes = jax.make_jaxpr(at_once, return_shape=True)()
             divided = jax.vmap(in_pieces, axis_name=shards.AXIS, axis_size=devices)()
-        except InputError:
-            raise
-        except (TypeError, ValueError, IndexError, AssertionError) as failure:
-            cause = str(failure).partition("\n")[0].rstrip(".")
-            raise PmapError(
-                f"The loss fails on a piece of the batch ({cause}). Let it take any number of rows."
-                f" Or: {_WHOLE}"
-            ) from failure
+    except InputError:
+        raise
+    except (TypeError, ValueError, IndexError, AssertionError, NotImplementedError) as failure:
+        cause = str(failure).partition("\n")[0].rstrip(".")
+        raise PmapError(
+            f"The loss fails when it is tried on pieces of the batch ({cause}). It must take any"
+            f" number of rows, and any kind of key. Or: {_WHOLE}"
+        ) from failure
+    results = jax.core.eval_jaxpr(program.jaxpr, program.consts)
     rounding = 2e-3 if "f16[" in str(program) else 1e-5
     return Trial(jax.tree.unflatten(jax.tree.structure(shapes), results), divided, rounding)

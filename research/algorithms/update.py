@@ -89,7 +89,7 @@ def gradient(
 ) -> Gradient:
     """In several `parts`, a batch needs less memory and has the same gradient.
 
-    The parts interleave, so that every device has its share of each. The last one's `extra` counts.
+    The new `extra` is the last part's.
     """
     of_part = partial(jax.value_and_grad(objective, has_aux=True), state.params)
     if parts == 1:
@@ -115,7 +115,7 @@ def gradient(
                 f"A batch of {len(x)} rows cannot be cut into parts={parts}. Make the batch size a"
                 " multiple of parts."
             )
-        return x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1)
+        return shards.interleaved(x, parts)
 
     split, start = jax.tree.map(cut, batch), (optax.tree.zeros_like(state.params), state.extra)
     (total, extra), each = jax.lax.scan(add, start, (split, jax.random.split(key, parts)))
