@@ -16,7 +16,7 @@ from wordlab.research.data.text.spelling import plain, unmarked
 from wordlab.research.data.text.tokens import UNSPACED, normalize
 from wordlab.research.tasks.labelling.features.empty_answers import REDACTION
 from wordlab.research.tasks.labelling.features.segmentation import UNSPACED_RUN
-from wordlab.research.tasks.labelling.groups.unspaced_words import KANA, Lexicon, japanese_words
+from wordlab.research.tasks.labelling.groups.unspaced_words import KANA, WordFinder, japanese_words
 
 _READ, _LONGEST_WORD = 1000, 30
 _RUN = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]][[\p{{L}}\p{{N}}\p{{M}}\u200c\u200d]--[{UNSPACED}]]*"
@@ -137,15 +137,15 @@ class PhraseIndex:
         return self._is_word(token) and not (short or token in self._function_words)
 
     @cached_property
-    def _lexicon(self) -> Lexicon:
+    def _word_finder(self) -> WordFinder:
         runs = [t for text in self._texts for t in text if UNSPACED_RUN.match(t)]
-        return Lexicon(list(filterfalse(KANA.search, runs)), _unspaced_stop_words())
+        return WordFinder(list(filterfalse(KANA.search, runs)), _unspaced_stop_words())
 
     def _unspaced(self, run: str) -> Iterator[str]:
         for banned in self._banned_runs:
             run = run.replace(banned, " ")
         for part in run.split():
-            words = japanese_words(part) if KANA.search(run) else self._lexicon.words(part)
+            words = japanese_words(part) if KANA.search(run) else self._word_finder.words(part)
             yield from (word for word in words if word not in _unspaced_stop_words())
 
     def _phrases(self, tokens: Sequence[str]) -> Iterator[str]:

@@ -48,7 +48,7 @@ def _is_edge(neighbours: Counter[str], fewest: int) -> bool:
     return varied and commonest <= _BOUND * neighbours.total()
 
 
-class Lexicon:
+class WordFinder:
     """The strings that recur between varied neighbours, as words do (Feng and others 2004)."""
 
     def __init__(self, runs: Sequence[str], function_words: Collection[str]) -> None:
