@@ -17,6 +17,10 @@ class PmapError(InputError):
         return InputError(message.replace("another folder", "another --out"))
 
 
+class EmptyTableError(InputError):
+    """A table with no rows below its header."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on. The checkpoints that were already saved are whole."""
 

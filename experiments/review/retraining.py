@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from wordlab.experiments.review.workspace import FIRST, Workspace
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_json
 
+_CUT_OFF = "It was cut off when the server stopped. Retrain again."
 _PROGRESS = re.compile(r"(?P<stage>.+?) (?P<done>\d+)/(?P<total>\d+|\?):")
 _WORKER = "wordlab.experiments.review.worker"
 
@@ -63,6 +65,11 @@ class Retraining:
         self._workspace, self._lock = workspace, lock
         self._status: dict[str, Any] = {"status": "idle"}
         self._started = 0.0
+        self._mark = workspace.folder / "retraining"
+        """A file that exists while a retraining runs, and so outlasts one that is cut off."""
+        if self._mark.exists():
+            self._status = {"status": "failed", "error": _CUT_OFF}
+            self._mark.unlink()
 
     def status(self) -> dict[str, Any]:
         return self._status | {"seconds": round(time.monotonic() - self._started)}
@@ -85,8 +92,11 @@ class Retraining:
             env=os.environ | env | {"TTY_COMPATIBLE": "0"},
             encoding="utf-8",
             errors="replace",
+            start_new_session=True,  # so that Ctrl-C stops the server first, and leaves the mark
         )
         self._started = time.monotonic()
+        with suppress(OSError):  # on a full disk, the retraining itself will say so
+            self._mark.touch()
         self._status = {"status": "running", "stage": "reading the texts", "share": None}
         threading.Thread(target=self._follow, args=(process, name), daemon=True).start()
 
@@ -103,6 +113,7 @@ class Retraining:
                 elif line:
                     said.append(line)
             code = process.wait()
+        self._mark.unlink(missing_ok=True)
         try:
             if code:
                 errors = [line[7:] for line in said if line.startswith("error: ")]

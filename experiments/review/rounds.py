@@ -12,6 +12,8 @@ from jaxtyping import Bool
 
 from wordlab.experiments.harness.folder import RunFolder, read_json
 from wordlab.experiments.review.answers import Names
+from wordlab.experiments.review.search import TextSearch
+from wordlab.experiments.review.suspects import Suspect, read_suspects
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.review.worklist import GROUPS, read_worklist
 
@@ -53,6 +55,23 @@ class Round:
 
     def record(self, key: str) -> dict[str, Any]:
         return self._table.slice(self.places[key], 1).to_pylist()[0]
+
+    def describe(self, key: str) -> str:
+        """What a message calls a text."""
+        if key not in self.places:
+            return "that text"
+        record = self.record(key)
+        return f"row {record['rows'][0]:,}" if record["rows"] else f"“{record['text'][:40]}”"
+
+    @cached_property
+    def search(self) -> TextSearch:
+        return TextSearch(self._table["text"].to_pylist(), *self._flat("rows"))
+
+    @cached_property
+    def suspects(self) -> dict[str, Suspect]:
+        """The labels that are probably wrong, the worst first, by text id."""
+        found = read_suspects(self.folder, self.by_row("text"), self.summary["multi_label"])
+        return {key: suspect for key, suspect in found.items() if key in self.places}
 
     @cached_property
     def given(self) -> dict[str, Names]:
@@ -107,11 +126,4 @@ class Round:
         names, places = self._flat("predicted")
         found = np.zeros(len(self.ids), bool)
         found[places[pc.is_in(names, pa.array(list(classes), pa.string())).to_numpy()]] = True
-        return found
-
-    def holding(self, words: str) -> Bool[np.ndarray, "texts"]:
-        """Whether each text holds all of the words, in any letter case."""
-        found = self.copies > 0
-        for word in words.split():
-            found &= pc.match_substring(self._table["text"], word, ignore_case=True).to_numpy()
         return found

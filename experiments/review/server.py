@@ -19,9 +19,11 @@ import waitress
 from pydantic import NonNegativeInt, ValidationError, validate_call
 from werkzeug.exceptions import Forbidden, HTTPException
 
-from wordlab.experiments.review import views
+from wordlab.experiments.review import naming, views
 from wordlab.experiments.review.answers import Names
 from wordlab.experiments.review.download import labelled_table
+from wordlab.experiments.review.keys import NumberKeys
+from wordlab.experiments.review.naming import Question
 from wordlab.experiments.review.retraining import Retraining
 from wordlab.experiments.review.rounds import finished_folder
 from wordlab.experiments.review.views import Json, Order, Status
@@ -45,6 +47,20 @@ _HEADERS = {
 }
 
 
+def _explained(error: Exception) -> tuple[str, int]:
+    """What to tell the user, and the status of the reply."""
+    if isinstance(error, HTTPException):
+        return str(error.description), error.code or 500
+    if isinstance(error, ValidationError):
+        return "The server did not understand that. Reload the page.", 400
+    if isinstance(error, InputError):
+        return str(error), 409 if isinstance(error, Conflict) else 400
+    if isinstance(error, OSError):
+        return f"{error}. Check the free space, and close the file in any other program.", 507
+    log.error("A request failed.", exc_info=error)
+    return "The server failed; its terminal says how.", 500
+
+
 def _guard(app: flask.Flask, token: str) -> None:
     """The token is no cookie, which a browser would also send to every other port."""
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=2**20)
@@ -57,7 +73,10 @@ def _guard(app: flask.Flask, token: str) -> None:
         given = request.headers.get("X-Token") or request.args.get("token", "")
         allowed = secrets.compare_digest(given.encode(errors="replace"), token.encode())
         if not allowed and request.endpoint != "static":
-            raise Forbidden("Open the address that `wordlab --review` printed, with its token.")
+            raise Forbidden(
+                "This address is out of date, or incomplete. Open the one that “wordlab --review”"
+                " printed at its last start. Your saved answers are there."
+            )
 
     @app.after_request
     def restrict(response: flask.Response) -> flask.Response:
@@ -65,24 +84,18 @@ def _guard(app: flask.Flask, token: str) -> None:
         return response
 
     @app.errorhandler(Exception)
-    def explain(error: Exception) -> tuple[Json, int]:
-        if isinstance(error, HTTPException):
-            return {"error": error.description}, error.code or 500
-        if isinstance(error, ValidationError):
-            return {"error": "The server did not understand that. Reload the page."}, 400
-        if isinstance(error, InputError):
-            return {"error": str(error)}, 409 if isinstance(error, Conflict) else 400
-        if isinstance(error, OSError):
-            remedy = "Check the free space, and close the file in any other program."
-            return {"error": f"{error}. {remedy}"}, 507
-        app.logger.exception("A request failed.")
-        return {"error": "The server failed; its terminal says how."}, 500
+    def explain(error: Exception) -> tuple[Json | str, int]:
+        """As JSON to the page's script, and as a page to a person."""
+        message, status = _explained(error)
+        if "text/html" in flask.request.accept_mimetypes.values():
+            return flask.render_template("refusal.html", message=message), status
+        return {"error": message, "question": isinstance(error, Question)}, status
 
 
 def create_app(workspace: Workspace, token: str) -> flask.Flask:
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise
     app, lock = flask.Flask(__name__, template_folder="."), threading.Lock()
-    retraining = Retraining(workspace, lock)
+    retraining, keys = Retraining(workspace, lock), NumberKeys(workspace.folder / "keys.json")
     _guard(app, token)
 
     def api(method: str) -> Callable[[Callable[..., Any]], None]:
@@ -99,8 +112,11 @@ def create_app(workspace: Workspace, token: str) -> flask.Flask:
                 arguments.pop("token", None)
                 with lock:
                     workspace.refresh()
+                    if method == "POST" and name != "name_group":  # groups come before labelling
+                        keys.fix(workspace.classes())
                     result = checked(**arguments)
                     state = views.overview(workspace) | {"retraining": retraining.status()}
+                    state["keys"] = keys.follow(state["classes"])
                 return {"result": result, "state": state}
 
             name = function.__name__
@@ -164,14 +180,19 @@ def create_app(workspace: Workspace, token: str) -> flask.Flask:
         workspace.delete_class(name)
 
     @api("POST")
-    def rename(old: str, new: str) -> str:
-        if old not in workspace.classes():
-            raise Conflict(f"The class “{old}” was renamed in another tab.")
-        return workspace.rename(old, new)
+    def rename(old: str, new: str, ask: bool = False) -> str:
+        return naming.rename(workspace, old, new, ask)
 
     @api("POST")
-    def name_group(group: str, name: str, examples: list[str]) -> None:
-        workspace.name_group(group, name, examples)
+    def name_group(
+        group: str,
+        name: str,
+        examples: list[str],
+        unticked: tuple[str, ...] = (),
+        shown: str | None = None,
+        ask: bool = False,
+    ) -> str:
+        return naming.name_group(workspace, group, name, examples, unticked, shown, ask)
 
     @api("POST")
     def retrain() -> None:

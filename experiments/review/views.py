@@ -1,16 +1,19 @@
 """What each screen of the page shows, as JSON."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
+from jaxtyping import Bool
 
 from wordlab.experiments.harness.folder import read_json
-from wordlab.experiments.review.workspace import FIRST, Conflict, Workspace
+from wordlab.experiments.review.answers import Names, signature
+from wordlab.experiments.review.workspace import FIRST, STATE, Conflict, Workspace
 
 Json = dict[str, Any]
-Status = Literal["all", "labelled", "unlabelled"]
+Status = Literal["all", "labelled", "unlabelled", "suspect"]
 Order = Literal["row", "unsure", "sure"]
 
 PAGE = 50
@@ -18,16 +21,24 @@ _CARD, _LINE = 10_000, 300
 """How many characters of a text are sent for a card, and for a line of a list."""
 
 
-def _hidden(workspace: Workspace) -> set[str]:
-    """The random rows that wait for a label. No screen shows what the model makes of them."""
-    return workspace.awaited()
+def _is_suspect(workspace: Workspace, key: str) -> bool:
+    """Whether a text's label is probably wrong, and nobody has looked at it since."""
+    run = workspace.latest
+    if key not in run.suspects or (labels := workspace.labels(key)) is None:
+        return False
+    trained_on = workspace.renamed(run.given[key], workspace.latest_name)
+    likely = workspace.renamed(run.suspects[key].likely, workspace.latest_name)
+    confirmed = key in workspace.given and key in workspace.answers
+    return set(likely) != set(labels) == set(trained_on) and not confirmed
 
 
 def _item(workspace: Workspace, key: str, hidden: set[str], length: int | None) -> Json:
+    """No screen shows what the model makes of the `hidden` texts, which were drawn at random."""
     record = workspace.latest.record(key)
     item = {
         "id": key,
         "row": next(iter(record["rows"]), None),
+        "title": workspace.latest.describe(key),
         "copies": len(record["rows"]),
         "text": record["text"][:length],
         "length": len(record["text"]),
@@ -35,9 +46,14 @@ def _item(workspace: Workspace, key: str, hidden: set[str], length: int | None) 
         "labels": workspace.labels(key),
         "answered": key in workspace.answers,
         "random": key in hidden,
+        "suspect": _is_suspect(workspace, key),
     }
     if key in hidden:
         return item | {"predicted": [], "confidence": None, "suggestions": []}
+    if item["suspect"]:  # the model has learnt the label, so only its cross-validation can doubt it
+        likely, confidence = workspace.latest.suspects[key]
+        record |= {"predicted": likely, "suggested": likely, "reasons": []}
+        record["probabilities"] = [confidence] * len(likely)
     suggestions: dict[str, Json] = {}
     reasons = iter(record["reasons"])
     for name, probability in zip(record["suggested"], record["probabilities"], strict=True):
@@ -55,44 +71,63 @@ def _item(workspace: Workspace, key: str, hidden: set[str], length: int | None) 
 def card(workspace: Workspace, key: str, whole: bool = False) -> Json:
     if key not in workspace.latest.places:
         raise Conflict("That text is not in the run any more.")
-    return _item(workspace, key, _hidden(workspace), None if whole else _CARD)
+    return _item(workspace, key, workspace.awaited(), None if whole else _CARD)
 
 
 def overview(workspace: Workspace) -> Json:
-    """The header and the next card. Its cost does not grow with the rows of the run."""
+    """The header and the next card. Its cost does not grow with the rows of the run.
+
+    A run that has no rows to label offers the labels that are probably wrong.
+    """
     run, skipped = workspace.latest, set(workspace.state.skipped)
     queue = workspace.queue()
+    suspects = [key for key in run.suspects if _is_suspect(workspace, key)]
     waiting = [key for key in queue if workspace.labels(key) is None]
+    if not queue:
+        waiting = [key for key in suspects if key not in workspace.answers]
+    offered = len(queue or run.suspects)
     upcoming = next((key for key in waiting if key not in skipped), None)
     return {
         "run": workspace.run.name,
+        "revision": str([signature(workspace.file.path), signature(workspace.folder / STATE)]),
         "round": len(workspace.state.rounds),
         "multi_label": workspace.multi_label,
         "has_groups": workspace.first.groups is not None,
         "classes": workspace.classes(),
+        "modelled": len(workspace.renamed(run.summary["classes"], workspace.latest_name)),
         "labels": len(workspace.given)
         + sum(key not in workspace.given for key in workspace.answers),
         "trained_on": len(run.given),
         "estimate": run.summary["estimate"],
-        "offered": len(queue),
-        "answered": len(queue) - len(waiting),
+        "checking": not queue,
+        "suspects": len(suspects),
+        "unseen": len(workspace.awaited()),
+        "offered": offered,
+        "answered": offered - len(waiting),
         "skipped": [key for key in waiting if key in skipped],
         "next": card(workspace, upcoming) if upcoming else None,
         "notices": workspace.notices(),
     }
 
 
-def _labelled(workspace: Workspace) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """The place and the labels of each labelled text of the latest run."""
-    for key in workspace.given.keys() | workspace.answers.keys():
-        if key in workspace.latest.places:
-            yield workspace.latest.places[key], workspace.labels(key) or ()
+def _labelled(workspace: Workspace) -> dict[str, Names]:
+    """The labels of each labelled text of the latest run."""
+    keys = (workspace.given.keys() | workspace.answers.keys()) & workspace.latest.places.keys()
+    return {key: workspace.labels(key) or () for key in keys}
 
 
 def _originals(workspace: Workspace, name: str) -> list[str]:
     """The latest run's classes that now have this name."""
     classes = workspace.latest.summary["classes"]
     return [old for old in classes if workspace.renamed([old], workspace.latest_name) == (name,)]
+
+
+def _among(workspace: Workspace, keys: Iterable[str]) -> Bool[np.ndarray, "texts"]:
+    """Whether each text of the latest run is one of these."""
+    places = workspace.latest.places
+    found = np.zeros(len(places), bool)
+    found[[places[key] for key in keys if key in places]] = True
+    return found
 
 
 def rows(
@@ -104,44 +139,46 @@ def rows(
     order: Order,
     start: int,
 ) -> Json:
-    """One page of the texts that hold the `words`, are in a class, and are `below` a confidence."""
-    run, hidden = workspace.latest, _hidden(workspace)
-    unseen = [run.places[key] for key in hidden]
-    confidence = run.confidence.copy()
-    confidence[unseen] = np.nan
-    kept = run.holding(words)
+    """One page of the texts that hold the `words`, are in a class, and are `below` a confidence.
+
+    Where the words are a row's number, that row comes first.
+    """
+    run, hidden, labels = workspace.latest, workspace.awaited(), _labelled(workspace)
+    labelled, unseen = _among(workspace, labels), _among(workspace, hidden)
+    confidence = np.where(unseen, np.nan, run.confidence)
+    numbered, kept = np.zeros(len(run.ids), bool), np.ones(len(run.ids), bool)
+    if words:
+        numbered = run.search.numbered(words)
+        kept = run.search.holding(words) | numbered
     if below < 1:
         kept &= confidence < below
-    if name or status != "all":
-        labelled = np.zeros(len(kept), bool)
-        in_class = run.predicted_as(_originals(workspace, name))
-        in_class[unseen] = False
-        for place, labels in _labelled(workspace):
-            labelled[place], in_class[place] = True, name in labels
-        kept &= in_class if name else True
-        kept &= True if status == "all" else labelled == (status == "labelled")
+    if name:
+        predicted = run.predicted_as(_originals(workspace, name)) & ~labelled & ~unseen
+        kept &= predicted | _among(workspace, (key for key in labels if name in labels[key]))
+    if status == "suspect":
+        kept &= _among(workspace, (key for key in run.suspects if _is_suspect(workspace, key)))
+    elif status != "all":
+        kept &= labelled == (status == "labelled")
     places = np.flatnonzero(kept)
-    if order != "row":
-        sign = 1 if order == "unsure" else -1
-        places = places[np.argsort(sign * confidence[places], kind="stable")]
+    sureness = {"row": run.copies == 0, "unsure": confidence, "sure": -confidence}[order]
+    places = places[np.lexsort((sureness[places], ~numbered[places]))]
     start = min(start, max(len(places) - 1, 0) // PAGE * PAGE)
     items = [_item(workspace, run.ids[place], hidden, _LINE) for place in places[start:][:PAGE]]
     return {"total": len(places), "start": start, "page": PAGE, "items": items}
 
 
 def classes(workspace: Workspace) -> list[Json]:
-    """Each class's labelled texts, and the other rows that are predicted to be in it."""
-    run, counts = workspace.latest, Counter[str]()
-    unlabelled = run.copies.copy()
-    for place, labels in _labelled(workspace):
-        unlabelled[place] = 0
-        counts.update(labels)
+    """Each class's labelled texts, and the others that are predicted to be in it, as in `rows`."""
+    run, labels = workspace.latest, _labelled(workspace)
+    counts = Counter(chain.from_iterable(labels.values()))
+    unused = workspace.unused_classes()
+    others = ~_among(workspace, labels.keys() | workspace.awaited())
     return [
         {
             "name": name,
             "labelled": counts[name],
-            "predicted": int(unlabelled @ run.predicted_as(_originals(workspace, name))),
-            "unused": name in workspace.unused_classes(),
+            "predicted": int((others & run.predicted_as(_originals(workspace, name))).sum()),
+            "unused": name in unused,
         }
         for name in workspace.classes()
     ]
@@ -150,7 +187,7 @@ def classes(workspace: Workspace) -> list[Json]:
 def groups(workspace: Workspace) -> Json:
     """The groups of the run that was opened, under their present names."""
     found = workspace.first.groups or {"groups": [], "map": []}
-    hidden, listed = _hidden(workspace), []
+    hidden, listed = workspace.awaited(), []
     for group in found["groups"]:
         (name,) = workspace.renamed([group["name"]], FIRST)
         typical = [
@@ -171,5 +208,5 @@ def progress(workspace: Workspace) -> Json:
         "rounds": [read_json(f / "summary.json") | {"folder": str(f)} for f in folders],
         "answers": str(workspace.file.path),
         "sheet": str(run.folder / "review.xlsx"),
-        "skipped_random": len(_hidden(workspace) & skipped),
+        "skipped_random": len(workspace.awaited() & skipped),
     }

@@ -224,9 +224,11 @@ class Workspace:
                 raise InputError("In this run, a text has exactly one label.")
             if not new and (gone := set(labels) - set(self.classes())):
                 raise Conflict(f"The class “{gone.pop()}” was renamed in another tab. Pick again.")
-        if (now := self.labels(key)) not in (shown, labels):
-            what = "unlabelled" if now is None else f"labelled “{'; '.join(now)}”"
-            raise Conflict(f"Meanwhile this text was {what} elsewhere, and that stands.")
+        now, *expected = (n if n is None else sorted(n) for n in (self.labels(key), shown, labels))
+        if now not in expected:
+            what = "unlabelled" if now is None else f"labelled “{'; '.join(now) or 'no class'}”"
+            which = self.latest.describe(key)
+            raise Conflict(f"Meanwhile {which} was {what} elsewhere, and that stands.")
         if labels is not None:
             self._save({key: self._answer(key, labels)})
         elif key in self.answers:

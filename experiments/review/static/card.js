@@ -1,8 +1,11 @@
 // One text with its list of classes, and the keys that pick from the list.
 
-import { $, attempt, classNamed, count, element, fold, get, percent, state } from "./common.js";
+import { act, busy, hasty, settle } from "./actions.js";
+import { $, count, element, fold, get, percent, quoted, state } from "./common.js";
+import { loading } from "./drawing.js";
 
 const NUMBERED = 9;
+const basis = () => JSON.stringify([state.round, state.classes]);
 const searchable = (name) => fold(name).normalize("NFD").replace(/\p{M}/gu, "").replace(/[_-]/g, " ");
 
 export class Card {
@@ -16,31 +19,73 @@ export class Card {
     this.list.id = `options-${holder.closest("[id]").id}`;
     this.input.setAttribute("aria-controls", this.list.id);
     this.input.oninput = () => this.fill();
+    new ResizeObserver(() => this.reveal()).observe(this.list);
     for (const button of this.root.querySelectorAll("button")) {
       const action = this.actions[button.dataset.do];
       button.hidden = !action;
       button.onclick = () => {
         this.focus();
-        action(this.item);
+        action();
       };
     }
   }
 
   button = (name) => $(`[data-do=${name}]`, this.root);
-  focus = () => this.input.focus({ preventScroll: true });
+  // A touch screen's keyboard would cover the classes.
+  focus = () => (matchMedia("(pointer: coarse)").matches ? this.root : this.input).focus({ preventScroll: true });
 
+  // Saves something about the text in view, unless the gesture came too soon to be meant for it.
+  // What is typed from now on is for the next text.
+  send(action) {
+    if (busy(this.root) || hasty()) return;
+    const { item } = this;
+    const typed = this.input.value;
+    this.input.value = "";
+    const saving = async () => {
+      try {
+        return await action(item);
+      } catch (error) {
+        if (this.item.id === item.id) this.input.value ||= typed;
+        throw error;
+      } finally {
+        this.fill();
+      }
+    };
+    act(this.root, saving, { subject: item.title });
+  }
+
+  // Shows a text afresh.
   show(item) {
-    this.item = item;
-    this.ticked = new Set(item.labels ?? item.predicted);
-    const notes = [`Row ${count(item.row ?? 0)}`];
+    this.added = new Set();
+    this.retouched = false;
+    this.describe(item);
+    this.showText(item);
+    $(".text", this.root).scrollTop = 0;
+  }
+
+  // Follows the classes and the model, with the same text and the user's ticks. A random text
+  // stays without suggestions, and a label from another tab is left to raise its conflict.
+  async follow() {
+    const { id, random } = this.item;
+    if (this.basis === basis()) return;
+    const now = await get("text", { id });
+    if (id !== this.item.id || busy(this.root) || this.basis === basis()) return;
+    this.describe(random ? this.item : { ...now, labels: this.item.labels && now.labels });
+  }
+
+  describe(item) {
+    [this.item, this.basis] = [item, basis()];
+    const ticked = this.retouched ? [...this.ticked] : (item.labels ?? item.predicted);
+    this.ticked = new Set(ticked.filter((name) => state.classes.includes(name) || this.added.has(name)));
+    const notes = [item.row ? `Row ${count(item.row)}` : "From a file of labels"];
     if (item.copies > 1) notes.push(`${count(item.copies)} rows have this text`);
     if (item.random) notes.push("drawn at random, so nothing is suggested");
     $(".about", this.root).textContent = notes.join(" · ");
-    this.showText(item);
-    $(".text", this.root).scrollTop = 0;
+    const doubt = item.suspect && `Labelled ${quoted(item.labels ?? [])}, but the other labels suggest ${quoted(item.predicted)}.`;
+    Object.assign($(".doubt", this.root), { hidden: !doubt, textContent: doubt || "" });
     this.root.dataset.row = item.row;
-    this.input.value = "";
     this.fill();
+    settle();
   }
 
   showText({ text, length, cut }) {
@@ -51,29 +96,38 @@ export class Card {
 
   showAll() {
     const { id } = this.item;
-    attempt(async () => {
+    loading(async () => {
       const whole = await get("text", { id, whole: true });
       if (id === this.item.id) this.showText(whole);
-    }, "Not loaded.");
+    });
   }
 
-  // A few classes keep their numbers from text to text. Of many, the likeliest come first.
-  names() {
-    const words = searchable(this.input.value).split(" ").filter(Boolean);
-    const all = [...new Set([...state.classes, ...(state.multi_label ? this.ticked : [])])];
-    const first = [...(this.item.labels ?? []), ...this.item.suggestions.map(({ name }) => name)];
-    const ticked = state.multi_label ? [...this.ticked] : [];
-    const ordered = all.length <= NUMBERED ? all : [...new Set([...first, ...ticked, ...all])];
-    const typed = words.join(" ");
-    const rank = (name) => (searchable(name) === typed ? 0 : searchable(name).startsWith(typed) ? 1 : 2);
-    const found = ordered.filter((name) => all.includes(name) && words.every((w) => searchable(name).includes(w)));
-    return words.length ? found.sort((a, b) => rank(a) - rank(b)) : found;
+  // The classes, with their keys. A few keep theirs from text to text. Of many, the likeliest come first.
+  classes() {
+    const all = new Set([...state.classes, ...this.added]);
+    const likely = [...(this.item.labels ?? []), ...this.item.suggestions.map(({ name }) => name), ...this.ticked];
+    const fixed = state.modelled <= NUMBERED;
+    const ordered = [...new Set([...(fixed ? state.keys : likely), ...all])].filter((name) => all.has(name));
+    const keys = fixed ? state.keys : ordered.slice(0, NUMBERED);
+    return ordered.map((name) => ({ name, key: keys.indexOf(name) + 1 }));
+  }
+
+  // The classes that fit what is typed, the best first, and then the offer to add it.
+  matches(typed) {
+    const words = searchable(typed).split(" ").filter(Boolean);
+    const same = ({ name }) => fold(name) === fold(typed);
+    const fit = (option) => {
+      const [name, wanted] = [searchable(option.name), words.join(" ")];
+      return same(option) + (name === wanted) + name.startsWith(wanted);
+    };
+    const found = this.classes().filter(({ name }) => words.every((word) => searchable(name).includes(word)));
+    const offer = typed && !found.some(same) ? [{ name: typed, isNew: true }] : [];
+    return [...found.sort((a, b) => fit(b) - fit(a)).map(({ name }) => ({ name })), ...offer];
   }
 
   fill() {
     const typed = this.input.value.trim();
-    this.options = this.names().map((name) => ({ name }));
-    if (typed && !classNamed(typed) && !this.ticked.has(typed)) this.options.push({ name: typed, isNew: true });
+    this.options = this.input.value ? this.matches(typed) : this.classes();
     this.list.replaceChildren(...this.options.map((option, index) => this.line(option, index)));
     this.list.ariaMultiSelectable = state.multi_label;
     this.list.scrollTop = 0;
@@ -82,13 +136,12 @@ export class Card {
     this.highlight(typed ? 0 : start);
   }
 
-  line({ name, isNew }, index) {
+  line({ name, key, isNew }, index) {
     const suggestion = this.item.suggestions.find((entry) => entry.name === name);
-    const numbered = index < NUMBERED && !this.input.value;
     const line = element(
       "li",
       { role: "option", id: `${this.list.id}-${index}`, onclick: () => this.pick(index) },
-      element("kbd", { className: numbered ? "" : "blank" }, numbered && String(index + 1)),
+      element("kbd", { className: key ? "" : "blank" }, key ? String(key) : ""),
       state.multi_label && element("span", { className: "tick" }),
       element("span", { className: "name" }, isNew && "Add the class ", element("bdi", {}, name)),
       suggestion && element("span", { className: "chance" }, suggestion.probability < 0.005 ? "<1%" : percent(suggestion.probability)),
@@ -108,34 +161,50 @@ export class Card {
     });
     const line = this.list.children[index];
     this.input.setAttribute("aria-activedescendant", line?.id ?? "");
-    if (line) {
-      const lowest = line.offsetTop + line.offsetHeight - this.list.clientHeight;
-      this.list.scrollTop = Math.min(line.offsetTop, Math.max(this.list.scrollTop, lowest));
-    }
+    this.reveal();
+    this.nameAccept();
+  }
+
+  nameAccept() {
+    const name = this.options[this.active]?.name;
     const size = this.ticked.size;
     const saving = size ? `Save ${size} label${size > 1 ? "s" : ""}` : "No class applies";
     const ticking = this.input.value.trim() ? "Tick" : saving;
-    $("span", this.button("accept")).textContent = state.multi_label ? ticking : "Accept";
-    this.button("accept").disabled = !state.multi_label && !line;
+    const accepting = this.item.labels?.includes(name) ? "Keep" : "Accept";
+    $("span", this.button("accept")).textContent = state.multi_label ? ticking : accepting;
+    this.button("accept").disabled = !state.multi_label && !name;
   }
 
-  pick(index) {
+  // Scrolls the list to the highlighted class, or else to the first ticked one.
+  reveal() {
+    const line = $(".active", this.list) ?? $("[aria-selected=true]", this.list);
+    if (!line) return;
+    const lowest = line.offsetTop + line.offsetHeight - this.list.clientHeight;
+    this.list.scrollTop = Math.min(line.offsetTop, Math.max(this.list.scrollTop, lowest));
+  }
+
+  answer = (labels, isNew) => this.send((item) => this.actions.answer(item, labels, isNew));
+
+  // Answers with a class. Where a text may have several, it ticks or unticks it.
+  pick(index, tick = !this.ticked.has(this.options[index]?.name)) {
     const option = this.options[index];
-    if (!option) return;
-    if (!state.multi_label) return this.actions.answer(this.item, [option.name], Boolean(option.isNew));
-    if (!this.ticked.delete(option.name)) this.ticked.add(option.name);
+    if (!option || busy(this.root)) return;
+    if (!state.multi_label) return this.answer([option.name], Boolean(option.isNew));
+    this.ticked[tick ? "add" : "delete"](option.name);
+    if (option.isNew) this.added.add(option.name);
+    this.retouched = true;
     if (this.input.value) {
       this.input.value = "";
       return this.fill();
     }
-    this.list.children[index].ariaSelected = this.ticked.has(option.name);
-    this.highlight(this.active);
+    this.list.children[index].ariaSelected = tick;
+    this.nameAccept();
   }
 
   accept() {
-    if (!state.multi_label || this.input.value.trim()) return this.pick(this.active);
+    if (!state.multi_label || this.input.value.trim()) return this.pick(this.active, true);
     const labels = [...this.ticked];
-    this.actions.answer(this.item, labels, labels.some((name) => !classNamed(name)));
+    this.answer(labels, labels.some((name) => this.added.has(name)));
   }
 
   // What a key does here, if anything. With text in the search box, most keys only edit it.
@@ -148,11 +217,10 @@ export class Card {
     if (key === "ArrowUp") return () => this.highlight(Math.max(this.active - 1, 0));
     if (key.startsWith("Page")) return () => text.scrollBy(0, (key === "PageUp" ? -0.9 : 0.9) * text.clientHeight);
     if (this.input.value) return key === "Escape" ? () => ((this.input.value = ""), this.fill()) : null;
-    if (/^[1-9]$/.test(key)) return () => this.pick(key - 1);
+    if (/^[1-9]$/.test(key)) return () => this.pick(this.options.findIndex((option) => option.key === Number(key)));
     if (key === " " && state.multi_label && this.active >= 0 && !onControl) return () => this.pick(this.active);
-    if (key === "/") return () => ((this.input.value = " "), this.focus(), this.fill());
-    const action = this.actions[{ ArrowRight: "skip", ArrowLeft: "undo" }[key]];
-    return action ? () => action(this.item) : null;
+    if (key === "/") return () => ((this.input.value = " "), this.input.focus(), this.fill());
+    return this.actions[{ ArrowRight: "skip", ArrowLeft: "undo" }[key]];
   }
 
   press(event) {
@@ -162,6 +230,6 @@ export class Card {
       event.preventDefault();
       // A key that is held down must not answer texts that nobody has read.
       if (!event.repeat || /^(Arrow(Up|Down)|Page)/.test(event.key)) command();
-    } else if (event.key.length === 1 && event.key !== " ") this.focus();
+    } else if (event.key.length === 1 && event.key !== " ") this.input.focus({ preventScroll: true });
   }
 }

@@ -1,71 +1,73 @@
 // The list of classes, where they are added, renamed and merged.
 
-import { $, attempt, classNamed, confirmSaved, count, element, get, post, quoted } from "./common.js";
+import { act } from "./actions.js";
+import { $, classNamed, count, element, get, plural, post, postAsking, quoted, state } from "./common.js";
+import { drawList, sending } from "./drawing.js";
 import { followRenaming } from "./history.js";
 
 const screen = $("#classes");
 
-// Whether the user, told that `typed` is another class, wants to merge `old` into it.
-export function mayMerge(old, typed) {
-  const other = classNamed(typed);
-  if (!other || other === old) return true;
-  return confirm(`Merge ${quoted([old])} into ${quoted([other])}? Their labels cannot be told apart afterwards.`);
+function rename(form, old, typed) {
+  const sent = sending(form);
+  const saving = async () => {
+    const now = await postAsking("rename", { old, new: typed });
+    if (now === null) return;
+    followRenaming(old, now);
+    await sent();
+    const line = [...$("tbody", screen).children].find(({ key }) => key === now);
+    if (line && document.activeElement === document.body) $("input", line).focus();
+    return `${quoted([old])} is now ${quoted([now])}.`;
+  };
+  act(form, saving, { subject: `class “${old}”` });
 }
 
-function line({ name, labelled, predicted, unused }) {
-  const input = element("input", { value: name, dir: "auto", required: true, ariaLabel: `Name of ${name}` });
+function line({ name }) {
+  const input = element("input", { defaultValue: name, dir: "auto", required: true, ariaLabel: `Name of ${name}` });
   input.setAttribute("list", "names");
-  const button = element("button", { className: "primary", hidden: true });
-  const form = element("form", { className: "naming", autocomplete: "off" }, input, button);
-  input.oninput = () => {
+  const button = element("button", { className: "primary" });
+  const remove = element("button", { type: "button", className: "quiet", ariaLabel: `Delete ${name}` }, "Delete");
+  const deleting = () => post("delete_class", { name }).then(() => `Deleted ${quoted([name])}.`);
+  remove.onclick = () => act(remove, deleting, { subject: `“${name}”`, failure: "Not deleted" });
+  const form = element("form", { className: "naming", autocomplete: "off" }, input, button, remove);
+  form.oninput = () => {
     button.hidden = input.value === name;
     button.textContent = [name, undefined].includes(classNamed(input.value)) ? "Rename" : "Merge";
   };
   form.onsubmit = (event) => {
     event.preventDefault();
-    if (input.value === name || !mayMerge(name, input.value)) return;
-    attempt(async () => {
-      const now = await post("rename", { old: name, new: input.value });
-      followRenaming(name, now);
-      await load();
-      confirmSaved(`${quoted([name])} is now ${quoted([now])}.`);
-      [...screen.querySelectorAll("tbody input")].find(({ value }) => value === now)?.focus();
-    });
+    if (input.value !== name) rename(form, name, input.value);
   };
-  if (unused) {
-    const remove = element("button", { type: "button", className: "quiet", ariaLabel: `Delete ${name}` }, "Delete");
-    remove.onclick = () =>
-      attempt(async () => {
-        await post("delete_class", { name });
-        await load();
-        confirmSaved(`Deleted ${quoted([name])}.`);
-      });
-    form.append(remove);
-  }
-  const link = element("a", { href: `#rows/${encodeURIComponent(name)}`, title: "Show its rows" }, count(predicted));
-  return element(
-    "tr",
-    {},
-    element("td", { className: "wide" }, form),
-    element("td", { className: "number" }, count(labelled)),
-    element("td", { className: "number" }, link),
+  const links = ["labelled", "unlabelled"].map((status) =>
+    element("a", { href: `#rows?${new URLSearchParams({ name, status })}`, title: "Show these texts" }),
   );
-}
-
-async function load() {
-  $("tbody", screen).replaceChildren(...(await get("classes")).map(line));
+  function show({ labelled, predicted, unused }) {
+    remove.hidden = !unused;
+    [links[0].textContent, links[1].textContent] = [count(labelled), count(predicted)];
+    form.oninput();
+  }
+  const counts = links.map((link) => element("td", { className: "number" }, link));
+  return element("tr", { show }, element("td", { className: "wide" }, form), ...counts);
 }
 
 $("form", screen).onsubmit = (event) => {
   event.preventDefault();
-  const input = event.target.elements.name;
-  attempt(async () => {
-    const known = classNamed(input.value);
-    await post("add_class", { name: input.value });
-    await load();
-    confirmSaved(known ? `${quoted([known])} is a class already.` : `Added ${quoted([input.value])}.`);
-    input.value = "";
-  });
+  const [form, name] = [event.target, event.target.elements.name.value];
+  const sent = sending(form);
+  const adding = async () => {
+    const known = classNamed(name);
+    await post("add_class", { name });
+    await sent();
+    return known ? `${quoted([known])} is a class already.` : `Added ${quoted([name])}.`;
+  };
+  act(form, adding, { subject: `class “${name}”` });
 };
 
-export const classesScreen = { enter: () => attempt(load, "Not loaded.") };
+export const classesScreen = {
+  read: () => get("classes"),
+
+  draw(classes) {
+    drawList($("tbody", screen), classes, ({ name }) => name, line);
+    const unseen = state.unseen ? ` They leave out ${plural(state.unseen, "random text")} that you have yet to label.` : "";
+    $(".note", screen).textContent = `The counts are of distinct texts.${unseen}`;
+  },
+};

@@ -1,7 +1,8 @@
-// Requests to the server, the state that each reply brings, and small builders of elements.
+// Requests to the server, the state that each reply brings, and small builders of words and elements.
 // Users' text enters the page only as text nodes, never as markup.
 
 const token = new URLSearchParams(location.search).get("token") ?? "";
+const SILENT = "The server does not answer. If it has stopped, start “wordlab --review” again; saved answers are safe.";
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const count = (number) => number.toLocaleString("en");
@@ -24,45 +25,36 @@ let applied = 0;
 export async function fetched(address, options = {}) {
   const headers = { "X-Token": token, "Content-Type": "application/json" };
   const response = await fetch(address, { ...options, headers }).catch(() => {
-    throw new Error("The server does not answer. Start `wordlab --review` again; earlier answers are safe.");
+    throw new Error(SILENT);
   });
   if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({ error: response.statusText }));
-  throw Object.assign(new Error(error), { conflict: response.status === 409 });
+  const { error, question } = await response.json().catch(() => ({ error: response.statusText }));
+  throw Object.assign(new Error(error), { conflict: response.status === 409, question });
 }
 
 async function call(address, options) {
   const number = ++sent;
   const reply = await (await fetched(address, options)).json();
   // A reading that overlapped a change may be older than it, whichever was sent first.
-  if (options || number > applied) {
-    applied = options ? sent : number;
+  if (options.body || number > applied) {
+    applied = options.body ? sent : number;
     state = reply.state;
-    changes.dispatchEvent(new Event("state"));
+    changes.dispatchEvent(new CustomEvent("state", { detail: { posted: Boolean(options.body) } }));
   }
   return reply.result;
 }
 
-export const get = (name, query = {}) => call(`api/${name}?${new URLSearchParams(query)}`);
+export const get = (name, query = {}) =>
+  call(`api/${name}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(30_000) });
 export const post = (name, body = {}) => call(`api/${name}`, { method: "POST", body: JSON.stringify(body) });
 
-let fading;
-
-export function confirmSaved(message) {
-  $("#problem").textContent = "";
-  $("#saved").textContent = message;
-  clearTimeout(fading);
-  fading = setTimeout(() => ($("#saved").textContent = ""), 5000);
-}
-
-// Runs an action, and if it fails says so until a later one succeeds. Gives the error, if any.
-export async function attempt(action, failure = "Not saved.") {
+// Posts a change that the server may have a question about. Gives null if the user says no.
+export async function postAsking(name, body) {
   try {
-    await action();
+    return await post(name, { ask: true, ...body });
   } catch (error) {
-    $("#saved").textContent = "";
-    $("#problem").textContent = `${failure} ${error.message}`;
-    return error;
+    if (!error.question) throw error;
+    return confirm(error.message) ? post(name, { ...body, ask: false }) : null;
   }
 }
 

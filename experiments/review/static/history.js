@@ -1,6 +1,7 @@
 // Answers and skips, with this tab's list of them for undoing. The list outlasts a reload.
+// Each function that saves gives the message that says what it did.
 
-import { confirmSaved, count, post, quoted } from "./common.js";
+import { post, quoted } from "./common.js";
 
 const KEY = `undo ${location.search}`;
 let steps = JSON.parse(sessionStorage.getItem(KEY) ?? "[]");
@@ -10,35 +11,34 @@ function keep(next) {
   sessionStorage.setItem(KEY, JSON.stringify(steps));
 }
 
-export const canUndo = () => steps.length > 0;
+export const lastStep = () => steps.at(-1);
 
 // `labels` is null to take the answer back. `isNew` allows a class that does not exist yet.
 export async function answer(item, labels, isNew = false) {
-  const { id, random, row } = item;
-  const saved = await post("answer", { id, labels, shown: item.labels, random, new: isNew });
-  keep([...steps, { id, row, random, saved, before: item.answered ? item.labels : null }]);
-  confirmSaved(labels ? `Saved row ${count(row)} as ${quoted(saved)}.` : `Removed your label from row ${count(row)}.`);
+  const { id, title } = item;
+  const saved = await post("answer", { id, labels, shown: item.labels, new: isNew });
+  keep([...steps, { id, title, saved, before: item.answered ? item.labels : null }]);
+  return labels ? `Saved ${title} as ${quoted(saved)}.` : `Removed your label from ${title}.`;
 }
 
-export async function skip({ id, row }) {
+export async function skip({ id, title }) {
   await post("skip", { ids: [id], skipped: true });
-  keep([...steps, { id, row, skipped: true }]);
-  confirmSaved(`Skipped row ${count(row)}.`);
+  keep([...steps, { id, title, skipped: true }]);
+  return `Skipped ${title}.`;
 }
 
-// Takes back the last step, and gives the id of its text.
+// Takes back the last step.
 export async function undo() {
-  const { id, row, random, saved, before, skipped } = steps.at(-1);
+  const { id, title, saved, before, skipped } = steps.at(-1);
   try {
     if (skipped) await post("skip", { ids: [id], skipped: false });
-    else await post("answer", { id, labels: before, shown: saved, random, new: true });
+    else await post("answer", { id, labels: before, shown: saved, new: true });
   } catch (error) {
     if (error.conflict) keep(steps.slice(0, -1));
     throw error;
   }
   keep(steps.slice(0, -1));
-  confirmSaved(`Undid row ${count(row)}.`);
-  return id;
+  return `Undid ${title}.`;
 }
 
 export function followRenaming(old, name) {

@@ -1,68 +1,90 @@
-// The screen that shows the rows to label, one at a time.
+// The screen that shows the rows to label, or the labels to check, one at a time.
 
+import { act, busy, hasty, settle } from "./actions.js";
 import { Card } from "./card.js";
-import { $, attempt, count, get, plural, post, state } from "./common.js";
-import { answer, canUndo, skip, undo } from "./history.js";
+import { $, count, get, plural, post, state } from "./common.js";
+import { answer, lastStep, skip, undo } from "./history.js";
 
 const screen = $("#label");
 const done = $(".done", screen);
-let busy = false;
+const button = (name) => $(`[data-do=${name}]`, done);
 
-// The next text appears only when the server has saved this one. `action` may give another text.
-async function step(action) {
-  if (busy) return;
-  busy = true;
-  const error = await attempt(async () => display((await action()) ?? state.next));
-  if (error?.conflict) await get("state").then(() => display(state.next), () => {});
-  busy = false;
+// The next text appears only when the server has saved this one, or has another answer for it.
+async function advancing(saving) {
+  try {
+    const message = await saving;
+    display(state.next);
+    return message;
+  } catch (error) {
+    if (error.conflict) await get("state").then(() => state.next?.id === card.item.id || display(state.next));
+    throw error;
+  }
 }
 
-const goBack = () => canUndo() && step(async () => get("text", { id: await undo() }));
 const card = new Card($(".holder", screen), {
-  answer: (item, labels, isNew) => step(() => answer(item, labels, isNew)),
-  skip: (item) => step(() => skip(item)),
+  answer: (item, labels, isNew) => advancing(answer(item, labels, isNew)),
+  skip: () => card.send((item) => advancing(skip(item))),
   undo: goBack,
 });
 
-$("[data-do=retrain]", done).onclick = () => $("#retrain").click();
-$("[data-do=undo]", done).onclick = goBack;
-$("[data-do=unskip]", done).onclick = () =>
-  step(async () => void (await post("skip", { ids: state.skipped, skipped: false })));
+function goBack() {
+  const undoing = async () => {
+    const step = lastStep();
+    if (!step) return;
+    const message = await undo();
+    display(await get("text", { id: step.id }));
+    return message;
+  };
+  act(card.root, undoing, { subject: lastStep()?.title, failure: "Not undone" });
+}
+
+button("retrain").onclick = () => hasty() || $("#retrain").click();
+button("undo").onclick = goBack;
+button("unskip").onclick = () =>
+  act(card.root, () => advancing(post("skip", { ids: state.skipped, skipped: false }).then(() => "")));
 
 function display(item) {
   card.root.hidden = !item;
   done.hidden = Boolean(item);
   if (item) card.show(item);
+  else settle();
   describe();
   if (item) card.focus();
-  else $("[data-do=retrain]", done).focus();
+  else button("retrain").focus();
+}
+
+function ending() {
+  const { offered, checking, labels, trained_on: trained, retraining } = state;
+  const fresh = labels > trained ? plural(labels - trained, "new label") : "your answers";
+  if (retraining.status === "running") return ["Retraining", "The next rows will appear here when it ends."];
+  if (!checking) return ["This round is done", `Retrain to learn from ${fresh}, and to get the next rows.`];
+  if (offered) return ["No doubtful labels are left", "Retrain to learn from your corrections, or get the table under Results."];
+  return ["No rows are left to label", "Any label can be corrected under All rows, and the table is under Results."];
 }
 
 function describe() {
-  const { answered, offered, skipped, labels, trained_on: trained, retraining } = state;
+  const { answered, offered, skipped, checking } = state;
+  $(".batch", screen).hidden = !offered;
   Object.assign($("progress", screen), { max: offered || 1, value: answered + skipped.length });
   const skips = skipped.length ? `, ${count(skipped.length)} skipped` : "";
-  $(".batch span", screen).textContent = `${count(answered)} of ${count(offered)} labelled${skips}`;
-  for (const button of screen.querySelectorAll("[data-do=undo]")) button.disabled = !canUndo();
-  const unskip = $("[data-do=unskip]", done);
-  Object.assign(unskip, { hidden: !skipped.length, textContent: `Go through the ${count(skipped.length)} skipped` });
-  $("h2", done).textContent = offered ? "This round is done" : "No rows are left to label";
-  const fresh = labels > trained ? ` from ${plural(labels - trained, "new label")}` : "";
-  $("p", done).textContent =
-    retraining.status === "running"
-      ? "The next rows will appear here when retraining ends."
-      : offered
-        ? `Retrain to learn${fresh || " from your answers"}, and to get the next rows.`
-        : "Any label can be corrected under All rows, and the table is under Results.";
+  const what = checking ? "doubtful labels checked" : "labelled";
+  $(".batch span", screen).textContent = `${count(answered)} of ${count(offered)} ${what}${skips}`;
+  for (const undoing of screen.querySelectorAll("[data-do=undo]")) undoing.disabled = !lastStep();
+  Object.assign(button("unskip"), { hidden: !skipped.length, textContent: `Go through the ${count(skipped.length)} skipped` });
+  [$("h2", done).textContent, $("p", done).textContent] = ending();
 }
 
 export const labelScreen = {
-  enter: () => display(state.next),
+  enter() {
+    if (card.root.hidden || !card.item || card.item.id !== state.next?.id) display(state.next);
+    else card.focus();
+  },
 
   // The text in view stays while the state changes, so that a key never meets another one.
-  update() {
-    if (busy) return;
-    if (card.root.hidden && state.next) display(state.next);
+  read: () => card.root.hidden || busy(card.root) || card.follow(),
+
+  draw() {
+    if (card.root.hidden && state.next && !busy(card.root)) display(state.next);
     else describe();
   },
 
@@ -72,6 +94,5 @@ export const labelScreen = {
       event.preventDefault();
       if (!event.repeat) goBack();
     } else if (!card.root.hidden) card.press(event);
-    else if (event.repeat) event.preventDefault();
   },
 };

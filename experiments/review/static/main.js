@@ -1,7 +1,9 @@
-// The header, the progress of retraining, and the way between the screens.
+// The header, the banners, and the way between the screens.
 
+import { act } from "./actions.js";
 import { classesScreen } from "./classes.js";
-import { $, attempt, changes, element, get, percent, plural, post, state } from "./common.js";
+import { $, changes, element, get, percent, plural, post, state } from "./common.js";
+import { loading, redraw, screen, stale } from "./drawing.js";
 import { groupsScreen } from "./groups.js";
 import { labelScreen } from "./label.js";
 import { interval, resultsScreen } from "./results.js";
@@ -16,30 +18,32 @@ const screens = {
 };
 const training = $("#training");
 const dismissed = new Set();
-let current = null;
 let before = null;
 let polling;
 
 function navigate() {
-  const [wanted, argument = ""] = location.hash.slice(1).split("/");
+  if (!state) return;
+  const [wanted, query] = location.hash.slice(1).split("?");
   const first = state.has_groups && !state.labels ? "groups" : "label";
   const name = Object.hasOwn(screens, wanted) ? wanted : first;
+  if (name !== wanted) history.replaceState(null, "", `#${name}`);
   $("#correction").close();
   for (const other of Object.keys(screens)) {
     $(`main > #${other}`).hidden = other !== name;
-    $(`nav [href="#${other}"]`).ariaCurrent = other === name ? "page" : null;
+    $(`nav [href^="#${other}"]`).ariaCurrent = other === name ? "page" : null;
   }
-  current = screens[name];
-  current.enter(decodeURIComponent(argument));
+  document.body.classList.toggle("labelling", name === "label");
+  screens[name].enter?.(new URLSearchParams(query));
+  redraw(screens[name]);
   scrollTo(0, 0);
 }
 
 function showTraining({ status, stage, share, seconds, error, warnings }) {
-  if (status !== before?.retraining.status) training.hidden = status === "idle" || (!before && status === "finished");
   const texts = {
     running: () => `Retraining: ${stage}, ${seconds} s so far. You can go on labelling.`,
     finished: () => [`Retrained on ${plural(state.trained_on, "label")}.`, ...warnings].join(" "),
     failed: () => `Retraining failed, and your answers are safe. ${error}`,
+    lost: () => "If the server has stopped, the retraining was cut off. Retrain when it is back.",
   };
   $("span", training).textContent = texts[status]?.() ?? "";
   training.classList.toggle("bad", status === "failed");
@@ -48,8 +52,6 @@ function showTraining({ status, stage, share, seconds, error, warnings }) {
   if (share == null) bar.removeAttribute("value");
   else bar.value = share;
   $("button", training).hidden = $("#retrain").disabled = status === "running";
-  clearTimeout(polling);
-  if (status === "running") polling = setTimeout(refresh, 500);
 }
 
 function notice(text) {
@@ -62,35 +64,51 @@ function notice(text) {
 }
 
 const changed = (field) => JSON.stringify(state[field]) !== JSON.stringify(before?.[field]);
+const retraining = () => state?.retraining.status === "running";
 
-changes.addEventListener("state", () => {
-  const { labels, estimate } = state;
+// Another tab, a spreadsheet or a retraining may be at work. A failure does not end the asking.
+async function poll() {
+  await loading(async () => {
+    await get("state");
+    if (stale && screen) redraw();
+  });
+  schedule();
+}
+
+function schedule() {
+  clearTimeout(polling);
+  polling = setTimeout(() => (document.hidden && !retraining() ? schedule() : poll()), retraining() ? 500 : 4000);
+}
+
+changes.addEventListener("state", ({ detail: { posted } }) => {
+  const { labels, estimate, retraining: { status } } = state;
   const accuracy = estimate ? `accuracy ${percent(estimate.value)} (${interval(estimate)})` : "no estimate yet";
   $("#tally").replaceChildren(element("b", {}, plural(labels, "label")), ` · ${accuracy}`);
   $("nav [href='#groups']").hidden = !state.has_groups;
+  if (status !== before?.retraining.status || changed("round")) {
+    training.hidden = status === "idle" || (!before && status === "finished");
+    schedule();
+  }
   showTraining(state.retraining);
   if (changed("classes")) $("#names").replaceChildren(...state.classes.map((name) => new Option(name)));
   if (changed("notices")) $("#notices").replaceChildren(...state.notices.filter((n) => !dismissed.has(n)).map(notice));
-  const retrained = before && changed("round");
+  const outdated = posted || changed("revision") || status !== before.retraining.status;
   before = state;
-  current?.update?.();
-  if (retrained && current === resultsScreen) current.enter();
+  if (!screen) navigate();
+  else if (outdated) redraw();
 });
+changes.addEventListener("lost", () => retraining() && showTraining({ status: "lost" }));
 
-const refresh = () => attempt(() => get("state"), "Not loaded.");
-const retrain = () => attempt(() => post("retrain"), "Not started.");
+const retrain = () =>
+  act($("#retrain"), () => post("retrain").then(() => ""), { failure: "Not started", waiting: "Starting…" });
 
 $("#retrain").onclick = retrain;
 $("button", training).onclick = () => (training.hidden = true);
-$("#problem").onclick = () => ($("#problem").textContent = "");
 addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return current?.press?.(event);
+  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return screen?.press?.(event);
   event.preventDefault();
   retrain();
 });
-
-if (!(await refresh())) {
-  navigate();
-  addEventListener("hashchange", navigate);
-  addEventListener("focus", refresh); // another tab, or a spreadsheet, may have been at work
-}
+addEventListener("hashchange", navigate);
+addEventListener("focus", poll);
+poll();

@@ -1,6 +1,7 @@
 // The estimated accuracy, the runs so far, and the download.
 
-import { $, attempt, confirmSaved, count, element, fetched, get, percent, plural, state } from "./common.js";
+import { act } from "./actions.js";
+import { $, count, element, fetched, get, percent, plural, state } from "./common.js";
 
 const screen = $("#results");
 export const interval = ({ low, high }) => `${Math.floor(100 * low)}–${Math.ceil(100 * high)}%`;
@@ -21,12 +22,13 @@ function basis(skipped) {
   return sentences.filter(Boolean).join(" ");
 }
 
-async function load() {
-  const { rounds, answers, sheet, skipped_random: skipped } = await get("progress");
+function draw({ rounds, answers, sheet, skipped_random: skipped }) {
   const { estimate } = state;
   const range = estimate && element("small", { className: "muted" }, ` 95% interval ${interval(estimate)}`);
   $(".figure", screen).replaceChildren(estimate ? percent(estimate.value) : "None yet", range ?? "");
   $(".basis", screen).textContent = basis(skipped);
+  $(".doubts", screen).hidden = !state.suspects;
+  $(".doubts a", screen).textContent = `See ${plural(state.suspects, "label")} that may be wrong`;
   $("tbody", screen).replaceChildren(...rounds.map(line));
   const places = {
     "Your answers, for --reviewed": answers,
@@ -38,16 +40,14 @@ async function load() {
 }
 
 for (const button of screen.querySelectorAll("[data-kind]")) {
-  button.onclick = async () => {
-    const name = `labelled.${button.dataset.kind}`;
-    confirmSaved(`Preparing ${name}…`);
-    await attempt(async () => {
-      const href = URL.createObjectURL(await (await fetched(name)).blob());
-      element("a", { href, download: name }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60_000);
-      confirmSaved(`Downloaded ${name}.`);
-    }, "Not downloaded.");
+  const name = `labelled.${button.dataset.kind}`;
+  const download = async () => {
+    const href = URL.createObjectURL(await (await fetched(name)).blob());
+    element("a", { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    return `Downloaded ${name}.`;
   };
+  button.onclick = () => act(button, download, { failure: "Not downloaded", waiting: `Preparing ${name}…` });
 }
 
-export const resultsScreen = { enter: () => attempt(load, "Not loaded.") };
+export const resultsScreen = { read: () => get("progress"), draw };

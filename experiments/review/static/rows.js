@@ -1,107 +1,149 @@
-// The searchable list of all rows, and the dialog that corrects one.
+// The searchable list of all rows, and the dialog that corrects one. The address holds the filters.
 
+import { hasty, settle } from "./actions.js";
 import { Card } from "./card.js";
-import { $, attempt, count, element, get, percent, plural, state } from "./common.js";
+import { $, count, element, get, percent, plural, state } from "./common.js";
+import { drawList, drawn, loading, redraw } from "./drawing.js";
 import { answer } from "./history.js";
 
 const screen = $("#rows");
 const form = $("form", screen);
 const dialog = $("#correction");
-let page = { start: 0, page: 0 };
-let asked = 0;
-let busy = false;
+const chips = () => [...screen.querySelectorAll("tbody button")];
+const UNFILTERED = { words: "", name: "", status: "all", below: "1", order: "row", start: "0" };
+let filters = UNFILTERED;
+let page = { start: 0, page: 0, items: [] };
 
+// If it fails, the dialog stays open, and after a conflict it shows the label that stands.
 async function save(item, labels, isNew) {
-  if (busy) return;
-  busy = true;
   const place = page.items.findIndex(({ id }) => id === item.id);
-  await attempt(() => answer(item, labels, isNew));
+  const message = await answer(item, labels, isNew).catch(async (error) => {
+    if (error.conflict) show(await get("text", { id: item.id }));
+    throw error;
+  });
+  await drawn();
+  if (card.item.id !== item.id) return message;
   dialog.close();
-  await load(page.start);
-  const buttons = screen.querySelectorAll("tbody button");
-  buttons[Math.min(place, buttons.length - 1)]?.focus();
-  busy = false;
+  chips().at(Math.min(place, chips().length - 1))?.focus();
+  settle();
+  return message;
 }
 
-const card = new Card(dialog, { answer: save, remove: (item) => save(item, null), close: () => dialog.close() });
+const card = new Card(dialog, {
+  answer: save,
+  remove: () => card.send((item) => save(item, null)),
+  close: () => dialog.close(),
+});
 
-function correct({ id }) {
-  attempt(async () => {
+function show(item) {
+  card.show(item);
+  card.button("remove").hidden = !item.answered;
+}
+
+// The messages move into the dialog, which would hide them.
+dialog.onclose = () => dialog.open || document.body.append($("footer"));
+
+function correct(id) {
+  loading(async () => {
     const item = await get("text", { id });
+    if (dialog.open || screen.hidden) return;
+    $("#problem").textContent = card.input.value = "";
+    dialog.append($("footer"));
     dialog.showModal();
-    card.show(item);
-    card.button("remove").hidden = !item.answered;
+    show(item);
     card.focus();
-  }, "Not loaded.");
+  });
 }
 
-function line(item) {
-  const known = item.labels !== null;
-  const none = item.random ? "to be labelled" : known || state.multi_label ? "no class" : "held back";
-  const names = (item.labels ?? item.predicted).join("; ");
-  const button = element(
-    "button",
-    { className: `chip ${known ? "known" : ""} ${names ? "" : "muted"}`, title: "Change the label" },
-    element("bdi", {}, names || none),
-  );
-  button.onclick = () => correct(item);
-  const confidence = known ? "labelled" : item.confidence === null ? "" : percent(item.confidence);
-  const copies = item.copies > 1 && element("small", { className: "muted" }, ` ×${count(item.copies)}`);
+function line({ id, row, copies, text, cut }) {
+  const button = element("button", { title: "Change the label" });
+  button.onclick = ({ detail }) => (!detail && hasty()) || correct(id);
+  const confidence = element("td", { className: "number muted" });
+  function show(item) {
+    const known = item.labels !== null;
+    const none = item.random ? "to be labelled" : known || state.multi_label ? "no class" : "held back";
+    const names = (item.labels ?? item.predicted).join("; ");
+    button.className = `chip ${item.suspect ? "doubted" : known ? "known" : ""} ${names ? "" : "muted"}`;
+    button.replaceChildren(element("bdi", {}, names || none));
+    const sureness = item.confidence === null ? "" : percent(item.confidence);
+    confidence.textContent = item.suspect ? "probably wrong" : known ? "labelled" : sureness;
+  }
+  const repeats = copies > 1 && element("small", { className: "muted" }, ` ×${count(copies)}`);
   return element(
     "tr",
-    {},
-    element("td", { className: "number muted" }, count(item.row), copies),
-    element("td", { className: "words", dir: "auto" }, item.text + (item.cut ? "…" : "")),
+    { show },
+    element("td", { className: "number muted" }, row ? count(row) : "–", repeats),
+    element("td", { className: "words", dir: "auto" }, text + (cut ? "…" : "")),
     element("td", {}, button),
-    element("td", { className: "number muted" }, confidence),
+    confidence,
   );
 }
 
-function load(start) {
-  const number = ++asked;
-  return attempt(async () => {
-    const found = await get("rows", { ...Object.fromEntries(new FormData(form)), start });
-    if (number !== asked) return;
+// The address and the link to this screen keep the filters, for a reload and for coming back.
+function filter(changes) {
+  filters = { ...filters, ...changes };
+  const query = new URLSearchParams(Object.entries(filters).filter(([name, value]) => value !== UNFILTERED[name]));
+  const address = query.size ? `#rows?${query}` : "#rows";
+  $("nav [href^='#rows']").setAttribute("href", address);
+  if (!screen.hidden) history.replaceState(null, "", address);
+}
+
+let typing;
+form.onsubmit = (event) => event.preventDefault();
+form.oninput = () => {
+  filter({ ...Object.fromEntries(new FormData(form)), start: "0" });
+  clearTimeout(typing);
+  typing = setTimeout(redraw, 150);
+};
+for (const button of screen.querySelectorAll("[data-step]")) {
+  button.onclick = async () => {
+    filter({ start: String(page.start + button.dataset.step * page.page) });
+    await redraw();
+    scrollTo(0, 0);
+    chips()[0]?.focus();
+  };
+}
+
+// Puts the filters into the form, without any that it does not offer, such as a class that is gone.
+function showFilters() {
+  const classes = form.elements.name;
+  if (JSON.stringify([...classes.options].map(({ value }) => value)) !== JSON.stringify(["", ...state.classes])) {
+    classes.replaceChildren(new Option("Every class", ""), ...state.classes.map((name) => new Option(name, name)));
+  }
+  for (const field of form.elements) {
+    if (field.value !== filters[field.name]) field.value = filters[field.name];
+    if (field.selectedIndex < 0) field.selectedIndex = 0;
+  }
+  filter({ ...Object.fromEntries(new FormData(form)), start: /^\d+$/.test(filters.start) ? filters.start : "0" });
+}
+
+export const rowsScreen = {
+  enter(query) {
+    filters = Object.fromEntries(Object.entries(UNFILTERED).map(([name, value]) => [name, query.get(name) ?? value]));
+    if (!matchMedia("(pointer: coarse)").matches) form.elements.words.focus();
+  },
+
+  async read() {
+    showFilters();
+    if (dialog.open) await card.follow();
+    return get("rows", filters);
+  },
+
+  draw(found) {
     page = found;
-    $("tbody", screen).replaceChildren(...page.items.map(line));
+    drawList($("tbody", screen), page.items, ({ id }) => id, line);
     const end = page.start + page.items.length;
     $(".pages span", screen).textContent = page.total
       ? `${count(page.start + 1)} to ${count(end)} of ${plural(page.total, "text")}`
       : "No text fits.";
     $("[data-step='-1']", screen).disabled = page.start === 0;
     $("[data-step='1']", screen).disabled = end >= page.total;
-  }, "Not loaded.");
-}
-
-let typing;
-form.onsubmit = (event) => event.preventDefault();
-form.oninput = () => {
-  clearTimeout(typing);
-  typing = setTimeout(() => load(0), 150);
-};
-for (const button of screen.querySelectorAll("[data-step]")) {
-  button.onclick = async () => {
-    await load(page.start + button.dataset.step * page.page);
-    scrollTo(0, 0);
-    $("tbody button", screen)?.focus();
-  };
-}
-
-export const rowsScreen = {
-  // `name` is a class to show alone.
-  enter(name) {
-    const select = form.elements.name;
-    const wanted = name || select.value;
-    select.replaceChildren(new Option("Every class", ""), ...state.classes.map((label) => new Option(label, label)));
-    select.value = state.classes.includes(wanted) ? wanted : "";
-    if (!dialog.open) form.elements.words.focus();
-    return load(0);
   },
 
   press(event) {
     if (dialog.open) return card.press(event);
     const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const stops = [form.elements.words, ...screen.querySelectorAll("tbody button")];
+    const stops = [form.elements.words, ...chips()];
     if (!move || !stops.includes(event.target)) return;
     event.preventDefault();
     stops[stops.indexOf(event.target) + move]?.focus();

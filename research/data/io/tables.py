@@ -23,7 +23,7 @@ from wordlab.research.data.io.json_tables import json_records
 from wordlab.research.data.io.text_lines import line_records, starts_with_header
 from wordlab.research.data.io.textfiles import held, require_holdable
 from wordlab.research.data.io.workbooks import sheet_records
-from wordlab.research.errors import InputError
+from wordlab.research.errors import EmptyTableError, InputError
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +133,9 @@ def stream_table(
     if not (keep_empty and typed and columns):
         rows = _without_blanks(rows, len(columns) == 1, keep_first=keep_empty and not as_lines)
     if (first := next(rows, None)) is None:
-        raise InputError(f"{path} is empty: it has no rows of data. Check that it was saved whole.")
+        raise EmptyTableError(
+            f"{path} is empty: it has no rows of data. Check that it was saved whole."
+        )
     separator = source.separator if isinstance(source, DelimitedFile) else ""
     return Table(str(path), columns, chain([first], rows), separator)
 

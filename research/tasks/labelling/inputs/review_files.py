@@ -23,7 +23,7 @@ from wordlab.research.data.io.outputs import write_form, write_table
 from wordlab.research.data.io.tables import Table, cell_text, fold, read_table
 from wordlab.research.data.io.textfiles import detect_encoding, file_format, read_text
 from wordlab.research.data.text.spelling import plain
-from wordlab.research.errors import InputError
+from wordlab.research.errors import EmptyTableError, InputError
 
 _OPENING, _LONG_OPENING = 200, 16_000
 """A spreadsheet may cut a long text short. With its row number, an opening identifies it: one of
@@ -75,7 +75,12 @@ def read_reviewed(
     Rows are found by their text, so the file may be sorted, cut down or joined with another. The
     `row` column serves to recognise a text that a spreadsheet has changed.
     """
-    table = _read(path, text_column)
+    try:
+        table = _read(path, text_column)
+    except EmptyTableError:
+        if may_be_blank:  # a wholly labelled run has no rows to label
+            return []
+        raise
     column = text_column if table.has(text_column) else "text"
     labelled = label_column(table, "label")
     if not (table.has(column) and table.has(labelled)):
