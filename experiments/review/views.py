@@ -11,6 +11,7 @@ from jaxtyping import Bool
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.answers import Names, signature
 from wordlab.experiments.review.workspace import FIRST, STATE, Conflict, Workspace
+from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 
 Json = dict[str, Any]
 Status = Literal["all", "labelled", "unlabelled", "suspect"]
@@ -200,6 +201,14 @@ def groups(workspace: Workspace) -> Json:
     return {"groups": listed, "map": found["map"]}
 
 
+def _random_needed(workspace: Workspace) -> int:
+    """How many more random rows need a label before a retraining can estimate the accuracy."""
+    run = workspace.latest
+    lacking = max(FEWEST_RANDOM - run.summary.get("random_labels", 0), 1)  # groups, or version 0.2
+    since = sum(a.drawn == "random" and k not in run.given for k, a in workspace.answers.items())
+    return max(run.summary.get("random_labels_needed", lacking) - since, 0)
+
+
 def progress(workspace: Workspace) -> Json:
     """Each run so far, and where things are kept."""
     folders = [workspace.folder_of(name) for name in (FIRST, *workspace.state.rounds)]
@@ -208,5 +217,6 @@ def progress(workspace: Workspace) -> Json:
         "rounds": [read_json(f / "summary.json") | {"folder": str(f)} for f in folders],
         "answers": str(workspace.file.path),
         "sheet": str(run.folder / "review.xlsx"),
+        "random_needed": _random_needed(workspace),
         "skipped_random": len(workspace.awaited() & skipped),
     }

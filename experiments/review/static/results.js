@@ -12,21 +12,30 @@ function line({ labels, estimate }, index) {
   return element("tr", {}, name, ...cells.map((cell) => element("td", { className: "number" }, cell)));
 }
 
-function basis(skipped) {
+// What it takes to get a first estimate.
+function remedy(needed) {
+  if (!needed) return "You have labelled enough random rows. Retrain to get the estimate.";
+  const where = state.unseen
+    ? `${count(state.unseen)} ${state.unseen === 1 ? "waits" : "wait"} under Label. Retrain afterwards.`
+    : "None wait under Label now; each retraining draws more, unless --random-share is 0.";
+  return `It needs labels for at least ${plural(needed, "more row")} drawn at random. ${where}`;
+}
+
+function basis(skipped, needed) {
   const { estimate, labels, trained_on: trained } = state;
   const sentences = estimate
     ? [`Measured on ${plural(estimate.rows, "randomly drawn label")}.`, estimate.assumption]
-    : ["Only rows that were drawn at random can measure it. Label some, and retrain."];
+    : [remedy(needed)];
   if (skipped) sentences.push(`You skipped ${plural(skipped, "random row")}; leaving out hard ones makes it too high.`);
   if (labels > trained) sentences.push(`The model has yet to learn from ${plural(labels - trained, "new label")}.`);
   return sentences.filter(Boolean).join(" ");
 }
 
-function draw({ rounds, answers, sheet, skipped_random: skipped }) {
+function draw({ rounds, answers, sheet, skipped_random: skipped, random_needed: needed }) {
   const { estimate } = state;
   const range = estimate && element("small", { className: "muted" }, ` 95% interval ${interval(estimate)}`);
   $(".figure", screen).replaceChildren(estimate ? percent(estimate.value) : "None yet", range ?? "");
-  $(".basis", screen).textContent = basis(skipped);
+  $(".basis", screen).textContent = basis(skipped, needed);
   $(".doubts", screen).hidden = !state.suspects;
   $(".doubts a", screen).textContent = `See ${plural(state.suspects, "label")} that may be wrong`;
   $("tbody", screen).replaceChildren(...rounds.map(line));

@@ -31,6 +31,22 @@ def test_a_wholly_labelled_run_offers_its_probably_wrong_labels(site, wholly_lab
     expect(tab("#label .doubt")).to_be_visible()
 
 
+def test_results_say_how_many_more_random_labels_an_estimate_needs(site, trained):
+    site.serve(trained)
+    expect(site.tab("results")(".basis")).to_contain_text("at least 1 more row drawn at random")
+
+
+def test_the_random_labels_that_are_needed_count_down(site, grouped):
+    site.serve(grouped)
+    tab = site.tab()
+    for _ in range(2):  # a chosen row, then a random one
+        row = tab.ready()
+        tab.keys.press("1")
+        expect(tab.saved).to_contain_text(f"Saved row {row}")
+    tab.go("Results")
+    expect(tab(".basis")).to_contain_text("at least 9 more rows drawn at random. 11 wait")
+
+
 def test_a_row_is_found_by_its_number_or_without_accents(site, wholly_labelled):
     site.serve(wholly_labelled[0])
     tab = site.tab("rows")
