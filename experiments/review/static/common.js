@@ -2,7 +2,7 @@
 // Users' text enters the page only as text nodes, never as markup.
 
 const token = new URLSearchParams(location.search).get("token") ?? "";
-const SILENT = "The server does not answer. If it has stopped, start “wordlab --review” again; saved answers are safe.";
+const SILENT = "The server does not answer. If it has stopped, start it again: saved answers are safe.";
 
 export const $ = (selector, root = document) => root.querySelector(selector);
 export const count = (number) => number.toLocaleString("en");

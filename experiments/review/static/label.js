@@ -9,6 +9,9 @@ const screen = $("#label");
 const done = $(".done", screen);
 const button = (name) => $(`[data-do=${name}]`, done);
 
+const answeredElsewhere = ({ id, labels }) =>
+  get("text", { id }).then((now) => JSON.stringify(now.labels) !== JSON.stringify(labels), () => true);
+
 // The next text appears only when the server has saved this one, or has another answer for it.
 async function advancing(saving) {
   try {
@@ -16,7 +19,7 @@ async function advancing(saving) {
     display(state.next);
     return message;
   } catch (error) {
-    if (error.conflict) await get("state").then(() => state.next?.id === card.item.id || display(state.next));
+    if (error.conflict && (await answeredElsewhere(card.item))) display(state.next);
     throw error;
   }
 }

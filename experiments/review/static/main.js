@@ -83,7 +83,7 @@ function schedule() {
 changes.addEventListener("state", ({ detail: { posted } }) => {
   const { labels, estimate, retraining: { status } } = state;
   const accuracy = estimate ? `accuracy ${percent(estimate.value)} (${interval(estimate)})` : "no estimate yet";
-  $("#tally").replaceChildren(element("b", {}, plural(labels, "label")), ` · ${accuracy}`);
+  $("#tally").replaceChildren(element("b", {}, plural(labels, "label")), " · ", element("span", {}, accuracy));
   $("nav [href='#groups']").hidden = !state.has_groups;
   if (status !== before?.retraining.status || changed("round")) {
     training.hidden = status === "idle" || (!before && status === "finished");

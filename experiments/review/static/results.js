@@ -16,8 +16,8 @@ function line({ labels, estimate }, index) {
 function remedy(needed) {
   if (!needed) return "You have labelled enough random rows. Retrain to get the estimate.";
   const where = state.unseen
-    ? `${count(state.unseen)} ${state.unseen === 1 ? "waits" : "wait"} under Label. Retrain afterwards.`
-    : "None wait under Label now; each retraining draws more, unless --random-share is 0.";
+    ? `The Label screen has ${count(state.unseen)} waiting; retrain when you have done them.`
+    : "None are waiting now. Each retraining draws more, unless --random-share is 0.";
   return `It needs labels for at least ${plural(needed, "more row")} drawn at random. ${where}`;
 }
 

@@ -78,8 +78,8 @@ def _next_steps(evaluation: Evaluation, scored: ScoredRows | None) -> Section:
         )
     if suspects := evaluation.suspects():
         steps.append(
-            f"Check the {len(list(suspects.rows)):,} label(s) in suspect_labels.csv. Write any"
-            " correction in its label column, and give the file after --reviewed."
+            f"Check the {len(list(suspects.rows)):,} label(s) in suspect_labels.csv, with `wordlab"
+            " --review`; or correct its label column, and give the file after --reviewed."
         )
     if scored:
         _, recall, rows = _class_scores(scored)

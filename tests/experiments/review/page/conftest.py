@@ -11,21 +11,21 @@ import pytest
 from werkzeug.serving import make_server
 
 from wordlab.experiments import classifier
-from wordlab.experiments.review import retraining
 from wordlab.experiments.review.server import HOST, create_app, opened
 
 WRONG = {20: "login", 31: "billing", 60: "shipping"}
 """Rows of the wholly labelled table, and the wrong label that each has."""
 
-COPYING_WORKER = """
-import pathlib, shutil, sys, time
-gate = pathlib.Path({gate!r})
-for _ in range(6000):
-    if gate.exists():
-        break
-    time.sleep(0.05)
-shutil.copytree(gate.read_text(), sys.argv[sys.argv.index("--out") + 1])
+NETWORK = """
+const send = fetch;
+window.network = {};
+window.fetch = async (address, options) => {
+  if (address.startsWith(network.failing ?? "none")) throw new TypeError("Failed to fetch");
+  if (address.startsWith(network.slow ?? "none")) await new Promise((go) => (network.go = go));
+  return send(address, options);
+};
 """
+"""Lets a test hold up the page's requests, or make them fail."""
 
 
 @pytest.fixture(scope="session")
@@ -87,18 +87,15 @@ class Tab:
     @contextmanager
     def holding(self, request):
         """Such requests reach the server only at the end."""
-        held = []
-        self.page.route(f"**/api/{request}*", lambda route: held.append(route))
+        self.page.evaluate(f"network = {{ slow: 'api/{request}' }}")
         yield
-        assert len(held) == 1
-        held[0].continue_()
-        self.page.unroute(f"**/api/{request}*")
+        self.page.evaluate("network.go(), network = {}")
 
     @contextmanager
     def failing(self, requests):
-        self.page.route(f"**/api/{requests}*", lambda route: route.abort())
+        self.page.evaluate(f"network = {{ failing: 'api/{requests}' }}")
         yield
-        self.page.unroute(f"**/api/{requests}*")
+        self.page.evaluate("network = {}")
 
 
 class Site:
@@ -147,6 +144,7 @@ class Site:
 def site(browser):
     context, errors = browser.new_context(), []
     context.set_default_timeout(60_000)
+    context.add_init_script(NETWORK)
     context.on("weberror", lambda error: errors.append(error.error))
     yield (site := Site(context))
     context.close()
@@ -155,16 +153,11 @@ def site(browser):
 
 
 @pytest.fixture
-def end_retraining(monkeypatch, trained):
+def end_retraining(in_process, trained):
     """A retraining goes on until this is called, and its result is a copy of `trained`."""
-    gate = Path("gate").resolve()
-    Path("copying_worker.py").write_text(COPYING_WORKER.format(gate=str(gate)))
-    monkeypatch.setenv("PYTHONPATH", str(gate.parent))
-    monkeypatch.setattr(retraining, "_WORKER", "copying_worker")
 
-    def end():
-        Path("ajar").write_text(str(trained))
-        Path("ajar").replace(gate)
+    def copy(run, answers, flags):
+        shutil.copytree(trained, flags[flags.index("--out") + 1])
 
-    yield end
-    end()
+    started = in_process(copy, at_once=False)
+    return lambda: started[-1].go.set()

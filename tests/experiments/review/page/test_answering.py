@@ -156,6 +156,8 @@ def test_a_name_typed_on_classes_outlasts_other_saves(site, trained):
         tab.keys.press("Enter")
         field("A new class").fill("the next")
     expect(tab.saved).to_contain_text("Added")
+    field("Delete account").click()
+    expect(field("Name of account")).to_have_count(0)
     field("Name of shipping").fill("a parcel")
     tab.keys.press("Enter")
     expect(field("Name of a parcel")).to_be_focused()

@@ -44,7 +44,9 @@ def test_the_random_labels_that_are_needed_count_down(site, grouped):
         tab.keys.press("1")
         expect(tab.saved).to_contain_text(f"Saved row {row}")
     tab.go("Results")
-    expect(tab(".basis")).to_contain_text("at least 9 more rows drawn at random. 11 wait")
+    expect(tab(".basis")).to_contain_text(
+        "at least 9 more rows drawn at random. The Label screen has 11"
+    )
 
 
 def test_a_row_is_found_by_its_number_or_without_accents(site, wholly_labelled):
