@@ -5,6 +5,7 @@ import { $, count, element, fold, get, percent, quoted, state } from "./common.j
 import { loading } from "./drawing.js";
 
 const NUMBERED = 9;
+const keysMove = () => state.modelled > NUMBERED;
 const basis = () => JSON.stringify([state.round, state.classes]);
 const searchable = (name) => fold(name).normalize("NFD").replace(/\p{M}/gu, "").replace(/[_-]/g, " ");
 
@@ -70,7 +71,10 @@ export class Card {
     if (this.basis === basis()) return;
     const now = await get("text", { id });
     if (id !== this.item.id || busy(this.root) || this.basis === basis()) return;
+    const offered = () => JSON.stringify([this.options[this.active], [...this.ticked], keysMove() && this.options]);
+    const before = offered();
     this.describe(random ? this.item : { ...now, labels: this.item.labels && now.labels });
+    if (offered() !== before) settle();
   }
 
   describe(item) {
@@ -85,7 +89,6 @@ export class Card {
     Object.assign($(".doubt", this.root), { hidden: !doubt, textContent: doubt || "" });
     this.root.dataset.row = item.row;
     this.fill();
-    settle();
   }
 
   showText({ text, length, cut }) {
@@ -106,7 +109,7 @@ export class Card {
   classes() {
     const all = new Set([...state.classes, ...this.added]);
     const likely = [...(this.item.labels ?? []), ...this.item.suggestions.map(({ name }) => name), ...this.ticked];
-    const fixed = state.modelled <= NUMBERED;
+    const fixed = !keysMove();
     const ordered = [...new Set([...(fixed ? state.keys : likely), ...all])].filter((name) => all.has(name));
     const keys = fixed ? state.keys : ordered.slice(0, NUMBERED);
     return ordered.map((name) => ({ name, key: keys.indexOf(name) + 1 }));

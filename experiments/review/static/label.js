@@ -16,10 +16,10 @@ const answeredElsewhere = ({ id, labels }) =>
 async function advancing(saving) {
   try {
     const message = await saving;
-    display(state.next);
+    advance();
     return message;
   } catch (error) {
-    if (error.conflict && (await answeredElsewhere(card.item))) display(state.next);
+    if (error.conflict && (await answeredElsewhere(card.item))) advance();
     throw error;
   }
 }
@@ -50,10 +50,15 @@ function display(item) {
   card.root.hidden = !item;
   done.hidden = Boolean(item);
   if (item) card.show(item);
-  else settle();
   describe();
   if (item) card.focus();
   else button("retrain").focus();
+}
+
+// A repeat of the gesture that answered one text must not answer the next.
+function advance() {
+  display(state.next);
+  settle();
 }
 
 function ending() {

@@ -37,6 +37,7 @@ const card = new Card(dialog, {
 
 function show(item) {
   card.show(item);
+  settle();
   card.button("remove").hidden = !item.answered;
 }
 
