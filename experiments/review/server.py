@@ -115,8 +115,9 @@ def create_app(workspace: Workspace, token: str) -> flask.Flask:
                     if method == "POST" and name != "name_group":  # groups come before labelling
                         keys.fix(workspace.classes())
                     result = checked(**arguments)
-                    state = views.overview(workspace) | {"retraining": retraining.status()}
-                    state["keys"] = keys.follow(state["classes"])
+                    state = views.overview(workspace)
+                    state["retraining"] = retraining.status()
+                    state["keys"] = keys.follow(workspace.classes())
                 return {"result": result, "state": state}
 
             name = function.__name__

@@ -144,7 +144,8 @@ def rows(
 
     Where the words are a row's number, that row comes first.
     """
-    run, hidden, labels = workspace.latest, workspace.awaited(), _labelled(workspace)
+    run, hidden = workspace.latest, workspace.awaited()
+    labels = _labelled(workspace) if name or status != "all" else {}
     labelled, unseen = _among(workspace, labels), _among(workspace, hidden)
     confidence = np.where(unseen, np.nan, run.confidence)
     numbered, kept = np.zeros(len(run.ids), bool), np.ones(len(run.ids), bool)
