@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from wordlab import algorithms, harness, models
+from wordlab import algorithms, data, harness, models
 
 ROOT = Path(__file__).parents[1]
 FLAGS = ("RunConfig", "LabelledConfig", "Request", "TextRequest")
@@ -26,7 +26,7 @@ def test_no_two_classes_share_a_name():
     assert {name: found for name, found in files.items() if len(found) > 1} == {}
 
 
-@pytest.mark.parametrize("module", [algorithms, harness, models], ids=lambda m: m.__name__)
+@pytest.mark.parametrize("module", [algorithms, data, harness, models], ids=lambda m: m.__name__)
 def test_every_public_argument_is_documented(module):
     missing = []
     for name in sorted(set(module.__all__) - set(FLAGS)):

@@ -18,7 +18,7 @@ from wordlab.research.version import __version__
 
 __all__ = ["InputError", "TrainingError", "__version__", "load", "load_checkpoint"]
 
-_MODULES = ("algorithms", "estimators", "experiments", "harness", "models", "train")
+_MODULES = ("algorithms", "data", "estimators", "experiments", "harness", "models", "train")
 
 
 def load(

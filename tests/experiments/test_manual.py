@@ -66,7 +66,10 @@ def test_the_library_examples_run_and_their_assertions_hold(page):
 
 def test_the_manual_names_everything_that_is_public():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    for module in wordlab, wordlab.algorithms, wordlab.harness, wordlab.models, wordlab.train:
+    for module in (
+        wordlab,
+        *(getattr(wordlab, x) for x in ("algorithms", "data", "harness", "models", "train")),
+    ):
         assert [name for name in module.__all__ if f"`{name}`" not in page] == []
 
 

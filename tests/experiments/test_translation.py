@@ -100,7 +100,7 @@ def test_the_n_best_are_ranked_by_the_scores_of_their_pairs(trained, cli):
 
 def test_a_pairs_score_is_the_modules_own_and_an_odd_pair_has_none(trained):
     model = load(trained)
-    subwords = Subwords(**json.loads((trained / "subwords.json").read_text()))
+    subwords = Subwords.restore(json.loads((trained / "subwords.json").read_text()))
     source, target = subwords.encode(["rot blau", "Red blue"])
     logits = np.array(model.module.apply(model.variables, source, np.roll(target, 1)))
     wanted = (logits[range(3), target] - np.log(np.exp(logits[:, 1:]).sum(axis=1))).sum()

@@ -9,7 +9,7 @@ from wordlab.research.data.datasets.builtin import BUILT_IN
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.exports import label_column, label_part, label_texts
 from wordlab.research.data.datasets.folders import folder_documents
-from wordlab.research.data.datasets.label_cells import parse_labels
+from wordlab.research.data.datasets.label_cells import RowLabels, parse_labels
 from wordlab.research.data.datasets.tfds import tfds_documents
 from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.downloads import data_folder
@@ -24,6 +24,8 @@ from wordlab.research.data.io.tables import (
 from wordlab.research.data.io.textfiles import held, require_holdable
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
+
+_FOR_SEVERAL = "use --experiment classifier --multi-label"
 
 
 def is_named(source: str) -> bool:
@@ -41,12 +43,19 @@ class TextSource:
     sheet: str | None = None
     version: ReaderVersion = 2
 
-    def documents(self, labelled: bool = False) -> Iterator[Document]:
-        """The documents in order. With `labelled`, a missing label column is an error."""
-        require_holdable(user_path(self.name))
-        return held(self.streamed(labelled), self.name)
+    def documents(
+        self, labelled: bool = False, for_several: str = _FOR_SEVERAL
+    ) -> Iterator[Document]:
+        """The documents in order. With `labelled`, a missing label column is an error.
 
-    def streamed(self, labelled: bool = False) -> Iterator[Document]:
+        `for_several` tells the user how to give a text more than one label.
+        """
+        require_holdable(user_path(self.name))
+        return held(self.streamed(labelled, for_several), self.name)
+
+    def streamed(
+        self, labelled: bool = False, for_several: str = _FOR_SEVERAL
+    ) -> Iterator[Document]:
         """The same without a limit, for a reader that does not keep them."""
         if is_named(self.name):
             refuse_sheet(self.sheet, self.name)
@@ -72,8 +81,8 @@ class TextSource:
         if not (labelled or table.has(self.label_column)):
             return (Document(cell_text(row[text])) for row in table.rows)
         if labelled and self.version > 1:
-            pairs = zip(table.rows, self._labels(path), strict=True)
-            return (Document(cell_text(row[text]), label) for row, label in pairs)
+            pairs = zip(table.rows, self.label_lists(False, for_several), strict=True)
+            return (Document(cell_text(row[text]), cell[0] if cell else "") for row, cell in pairs)
         label = table.index(self.label_column, "--label-column")
         return (Document(cell_text(row[text]), cell_text(row[label]).strip()) for row in table.rows)
 
@@ -90,12 +99,24 @@ class TextSource:
             keep_empty=self.version > 1,
         )
 
-    def _labels(self, path: Path) -> list[str]:
+    def has_labels(self) -> bool:
+        """Whether it is a file with a column of labels, which `labelled` would read."""
+        if is_named(self.name) or (path := self._path()).is_dir():
+            return False
+        table = self._stream(path, False)
+        if table.has(self.label_column) or not (table.has("accept") or table.has("cats")):
+            return table.has(self.label_column)
+        return table.has(label_column(label_part(table, self.label_column), self.label_column))
+
+    def label_lists(self, multi_label: bool, for_several: str = _FOR_SEVERAL) -> list[RowLabels]:
         """They take a pass of their own, since the whole column decides how a cell is read."""
+        if is_named(self.name) or (path := self._path()).is_dir():
+            raise InputError(
+                f"{self.name} is no table, so a text has one label. Leave out --multi-label."
+            )
         table = label_part(self._stream(path, True), self.label_column)
         texts = label_texts(table, label_column(table, self.label_column), "--label-column")
-        cells = parse_labels(texts, False, for_several="use --experiment classifier --multi-label")
-        return [cell[0] if cell else "" for cell in cells]
+        return parse_labels(texts, multi_label, for_several=for_several)
 
     def table(self, *other_texts: str) -> Table:
         """The source with all its columns, for an output that keeps them.

@@ -19,7 +19,7 @@ Scores = Float[np.ndarray, "texts classes"]
 def as_texts(texts: Iterable[Any]) -> list[str]:
     """Texts from Python: any iterable, where a missing value is an empty text."""
     if isinstance(texts, str | bytes | pd.DataFrame):
-        raise InputError("predict takes a list of texts, such as ['one text'] or frame['text'].")
+        raise InputError("Give a list of texts, such as ['one text'] or frame['text'].")
     return ["" if text is pd.NA else cell_text(text) for text in texts]
 
 

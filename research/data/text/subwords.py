@@ -2,13 +2,16 @@
 
 import json
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Int
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+from wordlab.research.data.text.text_coder import TextCoder, listed, require_count
+from wordlab.research.errors import InputError
 
 END = 1
 """Closes every text. 0 is padding."""
@@ -30,7 +33,7 @@ def tidy(text: str) -> str:
 
 
 def learn_subwords(sources: Sequence[str], targets: Sequence[str], size: int) -> dict[str, Any]:
-    """What `Subwords` is made from, as JSON. Every character is kept, even beyond `size`.
+    """What `Subwords.restore` takes, as JSON. Every character is kept, even beyond `size`.
 
     Letter case and spacing are in the pieces, so joining them gives ordinary text. Each digit and
     punctuation mark is a piece by itself, so that numbers can be copied.
@@ -52,28 +55,65 @@ def learn_subwords(sources: Sequence[str], targets: Sequence[str], size: int) ->
     }
 
 
-class Subwords:
-    """The pieces that training targets use have the first ids, up to `outputs`."""
+class Subwords(TextCoder):
+    """Pieces of words, learnt from some texts by byte-pair encoding, as the translators' are.
 
-    def __init__(self, written: list[str], read: list[str], tokenizer: dict[str, Any]) -> None:
+    `decode` gives a text back with its letter case and punctuation. `pad_id` is 0 and `eos_id` 1.
+    A character that the texts lacked has `unk_id`. `len` counts all the ids.
+
+    Args:
+        texts: The training texts, in any number of languages.
+        max_size: The most ids, unless the texts have more different characters than that.
+    """
+
+    pad_id, eos_id = 0, END
+
+    def __init__(self, texts: Iterable[str], max_size: int = 8000) -> None:
+        require_count("max_size", max_size, 4)
+        if not any(map(str.strip, given := listed(texts))):
+            raise InputError("Subwords are learnt from texts, and none was given. Give some.")
+        self._number(**learn_subwords((), given, max_size - END - 1))
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> Self:
+        subwords = cls.__new__(cls)
+        subwords._number(**stored)
+        return subwords
+
+    def _number(self, written: list[str], read: list[str], tokenizer: dict[str, Any]) -> None:
+        """The pieces that training targets use have the first ids, up to `outputs`."""
         self.pieces = ["", "", *written, *read]
         self.outputs = len(self.pieces) - len(read)
         self._ids = {piece: index for index, piece in enumerate(self.pieces)}
         self._tokenizer = Tokenizer.from_str(json.dumps(tokenizer))
-        self.unknown = self._ids[_UNKNOWN]
+        self.unk_id = self._ids[_UNKNOWN]
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "written": self.pieces[END + 1 : self.outputs],
+            "read": self.pieces[self.outputs :],
+            "tokenizer": json.loads(self._tokenizer.to_str()),
+        }
 
     def __len__(self) -> int:
         return len(self.pieces)
 
-    def encode(self, texts: Sequence[str]) -> list[Int[np.ndarray, "length"]]:
+    def encode(self, texts: Iterable[str], eos: bool = True) -> list[Int[np.ndarray, "length"]]:
+        """The ids of each text. `np.concatenate` makes them one stream, and `Buckets` batches.
+
+        Args:
+            texts: Strings.
+            eos: Whether `eos_id` closes each text.
+        """
+        end = [END] if eos else []
         return [
-            np.array([*map(self._ids.__getitem__, pieces), END], np.int32)
-            for pieces in _pieces(self._tokenizer, texts)
+            np.array([*map(self._ids.__getitem__, pieces), *end], np.int32)
+            for pieces in _pieces(self._tokenizer, listed(texts))
         ]
 
     def encode_targets(self, texts: Sequence[str]) -> list[Int[np.ndarray, "length"]]:
         """A piece that cannot be written is unknown."""
-        return [np.where(ids < self.outputs, ids, self.unknown) for ids in self.encode(texts)]
+        return [np.where(ids < self.outputs, ids, self.unk_id) for ids in self.encode(texts)]
 
     def encode_as_written(self, texts: Sequence[str]) -> list[Int[np.ndarray, "length"]]:
         """A piece that cannot be written is spelt with the longest ones that can."""
@@ -85,7 +125,7 @@ class Subwords:
     def _spelt(self, piece: str) -> Iterator[int]:
         while piece:
             ids = (self._ids.get(piece[:size], len(self)) for size in range(len(piece), 0, -1))
-            index = next((index for index in ids if index < self.outputs), self.unknown)
+            index = next((index for index in ids if index < self.outputs), self.unk_id)
             yield index
             piece = piece[len(self.pieces[index]) :]
 
@@ -93,11 +133,11 @@ class Subwords:
         """The pieces of an encoded text, without its end. An unknown one shows its character."""
         rest, found = _SPACE + unicodedata.normalize("NFC", tidy(text)).replace(" ", _SPACE), []
         for index in ids[:-1]:
-            found.append(rest[:1] if index == self.unknown else self.pieces[index])
+            found.append(rest[:1] if index == self.unk_id else self.pieces[index])
             rest = rest[len(found[-1]) :]
         return found
 
-    def decode(self, ids: Int[np.ndarray, "length"]) -> str:
+    def _text(self, ids: Int[np.ndarray, "length"]) -> str:
         return tidy(self._tokenizer.decoder.decode([self.pieces[index] for index in ids]))
 
     def names(self, ids: Int[np.ndarray, "length"]) -> list[str]:

@@ -150,7 +150,7 @@ class Bert(nn.Module):
         self,
         tokens: Ids,
         mask: PaddingMask | AttentionMask | None = None,
-        dropout: Rate = None,
+        dropout: Rate | Ids = None,
         *,
         token_type_ids: Ids | None = None,
         position_ids: Ids | None = None,
@@ -161,11 +161,14 @@ class Bert(nn.Module):
         Args:
             tokens: The ids of the word pieces.
             mask: True at the tokens and false at the padding, or a whole mask of attention.
-            dropout: The rate of dropout; None is off.
+            dropout: The rate of dropout; None is off. Ids in its place are `token_type_ids`, so
+                that `module(*checkpoint.tokenize(texts))` works.
             token_type_ids: 1 in the second text of a pair; by default 0.
             position_ids: By default they count from 0. They can start again for each segment.
             segment_ids: Where a row holds several examples, a token sees those with the same id.
         """
+        if token_type_ids is None and getattr(dropout, "shape", None) == tokens.shape:
+            token_type_ids, dropout = jnp.asarray(dropout), None
         if token_type_ids is None:
             token_type_ids = jnp.zeros_like(tokens)
         if position_ids is None:

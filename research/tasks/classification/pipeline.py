@@ -128,7 +128,7 @@ def _encode(
         cut += len(tokens) > config.max_length
         tokens = tokens[: config.max_length]
         cues = np.array(list(map(spelling_ids, tokens)), np.int32).reshape(-1, CUES)
-        sequences.append(np.column_stack([vocabulary.encode(tokens), cues]))
+        sequences.append(np.column_stack([vocabulary.lookup(tokens), cues]))
     if cut:
         message = "%d of %d %s texts were cut to their first %d tokens (--max-length)."
         log.warning(message, cut, len(texts), kind, config.max_length)
@@ -140,7 +140,7 @@ def train_classifier(config: NeuralClassifierConfig, inputs: ClassifierInputs, r
     names = run.remember(
         "vocabulary.json", lambda: {"classes": data.classes, "words": inputs.words}
     )
-    vocabulary = Vocabulary(names["words"])
+    vocabulary = Vocabulary.of_words(names["words"])
     start = vocabulary.table(*inputs.vectors) if inputs.vectors else None
     size = (config.embedding_size or EMBEDDING_SIZE) if start is None else start.shape[1]
     network = _network(config, len(vocabulary), size, data.classes)
@@ -190,7 +190,7 @@ class ClassifierModel:
         names = stored.recall("vocabulary.json")
         self.classes: list[str] = names["classes"]
         self._config = stored.config
-        self._vocabulary = Vocabulary(names["words"])
+        self._vocabulary = Vocabulary.of_words(names["words"])
         self._weights = stored.weights()
         words, size = self._weights["embed"]["embedding"].shape
         self.module = _network(self._config, words, size, self.classes)

@@ -14,10 +14,11 @@ from wordlab.research.algorithms.class_loss import cross_entropy
 from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.algorithms.transfer import Depth
 from wordlab.research.data.text.batching import LabelledBatch
+from wordlab.research.data.text.vocabulary import Vocabulary
 from wordlab.research.models.dtypes import Dtype, with_dtype
 from wordlab.research.tasks.language.classifier import PoolingClassifier, PoolingState
 from wordlab.research.tasks.language.networks import Rates, Tokens
-from wordlab.research.tasks.language.streams import END, Stream, Words
+from wordlab.research.tasks.language.streams import END, Stream
 from wordlab.research.train.precision import with_exact_products
 from wordlab.research.train.state import Hyper, Metrics
 
@@ -25,9 +26,9 @@ CHUNK = 32
 _TEXTS_AT_ONCE = 128
 
 
-def encode(words: Words, texts: Sequence[str]) -> list[Stream]:
+def encode(words: Vocabulary, texts: Sequence[str]) -> list[Stream]:
     """Each text as the language model met it: after the end of another."""
-    return [np.insert(words.encode(text), 0, END) for text in texts]
+    return [np.insert(ids, 0, END) for ids in words.encode(texts, eos=False)]
 
 
 def layer_depth(layers: int, under_head: bool) -> Depth:

@@ -17,7 +17,7 @@ from wordlab.research.algorithms.decoding import Sampling
 from wordlab.research.data.io.frames import as_texts, index_of
 from wordlab.research.data.io.outputs import check_output, with_columns, write_table
 from wordlab.research.data.io.tables import Table
-from wordlab.research.data.text.vocabulary import UNKNOWN
+from wordlab.research.data.text.vocabulary import UNKNOWN, UNKNOWN_WORD, Vocabulary
 from wordlab.research.errors import InputError
 from wordlab.research.runs.config import Checked, Count, NonNegative, Seed
 from wordlab.research.runs.requests import Request
@@ -26,7 +26,6 @@ from wordlab.research.tasks.language.config import LanguageModelConfig
 from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel
 from wordlab.research.tasks.language.scoring import CharacterModel, self_attention, surprisals
 from wordlab.research.tasks.language.stages import WORDS
-from wordlab.research.tasks.language.streams import UNKNOWN_WORD, Words
 from wordlab.research.tasks.language.training import continuations
 
 log = logging.getLogger(__name__)
@@ -72,7 +71,10 @@ class TrainedLanguageModel:
     Request = LanguageRequest
 
     def __init__(self, stored: StoredRun[LanguageModelConfig]) -> None:
-        self._words, self._text_column = Words(**stored.recall(WORDS)), stored.config.text_column
+        self._words, self._text_column = (
+            Vocabulary.restore(stored.recall(WORDS)),
+            stored.config.text_column,
+        )
         self.module: LanguageModel = stored.config.network(len(self._words))
         self.variables = {"params": jax.device_put(stored.weights())}
 
@@ -104,7 +106,7 @@ class TrainedLanguageModel:
         rows = [row for row, words in enumerate(split) if words]
         if len(rows) < len(split):
             log.warning("%d empty text(s) got no score.", len(split) - len(rows))
-        encoded = [self._words.vocabulary.encode(split[row]) for row in rows]
+        encoded = [self._words.lookup(split[row]) for row in rows]
         losses = np.concatenate([[], *surprisals(self.module, self.variables["params"], encoded)])
         tokens = [token for row in rows for token in (*split[row], END_TOKEN)]
         unknown = np.array([i == UNKNOWN for ids in encoded for i in (*ids, 0)], bool)
@@ -130,7 +132,7 @@ class TrainedLanguageModel:
                     f"Text {number} has {len(words)} tokens, but the model's window holds"
                     f" {model.window - 1}. Give a part of it."
                 )
-            ids, tokens = self._words.vocabulary.encode(words), [END_TOKEN, *words]
+            ids, tokens = self._words.lookup(words), [END_TOKEN, *words]
             weights = self_attention(model, self.variables["params"], ids)
             found.append(AttentionWeights(weights, tokens, tokens))
         return found
@@ -140,7 +142,7 @@ class TrainedLanguageModel:
         return CharacterModel(self._words.words[1:])
 
     def _warn_of_unknown(self, texts: Sequence[Sequence[str]], consequence: str) -> None:
-        known = self._words.vocabulary.ids
+        known = self._words.ids
         if unknown := [word for words in texts for word in words if word not in known]:
             named = (repr(word[:30]) for word in list(dict.fromkeys(unknown))[:_WORDS_NAMED])
             message = "%d of the %d tokens are unknown, such as %s. %s."
@@ -149,7 +151,7 @@ class TrainedLanguageModel:
     def _continue(self, texts: Sequence[str], how: _Generation) -> list[str]:
         split = list(map(self._words.split, texts))
         self._warn_of_unknown(split, "The model reads each as some rare word, and writes none")
-        prompts = list(map(self._words.vocabulary.encode, split))
+        prompts = list(map(self._words.lookup, split))
         sampling = Sampling(how.temperature, how.top_k, how.top_p)
         weights = self.variables["params"]
         found = continuations(self.module, weights, prompts, sampling, how.max_tokens, how.seed)

@@ -1,7 +1,6 @@
 """The language_model experiment's reading, training and report."""
 
 import math
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -32,7 +31,7 @@ def read_corpus(config: LanguageConfig) -> Streams:
 
 
 def train_language_model(config: LanguageModelConfig, data: Streams, run: Run) -> Outcome:
-    run.remember(WORDS, lambda: asdict(data.words))
+    run.remember(WORDS, data.words.stored)
     words, train, test = data.words, data.splits["train"], data.splits["test"]
     network, start = config.network(len(words)), unigram_start(train, len(words))
     hyper = {"learning_rate": config.learning_rate}

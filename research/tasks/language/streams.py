@@ -5,79 +5,36 @@ import itertools
 import logging
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import regex
 from jaxtyping import Int
 
 from wordlab.research.data.datasets.documents import Document, Split
 from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.corpus import Tokenizer, split_text
-from wordlab.research.data.text.tokens import UNSPACED
-from wordlab.research.data.text.vocabulary import PADDING, UNKNOWN, Vocabulary
+from wordlab.research.data.text.vocabulary import END_WORD, PADDING, UNKNOWN_WORD, Vocabulary
 from wordlab.research.errors import InputError
 
 log = logging.getLogger(__name__)
 
 Stream = Int[np.ndarray, "tokens"]
 
-END = UNKNOWN + 1
+END = Vocabulary.eos_id
 """Closes every text, and comes before the first."""
 
-UNKNOWN_WORD, _END_WORD = "<unk>", "\n"
 _BLOCKS, _HELD_BLOCKS, _LARGEST_BLOCK = 100, 5, 20_000
 _STOCK_COPIES = 20
 """A text with this many copies, which fill a block, would unbalance whichever split it went to."""
 _SHORTEST_COPY = 6
 """Tokens. A shorter text that recurs is ordinary language."""
-_NO_SPACE = regex.compile(
-    rf" (?=[.,;:!?%)\]}}。、])|(?<=[(\[{{$。、]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])"
-)
-
-
-def _tokens(text: str, tokenizer: Tokenizer, lowercase: bool) -> Iterator[str]:
-    return itertools.chain.from_iterable(split_text(text, tokenizer, lowercase))
-
-
-@dataclass(frozen=True)
-class Words:
-    """The end of a text, then the known words, commonest first. Its fields are JSON."""
-
-    words: list[str]
-    tokenizer: Tokenizer
-    lowercase: bool
-
-    @cached_property
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.words)
-
-    def __len__(self) -> int:
-        return len(self.vocabulary)
-
-    def split(self, text: str) -> list[str]:
-        return list(_tokens(text, self.tokenizer, self.lowercase))
-
-    def encode(self, text: str) -> Stream:
-        return self.vocabulary.encode(self.split(text))
-
-    def decode(self, ids: Stream) -> str:
-        names = ["" if i == END else self.words[i - END] if i > END else UNKNOWN_WORD for i in ids]
-        text = " ".join(names).strip()
-        return _NO_SPACE.sub("", text) if self.tokenizer == "words" else text
-
-    def ids_in(self, other: "Words") -> Int[np.ndarray, "ids"]:
-        """For each of these ids, the other's id of the same word; -1 where it has none."""
-        found = (other.vocabulary.ids.get(word, -1) for word in self.words)
-        return np.array([PADDING, UNKNOWN, *found], np.int32)
 
 
 @dataclass(frozen=True)
 class Streams:
-    words: Words
+    words: Vocabulary
     splits: dict[Split, Stream]
 
     @property
@@ -137,13 +94,14 @@ def read_streams(
 ) -> Streams:
     """A split that the source lacks is five of a hundred or more stretches of its training text."""
     ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    end, unknown = ids[_END_WORD], ids[UNKNOWN_WORD]
+    end, unknown = ids[END_WORD], ids[UNKNOWN_WORD]
     read = {split: array("i") for split in ("train", *held_out)}
     texts, places = [], []
     for text, _, split in documents:
         if text.strip():
             start = len(read[split])
-            read[split].extend(map(ids.__getitem__, _tokens(text, tokenizer, lowercase)))
+            for tokens in split_text(text, tokenizer, lowercase):
+                read[split].extend(map(ids.__getitem__, tokens))
             read[split].append(end)
             if version > 1 and split == "train" and len(read[split]) - start > _SHORTEST_COPY:
                 texts.append(text)
@@ -173,8 +131,8 @@ def read_streams(
     kept = sorted(np.flatnonzero(counts >= min_count), key=lambda i: (-counts[i], names[i]))[:most]
     if not kept:
         raise InputError(f"No word occurs {min_count} times in training. Lower --min-count.")
-    words = Words([_END_WORD, *(names[index] for index in kept)], tokenizer, lowercase)
-    new_ids = words.vocabulary.encode(names)
+    words = Vocabulary.of_words([END_WORD, *(names[index] for index in kept)], tokenizer, lowercase)
+    new_ids = words.lookup(names)
     return Streams(words, {split: new_ids[stream] for split, stream in splits.items()})
 
 

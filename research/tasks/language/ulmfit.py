@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -16,6 +16,7 @@ from wordlab.research.algorithms.transfer import LAYER_FACTOR, fine_tuning
 from wordlab.research.data.datasets.splits import Labelled, with_few_labels
 from wordlab.research.data.io.frames import as_texts, label_frame, score_frame
 from wordlab.research.data.text.batching import Buckets, with_labels
+from wordlab.research.data.text.vocabulary import Vocabulary
 from wordlab.research.errors import DivergedError
 from wordlab.research.reporting.page import Picture, Section
 from wordlab.research.runs.requests import TextRequest
@@ -36,7 +37,7 @@ from wordlab.research.tasks.language.stages import (
     fit_language_model,
     loss_curve,
 )
-from wordlab.research.tasks.language.streams import END, Stream, Streams, Words
+from wordlab.research.tasks.language.streams import END, Stream, Streams
 from wordlab.research.tasks.language.training import unigram_start, with_new_words
 from wordlab.research.tasks.language.ulmfit_inputs import (
     CLASSIFIER,
@@ -144,7 +145,7 @@ def _fit_classifier(
 def train_ulmfit(config: UlmfitConfig, given: UlmfitInputs, run: Run) -> Outcome:
     config = replace(config, **run.remember(SHAPE, lambda: given.shape))
     start, pictures = _fit_language_model(config, given, run)
-    run.remember(WORDS, lambda: asdict(start.words))
+    run.remember(WORDS, start.words.stored)
     test = encode(start.words, given.labelled.test.texts)
     samples, fits, tested, scratch = [], [], [], []
     for seed in run.seeds:
@@ -192,7 +193,7 @@ class UlmfitModel:
     def __init__(self, stored: StoredRun[UlmfitConfig]) -> None:
         self._config = replace(stored.config, **stored.recall(SHAPE))
         self.classes: list[str] = stored.recall("classes.json")
-        self._words = Words(**stored.recall(WORDS))
+        self._words = Vocabulary.restore(stored.recall(WORDS))
         self.module = PoolingClassifier(self._config.lstm(len(self._words)), len(self.classes))
         self.variables = {"params": jax.device_put(stored.weights(CLASSIFIER))}
 

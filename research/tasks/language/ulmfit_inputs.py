@@ -11,14 +11,14 @@ from jaxtyping import PyTree
 
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.splits import Labelled, training_texts
-from wordlab.research.data.text.vocabulary import UNKNOWN
+from wordlab.research.data.text.vocabulary import UNKNOWN, Vocabulary
 from wordlab.research.errors import InputError
 from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.classification.outcome import warn_if_trained_on_data
 from wordlab.research.tasks.language.config import LanguageConfig, LanguageModelConfig, UlmfitConfig
 from wordlab.research.tasks.language.stages import WORDS
-from wordlab.research.tasks.language.streams import END, Streams, Words
+from wordlab.research.tasks.language.streams import END, Streams
 from wordlab.research.train.checkpoint import digest
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ SHAPE = "shape.json"
 class PretrainedLM(NamedTuple):
     """A language model to start from."""
 
-    words: Words
+    words: Vocabulary
     weights: PyTree
 
 
@@ -84,7 +84,7 @@ def _starting_run(
             raise InputError(
                 f"{config.language_model} has {flag(name)} {shape[name]}. Leave it out."
             )
-    return shape, PretrainedLM(Words(**stored.recall(WORDS)), weights)
+    return shape, PretrainedLM(Vocabulary.restore(stored.recall(WORDS)), weights)
 
 
 def read_inputs(

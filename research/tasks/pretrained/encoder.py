@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.heads import Head
 from wordlab.research.tasks.pretrained.inference import Filled, Reader, warn_of_cuts
 from wordlab.research.tasks.pretrained.tag_schemes import span_finder
+from wordlab.research.tasks.pretrained.tokenizers import Tokenized
 
 log = logging.getLogger(__name__)
 
@@ -109,9 +111,7 @@ class EncoderCheckpoint:
     def _outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> pd.DataFrame:
         """A column for each of the head's outputs. An empty text's row is NaN."""
         assert (head := self.pretrained.head)
-        columns = [as_texts(column) for column in (texts, pairs) if column is not None]
-        if len(columns[0]) != len(columns[-1]):
-            raise InputError(f"There are {len(columns[0])} texts, and {len(columns[1])} pairs.")
+        columns = _columns(texts, pairs)
         pieces, limit = self.pretrained.pieces, self._longest_input
         encoded, cut = pieces.encode(columns, limit)
         warn_of_cuts(cut, len(encoded), limit, "input")
@@ -171,6 +171,30 @@ class EncoderCheckpoint:
         """The encoder alone, to build a model on."""
         return EncoderCheckpoint(self.pretrained.without_heads())
 
+    def tokenize(
+        self,
+        texts: Iterable[str],
+        pairs: Iterable[str] | None = None,
+        max_length: int | None = None,
+    ) -> Tokenized:
+        """`tokens`, `mask` and `segments`, for `module.apply(variables, *tokenized)` and for `fit`.
+
+        Args:
+            texts: A row is made of each, as it stands: without any prompt.
+            pairs: A second text for each row.
+            max_length: A longer row is cut, with a warning; by default the model's limit.
+        """
+        if isinstance(pairs, Integral):
+            raise InputError(f"The second argument is pairs. Write max_length={pairs}.")
+        columns, pieces = _columns(texts, pairs), self.pretrained.pieces
+        limit = self.max_length if max_length is None else max_length
+        least, most = pieces.marks(len(columns)) + len(columns), self.pretrained.config.max_length
+        if not (isinstance(limit, Integral) and least <= limit <= most):
+            raise InputError(f"max_length must be from {least} to {most}, not {max_length!r}.")
+        rows, cut = pieces.encode(columns, limit)
+        warn_of_cuts(cut, len(rows), limit)
+        return pieces.padded(rows)
+
     def word_pieces(self, words: Iterable[str]) -> list[Int[np.ndarray, "pieces"]]:
         """The token ids of each word, as it is cut in running text. Each word has at least one."""
         return self.pretrained.pieces.word_pieces(as_texts(words))
@@ -193,6 +217,13 @@ class EncoderCheckpoint:
             replace(self.pretrained, weights=weights).export(user_path(os.fspath(folder)))
         except (FileExistsError, NotADirectoryError) as error:
             raise InputError(f"A file is in the way of {folder}. Give another folder.") from error
+
+
+def _columns(texts: Iterable[str], pairs: Iterable[str] | None) -> list[list[str]]:
+    columns = [as_texts(column) for column in (texts, pairs) if column is not None]
+    if len(columns[0]) != len(columns[-1]):
+        raise InputError(f"There are {len(columns[0])} texts, and {len(columns[1])} pairs.")
+    return columns
 
 
 def _several_labels(probabilities: pd.DataFrame) -> pd.DataFrame:

@@ -2,22 +2,31 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from wordlab.research.data.datasets.benchmarks import PAIRED
-from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.documents import Document, Split
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.datasets.splits import training_texts
 from wordlab.research.data.io.tables import fold, is_table, stream_table
-from wordlab.research.data.text.copies import SplitVersion
+from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
+from wordlab.research.runs.labelled import LabelledConfig
 
 _CONTROL = "\x1e"
 """The record separator, which no text needs."""
 _BETWEEN = f" {_CONTROL}"
+_FEWEST_GROUPS = 10
 
 
-def pair_documents(source: TextSource, column: str | None) -> Iterator[Document]:
+def pair_documents(
+    source: TextSource, column: str | None, labelled: bool = True
+) -> Iterator[Document]:
     if source.name in PAIRED or not column:
         yield from (d._replace(text=d.text.replace("\n", _BETWEEN)) for d in source.documents())
         return
@@ -28,18 +37,54 @@ def pair_documents(source: TextSource, column: str | None) -> Iterator[Document]
         if is_named(source.name) or not is_table(path):
             raise InputError(f"--pair-column needs a table, and {source.name} is not one.")
         names = source.text_column, source.label_column, column
-        stream_table(path, names, source.encoding, source.sheet, wanted=names[:2]).index(
-            column, "--pair-column"
-        )
-    seconds = replace(source, text_column=column).documents(labelled=True)
-    for first, second in zip(source.documents(labelled=True), seconds, strict=True):
+        wanted = names[:2] if labelled else names[::2]
+        table = stream_table(path, names, source.encoding, source.sheet, wanted=wanted)
+        table.index(column, "--pair-column")
+    seconds = replace(source, text_column=column).documents(labelled)
+    for first, second in zip(source.documents(labelled), seconds, strict=True):
         parts = (document.text.replace(_CONTROL, "") for document in (first, second))
         yield first._replace(text=_BETWEEN.join(parts))
 
 
 def columns(texts: Sequence[str], paired: bool) -> list[Sequence[str]]:
     """The texts as one column, or the pairs as two."""
-    return list(zip(*(text.split(_BETWEEN) for text in texts), strict=True)) if paired else [texts]
+    if not paired:
+        return [texts]
+    return list(zip(*(text.split(_BETWEEN) for text in texts), strict=True)) or [(), ()]
+
+
+def split_unlabelled(
+    documents: Sequence[Document], config: LabelledConfig, paired: bool
+) -> list[Document]:
+    """Each in its split. Those that the source lacks are drawn from the training rows.
+
+    Near copies go together, as do the pairs of one first text, and a pair and its reverse.
+    """
+    sides = columns([document.text for document in documents], paired)
+    groups = copy_groups((text for side in sides for text in side), config.split_version).tolist()
+    ends = list(zip(groups[: len(documents)], groups[-len(documents) :], strict=True))
+    mutual = np.array([*{*ends} & {(b, a) for a, b in ends}], int).reshape(-1, 2).T
+    links = sparse.coo_array((np.ones(mutual.shape[1]), tuple(mutual)), (len(groups),) * 2)
+    keys = csgraph.connected_components(links)[1][groups[: len(documents)]].tolist()
+    shares: dict[Split, float] = {"test": config.test_share, "validation": config.validation_share}
+    given = {document.split for document in documents}
+    missing = {split: share for split, share in shares.items() if split not in given}
+    training = sorted({key for key, d in zip(keys, documents, strict=True) if d.split == "train"})
+    if missing and len(training) < _FEWEST_GROUPS:
+        raise InputError(
+            f"The data has {len(training)} different {'first ' * paired}text(s), and drawing splits"
+            f" takes at least {_FEWEST_GROUPS}. Add rows, or check --text-column."
+        )
+    order = iter(np.random.default_rng(config.data_seed).permutation(training).tolist())
+    drawn = {
+        key: split
+        for split, share in missing.items()
+        for key in islice(order, max(int(share * len(training)), 2))
+    }
+    return [
+        document._replace(split=drawn.get(key, "train")) if document.split == "train" else document
+        for key, document in zip(keys, documents, strict=True)
+    ]
 
 
 def training_sides(

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, PyTree
-from scipy import stats
 
 from wordlab.research.data.datasets.documents import Document, Split, fingerprint
 from wordlab.research.data.datasets.labels import label_key
@@ -25,9 +24,12 @@ Scores = Float[np.ndarray, "texts"]
 _NUMBER = re.compile(r"[-+−]?(\d+|\d*[.,](?P<fraction>\d+))(e[-+]?\d+)?")
 _MOST_GRADES = 10
 _FEWEST_TEXTS = 10
+_FOR_SCORES = (
+    "If they are scores, give --objective regression; --objective classification silences this."
+)
 
 
-def are_scores(documents: Sequence[Document]) -> bool:
+def are_scores(documents: Sequence[Document], remedy: str = _FOR_SCORES) -> bool:
     """Whether the labels are fractions that could not be classes, as some stand only once."""
     counts = Counter(label_key(d.label) for d in documents if d.label and d.text.strip())
     found = [match for label in counts if (match := _NUMBER.fullmatch(label))]
@@ -36,20 +38,22 @@ def are_scores(documents: Sequence[Document]) -> bool:
     if 1 in counts.values() and any((match["fraction"] or "").strip("0") for match in found):
         return True
     if len(counts) > _MOST_GRADES:
-        log.warning(
-            "The labels are %d numbers, and are learnt as so many classes. If they are scores, give"
-            " --objective regression; --objective classification silences this.",
-            len(counts),
-        )
+        message = "The labels are %d numbers, and are learnt as so many classes. %s"
+        log.warning(message, len(counts), remedy)
     return False
+
+
+def read_scores(documents: Sequence[Document], config: LabelledConfig) -> Scores:
+    """The labels as numbers, where a blank one is 0."""
+    cells = [[document.label or "0"] for document in documents]
+    return numbers(Table(config.data, [config.label_column], cells), [0])[:, 0]
 
 
 def split_scored(
     documents: Sequence[Document], config: LabelledConfig, reads_unlabelled: bool
 ) -> Labelled:
     """With no classes, and scores as labels. The low and the high half are split as classes are."""
-    cells = [[document.label or "0"] for document in documents]
-    scores = numbers(Table(config.data, [config.label_column], cells), [0])[:, 0]
+    scores = read_scores(documents, config)
     rows = [row for row, d in enumerate(documents) if d.label and d.text.strip()]
     if len({documents[row].text for row in rows}) < _FEWEST_TEXTS or np.ptp(scores[rows]) == 0:
         raise InputError(
@@ -94,6 +98,8 @@ class ScoreScaler(NamedTuple):
 
 
 def spearman(truth: Scores, predicted: Scores) -> float:
+    from scipy import stats  # here, as it is slow to import
+
     return pearson(stats.rankdata(truth), stats.rankdata(predicted))
 
 

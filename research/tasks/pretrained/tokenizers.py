@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from tokenizers.trainers import WordPieceTrainer
 
@@ -20,6 +20,20 @@ _AT_ONCE = 1024
 
 def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
+
+
+class Tokenized(NamedTuple):
+    """An encoder's input, with a row for each text or pair, padded on the right to the longest.
+
+    Attributes:
+        tokens: The ids of the word pieces, with the marks such as [CLS] and [SEP].
+        mask: True at those, and false at the padding.
+        segments: The module's `token_type_ids`. For BERT they are 1 in a pair's second text.
+    """
+
+    tokens: Int[Any, "texts length"]
+    mask: Bool[Any, "texts length"]
+    segments: Int[Any, "texts length"]
 
 
 class WordPieces:
@@ -119,6 +133,15 @@ class WordPieces:
                 )
             rows.append(self.marked(*parts))
         return rows, shortened
+
+    def padded(self, rows: Sequence[Marked]) -> Tokenized:
+        lengths = np.array([len(row) for row in rows], int)
+        mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        padding = self._tokenizer.token_to_id(self.special["pad_token"]) or 0
+        tokens, segments = np.full(mask.shape, padding, np.int32), np.zeros(mask.shape, np.int32)
+        if rows:
+            tokens[mask], segments[mask] = np.concatenate(rows).T
+        return Tokenized(tokens, mask, segments)
 
 
 def bert_tokenizer(ids: Mapping[str, int], special: Mapping[str, str]) -> Tokenizer:

@@ -89,12 +89,14 @@ class TaggerConfig(SplitConfig):
     def tuned(self) -> Mapping[str, Any]:
         return {"epochs": 4, "dropout": 0.1} if self.encoder else {}
 
-    def corpus(self) -> TaggedCorpus:
-        if self.encoder and (unused := [x for x in _BILSTM_ONLY if x in self.chosen()]):
-            raise InputError(f"{flag(unused[0])} is for the BiLSTM. Leave it out, or --encoder.")
-        source = TaggedSource(
+    def source(self) -> TaggedSource:
+        return TaggedSource(
             self.data, self.validation_data, self.test_data, self.tag_column, self.tag_names,
             self.encoding, self.data_dir, self.reader_version,
         )  # fmt: skip
+
+    def corpus(self) -> TaggedCorpus:
+        if self.encoder and (unused := [x for x in _BILSTM_ONLY if x in self.chosen()]):
+            raise InputError(f"{flag(unused[0])} is for the BiLSTM. Leave it out, or --encoder.")
         shares = self.validation_share, self.test_share
-        return split_corpus(source.parts(), *shares, self.data_seed, self.split_version)
+        return split_corpus(self.source().parts(), *shares, self.data_seed, self.split_version)

@@ -48,10 +48,10 @@ class TaggerLexicon:
             affixes.update(dict.fromkeys(_affixes(word), count))
             sharing.update(set(_affixes(word)))
         shapes = Counter(shape for word in counts for shape in self._shapes(word))
-        self.words = Vocabulary(sorted(words))
-        self.affixes = Vocabulary(sorted(affix for affix in affixes if sharing[affix] > 1))
-        self.shapes = Vocabulary(sorted(shape for shape in shapes if shapes[shape] > 1))
-        self.vectors = Vocabulary(with_vectors)
+        self.words = Vocabulary.of_words(sorted(words))
+        self.affixes = Vocabulary.of_words(sorted(affix for affix in affixes if sharing[affix] > 1))
+        self.shapes = Vocabulary.of_words(sorted(shape for shape in shapes if shapes[shape] > 1))
+        self.vectors = Vocabulary.of_words(with_vectors)
         self._word_counts = np.array([0, 0, *(words[word] for word in self.words.ids)])
         self._affix_counts = np.array([0, 0, *(affixes[affix] for affix in self.affixes.ids)])
 
@@ -71,8 +71,8 @@ class TaggerLexicon:
         ends = word if len(word) <= 2 * _ENDS else word[:_ENDS] + word[-_ENDS:]
         characters = np.full(2 * _ENDS, PADDING, np.int32)
         characters[: len(ends)] = [1 + ord(x) % (CHARACTER_IDS - 1) for x in ends]
-        known = self.words.encode([plain]), self.vectors.encode([plain])
-        spelling = self.shapes.encode(self._shapes(word)), self.affixes.encode(_affixes(plain))
+        known = self.words.lookup([plain]), self.vectors.lookup([plain])
+        spelling = self.shapes.lookup(self._shapes(word)), self.affixes.lookup(_affixes(plain))
         return np.concatenate([*known, *spelling, characters])
 
     def hide(

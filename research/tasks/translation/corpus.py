@@ -160,7 +160,7 @@ def split_pairs(
     It gets `held_out` sources, or a tenth of them if that is less. Pairs whose sources are near
     copies go together, so that none leaks.
     """
-    usable = _usable(pairs)
+    usable = usable_pairs(pairs)
     keys = _keys(usable, version)
     training = [key for key, pair in zip(keys, usable, strict=True) if pair.split == "train"]
     sources = list(dict.fromkeys(training))
@@ -192,7 +192,7 @@ def split_pairs(
     )
 
 
-def _usable(pairs: Iterable[Pair]) -> Sequence[Pair]:
+def usable_pairs(pairs: Iterable[Pair]) -> Sequence[Pair]:
     usable, count = [], 0
     for count, (source, target, split) in enumerate(pairs, 1):
         if count > MOST_PAIRS:

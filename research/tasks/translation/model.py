@@ -145,7 +145,7 @@ class TranslationModel:
 
     def __init__(self, stored: StoredRun[TranslationConfig]) -> None:
         config = stored.config
-        subwords = Subwords(**stored.recall(SUBWORDS))
+        subwords = Subwords.restore(stored.recall(SUBWORDS))
         self.module: Translator = config.network(subwords)
         self.variables = {"params": jax.device_put(stored.weights())}
         self._columns: tuple[str, str] = config.columns()

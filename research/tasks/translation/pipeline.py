@@ -77,7 +77,7 @@ def _encode(subwords: Subwords, pairs: Sequence[Pair], most: int, kind: str) -> 
 
 def train_translator(config: TranslationConfig, data: ParallelCorpus, run: Run) -> Outcome:
     learn = partial(learn_subwords, *_sides(data.train), config.vocabulary_size)
-    subwords = Subwords(**run.remember(SUBWORDS, learn))
+    subwords = Subwords.restore(run.remember(SUBWORDS, learn))
     train = _encode(subwords, data.train, config.max_length, "training")
     validation = _encode(subwords, data.validation, config.max_length, "validation")
     search = config.search(**run.remember(LENGTHS, lambda: {"stretch": stretch_of(train)}))

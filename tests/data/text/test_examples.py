@@ -46,7 +46,7 @@ def test_no_token_is_empty_or_holds_a_space(text):
 def test_the_vocabulary_keeps_the_commonest_words():
     words = most_common([["b", "a", "c", "c"], ["a", "b", "c", "d"]], min_count=2, most=2)
     assert words == ["c", "a"]
-    assert list(Vocabulary(words).encode(["a", "b", "c"])) == [3, UNKNOWN, 2]
+    assert list(Vocabulary.of_words(words).lookup(["a", "b", "c"])) == [3, UNKNOWN, 2]
 
 
 def test_splits_are_stratified_and_copies_stay_together():

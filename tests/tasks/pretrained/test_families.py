@@ -183,3 +183,27 @@ def test_either_spelling_of_the_mask_is_filled_with_plain_words():
 def test_asking_for_what_a_checkpoint_lacks_names_what_it_has(name, ask, message):
     with pytest.raises(InputError, match=message):
         ask(tiny(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_tokenize_pads_the_ids_of_transformers(name, caplog):
+    checkpoint, wanted = tiny(name), json.loads(reference(name)["ids"].item())
+    tokens, mask, segments = checkpoint.tokenize(*zip(*PAIRS, strict=True))
+    found = [row[real].tolist() for row, real in zip(tokens, mask, strict=True)]
+    assert found == wanted[len(TEXTS) :]
+    pieces = checkpoint.pretrained.pieces
+    assert {pieces.names[index] for index in tokens[~mask]} == {pieces.special["pad_token"]}
+    assert not segments[~mask].any()
+    assert f"of {len(PAIRS)} texts were cut to {checkpoint.max_length} tokens" in caplog.text
+
+
+@pytest.mark.slow
+def test_tokenized_pairs_go_into_the_module():
+    checkpoint = tiny("bert-scorer")
+    batch = checkpoint.tokenize(["a", "The capital of France"], ["mess", "is"], max_length=8)
+    apply = jax.jit(checkpoint.module.apply)
+    wanted = apply(checkpoint.variables, batch.tokens, batch.mask, token_type_ids=batch.segments)
+    np.testing.assert_array_equal(apply(checkpoint.variables, *batch), wanted)
+    assert batch.tokens.shape == (2, 8) and batch.segments.any()
+    with pytest.raises(InputError, match="max_length must be from 5 to"):
+        checkpoint.tokenize(["a"], ["b"], max_length=10_000)

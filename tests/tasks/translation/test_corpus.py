@@ -67,7 +67,7 @@ def test_drawn_splits_share_no_source_and_empty_pairs_are_counted(caplog):
 
 @pytest.fixture(scope="module")
 def subwords():
-    return Subwords(**learn_subwords(GERMAN * 2, ENGLISH * 2, 90))
+    return Subwords.restore(learn_subwords(GERMAN * 2, ENGLISH * 2, 90))
 
 
 @given(st.text("".join(GERMAN + ENGLISH)))
@@ -79,8 +79,8 @@ def test_subwords_give_back_the_text_with_its_case_and_punctuation(subwords, tex
 def test_only_the_targets_subwords_can_be_written(subwords):
     assert max(ids.max() for ids in subwords.encode(ENGLISH)) < subwords.outputs
     assert subwords.encode(["Ä"])[0].max() >= subwords.outputs
-    assert subwords.unknown in subwords.encode_targets(["Ä"])[0]
-    assert subwords.unknown in subwords.encode(["東 \ud800"])[0]
+    assert subwords.unk_id in subwords.encode_targets(["Ä"])[0]
+    assert subwords.unk_id in subwords.encode(["東 \ud800"])[0]
 
 
 def test_a_long_text_is_cut_after_its_sentences_and_loses_nothing(subwords):

@@ -247,7 +247,7 @@ class TextTranslator:
         totals = log_probabilities(self.network, self.weights, ids).tolist()
         found: list[ScoredTranslation | None] = [None] * len(pairs)
         for row, total in zip(fitting, totals, strict=True):
-            size, unknown = len(targets[row]), int((targets[row] == self.subwords.unknown).sum())
+            size, unknown = len(targets[row]), int((targets[row] == self.subwords.unk_id).sum())
             score = total / length_penalty(size, alpha)
             found[row] = ScoredTranslation(pairs[row][1], score, total, size, unknown)
         return found
@@ -338,7 +338,7 @@ class TextTranslator:
                 "The translation reached its length limit, and may be unfinished": found.unfinished,
                 _NOTHING: is_blank(source, found.text),
                 "Characters that training never saw were read as unknown": (
-                    self.subwords.unknown in ids
+                    self.subwords.unk_id in ids
                 ),
             }
             | (self._copy_problems(source, found.text) if of_copies else {})

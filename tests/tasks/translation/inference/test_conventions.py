@@ -42,7 +42,7 @@ def by_dictionary(source):
 @pytest.fixture(scope="module", params=["new", "older"])
 def learnt(request):
     targets = [*map(by_dictionary, SOURCES)]
-    subwords = Subwords(**learn_subwords([*SOURCES, "ja"], [*targets, "yes"], 500))
+    subwords = Subwords.restore(learn_subwords([*SOURCES, "ja"], [*targets, "yes"], 500))
     unseen = Unseen(**json.loads(json.dumps(learn_unseen(SOURCES, targets))))
     if request.param == "older":
         guess = guess_conventions(unseen.known, "".join(subwords.pieces), targets[:20], True)
@@ -228,7 +228,7 @@ def french():
     sources, targets = [*FRENCH] * 5, [*FRENCH.values()] * 5
     sources, targets = [*sources, *["At 12 PM"] * 5], [*targets, *["À 12 h"] * 5]
     others = [*BEAMS, *(x for beam in BEAMS.values() for x in beam), "0123456789 Non 7"]
-    subwords = Subwords(**learn_subwords(sources + others, targets + others, 500))
+    subwords = Subwords.restore(learn_subwords(sources + others, targets + others, 500))
     return subwords, Unseen(**json.loads(json.dumps(learn_unseen(sources, targets))))
 
 

@@ -31,7 +31,7 @@ def by_dictionary(source):
 @pytest.fixture(scope="module")
 def learnt():
     sides = [*SOURCES, ALPHABET], [*map(by_dictionary, SOURCES), ALPHABET]
-    return Subwords(**learn_subwords(*sides, 500)), Unseen(**learn_unseen(*sides))
+    return Subwords.restore(learn_subwords(*sides, 500)), Unseen(**learn_unseen(*sides))
 
 
 @pytest.fixture

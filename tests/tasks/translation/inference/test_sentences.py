@@ -26,7 +26,7 @@ def test_sentences(marked):
 
 def test_a_translator_of_single_sentences_gets_them_one_at_a_time(monkeypatch):
     sources = ["One dog.", "Two cats.", "狗。", "猫。"]
-    subwords = Subwords(**learn_subwords(sources, sources, 100))
+    subwords = Subwords.restore(learn_subwords(sources, sources, 100))
 
     def first_sentence(network, weights, texts, search):
         stops = [[i for i, t in enumerate(ids) if subwords.pieces[t] in ".。"] for ids in texts]
