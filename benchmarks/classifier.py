@@ -1,8 +1,7 @@
-"""The classifier beside a tuned SVM and regression; its label curve, intervals and scaling.
+"""The classifier beside a tuned SVM and regression; its label curve and scaling.
 
 accuracy   on test splits. CASE+ gives every model MiniLM's vectors; see --int8
 curve      from keywords alone to all labels
-coverage   how often the interval holds the true accuracy, and --min-precision its promise
 scope      CLINC150's requests that fit no class
 scaling    time and memory of the whole command
 """
@@ -33,11 +32,8 @@ from wordlab.research.tasks.labelling.features.encoder import (
 from wordlab.research.tasks.labelling.features.whitening import Whitening
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
-from wordlab.research.tasks.labelling.learning.estimates import (
-    calibration_error,
-    estimate_accuracy,
-    precision_threshold,
-)
+from wordlab.research.tasks.labelling.learning.calibration import calibration_error
+from wordlab.research.tasks.labelling.learning.estimates import precision_threshold
 from wordlab.research.tasks.labelling.learning.learner import learn
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels, MethodInputs
 from wordlab.research.tasks.labelling.model.training import ClassifierTrainer, EmbeddedCorpus
@@ -55,7 +51,7 @@ def _reader() -> Reader:
     return Reader(read_encoder(MINILM, 128))
 
 
-def _encoding(texts: list[str]) -> tuple[SentenceEncoder, EncodedTexts]:
+def encoding(texts: list[str]) -> tuple[SentenceEncoder, EncodedTexts]:
     whitening = Whitening.fit(vectors := cached_vectors(_reader(), texts))
     return SentenceEncoder(_reader(), whitening), EncodedTexts(vectors, whitening)
 
@@ -117,7 +113,7 @@ def accuracy(args: argparse.Namespace) -> Iterator[Row]:
             *[""] * (not encoder),
             f"{ours[0] - score(best):+.4f} ({low:+.4f} to {high:+.4f})",
             np.array(estimate[:3]) if estimate else "",
-            calibration_error(confidence, right),
+            calibration_error(confidence, right).value,
         ]
 
 
@@ -127,7 +123,7 @@ def _corpus(
     """The features of a corpus with few labels, all its true labels, and which texts have a row."""
     dataset = make_dataset(texts, [(name,) for name in names], keywords=keywords)
     few = dataset.labels._replace(known=np.arange(len(dataset.texts)) < 10)
-    embedded = EmbeddedCorpus.of(dataset, _encoding(dataset.texts) if with_encoder else None, 0)
+    embedded = EmbeddedCorpus.of(dataset, encoding(dataset.texts) if with_encoder else None, 0)
     inputs = ClassifierTrainer.prepare(dataset, few, embedded).featurized.inputs
     return inputs, dataset.labels, dataset.text_of_row
 
@@ -159,44 +155,21 @@ def curve(args: argparse.Namespace) -> Iterator[Row]:
         yield [name, *cells]
 
 
-def coverage(args: argparse.Namespace) -> Iterator[Row]:
-    """CASE:LABELS. Each draw labels random rows, and the truth is the accuracy on the others."""
-    yield ["Case", "Draws", "Held", "Truth", "Estimate", "Width", "Promises", "Kept"]
-    for case in args.cases or ["ag_news:30", "ag_news:300", "trec:100", "banking77+:300"]:
-        name, size = case.split(":")
-        inputs, truth, _ = _corpus(*CASES[name.rstrip("+")]()[0], "+" in name)
-        found, kept = [], []
-        for seed in range(args.draws):
-            rows = np.random.default_rng(seed).permutation(len(truth.known))[: int(size)]
-            learned, validation = learn(inputs, labels := _hidden(truth, rows), seed=seed)
-            chosen, confidence = learned.blend.decide(learned.probabilities(inputs))
-            right, confidence = truth.targets[chosen][~labels.known], confidence[~labels.known]
-            assert validation and (estimate := estimate_accuracy(validation, labels))
-            value, low, high, *_ = estimate
-            found.append([low <= right.mean() <= high, right.mean(), value, high - low])
-            cutoff = precision_threshold(
-                validation.confidence, validation.correct(labels), PRECISION
-            )
-            if (labelled := confidence >= cutoff.threshold).any():
-                kept.append(right[labelled].mean() >= PRECISION)
-        yield [case, args.draws, *np.mean(found, axis=0), len(kept), sum(kept)]
-
-
 def scope(args: argparse.Namespace) -> Iterator[Row]:
     """No out-of-scope request is learnt from."""
     yield ["Case", "Precision asked", "In scope: labelled", "Precision", "Out of scope: held back"]
     (train, test), outside = clinc150(), clinc150("oos_test")[1]
     for name in args.cases or ["clinc150", "clinc150+"]:
         dataset = make_dataset(train.texts, [(label,) for label in train.labels])
-        embedded = EmbeddedCorpus.of(dataset, _encoding(dataset.texts) if "+" in name else None, 0)
+        embedded = EmbeddedCorpus.of(dataset, encoding(dataset.texts) if "+" in name else None, 0)
         trainer = ClassifierTrainer.prepare(dataset, dataset.labels, embedded)
         blend, validation = trainer.cross_validate(0)
         classifier = trainer.train(blend)
         assert validation
         for precision in (PRECISION, 0.98, 0.99, 0.995):
-            cutoff = precision_threshold(
-                validation.confidence, validation.correct(dataset.labels), precision
-            )
+            sample = validation.independent
+            correct = validation.correct(dataset.labels)[sample]
+            cutoff = precision_threshold(validation.confidence[sample], correct, precision)
             model = replace(classifier, threshold=cutoff.threshold)
             inside, strays = (model.frame(s.texts)["predicted_label"] for s in (test, outside))
             right = (inside == test.labels)[inside.notna()]
@@ -226,14 +199,13 @@ def _shown(cell: Any) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (accuracy, curve, coverage, scope, scaling)}
+    parts = {part.__name__: part for part in (accuracy, curve, scope, scaling)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("part", nargs="?", choices=parts, default="accuracy")
     parser.add_argument("--cases", nargs="+")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--int8", action="store_true", help="for the classifier's encoder")
     args = parser.parse_args()
     logging.getLogger("wordlab").setLevel(logging.ERROR)

@@ -14,7 +14,7 @@ import pandas as pd
 from benchmarks.keyword_cases import CASES, Case
 from benchmarks.launching import Measured, peer, wordlab
 from wordlab.research.data.datasets.sources import TextSource
-from wordlab.research.tasks.labelling.learning.estimates import reliability_curve
+from wordlab.research.tasks.labelling.learning.calibration import reliability_curve
 
 _LABELS = "predictions.csv"
 _FOOTERS = {

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from jaxtyping import Bool, Float, Int
+from sklearn.metrics import confusion_matrix
 
+from wordlab.research.reporting.intervals import INTERVAL, Proportion, proportion
 from wordlab.research.reporting.page import Grid, Section, excerpt
 
 log = logging.getLogger(__name__)
@@ -35,16 +36,36 @@ def warn_of_unpredicted(
         log.warning(message, named, len(guess), rows, remedy)
 
 
+def class_scores(
+    true: Bool[np.ndarray, "rows"],
+    guessed: Bool[np.ndarray, "rows"],
+    groups: Int[np.ndarray, "rows"] | None = None,
+) -> tuple[Proportion, Proportion, Proportion]:
+    """One class's precision, recall and F1."""
+    hits = true & guessed
+    f1 = proportion(2 * hits, true.astype(int) + guessed, groups)
+    return proportion(hits, guessed, groups), proportion(hits, true, groups), f1
+
+
 def class_sections(
-    classes: Sequence[str], truth: Int[np.ndarray, "rows"], guess: Int[np.ndarray, "rows"]
+    classes: Sequence[str],
+    truth: Int[np.ndarray, "rows"],
+    guess: Int[np.ndarray, "rows"],
+    groups: Int[np.ndarray, "rows"] | None = None,
 ) -> list[Section]:
-    """Precision and recall by class, and the confusion matrix."""
-    ids = np.arange(len(classes))
-    scores = precision_recall_fscore_support(
-        truth, guess, labels=ids, average=None, zero_division=0
-    )
-    precision, recall, f1, sizes = scores
-    by_class = list(zip(classes, precision, recall, f1, sizes.astype(int), strict=True))
+    """Precision and recall by class, and the confusion matrix. `groups` joins a text's copies."""
+    by_class, intervals, sizes = [], [], np.zeros(len(classes), int)
+    for label, name in enumerate(classes):
+        true, guessed = truth == label, guess == label
+        sizes[label] = true.sum()
+        values, ranges = zip(*(s.cells() for s in class_scores(true, guessed, groups)), strict=True)
+        by_class.append((name, *values, sizes[label]))
+        intervals.append((name, *ranges))
+    columns = ["Class", "Precision", "Recall", "F1"]
+    scores = [
+        Grid([*columns, "Rows"], by_class),
+        Grid(columns, intervals, f"The {INTERVAL} of each figure above."),
+    ]
 
     largest = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_IN_MATRIX])
     counts = confusion_matrix(truth, guess, labels=largest)
@@ -59,7 +80,7 @@ def class_sections(
         shades=[[0, *(row / max(row.sum(), 1))] for row in counts],
     )
     return [
-        Section("By class", [Grid(["Class", "Precision", "Recall", "F1", "Rows"], by_class)]),
+        Section("By class", scores),
         Section("Confusion matrix", [matrix]),
     ]
 

@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,10 @@ def test_the_estimate_is_of_the_model_that_ships_and_states_its_assumption(partl
     _, out, metrics, _ = partly
     low, high = metrics["estimated_accuracy_low"], metrics["estimated_accuracy_high"]
     assert 0.8 < low < metrics["unlabelled_accuracy"] < high < 0.99
-    assert "assumes that the labelled rows were picked" in (out / "report.html").read_text()
+    report = (out / "report.html").read_text()
+    assert "assumes that the labelled rows were picked" in report
+    assert "Rows 151 to 240 have few of the random labels or none" in report
+    assert re.search(r"300, should add \d+ to \d+ points", report)
 
 
 def test_doubtful_rows_are_held_back_and_the_others_have_their_words(partly):
@@ -106,14 +110,17 @@ def test_chosen_labels_overrule_a_keyword_but_measure_nothing():
     frame = tickets()
     keywords = {"billing": ["refund", "parcel"], "login": ["password"], "shipping": ["courier"]}
     Path("keywords.json").write_text(json.dumps(keywords))
-    frame[:150].assign(label=frame["truth"], drawn="chosen").to_csv("chosen.csv")
+    drawn = ["random"] * 9 + ["chosen"] * 141
+    frame[:150].assign(label=frame["truth"], drawn=drawn).to_csv("chosen.csv")
     metrics, table = train(
         frame, keywords="keywords.json", reviewed="chosen.csv", min_precision=0.9
     )
     reasons = table[150:].query("text.str.contains('parcel')")["reason"]
     assert len(reasons) and reasons.str.startswith("held back, probably shipping").all()
     assert "estimated_accuracy" not in metrics and metrics["labels_needed"] == 29
-    assert "There is no estimate" in Path("run/report.html").read_text()
+    assert "There is no estimate" in (report := Path("run/report.html").read_text())
+    assert "Label at least 1 more" in report and "calibration error" not in report
+    assert json.loads(Path("run/summary.json").read_text())["random_labels_needed"] == 1
     assert wordlab.load("run").predict([frame["text"][201]])["reason"][0] == table["reason"][201]
 
 

@@ -74,6 +74,8 @@ def test_an_encoder_is_fine_tuned_and_kept(bert_folder):
     result = run(Config(data=data, encoder=bert_folder, out="run", **settings))
     bert_folder.rename("gone")
     assert result["metrics"]["test_f1"] > 0.95
+    assert 0.4 < result["metrics"]["test_f1_low"] < 0.85, "the test has few sentences"
+    assert "may be anywhere from" in Path("run/report.html").read_text()
     assert_tags_any_length(wordlab.load("run"))
 
 

@@ -9,11 +9,13 @@ import numpy as np
 from wordlab.research.algorithms.baselines import majority_accuracy, svm_accuracy
 from wordlab.research.data.datasets.splits import Examples, Labelled
 from wordlab.research.data.io.frames import Scores
+from wordlab.research.data.text.copies import copy_groups
 from wordlab.research.reporting.classification import (
     class_sections,
     mistakes_section,
     warn_of_unpredicted,
 )
+from wordlab.research.reporting.intervals import INTERVAL, mean_of_seeds, proportion
 from wordlab.research.reporting.page import Grid, Section
 from wordlab.research.reporting.plots import training_curves
 from wordlab.research.runs.config import TextConfig
@@ -75,8 +77,12 @@ def classifier_outcome(
         return svm_accuracy(Examples(texts, np.concatenate([p.labels for p in parts])), sample.test)
 
     copies = len(tested) // len(samples)
+    groups = copy_groups(data.test.texts) if data.near_copies else None
+    measured = [proportion(s.argmax(axis=1) == data.test.labels, groups=groups) for s in tested]
     figures = {
         "test_accuracy": accuracies(tested),
+        "test_accuracy_low": [one.low for one in measured],
+        "test_accuracy_high": [one.high for one in measured],
         "validation_accuracy": [r["validation_accuracy"] for f in fits for r in f.kept_records()],
         "scratch_test_accuracy": accuracies(scratch),
         "svm_test_accuracy": [svm(sample) for sample in samples] * copies,
@@ -96,14 +102,17 @@ def classifier_outcome(
         about += f" {data.near_copies:,} copies and near copies were kept on one side of the split."
     guess, present = tested[0].argmax(axis=1), np.unique(data.test.labels)
     warn_of_unpredicted(data.classes, guess, rows="test texts", expected=present)
-    caption = f"The mean of {len(tested)} seeds." if len(tested) > 1 else ""
+    caption = f"The mean of {len(tested)} seeds. " * (len(tested) > 1) + (
+        f"On {sizes[2]:,} test texts, the first has a {INTERVAL} of"
+        f" {mean_of_seeds(measured).interval()}. The others are about as uncertain."
+    )
     return Outcome(
         members,
         [
             Section("Result", [Grid(["Model", "Test accuracy"], results, caption), about]),
             *earlier,
             Section("Training", training_curves([r for fit in fits for r in fit.history])),
-            *class_sections(data.classes, data.test.labels, guess),
+            *class_sections(data.classes, data.test.labels, guess, groups),
             mistakes_section(data.classes, data.test.texts, data.test.labels, tested[0]),
         ],
     )

@@ -36,6 +36,7 @@ from wordlab.research.tasks.labelling.model.training import (
     ClassifierTrainer,
     EmbeddedCorpus,
 )
+from wordlab.research.tasks.labelling.reports.caveats import blanks_may_mean_none
 from wordlab.research.tasks.labelling.reports.evaluation import Evaluation
 from wordlab.research.tasks.labelling.reports.sections import report_sections
 from wordlab.research.tasks.labelling.review.outputs import write_review_files
@@ -82,6 +83,12 @@ def read_inputs(config: ClassifierConfig) -> RunInputs:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)
     if config.min_precision and not dataset.labels.classes:
         log.warning("--min-precision needs labels, so every row gets its group.")
+    if blanks_may_mean_none(dataset):
+        log.warning(
+            "Every labelled row has a class, and a blank counts as not labelled yet. If a blank"
+            " means that no class applies, write a lone ; in it, or the labels and their estimated"
+            " accuracy will be far off."
+        )
     return RunInputs(dataset, encoder_of(config))
 
 

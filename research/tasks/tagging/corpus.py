@@ -56,6 +56,8 @@ class TaggedCorpus:
     train: list[Sentence]
     validation: list[Sentence]
     test: list[Sentence]
+    test_documents: list[int] | None = None
+    """Each test sentence's document, if the data has enough documents to count by."""
 
     @property
     def fingerprint(self) -> str:
@@ -189,6 +191,7 @@ def split_corpus(
             " it marks the words outside entities, write O.",
             most[0][:40],
         )
+    documents = max(len({sentence.document for sentence in part}) for part in parts.values())
     shares: dict[Split, float] = {"test": test_share, "validation": validation_share}
     if missing := {split: share for split, share in shares.items() if split not in parts}:
         parts = parts | _draw(parts["train"], missing, seed, version)
@@ -218,7 +221,9 @@ def split_corpus(
     seen = {tuple(sentence.words) for sentence in read[0]}
     if repeated := sum(tuple(one.words) in seen for one in read[2] if one.entities):
         log.warning("%d test sentence(s) with entities are also training sentences.", repeated)
-    return TaggedCorpus(tag_set, *read)
+    tested = [sentence.document for sentence in parts["test"]]
+    by_document = documents >= _FEWEST_DOCUMENTS and len(set(tested)) > 1
+    return TaggedCorpus(tag_set, read[0], read[1], read[2], tested if by_document else None)
 
 
 def with_some_joined(sentences: Sequence[Sentence]) -> list[Sentence]:

@@ -1,20 +1,27 @@
 """The tagger's metrics and report: scores by type, and errors in their sentences."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from wordlab.research.data.text.copies import copy_groups
 from wordlab.research.data.text.spans import Entity
+from wordlab.research.reporting.intervals import INTERVAL, Proportion, mean_of_seeds
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.reporting.plots import curves, series
 from wordlab.research.runs.run import Outcome
 from wordlab.research.tasks.tagging.corpus import Sentence, TaggedCorpus
 from wordlab.research.tasks.tagging.schemes import WORDS, write_tags
-from wordlab.research.tasks.tagging.scores import BySentence, score, scores_by_type
+from wordlab.research.tasks.tagging.scores import BySentence, score, score_intervals, scores_by_type
 from wordlab.research.train.job import Fitted
 
+log = logging.getLogger(__name__)
+
+_ROUGH = 0.2
+"""The width of an interval that is worth a remark."""
 _EXAMPLES = 12
 """Of each kind of error."""
 _CONTEXT = 15
@@ -71,7 +78,9 @@ def errors_section(test: Sequence[Sentence], predicted: BySentence) -> Section:
     return Section("Errors", [Grid(["Error", "Count"], counts), examples])
 
 
-def _test_metrics(test: Sequence[Sentence], predicted: BySentence) -> dict[str, float]:
+def _test_metrics(
+    test: Sequence[Sentence], predicted: BySentence, f1: Proportion
+) -> dict[str, float]:
     total = score([sentence.entities for sentence in test], predicted)
     right = [
         a == b
@@ -79,11 +88,15 @@ def _test_metrics(test: Sequence[Sentence], predicted: BySentence) -> dict[str, 
         for a, b in zip(*(write_tags(x, len(words), "IOB2") for x in (true, found)), strict=True)
     ]
     return {
-        "test_f1": total.f1,
+        **f1.metrics("test_f1"),
         "test_precision": total.precision,
         "test_recall": total.recall,
         "test_accuracy": float(np.mean(right)),
     }
+
+
+def _cells(scores: Sequence[Proportion]) -> list[float | str | None]:
+    return [cell for one in scores for cell in one.cells()]
 
 
 def tagger_outcome(
@@ -94,11 +107,15 @@ def tagger_outcome(
     tested: Sequence[BySentence],
 ) -> Outcome:
     """`tested` has each seed's entities in the test sentences."""
+    true = [sentence.entities for sentence in corpus.test]
+    groups = corpus.test_documents or copy_groups([" ".join(words) for words, _ in corpus.test])
+    scored = [score_intervals(true, predicted, np.asarray(groups)) for predicted in tested]
     members = [
-        _test_metrics(corpus.test, predicted) | {"validation_f1": kept["validation_f1"]}
-        for predicted, kept in zip(tested, fitted.kept_records(), strict=True)
+        _test_metrics(corpus.test, predicted, scores[None][0])
+        | {"validation_f1": kept["validation_f1"]}
+        for predicted, scores, kept in zip(tested, scored, fitted.kept_records(), strict=True)
     ]
-    means = [np.mean([m[f"test_{x}"] for m in members]) for x in ("f1", "precision", "recall")]
+    means = list(map(mean_of_seeds, zip(*(scores[None] for scores in scored), strict=True)))
     scheme, sizes = (
         corpus.tag_set.scheme,
         list(map(len, (corpus.train, corpus.validation, corpus.test))),
@@ -112,11 +129,20 @@ def tagger_outcome(
     if scheme == WORDS:
         counted = "Each word counts as an entity, so F1 is the share of words that are right."
     caption = f"The mean of {len(tested)} seeds." if len(tested) > 1 else ""
-    result = Grid(["Model", "Test F1", "Precision", "Recall"], [(name, *means)], caption)
+    after_f1 = [INTERVAL, "Precision", INTERVAL, "Recall", INTERVAL]
+    result: list[Grid | str] = [
+        Grid(["Model", "Test F1", *after_f1], [(name, *_cells(means))], caption)
+    ]
+    if means[0].high - means[0].low > _ROUGH:
+        result.append(
+            f"From {sizes[2]:,} test sentence(s), F1 on new text may be anywhere from"
+            f" {means[0].interval()}. The other scores are as rough. Add sentences to narrow them."
+        )
+        log.info("%s", result[-1])
 
-    by_type = scores_by_type([sentence.entities for sentence in corpus.test], tested[0])
-    rows = [(x, s.f1, s.precision, s.recall, s.true, s.predicted) for x, s in by_type.items()]
-    columns = ["Type", "F1", "Precision", "Recall", "True", "Predicted"]
+    by_type = sorted(scores_by_type(true, tested[0]).items(), key=lambda pair: -pair[1].true)
+    rows = [(x, *_cells(scored[0][x]), s.true, s.predicted) for x, s in by_type]
+    columns = ["Type", "F1", *after_f1, "True", "Predicted"]
     losses = {
         "training": series(fitted.history, "loss"),
         "validation": series(fitted.history, "validation_loss"),
@@ -128,8 +154,8 @@ def tagger_outcome(
     return Outcome(
         members,
         [
-            Section("Result", [result, counted, about]),
-            Section("Types", [Grid(columns, sorted(rows, key=lambda row: -row[4]))]),
+            Section("Result", [*result, counted, about]),
+            Section("Types", [Grid(columns, rows)]),
             Section("Training", pictures),
             errors_section(corpus.test, tested[0]),
         ],

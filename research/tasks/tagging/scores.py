@@ -1,14 +1,16 @@
 """Precision, recall and F1 over whole entities: both ends and the type must be right."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
 from wordlab.research.data.text.spans import Entity
+from wordlab.research.reporting.intervals import Proportion, proportion
 from wordlab.research.tasks.tagging.crf import Mask, Paths
 from wordlab.research.tasks.tagging.schemes import TagSet
 
@@ -47,6 +49,27 @@ def score(true: BySentence, predicted: BySentence) -> EntityScore:
     """Over all types together: the micro average."""
     by_type = scores_by_type(true, predicted).values()
     return EntityScore(*(sum(one[field] for one in by_type) for field in range(3)))
+
+
+def score_intervals(
+    true: BySentence, predicted: BySentence, groups: Int[np.ndarray, "sentences"]
+) -> dict[str | None, list[Proportion]]:
+    """F1, precision and recall of each type, and under None of all types together.
+
+    The sentences of one of the `groups` are no independent evidence.
+    """
+    found = defaultdict(list)
+    for group, a, b in zip(groups, true, predicted, strict=True):
+        for label, counts in scores_by_type([a], [b]).items():
+            found[label].append((group, *counts))
+
+    def intervals(rows: Sequence[tuple[int, ...]]) -> list[Proportion]:
+        group, correct, guessed, real = np.array(rows, int).reshape(-1, 4).T
+        fractions = (2 * correct, guessed + real), (correct, guessed), (correct, real)
+        return [proportion(hits, totals, group) for hits, totals in fractions]
+
+    every = [row for rows in found.values() for row in rows]
+    return {None: intervals(every), **{label: intervals(rows) for label, rows in found.items()}}
 
 
 def f1_fraction(

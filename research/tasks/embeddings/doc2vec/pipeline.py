@@ -15,6 +15,7 @@ from wordlab.research.data.datasets.labels import unify_labels
 from wordlab.research.data.io.outputs import write_array
 from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.corpus import Corpus
+from wordlab.research.reporting.intervals import INTERVAL, binomial
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.embeddings.config import LEXICON
@@ -123,6 +124,8 @@ def train(config: Doc2VecConfig, data: Doc2VecInputs, run: Run) -> Outcome:
             f" {len(probe.test):,} documents, whose texts doc2vec"
             f" {'never saw in training' if unseen else 'saw in training, without their labels'}."
         )
+        measured = binomial(float(np.mean(accuracies)), len(probe.test))
+        caption += f" Its {INTERVAL} is {measured.interval()}."
         if not unseen and (copies := probe.repeated_rows()):
             caption += f" {copies:,} copies and near copies were kept on one side of the split."
         blocks.insert(0, Grid(["Model", "Test accuracy"], rows, caption))

@@ -15,7 +15,8 @@ from wordlab.research.tasks.labelling.features.footers import boilerplate_sectio
 from wordlab.research.tasks.labelling.keyword_classifier.corpus import KeywordCorpus
 from wordlab.research.tasks.labelling.keywords.advice import coverage, rows_matched, suggestions
 from wordlab.research.tasks.labelling.keywords.word_model import Labelling
-from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, reliability_curve
+from wordlab.research.tasks.labelling.learning.calibration import reliability_curve
+from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate
 
 _TYPICAL = 2
 _DOUBTFUL = 12

@@ -1,16 +1,18 @@
 """What the held-out random labels say of the model that learnt from every label."""
 
+import bisect
 import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
-from scipy import special
+from jaxtyping import Bool, Float, Int
+from scipy import special, stats
 
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 from wordlab.research.tasks.labelling.learning.validation import Validation, equal_class_size
 
 FEWEST_RANDOM = 10
+FEWEST_TO_FORECAST = 100
 
 _Z = 2.0
 _MOST_INFLATION = 2.5
@@ -19,7 +21,7 @@ _FLATTENING = 0.7
 _EVEN_ODDS = 0.5
 """A row that is likelier wrong than right is held back, however good the others are."""
 _SIGNIFICANCE = 0.05
-"""The probability that the precision that was asked for is missed."""
+"""The probability that the precision that was asked for is missed, over the whole search."""
 
 
 class AccuracyEstimate(NamedTuple):
@@ -32,7 +34,7 @@ class AccuracyEstimate(NamedTuple):
     rows: int
     """The random labels that it rests on."""
     with_double: float = math.nan
-    """The accuracy to expect from twice as many labels."""
+    """The accuracy to expect from twice as many labels; NaN with too few random ones to tell."""
 
 
 def _wilson(accuracy: float, rows: float, z: float) -> tuple[float, float]:
@@ -61,7 +63,9 @@ def estimate_metrics(estimate: AccuracyEstimate) -> dict[str, float]:
 def in_random_sample(validation: Validation, labels: GivenLabels) -> Bool[np.ndarray, "held"]:
     """The held-out labels that are a random sample; none if they are too few to measure by."""
     random = labels.random[validation.rows] & validation.independent
-    return random & (random.sum() >= FEWEST_RANDOM and equal_class_size(labels) not in (1, 2))
+    sample = labels._replace(random=np.isin(np.arange(len(labels.known)), validation.rows[random]))
+    too_few_a_class = {equal_class_size(labels), equal_class_size(sample)} & {1, 2}
+    return random & (random.sum() >= FEWEST_RANDOM and not too_few_a_class)
 
 
 def estimate_accuracy(
@@ -91,23 +95,23 @@ def estimate_accuracy(
     low = min(max(low + gain / 2, 0), value)
     high = max(min(high + 1.5 * gain + 1 / len(correct), 1), value)  # small folds are pessimistic
     with_double = 1 - (1 - value) * math.exp(-_FLATTENING * rate)
-    return AccuracyEstimate(value, low, high, len(correct), with_double)
+    supported = gain_with_double(validation, labels) is not None
+    return AccuracyEstimate(value, low, high, len(correct), with_double if supported else math.nan)
 
 
-def reliability_curve(
-    confidence: Float[np.ndarray, "rows"], correct: Bool[np.ndarray, "rows"], groups: int = 5
-) -> list[tuple[float, float]]:
-    """The mean confidence and the accuracy of equal groups of rows, the least sure first."""
-    parts = np.array_split(np.argsort(confidence, kind="stable"), min(groups, len(correct)))
-    return [(float(confidence[part].mean()), float(correct[part].mean())) for part in parts]
+def gain_with_double(validation: Validation, labels: GivenLabels) -> tuple[float, float] | None:
+    """The least and the most accuracy that twice as many labels should add.
 
-
-def calibration_error(
-    confidence: Float[np.ndarray, "rows"], correct: Bool[np.ndarray, "rows"]
-) -> float:
-    """The mean gap between confidence and accuracy, over 15 bins of equal width (Guo 2017)."""
-    bins = np.minimum(confidence * 15, 14).astype(int)
-    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))
+    The range is the interval of what the last doubling brought: all of it, or a small part.
+    """
+    lost = validation.correct(labels) - validation.correct_with_half
+    lost = lost[in_random_sample(validation, labels) & np.isfinite(lost)]
+    if len(lost) < FEWEST_TO_FORECAST:
+        return None
+    margin = _Z * math.sqrt(np.sum(lost**2) + 1) / len(lost)
+    doublings = max(math.log2(2 * validation.train_share), 0.5)
+    least, most = (lost.mean() - margin) * _FLATTENING / 2, max(lost.mean(), 0) + margin
+    return float(max(least, 0) / doublings), float(most / doublings)
 
 
 class PrecisionThreshold(NamedTuple):
@@ -120,29 +124,65 @@ class PrecisionThreshold(NamedTuple):
     """In that case, about how many random labels would do; 0 if the model is too weak for any."""
 
 
+def fewest_for(precision: float) -> int:
+    """The random labels that prove a precision if the model gets every one right."""
+    return math.ceil(math.log(_SIGNIFICANCE) / math.log(precision))
+
+
 def _reaches(hits: np.ndarray, rows: np.ndarray, precision: float) -> Bool[np.ndarray, "cuts"]:
     """Whether Clopper and Pearson's lower bound reaches the precision."""
     return special.betainc(np.maximum(hits, 1e-9), rows - hits + 1, precision) <= _SIGNIFICANCE
 
 
+def _cuts_to_test(
+    confidence: Float[np.ndarray, "rows"], precision: float
+) -> Int[np.ndarray, "cuts"]:
+    """How many of the surest rows each test takes, in order. `confidence` is sorted, falling.
+
+    The first test that fails ends the search, so none should fail for want of rows. They begin
+    where the confidences expect the clearest pass, and each is the first to allow one more error.
+    """
+    rows = np.flatnonzero(np.diff(confidence, append=-1)) + 1  # equal rows go together
+    errors = stats.binom.ppf(_SIGNIFICANCE, rows, 1 - precision)
+    errors -= ~_reaches(rows - errors, rows, precision)
+    useful = (errors >= 0) & ((np.diff(errors, prepend=-1) > 0) | (rows == len(confidence)))
+    if not len(rows := rows[useful]):
+        return rows
+    to_spare = errors[useful] + 0.5 - np.cumsum(1 - confidence)[rows - 1]
+    return rows[np.argmax(to_spare / np.sqrt(rows)) :]
+
+
+def _labels_needed(
+    confidence: Float[np.ndarray, "rows"], hits: Int[np.ndarray, "rows"], precision: float
+) -> int:
+    """Further rows are expected to do as these did, or as their confidence says while few."""
+    fewest, have = fewest_for(precision), len(hits)
+    rows = np.flatnonzero(np.diff(confidence, append=-1)) + 1
+    rates = (hits[rows - 1] + fewest * np.cumsum(confidence)[rows - 1] / rows) / (rows + fewest)
+
+    def enough(size: float) -> bool:
+        more = rows * size / max(have, 1)
+        return bool(_reaches(rates * more, more, precision).any())
+
+    sizes = np.geomspace(max(fewest, 1.1 * have), 100 * max(fewest, have), 60)
+    if enough(sizes[-1]):
+        return 10 * math.ceil(sizes[bisect.bisect(sizes, False, key=enough)] / 10)
+    return 0 if have >= fewest else fewest
+
+
 def precision_threshold(
     confidence: Float[np.ndarray, "rows"], correct: Bool[np.ndarray, "rows"], precision: float
 ) -> PrecisionThreshold:
-    """The lowest threshold above which the held-out rows prove the precision."""
-    fewest = math.ceil(math.log(_SIGNIFICANCE) / math.log(precision))
-    if not len(correct):
-        return PrecisionThreshold(precision, 2.0, fewest)
+    """The lowest threshold above which independent held-out rows prove the precision.
+
+    Ever lower ones are tested, in an order that the outcomes have no say in, until one fails. So
+    the whole search runs the risk of a single test (Angelopoulos et al. 2021, "Learn then Test").
+    """
     order = np.argsort(-confidence, kind="stable")
-    cuts = np.flatnonzero(np.diff(confidence[order], append=-1))  # equal rows go together
-    hits, rows = np.cumsum(correct[order])[cuts], cuts + 1
-    if (reached := _reaches(hits, rows, precision)).any():
-        lowest = float(confidence[order][cuts[reached][-1]])
-        return PrecisionThreshold(precision, max(lowest, min(precision, _EVEN_ODDS)), 0)
-    # Further rows are expected to do as these did, or as their confidence says while they are few.
-    expected = np.cumsum(confidence[order])[cuts] / rows
-    rates = (hits + fewest * expected) / (rows + fewest)
-    for size in np.geomspace(max(fewest, 1.1 * len(correct)), 100 * max(fewest, len(correct)), 60):
-        more = rows * size / len(correct)
-        if _reaches(rates * more, more, precision).any():
-            return PrecisionThreshold(precision, 2.0, 10 * math.ceil(size / 10))
-    return PrecisionThreshold(precision, 2.0, 0 if len(correct) >= fewest else fewest)
+    confidence, hits = confidence[order], np.cumsum(correct[order])
+    rows = _cuts_to_test(confidence, precision)
+    passed = rows[np.logical_and.accumulate(_reaches(hits[rows - 1], rows, precision))]
+    if not len(passed):
+        return PrecisionThreshold(precision, 2.0, _labels_needed(confidence, hits, precision))
+    lowest = float(confidence[passed[-1] - 1])
+    return PrecisionThreshold(precision, max(lowest, min(precision, _EVEN_ODDS)), 0)

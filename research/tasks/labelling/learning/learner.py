@@ -21,6 +21,9 @@ from wordlab.research.tasks.labelling.learning.validation import (
     make_folds,
 )
 
+_FEW_COPIES = 0.9
+"""Folds stay balanced while this share of the labelled texts is left without the copies."""
+
 
 class StackedModel(NamedTuple):
     """The trained methods, as one model on `MethodInputs`."""
@@ -71,13 +74,11 @@ class Learner:
             return self.prior, None
         random = self._labels.random[rows]
         folds = make_folds(groups, random, seed, n_folds)
-        if (
-            not n_folds
-            and random.all()
-            and equal_class_size(self._labels) > 1
-            and len(set(groups)) == len(rows)
-        ):
-            folds = balanced_folds(self._methods.targets, seed)
+        few_shot = random.all() and equal_class_size(self._labels) > 1
+        if few_shot and not n_folds and folds.independent.mean() >= _FEW_COPIES:
+            _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
+            fold, half, _ = balanced_folds(self._methods.targets, seed)
+            folds = folds._replace(fold=fold[firsts][group], half=half[firsts][group])
         return cross_validate(self._methods, self.prior, folds, random, on_progress)
 
     def train(

@@ -78,6 +78,15 @@ def equal_class_size(labels: GivenLabels) -> int:
     return int(sizes[0]) if equal and sizes[0] <= 20 else 0
 
 
+def one_of_each(
+    groups: Int[np.ndarray, "texts"], preferred: Bool[np.ndarray, "texts"]
+) -> Bool[np.ndarray, "texts"]:
+    """Each group's first preferred text, or else its first."""
+    order = np.argsort(~preferred, kind="stable")
+    firsts = order[np.unique(groups[order], return_index=True)[1]]
+    return np.isin(np.arange(len(groups)), firsts)
+
+
 def balanced_folds(targets: Targets, seed: int) -> Folds:
     """Stratified folds for classes of equal size: a fold takes one label of each, or two."""
     order = np.random.default_rng(seed).permutation(len(targets))
@@ -92,7 +101,7 @@ def make_folds(
 ) -> Folds:
     """A group stays together, and the random labels are the first to be held out."""
     size, rng = len(groups), np.random.default_rng(seed)
-    _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
+    group = np.unique(groups, return_inverse=True)[1]
     order = rng.permutation(group.max() + 1)
     order = order[np.argsort(np.bincount(group, random)[order] == 0, kind="stable")]
     rank = np.argsort(order)[group]
@@ -102,7 +111,7 @@ def make_folds(
     half = rng.permutation(len(order))[rank] % 2
     if size > _MOST_IN_BOTH_HALVES:
         half = np.where(rank < len(order) / 2, 0, -1)
-    return Folds(np.where(held, rank % trained, -1), half, np.isin(np.arange(size), firsts))
+    return Folds(np.where(held, rank % trained, -1), half, one_of_each(groups, random))
 
 
 def _disagreement(
@@ -201,15 +210,16 @@ def cross_validate(
     correct = (predicted == targets).all(axis=1)
     blend = fitted(np.ones(len(held), bool)).calibrated(confidence[sample], correct[sample])
     by_method = [one > 0 if blend.multi_label else blend.decide(one)[0] for one in scores]
+    independent = folds.independent[held]
     spread = (blend.weights * scores.std(axis=1)).mean(axis=1)
     return blend, Validation(
         methods.rows[held],
-        folds.independent[held],
+        independent,
         predicted,
         blend.recalibrate(confidence),
         disagreement,
         np.where(half >= 0, correct_with_half, np.nan),
         np.asarray(1 - np.bincount(fold)[fold].mean() / len(folds.fold)),
-        np.array([(one == targets).all(axis=1).mean() for one in by_method]),
+        np.array([(one == targets).all(axis=1)[independent].mean() for one in by_method]),
         spread / (spread.sum() or 1),
     )

@@ -1,6 +1,7 @@
 """What one trained classifier and its cross-validation show, in figures and in sentences."""
 
 import logging
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from jaxtyping import Int
 
 from wordlab.research.data.io.tables import Table
 from wordlab.research.reporting.classification import warn_of_unpredicted
+from wordlab.research.reporting.intervals import Proportion, proportion
 from wordlab.research.tasks.labelling.features.graph import KnnGraph
 from wordlab.research.tasks.labelling.features.lsa import LSA
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
@@ -20,13 +22,15 @@ from wordlab.research.tasks.labelling.learning.estimates import (
     PrecisionThreshold,
     estimate_accuracy,
     estimate_metrics,
-    in_random_sample,
+    fewest_for,
+    gain_with_double,
 )
 from wordlab.research.tasks.labelling.learning.methods import TITLES
 from wordlab.research.tasks.labelling.learning.validation import Validation, equal_class_size
 from wordlab.research.tasks.labelling.model.classifier import Classifier, Predictions
 from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts
 from wordlab.research.tasks.labelling.model.training import ClassifierTrainer
+from wordlab.research.tasks.labelling.reports.caveats import caveats
 from wordlab.research.tasks.labelling.reports.scoring import (
     ScoredRows,
     against_truth,
@@ -65,19 +69,62 @@ class Evaluation:
 
     @cached_property
     def held_out(self) -> ScoredRows | None:
-        """Every label that cross-validation held out, whether random or chosen."""
-        return held_out(self.validation, self.dataset.labels) if self.validation else None
+        """The labels that cross-validation held out, random or chosen, without their copies."""
+        if not self.validation:
+            return None
+        return held_out(self.validation, self.dataset.labels).part(self.validation.independent)
 
     @cached_property
     def random_sample(self) -> ScoredRows | None:
         """The held-out labels that the estimate rests on."""
-        if not (self.validation and self.held_out and self.estimate):
+        if not (self.held_out and self.estimate):
             return None
-        return self.held_out.part(in_random_sample(self.validation, self.dataset.labels))
+        return self.held_out.part(self.dataset.labels.random[self.held_out.texts])
 
     @cached_property
     def truth(self) -> tuple[Int[np.ndarray, "scored"], ScoredRows] | None:
         return against_truth(self.dataset, self.predictions)
+
+    @cached_property
+    def unseen_truth(self) -> ScoredRows | None:
+        """The rows with a true label that was not learnt from."""
+        if not self.truth:
+            return None
+        new = ~self.dataset.labels.known[self.truth[1].texts]
+        return self.truth[1].part(new) if new.any() else None
+
+    @cached_property
+    def truth_scores(self) -> dict[str, Proportion]:
+        """What those rows say of others like them."""
+        if not (new := self.unseen_truth):
+            return {}
+        groups = self.dataset.copy_group[new.texts]
+        scores = {"accuracy": proportion(new.correct, groups=groups), **new.f1_intervals(groups)}
+        if (kept := ~self.predictions.held_back[new.texts]).any() and not kept.all():
+            scores["precision"] = proportion(new.correct & kept, kept, groups)
+        return scores
+
+    @cached_property
+    def estimated_f1(self) -> dict[str, Proportion]:
+        """With several labels a row, the F1 scores that the random labels can measure."""
+        sample = self.random_sample
+        return sample.f1_intervals() if sample and self.dataset.labels.multi_label else {}
+
+    @cached_property
+    def forecast(self) -> tuple[float, float] | None:
+        """The least and the most accuracy that twice as many labels should add."""
+        gain = self.validation and gain_with_double(self.validation, self.dataset.labels)
+        return (gain[0], min(gain[1], 1 - self.estimate.low)) if gain and self.estimate else None
+
+    @property
+    def random_labels_needed(self) -> int:
+        """How many more random labels an estimate takes, at the least."""
+        if self.estimate:
+            return 0
+        random = self.dataset.labels.random
+        if self.validation:
+            random = random[self.validation.rows] & self.validation.independent
+        return max(FEWEST_RANDOM - int(random.sum()), 1)
 
     @property
     def labelled_share(self) -> float:
@@ -91,11 +138,10 @@ class Evaluation:
         dataset, metrics = self.dataset, {}
         if self.truth:
             metrics = truth_metrics(dataset, self.predictions, *self.truth)
-        if self.estimate and self.random_sample:
+        if self.estimate:
             metrics |= estimate_metrics(self.estimate)
-            if dataset.labels.multi_label:
-                f1 = self.random_sample.f1_scores()
-                metrics |= {f"estimated_{name}": score for name, score in f1.items()}
+        for name, score in self.estimated_f1.items():
+            metrics |= score.metrics(f"estimated_{name}")
         if swept and (scored := self.random_sample or self.held_out):
             metrics["validation_accuracy"] = float(scored.correct.mean())
         if self.cutoff:
@@ -125,26 +171,22 @@ class Evaluation:
 
     def assumption(self) -> str:
         """What must be true for the estimate to hold, if it is not known to be."""
-        if not (self.estimate and self.dataset.assumed_random):
-            return ""
-        sentence = "This assumes that the labelled rows were picked at random."
-        if size := equal_class_size(self.dataset.labels):
-            sentence += f" With {size} for each class, it holds for classes of equal size."
-        return sentence
+        return " ".join(caveats(self.dataset)) if self.estimate else ""
 
     def verdict(self) -> str:
         """The estimate, or why there is none."""
         labels = self.dataset.labels
         if not (estimate := self.estimate):
-            cause = f"it takes at least {FEWEST_RANDOM} labels of rows that were drawn at random"
+            cause = (
+                f"it takes at least {FEWEST_RANDOM} labels of rows that were drawn at random, not"
+                f" counting near copies. Label at least {self.random_labels_needed} more"
+            )
             if (size := equal_class_size(labels)) in (1, 2):
                 cause = f"with {size} label(s) for each class, none can be spared"
-            elif labels.random.sum() >= FEWEST_RANDOM:
-                cause = (
-                    f"apart from near copies, there are fewer than {FEWEST_RANDOM} random labels"
-                )
             return f"There is no estimate of the accuracy: {cause}."
-        what = "the rows without a label" if not self.dataset.fully_labelled else "new texts"
+        what = "new texts like these"
+        if not self.dataset.fully_labelled:
+            what = "rows like those that the random labels were drawn from"
         what += ", with all of a row's labels right" * labels.multi_label
         return (
             f"Estimated accuracy on {what}: {estimate.value:.1%}, with a 95% interval of"
@@ -179,16 +221,22 @@ class Evaluation:
         if not self.cutoff:
             return ""
         asked = f"{100 * self.cutoff.precision:g}%"
-        have = self.estimate.rows if self.estimate else 0
+        have, known = self.estimate.rows if self.estimate else 0, self.dataset.labels.known
         if self.cutoff.threshold <= 1:
+            rows = "them" if (self.dataset.copies * ~known).any() else f"{have:,} held-out ones"
             return (
                 f"For a precision of {asked}, rows are labelled from a confidence of"
-                f" {self.cutoff.threshold:.3f}: {self.labelled_share:.1%} of them. The others are"
+                f" {self.cutoff.threshold:.3f}: {self.labelled_share:.1%} of {rows}. The others are"
                 f" held back. {self.assumption()}"
             ).strip()
-        cause = "even the surest held-out rows are less precise. Lower it, or mend or add labels"
-        if needed := self.cutoff.labels_needed:
-            cause = f"about {needed:,} random labels are needed, and there are {have:,}"
+        cause = "the surest held-out rows do not show it. Lower it, or mend or add labels"
+        if have < (fewest := fewest_for(self.cutoff.precision)):
+            cause = f"it takes at least {fewest:,} random labels, and there are {have:,}"
+        if (needed := self.cutoff.labels_needed) > fewest:
+            cause += (
+                f". If further rows do as these did, about {needed:,} random labels are needed for"
+                " an even chance, but no number is sure to do"
+            )
         return f"A precision of {asked} cannot be promised, so every row is held back: {cause}."
 
     def announce(self) -> None:
@@ -196,6 +244,9 @@ class Evaluation:
         log.info("%s", self.verdict())
         if note := self.copies_note():
             log.info("%s", note)
+        if scores := self.truth_scores:
+            listed = ", ".join(f"{name} {score.interval()}" for name, score in scores.items())
+            log.info("95%% intervals from the true labels that were not learnt from: %s.", listed)
         if self.validation:
             unlabelled = self.predictions.chosen[~self.dataset.labels.targets.any(axis=1)]
             class_ids = np.nonzero(np.concatenate([self.validation.predicted, unlabelled]))[1]
@@ -225,14 +276,18 @@ class Evaluation:
         return Table("", columns, rows) if rows else None
 
     def summary(self) -> dict[str, Any]:
-        labels, estimate = self.dataset.labels, self.estimate
+        labels, estimate = self.dataset.labels, None
+        if self.estimate:
+            estimate = {k: None if math.isnan(v) else v for k, v in self.estimate._asdict().items()}
+            estimate |= {"gain_with_double": self.forecast, "assumption": self.assumption()}
         return {
             "classes": self.predictions.classes,
             "multi_label": labels.multi_label,
             "labels": int(labels.known.sum()),
             "random_labels": int(labels.random.sum()),
             "near_copies": self.near_copies,
+            "random_labels_needed": self.random_labels_needed,
             "method": self.method(),
             "verdict": self.verdict(),
-            "estimate": estimate and estimate._asdict() | {"assumption": self.assumption()},
+            "estimate": estimate,
         }

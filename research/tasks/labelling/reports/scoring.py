@@ -10,13 +10,18 @@ from scipy import sparse
 from sklearn.metrics import f1_score
 
 from wordlab.research.data.datasets.labels import label_key
+from wordlab.research.reporting.classification import class_scores
+from wordlab.research.reporting.intervals import Proportion, proportion
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
-from wordlab.research.tasks.labelling.learning.estimates import calibration_error
+from wordlab.research.tasks.labelling.learning.calibration import calibration_error
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels, Targets
 from wordlab.research.tasks.labelling.learning.validation import Validation
 from wordlab.research.tasks.labelling.model.classifier import Predictions
 
 log = logging.getLogger(__name__)
+
+_FEWEST_OF_A_CLASS, _MOST_THIN_CLASSES = 5, 0.1
+"""A mean over classes is measured only if at most this share of them have fewer rows than that."""
 
 
 class ScoredRows(NamedTuple):
@@ -33,7 +38,7 @@ class ScoredRows(NamedTuple):
     def correct(self) -> Bool[np.ndarray, "rows"]:
         return (self.truth == self.predicted).all(axis=1) & (self.unnamed == 0)
 
-    def part(self, rows: Bool[np.ndarray, "rows"]) -> "ScoredRows":
+    def part(self, rows: Bool[np.ndarray, "rows"] | Int[np.ndarray, "some"]) -> "ScoredRows":
         return ScoredRows(*(column[rows] for column in self))
 
     def f1_scores(self) -> dict[str, float]:
@@ -50,6 +55,28 @@ class ScoredRows(NamedTuple):
             f"{mean}_f1": float(f1_score(*both, labels=present, average=mean))
             for mean in ("micro", "macro")
         }
+
+    def by_class(
+        self, groups: Int[np.ndarray, "rows"] | None = None
+    ) -> list[tuple[Proportion, Proportion, Proportion]]:
+        """Each class's precision, recall and F1. `groups` joins a text's copies."""
+        columns = zip(self.truth.T, self.predicted.T, strict=True)
+        return [class_scores(true, guessed, groups) for true, guessed in columns]
+
+    def f1_intervals(self, groups: Int[np.ndarray, "rows"] | None = None) -> dict[str, Proportion]:
+        """Those of `f1_scores` that the rows are enough to measure."""
+        hits = 2 * (self.truth & self.predicted).sum(axis=1)
+        totals = self.truth.sum(axis=1) + self.predicted.sum(axis=1) + (self.unnamed > 0)
+        if not totals.any():
+            return {}
+        found = {"micro_f1": proportion(hits, totals, groups)}
+        if np.mean(self.truth.sum(axis=0) < _FEWEST_OF_A_CLASS) <= _MOST_THIN_CLASSES:
+            value, f1 = self.f1_scores()["macro_f1"], np.array(self.by_class(groups))[:, 2]
+            # The classes' margins add in squares, but one mistake counts against two classes.
+            margins = np.nan_to_num(f1[:, 1:] - f1[:, :1], nan=1)
+            below, above = np.sqrt(2 * np.sum(margins**2, axis=0)) / len(f1)
+            found["macro_f1"] = Proportion(value, max(value - below, 0), min(value + above, 1))
+        return found
 
 
 def held_out(validation: Validation, labels: GivenLabels) -> ScoredRows:
@@ -107,7 +134,7 @@ def truth_metrics(
         metrics["unlabelled_accuracy"] = float(new.correct.mean())
     f1 = new.f1_scores()
     metrics |= f1 if dataset.labels.multi_label else {"macro_f1": f1["macro_f1"]}
-    metrics["calibration_error"] = calibration_error(new.confidence, new.correct)
+    metrics["calibration_error"] = calibration_error(new.confidence, new.correct).value
     if (kept := ~predictions.held_back[new.texts]).any() and not kept.all():
         metrics["precision"] = float(new.correct[kept].mean())
     return metrics

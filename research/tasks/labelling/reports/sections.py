@@ -1,35 +1,60 @@
 """The report of a `classifier` run: how good the labels are, and what to do next."""
 
+import math
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
+from jaxtyping import Int
 
-from wordlab.research.reporting.page import Grid, Picture, Section, excerpt
-from wordlab.research.reporting.plots import GREY, plot
+from wordlab.research.reporting.intervals import INTERVAL, Proportion, binomial
+from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.tasks.labelling.features.footers import boilerplate_sections
 from wordlab.research.tasks.labelling.features.lsa import LSA
 from wordlab.research.tasks.labelling.keywords.advice import rows_matched, suggestions
-from wordlab.research.tasks.labelling.learning.estimates import calibration_error, reliability_curve
+from wordlab.research.tasks.labelling.learning.estimates import FEWEST_TO_FORECAST
+from wordlab.research.tasks.labelling.reports.confidence import confidence_section
 from wordlab.research.tasks.labelling.reports.evaluation import Evaluation
 from wordlab.research.tasks.labelling.reports.scoring import ScoredRows
 
 _PAIRS, _PAIR_EXAMPLES, _SUSPECTS, _DOUBTFUL, _WEAKEST, _SUGGESTED = 8, 2, 15, 10, 5, 5
 _FEW_LABELS = 5
+_TITLES = {
+    "accuracy": "Accuracy",
+    "micro_f1": "Micro-F1",
+    "macro_f1": "Macro-F1",
+    "precision": "Precision of the rows not held back",
+}
 
 
-def _evidence(evaluation: Evaluation) -> tuple[ScoredRows, str] | None:
-    """The best rows to judge the model by, and what they are."""
-    if evaluation.truth:
-        scored = evaluation.truth[1]
-        if len((new := scored.part(~evaluation.dataset.labels.known[scored.texts])).texts):
-            return new, f"{len(new.texts):,} rows with a true label that was not learnt from"
-    if not (scored_labels := evaluation.held_out):
+class Evidence(NamedTuple):
+    """The best rows to judge the model by."""
+
+    scored: ScoredRows
+    about: str
+    groups: Int[np.ndarray, "rows"]
+    """Rows of one group are copies."""
+
+
+def _evidence(evaluation: Evaluation) -> Evidence | None:
+    dataset = evaluation.dataset
+    if new := evaluation.unseen_truth:
+        about = f"{len(new.texts):,} rows with a true label that was not learnt from"
+        return Evidence(new, about, dataset.copy_group[new.texts])
+    if not (scored := evaluation.held_out):
         return None
-    about = f"{len(scored_labels.texts):,} labels, each held out in cross-validation"
-    if not evaluation.dataset.labels.random[scored_labels.texts].all():
-        about += " (chosen rows are harder than most)"
-    return scored_labels, about
+    about = f"{len(scored.texts):,} labels, each held out in cross-validation"
+    if not dataset.labels.random[scored.texts].all():
+        about += " (chosen rows are harder than most, so other rows may do better)"
+    return Evidence(scored, about, scored.texts)
+
+
+def _scores_grid(scores: Mapping[str, Proportion], caption: str) -> Grid:
+    rows = [(_TITLES[name], *score.cells()) for name, score in scores.items()]
+    if "macro_f1" not in scores:
+        caption += " Too many classes have too few of them to measure macro-F1."
+    return Grid(["Measure", "Value", INTERVAL], rows, caption)
 
 
 def _result(evaluation: Evaluation) -> Section:
@@ -41,36 +66,37 @@ def _result(evaluation: Evaluation) -> Section:
         f"predictions.csv has {len(dataset.rows):,} rows in {len(predictions.classes):,} classes;"
         f" {given:,} of them keep the label that they were given. {evaluation.method()}"
     )
-    if (
-        evaluation.truth
-        and (evidence := _evidence(evaluation))
-        and evidence[0] is not evaluation.held_out
-    ):
-        scored, about = evidence
-        f1 = scored.f1_scores()
-        columns = ["Accuracy", "Micro-F1", "Macro-F1"]
-        blocks.append(Grid(columns, [[scored.correct.mean(), *f1.values()]], f"On the {about}."))
-    elif evaluation.random_sample and dataset.labels.multi_label:
-        cells = [list(evaluation.random_sample.f1_scores().values())]
-        blocks.append(Grid(["Micro-F1", "Macro-F1"], cells, "On the same held-out labels."))
+    if new := evaluation.unseen_truth:
+        caption = f"On the {len(new.texts):,} rows with a true label that was not learnt from."
+        blocks.append(_scores_grid(evaluation.truth_scores, caption))
+    elif evaluation.estimated_f1:
+        blocks.append(_scores_grid(evaluation.estimated_f1, "On the same held-out labels."))
     return Section("Result", blocks)
 
 
-def _class_scores(scored: ScoredRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each class's precision, recall and rows. NaN stands for what cannot be measured."""
-    hits, sizes = (scored.truth & scored.predicted).sum(axis=0), scored.truth.sum(axis=0)
-    with np.errstate(invalid="ignore"):
-        return hits / scored.predicted.sum(axis=0), hits / sizes, sizes
+def _weakest(classes: Sequence[str], evidence: Evidence) -> list[str]:
+    """The classes whose recall is clearly below that of all together."""
+    scored, _, groups = evidence
+    overall = (scored.truth & scored.predicted).sum() / max(scored.truth.sum(), 1)
+    recalls = zip(classes, (recall for _, recall, _ in scored.by_class(groups)), strict=True)
+    return [
+        f"{excerpt(name, 40)} ({recall.interval()})"
+        for name, recall in sorted(recalls, key=lambda pair: pair[1].high)[:_WEAKEST]
+        if recall.high < overall
+    ]
 
 
-def _next_steps(evaluation: Evaluation, scored: ScoredRows | None) -> Section:
-    labels, estimate, steps = evaluation.dataset.labels, evaluation.estimate, []
+def _next_steps(evaluation: Evaluation, evidence: Evidence | None) -> Section:
+    labels, steps = evaluation.dataset.labels, []
     sizes, count = labels.targets.sum(axis=0), int(labels.known.sum())
-    if estimate:
+    if forecast := evaluation.forecast:
         steps.append(
-            f"Twice as many labels, {2 * count:,}, should give about {estimate.with_double:.1%} in"
-            f" place of {estimate.value:.1%}, to judge by what the second half of these brought."
+            f"Twice as many labels, {2 * count:,}, should add {math.floor(100 * forecast[0])} to"
+            f" {math.ceil(100 * forecast[1])} points of accuracy, to judge by what the second half"
+            " of these brought."
         )
+    elif evaluation.estimate:
+        steps.append(f"It takes {FEWEST_TO_FORECAST} random labels to tell what more would bring.")
     if not evaluation.dataset.fully_labelled:
         steps.append(
             "To add labels, use `wordlab --review` on this folder; or fill in review.xlsx, and run"
@@ -81,16 +107,8 @@ def _next_steps(evaluation: Evaluation, scored: ScoredRows | None) -> Section:
             f"Check the {len(list(suspects.rows)):,} label(s) in suspect_labels.csv, with `wordlab"
             " --review`; or correct its label column, and give the file after --reviewed."
         )
-    if scored:
-        _, recall, rows = _class_scores(scored)
-        order = np.argsort((np.nan_to_num(recall) * rows + 1) / (rows + 1), kind="stable")
-        weak = [c for c in order[:_WEAKEST] if rows[c] and recall[c] < scored.correct.mean()]
-        if listed := [
-            f"{excerpt(labels.classes[c], 40)} ({recall[c]:.0%} of {rows[c]})" for c in weak
-        ]:
-            steps.append(
-                f"The weakest classes, by the share of their rows found: {', '.join(listed)}."
-            )
+    if evidence and (weak := _weakest(labels.classes, evidence)):
+        steps.append(f"The weakest classes, by the share of their rows found: {', '.join(weak)}.")
     if count and len(rare := np.flatnonzero(sizes < _FEW_LABELS)):
         named = ", ".join(excerpt(labels.classes[c], 40) for c in rare[np.argsort(sizes[rare])][:8])
         steps.append(
@@ -139,56 +157,21 @@ def _suspects(evaluation: Evaluation) -> list[Section]:
     return [Section("Labels that are probably wrong", [grid])]
 
 
-def _classes(evaluation: Evaluation, evidence: tuple[ScoredRows, str] | None) -> Section:
+def _classes(evaluation: Evaluation, evidence: Evidence | None) -> Section:
     dataset, predictions = evaluation.dataset, evaluation.predictions
     given = evaluation.trainer.labels.targets.sum(axis=0)
     counts = dataset.copies @ (predictions.chosen & ~predictions.held_back[:, None])
-    columns, cells = ["Class", "Labels", "Rows in the output"], [predictions.classes, given, counts]
+    columns = ["Class", "Labels", "Rows in the output"]
+    rows = [list(row) for row in zip(predictions.classes, given, counts, strict=True)]
     order, caption = np.argsort(-counts, kind="stable"), ""
     if evidence:
-        precision, recall, sizes = _class_scores(evidence[0])
-        shown = [[None if np.isnan(x) else x for x in column] for column in (recall, precision)]
-        columns, cells = [*columns, "Recall", "Precision", "Scored"], [*cells, *shown, sizes]
-        order = np.argsort(np.nan_to_num(recall, nan=2), kind="stable")
-        caption = f"The weakest first. Recall and precision are measured on the {evidence[1]}."
-    return Section(
-        "By class", [Grid(columns, [[column[c] for column in cells] for c in order], caption)]
-    )
-
-
-def _confidence(evaluation: Evaluation, evidence: tuple[ScoredRows, str] | None) -> Section:
-    if not evidence:
-        new = evaluation.predictions.confidence[~evaluation.dataset.labels.known]
-
-        def histogram(axes: Axes) -> None:
-            axes.hist(new, 20, range=(0, 1), rwidth=0.9)
-            axes.set(xlabel="confidence", ylabel="texts")
-
-        caption = "Until some rows are labelled, the confidence is only a guide."
-        return Section("Confidence", [plot(histogram, caption)])
-    scored, about = evidence
-    confidence, correct = scored.confidence, scored.correct
-
-    def reliability(axes: Axes) -> None:
-        groups = reliability_curve(confidence, correct, int(np.clip(len(correct) // 30, 2, 10)))
-        axes.plot([0, 1], [0, 1], color=GREY)
-        axes.plot(*zip(*groups, strict=True), marker="o", markersize=4)
-        axes.set(xlabel="confidence", ylabel="accuracy")
-
-    def tradeoff(axes: Axes) -> None:
-        counts = np.unique(np.linspace(min(10, len(correct)), len(correct), 200).astype(int))
-        hits = np.cumsum(correct[np.argsort(-confidence, kind="stable")])[counts - 1]
-        axes.plot(counts / len(correct), hits / counts, marker="o" * (len(counts) < 5))
-        if evaluation.cutoff:
-            axes.axhline(evaluation.cutoff.precision, color=GREY)
-        axes.set(xlabel="share of the rows labelled, the surest first", ylabel="precision")
-
-    error = calibration_error(confidence, correct)
-    pictures: list[Picture] = [
-        plot(reliability, f"On the {about}. The calibration error is {error:.3f}."),
-        plot(tradeoff, "What holding back the doubtful rows brings: see --min-precision."),
-    ]
-    return Section("Confidence", pictures)
+        scores, sizes = evidence.scored.by_class(evidence.groups), evidence.scored.truth.sum(axis=0)
+        columns += ["Recall", INTERVAL, "Precision", INTERVAL, "Scored"]
+        for row, (precision, recall, _), size in zip(rows, scores, sizes, strict=True):
+            row += [*recall.cells(), *precision.cells(), size]
+        order = np.argsort([recall.value for _, recall, _ in scores], kind="stable")
+        caption = f"The weakest first. Recall and precision are measured on the {evidence.about}."
+    return Section("By class", [Grid(columns, [rows[c] for c in order], caption)])
 
 
 def _doubtful(evaluation: Evaluation) -> list[Section]:
@@ -206,14 +189,18 @@ def _doubtful(evaluation: Evaluation) -> list[Section]:
 
 
 def _methods(evaluation: Evaluation) -> list[Section]:
-    if not (validation := evaluation.validation):
+    if not ((validation := evaluation.validation) and (scored := evaluation.held_out)):
         return []
     titles = [title[0].upper() + title[1:] for title in evaluation.method_titles()]
-    rows: list = list(zip(titles, validation.method_accuracy, validation.method_share, strict=True))
-    rows.append(("The blend", validation.correct(evaluation.dataset.labels).mean(), 1.0))
+    methods = [*zip(titles, validation.method_accuracy, validation.method_share, strict=True)]
+    rows = [
+        (title, *binomial(accuracy, len(scored.texts)).cells(), weight)
+        for title, accuracy, weight in [*methods, ("The blend", scored.correct.mean(), 1.0)]
+    ]
     share = validation.train_share
-    caption = f"On the held-out labels; each fold learnt from {share:.0%} of all labels."
-    return [Section("Methods", [Grid(["Method", "Accuracy", "Share of the blend"], rows, caption)])]
+    caption = f"On the held-out labels, random or not; each fold learnt from {share:.0%} of all."
+    columns = ["Method", "Accuracy", INTERVAL, "Share of the blend"]
+    return [Section("Methods", [Grid(columns, rows, caption)])]
 
 
 def _keywords(evaluation: Evaluation) -> list[Section]:
@@ -247,9 +234,9 @@ def report_sections(evaluation: Evaluation) -> list[Section]:
     evidence, dataset = _evidence(evaluation), evaluation.dataset
     return [
         _result(evaluation),
-        _next_steps(evaluation, evidence[0] if evidence else None),
-        _confidence(evaluation, evidence),
-        *(_confused(evaluation, *evidence) if evidence else []),
+        _next_steps(evaluation, evidence),
+        confidence_section(evaluation),
+        *(_confused(evaluation, evidence.scored, evidence.about) if evidence else []),
         *_suspects(evaluation),
         _classes(evaluation, evidence),
         *_doubtful(evaluation),

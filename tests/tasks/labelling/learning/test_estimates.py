@@ -1,23 +1,31 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from wordlab.research.tasks.labelling.learning.estimates import (
     estimate_accuracy,
+    gain_with_double,
     precision_threshold,
 )
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 from wordlab.research.tasks.labelling.learning.validation import Validation
 
 
-def estimate(correct, random=True, with_half=None, share=0.8):
+def validated(correct, random=True, with_half=None, share=0.8):
     size, ones = len(correct), np.ones(len(correct), bool)
     targets = np.tile([True, False], (size, 1))
     half = np.float64(correct if with_half is None else with_half)
     predicted = np.c_[correct, ~correct]
     validation = Validation(np.arange(size), ones, predicted, ones, ones, half, share, [], [])
-    return estimate_accuracy(
-        validation, GivenLabels(["a", "b"], False, targets, ones, ones & random)
-    )
+    return validation, GivenLabels(["a", "b"], False, targets, ones, ones & random)
+
+
+def estimate(*arguments, **options):
+    return estimate_accuracy(*validated(*arguments, **options))
+
+
+def assert_kept_in_95_percent(kept):
+    assert stats.binomtest(int(np.sum(kept)), len(kept), 0.95, "less").pvalue > 0.01
 
 
 @pytest.mark.parametrize(("size", "truth"), [(20, 0.7), (100, 0.97), (400, 0.85)])
@@ -53,7 +61,31 @@ def test_a_promised_precision_is_kept_without_holding_back_much_more_than_it_mus
         thresholds.append(
             precision_threshold(confidence, rng.random(3000) < confidence, 0.9).threshold
         )
-    assert np.mean(np.array(thresholds) >= 0.8) >= 0.92 and np.median(thresholds) < 0.85
+    assert_kept_in_95_percent(np.array(thresholds) >= 0.8)
+    assert np.median(thresholds) < 0.85
+
+
+@pytest.mark.slow
+def test_the_whole_search_runs_the_risk_of_one_test():
+    """Every threshold is just short of the precision, so each test is a chance to be wrong."""
+    rng, confidence = np.random.default_rng(0), np.linspace(1, 0.7, 400)
+    draws = rng.random((1500, 400)) < 0.899
+    assert_kept_in_95_percent([precision_threshold(confidence, d, 0.9)[1] > 1 for d in draws])
+
+
+def test_a_few_wrong_labels_among_the_surest_rows_do_not_stop_the_search():
+    confidence, correct = np.linspace(1, 0.97, 1000), np.arange(1000) >= 3
+    assert precision_threshold(confidence, correct, 0.95).threshold == 0.97
+
+
+def test_a_forecast_is_a_range_and_needs_enough_random_labels():
+    rows = np.arange(1000)
+    least, most = gain_with_double(*validated(rows < 800, with_half=rows < 740))
+    assert 0 < least < 0.03 and 0.06 < most < 0.12
+    least, most = gain_with_double(*validated(rows < 800, with_half=np.roll(rows < 800, 50)))
+    assert least == 0 and 0.01 < most < 0.04
+    few = validated(rows[:200] % 3 > 0, rows[:200] < 60)
+    assert gain_with_double(*few) is None and np.isnan(estimate_accuracy(*few).with_double)
 
 
 def test_sure_rows_do_not_carry_a_row_that_is_probably_wrong():

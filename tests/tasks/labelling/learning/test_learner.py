@@ -102,7 +102,7 @@ def test_folds_keep_groups_together_and_hold_out_every_random_label(size):
     assert (fold[::2] == fold[1::2]).all() and (half[::2] == half[1::2]).all()
     assert (fold[random] >= 0).all() and (fold >= 0).sum() == min(size, 10_000)
     assert np.bincount(fold[fold >= 0]).max() <= size / 5
-    assert independent.sum() == size / 2
+    assert independent.sum() == size / 2 and independent[random].all()
 
 
 def test_balanced_folds_do_not_depend_on_the_order_of_the_classes():
