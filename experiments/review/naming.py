@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from wordlab.experiments.review.workspace import FIRST, Conflict, Workspace
+from wordlab.experiments.review.state import FIRST
+from wordlab.experiments.review.workspace import Conflict, Workspace
 from wordlab.research.data.datasets.labels import label_key
 
 

@@ -14,7 +14,8 @@ from typing import Any
 import wordlab
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.answers import Answer, table_bytes, write_durably
-from wordlab.experiments.review.workspace import FIRST, Workspace
+from wordlab.experiments.review.state import FIRST
+from wordlab.experiments.review.workspace import Workspace
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_json
 

@@ -26,8 +26,9 @@ from wordlab.experiments.review.keys import NumberKeys
 from wordlab.experiments.review.naming import Question
 from wordlab.experiments.review.retraining import Retraining
 from wordlab.experiments.review.rounds import finished_folder
+from wordlab.experiments.review.state import folders_of
 from wordlab.experiments.review.views import Json, Order, Status
-from wordlab.experiments.review.workspace import Conflict, Workspace, folders_of
+from wordlab.experiments.review.workspace import Conflict, Workspace
 from wordlab.research.data.io.outputs import write_table
 from wordlab.research.errors import InputError
 from wordlab.research.files import locked, write_text

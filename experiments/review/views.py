@@ -10,7 +10,8 @@ from jaxtyping import Bool
 
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.answers import Names, signature
-from wordlab.experiments.review.workspace import FIRST, STATE, Conflict, Workspace
+from wordlab.experiments.review.state import FIRST, STATE
+from wordlab.experiments.review.workspace import Conflict, Workspace
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 
 Json = dict[str, Any]

@@ -5,10 +5,9 @@ page: it is settled by the text's first label, and no later change of that label
 """
 
 import json
-import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +30,10 @@ from wordlab.experiments.review.names import (
 )
 from wordlab.experiments.review.rounds import Round
 from wordlab.experiments.review.sheets import sheet_notice
+from wordlab.experiments.review.state import FIRST, STATE, restored
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing
-
-log = logging.getLogger(__name__)
-
-SUFFIX, STATE = "-review", "state.json"
-FIRST = ""
-"""The name of the run that was opened, among those of the rounds."""
 
 Changes = Mapping[str, Answer | None]
 """New answers by text id. None takes one back."""
@@ -47,33 +41,6 @@ Changes = Mapping[str, Answer | None]
 
 class Conflict(InputError):
     """The page asked for a change to something that has changed since it was shown."""
-
-
-@dataclass(frozen=True)
-class ReviewState:
-    """The content of `state.json`."""
-
-    fingerprint: str
-    """Of the data of the run that was opened."""
-    rounds: list[str] = field(default_factory=list)
-    """The folders of the retrained runs that finished, oldest first."""
-    aliases: Aliases = field(default_factory=lambda: {FIRST: {}})
-    added: list[str] = field(default_factory=list)
-    """Classes that exist even while no text has them."""
-    skipped: list[str] = field(default_factory=list)
-    imported: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """For each run's review.csv and review.xlsx, the labels that were last taken from it."""
-    drawn: list[str] = field(default_factory=list)
-    """The texts that a round drew at random while they had no label. Version 0.2 lacks it."""
-
-
-def folders_of(named: Path) -> tuple[Path, Path]:
-    """A run and its review folder, from either of them or from one of the rounds."""
-    named = named.resolve()
-    for folder in (named, named.parent):
-        if folder.name.endswith(SUFFIX) and (folder / STATE).exists():
-            return folder.with_name(folder.name.removesuffix(SUFFIX)), folder
-    return named, named.parent / (named.name + SUFFIX)
 
 
 class Workspace:
@@ -85,7 +52,7 @@ class Workspace:
         self.given = self.first.given
         self._given_sizes = Counter(name for names in self.given.values() for name in names)
         stored = read_json(folder / STATE) if (folder / STATE).exists() else {}
-        self.state = self._restored(stored)
+        self.state = restored(stored, folder, self.first.config["data_fingerprint"])
         self._drawn = {*self.first.drawn, *self.state.drawn}
         name = self.state.rounds[-1] if self.state.rounds else FIRST
         self._show(name, self.first if name == FIRST else self.read_round(name))
@@ -99,18 +66,6 @@ class Workspace:
         self._sheets: dict[Path, tuple[int, int] | None] = {}
         self._sheet_notices: dict[Path, str] = {}
         self.refresh()
-
-    def _restored(self, stored: Mapping[str, Any]) -> ReviewState:
-        fresh = ReviewState(self.first.config["data_fingerprint"])
-        try:
-            state = ReviewState(**stored) if stored else fresh
-        except TypeError as error:
-            path = self.folder / STATE
-            raise InputError(f"{path} is damaged. Remove it; answers.csv is not lost.") from error
-        if state.fingerprint != fresh.fingerprint:
-            log.warning("%s was made anew. Its answers are kept, but not its rounds.", self.run)
-            return fresh
-        return replace(state, rounds=[n for n in state.rounds if (self.folder / n).is_dir()])
 
     def _upgrade(self) -> None:
         """Version 0.2 kept no list of the draws, and saved a label as `random` where the run had

@@ -103,6 +103,7 @@ def test_a_save_on_a_full_disk_says_so_and_loses_nothing(browser, run):
             send("\n", "#saved", "is now")
             page.get_by_role("link", name="Label", exact=True).click()
             expect(card).to_be_visible()
+            card.get_by_role("combobox").clear()  # what was typed is kept too
             send("uno\n", "#saved", f"Saved row {row} as")
         finally:
             page.close()
