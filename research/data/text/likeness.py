@@ -15,8 +15,8 @@ from jaxtyping import Bool, Int, UInt16
 from scipy import sparse
 from scipy.sparse import csgraph
 
-_PASSAGE, _MANY, _COMMONER = 4, 10, 3
-"""A run of 4 words is boilerplate if 10 texts have it, and 3 times as many as have their rest."""
+_PASSAGE, _MANY, _COMMONER = 4, 6, 3
+"""A run of 4 words is boilerplate if 6 texts have it, and 3 times as many as have their rest."""
 _ONE_EDIT, _CLOSE_EDITS = 2, 6
 """The most words in a row that an edit changes, and that two edits close together span."""
 _MOSTLY = 0.7
@@ -27,6 +27,8 @@ _TYPO, _MOST_TYPOS = 0.25, 8
 """Words that differ in a letter each count for a quarter, up to this many letters in all."""
 _DECAY, _LEAST_WORTH = 0.7, 0.2
 """A shingle's worth falls from 1 with the number of texts that have it, copies aside."""
+_FEWEST_AROUND_A_CHANGE = 10
+"""Shingles. In a text of up to six words, another word makes another text."""
 _LEAST_KEPT = 0.4
 """The share of the longer text that a copy keeps."""
 _HASHES, _FEWEST_AGREEING = 32, 8
@@ -160,7 +162,9 @@ class _Shingles(NamedTuple):
         typos = letters <= np.minimum(np.diff(words.indptr), _MOST_TYPOS)
         changes = (_PER_CHANGE * fewer + _PER_ADDITION * more) * np.where(typos, _TYPO, 1)
         worth = np.minimum(*(part.sum(axis=1) for part in shared))
-        return (worth >= _LEAST_SHARED + changes) & (kept >= _LEAST_KEPT * sizes).all(axis=0)
+        replaced = ~typos & (abs(words.sum(axis=1)) < np.diff(words.indptr))
+        fewest = np.maximum(_LEAST_KEPT * sizes, _FEWEST_AROUND_A_CHANGE * replaced)
+        return (worth >= _LEAST_SHARED + changes) & (kept >= fewest).all(axis=0)
 
     def cohesion(self, texts: Int[np.ndarray, "members"]) -> float:
         """The share of their shingles that two of these texts have in common, on average."""
