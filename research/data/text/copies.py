@@ -4,16 +4,17 @@ Stored splits depend on this rule and on `likeness.py`, so a change needs a new 
 """
 
 import hashlib
+import itertools
 import re
 import unicodedata
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 import regex
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from wordlab.research.data.text.likeness import families
 from wordlab.research.data.text.spelling import CharacterMap, plain, unmarked
@@ -102,21 +103,32 @@ def copy_groups(texts: Iterable[str], version: SplitVersion = 3) -> Int[np.ndarr
     return np.array([groups.setdefault(key, len(groups)) for key in keys], int)
 
 
+def in_large_group(groups: Int[np.ndarray, "texts"]) -> Bool[np.ndarray, "texts"]:
+    return np.bincount(groups)[groups] >= LARGE_GROUP
+
+
+def parted(
+    groups: Int[np.ndarray, "texts"], texts: Sequence[str], where: Bool[np.ndarray, "texts"]
+) -> Int[np.ndarray, "texts"]:
+    """The groups, but that these texts stay together only if they have the same `copy_key`."""
+    groups, unused = groups.copy(), groups.max(initial=0) + 1
+    groups[where] = unused + copy_groups(itertools.compress(texts, where), version=2)
+    return groups
+
+
 def without_templates(
     groups: Int[np.ndarray, "texts"], texts: Sequence[str], labels: Sequence[Hashable], fewest: int
 ) -> Int[np.ndarray, "texts"]:
-    """Part the large groups that cannot be held out as one, leaving only equal keys together.
+    """Part the large groups that cannot be held out as one.
 
     Those are forms in which a word or two decide the label, and the stock texts of a class that
     has fewer than `fewest` groups.
     """
     counts = Counter(zip(groups.tolist(), labels, strict=True))
     groups_of_class, sizes = Counter(label for _, label in counts), np.bincount(groups)
-    votes: defaultdict[int, list[int]] = defaultdict(list)
-    for (group, label), count in counts.items():
-        if sizes[group] >= LARGE_GROUP:
-            votes[group].append(count * (groups_of_class[label] >= fewest))
-    parted = [group for group, counted in votes.items() if max(counted) < _ONE_LABEL * sizes[group]]
-    rows, groups = np.flatnonzero(np.isin(groups, parted)), groups.copy()
-    groups[rows] = len(sizes) + copy_groups((texts[row] for row in rows.tolist()), version=2)
-    return groups
+    whole = [
+        group
+        for (group, label), count in counts.items()
+        if count >= _ONE_LABEL * sizes[group] and groups_of_class[label] >= fewest
+    ]
+    return parted(groups, texts, in_large_group(groups) & ~np.isin(groups, whole))

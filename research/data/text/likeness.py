@@ -27,11 +27,12 @@ _TYPO, _MOST_TYPOS = 0.25, 8
 """Words that differ in a letter each count for a quarter, up to this many letters in all."""
 _DECAY, _LEAST_WORTH = 0.7, 0.2
 """A shingle's worth falls from 1 with the number of texts that have it, copies aside."""
-_FEWEST_AROUND_A_CHANGE = 10
-"""Shingles. In a text of up to six words, another word makes another text."""
+_AROUND_A_CHANGE, _AROUND_EACH_FURTHER = 10, 4
+"""Where words were replaced, 10 shingles remain, and 4 for each beyond four that was lost. So
+another word in a text of six makes another text, as does another sentence in a text of two."""
 _LEAST_KEPT = 0.4
 """The share of the longer text that a copy keeps."""
-_HASHES, _FEWEST_AGREEING = 32, 8
+_HASHES, _FEWEST_AGREEING = 32, 6
 _LONGEST_CHAIN, _LEAST_COHESION = 50, 0.4
 """A family grows past 50 texts only if two of its members share 40% on average."""
 _SHINGLES_AT_ONCE = 2_000_000
@@ -163,7 +164,8 @@ class _Shingles(NamedTuple):
         changes = (_PER_CHANGE * fewer + _PER_ADDITION * more) * np.where(typos, _TYPO, 1)
         worth = np.minimum(*(part.sum(axis=1) for part in shared))
         replaced = ~typos & (abs(words.sum(axis=1)) < np.diff(words.indptr))
-        fewest = np.maximum(_LEAST_KEPT * sizes, _FEWEST_AROUND_A_CHANGE * replaced)
+        around = _AROUND_A_CHANGE + _AROUND_EACH_FURTHER * np.maximum(fewer - 4, 0)
+        fewest = np.maximum(_LEAST_KEPT * sizes, around * replaced)
         return (worth >= _LEAST_SHARED + changes) & (kept >= fewest).all(axis=0)
 
     def cohesion(self, texts: Int[np.ndarray, "members"]) -> float:

@@ -67,6 +67,7 @@ class Learner:
         groups: Int[np.ndarray, "labelled"] | None = None,
         on_progress: Callable[[float], None] = lambda share: None,
         n_folds: int | None = None,
+        crowded: Bool[np.ndarray, "labelled"] | bool = False,
     ) -> tuple[Blend, Validation | None]:
         """Choose the blend by cross-validation, if there are labels enough to split."""
         rows = self._methods.rows
@@ -79,7 +80,7 @@ class Learner:
             _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
             fold, half, _ = balanced_folds(self._methods.targets, seed)
             folds = folds._replace(fold=fold[firsts][group], half=half[firsts][group])
-        return cross_validate(self._methods, self.prior, folds, random, on_progress)
+        return cross_validate(self._methods, self.prior, folds, random, on_progress, crowded)
 
     def train(
         self,

@@ -174,8 +174,12 @@ def cross_validate(
     folds: Folds,
     random: Bool[np.ndarray, "labelled"],
     on_progress: Callable[[float], None] = lambda share: None,
+    crowded: Bool[np.ndarray, "labelled"] | bool = False,
 ) -> tuple[Blend, Validation]:
-    """The blend for the methods, and how well it does."""
+    """The blend for the methods, and how well it does.
+
+    The `crowded` texts have so many near copies that only one of each group tunes the blend.
+    """
     held = np.flatnonzero(folds.fold >= 0)
     fold, half, targets = folds.fold[held], folds.half[held], methods.targets[held]
     scores, with_half, penalty = _held_out_scores(methods, folds, float(prior.penalty), on_progress)
@@ -191,7 +195,10 @@ def cross_validate(
         keywords = stacked[-1] if "keywords" in methods.names else None
         return blend.probabilities(blend.weighted_sum(stacked), keywords)
 
+    counted = (folds.independent | np.logical_not(crowded))[held]
+
     def fitted(rows: Bool[np.ndarray, "held"]) -> Blend:
+        rows = rows & counted
         blend = prior.fit(methods.names, scores[:, rows & usable], targets[rows & usable])
         return blend.with_thresholds(probabilities(blend, scores[:, rows]))
 
@@ -206,7 +213,8 @@ def cross_validate(
         halved = blend.decide(probabilities(blend, with_half[:, rows]))[0]
         correct_with_half[rows] = (halved == targets[rows]).all(axis=1)
 
-    sample = random[held] if random[held].sum() >= _FEWEST_TO_CALIBRATE else usable
+    sample = random[held] & counted
+    sample = sample if sample.sum() >= _FEWEST_TO_CALIBRATE else usable & counted
     correct = (predicted == targets).all(axis=1)
     blend = fitted(np.ones(len(held), bool)).calibrated(confidence[sample], correct[sample])
     by_method = [one > 0 if blend.multi_label else blend.decide(one)[0] for one in scores]

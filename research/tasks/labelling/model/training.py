@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
-from wordlab.research.data.text.copies import copy_groups, without_templates
+from wordlab.research.data.text.copies import copy_groups, in_large_group, without_templates
 from wordlab.research.reporting.page import excerpt
 from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.encoder import EncodedTexts, SentenceEncoder
@@ -101,15 +101,14 @@ class ClassifierTrainer:
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> ChosenBlend:
         """Fit the blend. Near copies are held out together, so the estimate is for new texts."""
-        return self.learner.validate(seed, self._held_out_groups(), on_progress, folds)
-
-    def _held_out_groups(self) -> Int[np.ndarray, "labelled"] | None:
         dataset, rows = self.dataset, np.flatnonzero(self.labels.known)
         texts = [dataset.texts[row] for row in rows]
         if dataset.split_version < 3:
-            return copy_groups(texts, dataset.split_version) if dataset.fully_labelled else None
+            groups = copy_groups(texts, dataset.split_version) if dataset.fully_labelled else None
+            return self.learner.validate(seed, groups, on_progress, folds)
         labels = [targets.tobytes() for targets in np.packbits(self.labels.targets[rows], axis=1)]
-        return without_templates(dataset.copy_group[rows], texts, labels, fewest=2)
+        groups = without_templates(dataset.copy_group[rows], texts, labels, fewest=2)
+        return self.learner.validate(seed, groups, on_progress, folds, in_large_group(groups))
 
     def train(
         self,

@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.data.io.tables import Table
+from wordlab.research.data.text.copies import in_large_group, parted
 from wordlab.research.tasks.labelling.features.geometry import group_means, principal_components
 from wordlab.research.tasks.labelling.features.graph import MOST_ANCHORS, KnnGraph
 from wordlab.research.tasks.labelling.features.matrix import ClassScores
@@ -28,6 +29,7 @@ _FEWEST_LABELS = 50
 _POOL = 20
 """How many of the least certain texts there are for each one that is chosen among them."""
 _MOST_CLUSTERS = 1000
+_FEWEST_OFFERED = 10
 
 
 class ReviewBatch(NamedTuple):
@@ -91,6 +93,13 @@ def diverse_sample(
     return np.r_[chosen, rest, candidates[~np.isin(candidates, pool)]][:count]
 
 
+def _one_of_each_new_group(
+    texts: TextIds, copy_group: TextIds, known: Bool[np.ndarray, "texts"]
+) -> TextIds:
+    texts = texts[~np.isin(copy_group[texts], copy_group[known])]
+    return texts[np.sort(np.unique(copy_group[texts], return_index=True)[1])]
+
+
 def select_batch(
     dataset: Dataset,
     graph: KnnGraph,
@@ -105,11 +114,13 @@ def select_batch(
     """
     if dataset.fully_labelled:
         return ReviewBatch(np.zeros(0, int), np.zeros(0, bool))
-    labels, copy_group = dataset.labels, dataset.copy_group
+    labels = dataset.labels
     rows = np.flatnonzero((dataset.text_of_row >= 0) & ~dataset.in_test_split)
-    texts = dataset.text_of_row[np.random.default_rng(seed).permutation(rows)]
-    texts = texts[~np.isin(copy_group[texts], copy_group[labels.known])]
-    texts = texts[np.sort(np.unique(copy_group[texts], return_index=True)[1])]
+    shuffled = dataset.text_of_row[np.random.default_rng(seed).permutation(rows)]
+    texts = _one_of_each_new_group(shuffled, dataset.copy_group, labels.known)
+    if len(texts) < min(size, _FEWEST_OFFERED):  # the rest fill in a few forms, each in its way
+        groups = parted(dataset.copy_group, dataset.texts, in_large_group(dataset.copy_group))
+        texts = _one_of_each_new_group(shuffled, groups, labels.known)
 
     size = min(size, len(texts))
     drawn, labelled = round(size * random_share), np.flatnonzero(labels.known)

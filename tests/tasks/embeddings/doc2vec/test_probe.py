@@ -32,9 +32,14 @@ def test_validation_gains_nothing_from_copies():
 
 
 def test_doc2vec_gives_the_probe_near_copies_as_one_group():
-    texts = ["My parcel is late", "#4711 my parcel is LATE!", "My parcel is lost"]
+    texts = [
+        "My parcel is late",
+        "#4711 my parcel is LATE!",
+        "My parcel is lost",
+        "My parcel is late again",
+    ]
     Path("texts.csv").write_text("text,label\n" + "".join(f"{text},a\n" for text in texts))
-    for version, groups in ((1, 3), (2, 2)):
+    for version, groups in ((1, 4), (2, 3), (3, 2)):
         inputs = read(Config(data="texts.csv", split_version=version))
         assert len(set(inputs.catalogue.groups)) == groups
 
