@@ -32,7 +32,7 @@ def read_suspects(run: Path, rows: Sequence[str], multi_label: bool) -> dict[str
         cells = zip(*(table.texts(name, "") for name in ("text", *_COLUMNS, "row")), strict=True)
         for text, likely, confidence, row in cells:
             names = unguarded(likely).split(";") if multi_label else [unguarded(likely)]
-            key = text_id(rows[int(row) - 1] if row else unguarded(text))
+            key = text_id(rows[int(row.removesuffix(".0")) - 1] if row else unguarded(text))
             suspects[key] = Suspect(tuple(filter(None, names)), float(confidence.replace(",", ".")))
     except (ValueError, IndexError) as error:  # its owner is invited to edit it
         log.warning("%s cannot be read, so the page does not offer all its labels: %s", path, error)

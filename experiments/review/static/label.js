@@ -66,7 +66,7 @@ function ending() {
   const fresh = labels > trained ? plural(labels - trained, "new label") : "your answers";
   if (retraining.status === "running") return ["Retraining", "The next rows will appear here when it ends."];
   if (!checking) return ["This round is done", `Retrain to learn from ${fresh}, and to get the next rows.`];
-  if (offered) return ["No doubtful labels are left", "Retrain to learn from your corrections, or get the table under Results."];
+  if (offered) return ["You have seen every doubtful label", "Retrain to learn from your corrections, or get the table under Results."];
   return ["No rows are left to label", "Any label can be corrected under All rows, and the table is under Results."];
 }
 

@@ -42,8 +42,9 @@ def test_a_second_quick_enter_names_no_unread_group(site, grouped):
     tab(".naming input").first.fill("first")
     with tab.in_no_time():
         tab.keys.press("Enter")
+        expect(tab(".naming input").nth(1)).to_be_focused()
         tab.keys.press("Enter")
-    expect(tab.saved).to_contain_text("first")
+    expect(tab.saved).to_contain_text("Saved the group")
     expect(tab(".group[aria-busy=true]")).to_have_count(0)
     assert set(site.answers().values()) == {"first"}
 

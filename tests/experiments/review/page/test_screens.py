@@ -24,7 +24,7 @@ def test_a_wholly_labelled_run_offers_its_probably_wrong_labels(site, wholly_lab
         decided[row] = wrong[row] if keep else tickets[1][row - 1]
         tab.keys.type("\n" if keep else f"{decided[row]}\n")
         expect(tab.saved).to_contain_text(f"Saved row {row}")
-    expect(tab(".done h2")).to_have_text("No doubtful labels are left")
+    expect(tab(".done h2")).to_have_text("You have seen every doubtful label")
     assert site.answers() == decided
     tab.keys.press("ArrowLeft")
     expect(tab.saved).to_contain_text(f"Undid row {row}")
