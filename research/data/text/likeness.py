@@ -30,6 +30,8 @@ _DECAY, _LEAST_WORTH = 0.7, 0.2
 _AROUND_A_CHANGE, _AROUND_EACH_FURTHER = 10, 4
 """Where words were replaced, 10 shingles remain, and 4 for each beyond four that was lost. So
 another word in a text of six makes another text, as does another sentence in a text of two."""
+_RARE = 0.3
+"""However short, a text that lacks one word is a copy if half of its shingles are worth this."""
 _LEAST_KEPT = 0.4
 """The share of the longer text that a copy keeps."""
 _HASHES, _FEWEST_AGREEING = 32, 6
@@ -166,7 +168,9 @@ class _Shingles(NamedTuple):
         replaced = ~typos & (abs(words.sum(axis=1)) < np.diff(words.indptr))
         around = _AROUND_A_CHANGE + _AROUND_EACH_FURTHER * np.maximum(fewer - 4, 0)
         fewest = np.maximum(_LEAST_KEPT * sizes, around * replaced)
-        return (worth >= _LEAST_SHARED + changes) & (kept >= fewest).all(axis=0)
+        enough = (worth >= _LEAST_SHARED + changes) & (kept >= fewest).all(axis=0)
+        rare = (shared[0] >= _RARE).sum(axis=1) >= np.maximum(kept[0] / 2, 2)
+        return enough | (rare & (np.diff(words.indptr) == 1) & (fewer <= 1))
 
     def cohesion(self, texts: Int[np.ndarray, "members"]) -> float:
         """The share of their shingles that two of these texts have in common, on average."""

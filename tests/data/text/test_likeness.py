@@ -52,6 +52,10 @@ def test_edited_copies_are_found_and_a_shared_header_makes_none(kind, form):
     assert copy_groups(texts).tolist() == [*range(30)] * 3
 
 
+def test_three_rare_words_are_enough_to_know_a_copy_that_lacks_one():
+    assert copy_groups(with_copies(sentences(30, 3))).tolist() == [*range(30)] * 3
+
+
 def test_short_texts_under_a_long_header_stay_apart():
     bodies = [*sentences(40, 3), "yes", "no thanks"]
     assert copy_groups(f"{HEADER} {body}" for body in bodies).tolist() == [*range(42)]
