@@ -30,16 +30,11 @@ from wordlab.research.tasks.labelling.reports.scoring import ScoredRows, held_ou
 
 MOST_TEXTS, RESAMPLES, PRECISIONS = 8000, 5, (0.8, 0.9, 0.95)
 WITHOUT_COPIES = [
-    *("ag_news:30", "ag_news:300", "ag_news:1000", "trec:100", "trec:1000", "sst2:300"),
+    *("ag_news:30", "ag_news:300", "ag_news:1000", "trec:100", "trec:1000", "sst2:60", "sst2:300"),
     *("banking77+:300:25", "nlupp:200:25"),
 ]
 WITH_COPIES = [
-    "sst2:60:40",
-    "sst2:600:40",
-    "trec:100:60",
-    "trec:300:40",
-    "ag_news:60:60",
-    "ag_news:300:60",
+    *("ag_news:60:70", "ag_news:300:70", "trec:100:70", "trec:300:70", "sst2:60:60", "sst2:600:60"),
 ]
 
 

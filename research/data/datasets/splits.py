@@ -17,6 +17,7 @@ from wordlab.research.data.text.copies import (
     copy_groups,
     without_templates,
 )
+from wordlab.research.data.text.short_copies import with_short_copies
 from wordlab.research.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ def split_labelled(
     groups = copies = copy_groups(texts, version)
     if version > 2:
         groups = without_templates(copies, texts, labels, _FEWEST_TO_GROUP)
+        groups = with_short_copies(groups, texts)
     units = (_exact_copies if version == 1 else _near_copies)(usable, groups.tolist(), len(missing))
     free = {label: _not_huge(units[label]) for label in units} if version > 2 else units
     drawn = _draw(free, missing, np.random.default_rng(seed))

@@ -74,7 +74,7 @@ def copy_key(text: str) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def _words(text: str) -> str:
+def significant_words(text: str) -> str:
     """What `copy_key` keeps of a text, with spaces between its words."""
     whole = unmarked(plain(text))
     words = _without_numbers(_REPOST.sub("", whole)).translate(_SPACED)
@@ -83,7 +83,7 @@ def _words(text: str) -> str:
 
 def _family_keys(texts: Iterable[str]) -> list[int]:
     """The order of the texts changes nothing, as they are sorted first."""
-    spelled = list(map(_words, texts))
+    spelled = list(map(significant_words, texts))
     distinct = sorted(set(spelled))
     unspaced: dict[str, str] = {}
     usual = {words: unspaced.setdefault(words.replace(" ", ""), words) for words in distinct}

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from wordlab.research.data.text.copies import copy_groups, in_large_group, without_templates
+from wordlab.research.data.text.short_copies import with_short_copies
 from wordlab.research.reporting.page import excerpt
 from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.encoder import EncodedTexts, SentenceEncoder
@@ -108,6 +109,7 @@ class ClassifierTrainer:
             return self.learner.validate(seed, groups, on_progress, folds)
         labels = [targets.tobytes() for targets in np.packbits(self.labels.targets[rows], axis=1)]
         groups = without_templates(dataset.copy_group[rows], texts, labels, fewest=2)
+        groups = with_short_copies(groups, texts)
         return self.learner.validate(seed, groups, on_progress, folds, in_large_group(groups))
 
     def train(
