@@ -20,6 +20,7 @@ from wordlab.research.tasks.labelling.learning.estimates import (
     estimate_accuracy,
     gain_with_double,
     in_random_sample,
+    of_final_model,
     precision_threshold,
 )
 from wordlab.research.tasks.labelling.learning.learner import Learner
@@ -115,6 +116,9 @@ def measure(one: Draw, rng: np.random.Generator) -> dict[str, float]:
     if gain := gain_with_double(validation, labels):
         found["forecast held"] = gain[0] <= with_double - truth <= gain[1]
     sample = held_out(validation, labels).part(in_random_sample(validation, labels))
+    if labels.multi_label:
+        f1 = of_final_model(sample.f1_intervals()["micro_f1"], float(validation.train_share))
+        found["micro-F1 held"] = f1.low <= new.f1_scores()["micro_f1"] <= f1.high
     others = list(map(new.part, rng.integers(len(new.texts), size=(RESAMPLES, len(sample.texts)))))
     for precision in PRECISIONS:
         share, kept = _promise(sample, new, precision)

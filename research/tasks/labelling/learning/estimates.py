@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special, stats
 
+from wordlab.research.reporting.intervals import Proportion
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 from wordlab.research.tasks.labelling.learning.validation import Validation, equal_class_size
 
@@ -16,6 +17,8 @@ FEWEST_TO_FORECAST = 100
 
 _Z = 2.0
 _MOST_INFLATION = 2.5
+_WIDENING = 1.25
+"""Of an interval, where the folds do not err independently and it is not measured how far."""
 _FLATTENING = 0.7
 """A doubling of the labels brings about this much of what the last one brought."""
 _EVEN_ODDS = 0.5
@@ -97,6 +100,16 @@ def estimate_accuracy(
     with_double = 1 - (1 - value) * math.exp(-_FLATTENING * rate)
     supported = gain_with_double(validation, labels) is not None
     return AccuracyEstimate(value, low, high, len(correct), with_double if supported else math.nan)
+
+
+def of_final_model(score: Proportion, train_share: float) -> Proportion:
+    """The interval of a score of the folds, widened to hold for the model that learnt from all.
+
+    That model is better, but its errors fall no faster than the labels grow.
+    """
+    value, low, high = score
+    low, high = value - _WIDENING * (value - low), value + _WIDENING * (high - value)
+    return Proportion(value, max(low, 0), min(high + (1 - value) * (1 - train_share), 1))
 
 
 def gain_with_double(validation: Validation, labels: GivenLabels) -> tuple[float, float] | None:

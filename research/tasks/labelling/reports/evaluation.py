@@ -24,6 +24,7 @@ from wordlab.research.tasks.labelling.learning.estimates import (
     estimate_metrics,
     fewest_for,
     gain_with_double,
+    of_final_model,
 )
 from wordlab.research.tasks.labelling.learning.methods import TITLES
 from wordlab.research.tasks.labelling.learning.validation import Validation, equal_class_size
@@ -108,7 +109,10 @@ class Evaluation:
     def estimated_f1(self) -> dict[str, Proportion]:
         """With several labels a row, the F1 scores that the random labels can measure."""
         sample = self.random_sample
-        return sample.f1_intervals() if sample and self.dataset.labels.multi_label else {}
+        if not (sample and self.validation and self.dataset.labels.multi_label):
+            return {}
+        share = float(self.validation.train_share)
+        return {name: of_final_model(f1, share) for name, f1 in sample.f1_intervals().items()}
 
     @cached_property
     def forecast(self) -> tuple[float, float] | None:

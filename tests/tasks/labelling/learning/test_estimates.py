@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from wordlab.research.reporting.intervals import Proportion
 from wordlab.research.tasks.labelling.learning.estimates import (
     estimate_accuracy,
     gain_with_double,
+    of_final_model,
     precision_threshold,
 )
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
@@ -52,6 +54,11 @@ def test_a_rising_curve_lifts_the_estimate_above_the_folds_accuracy():
     rising = estimate(rows < 800, with_half=rows < 760)
     assert 0.805 < rising.value < 0.82 < rising.with_double < 0.86
     assert estimate(rows < 800, with_half=rows < 760, share=0.99).value < 0.801
+
+
+def test_the_interval_of_the_folds_f1_leaves_room_for_a_better_final_model():
+    halves, tenths = (of_final_model(Proportion(0.6, 0.56, 0.64), share) for share in (0.5, 0.9))
+    assert halves.low == tenths.low < 0.56 and 0.68 < tenths.high < 0.7 < 0.8 < halves.high
 
 
 def test_a_promised_precision_is_kept_without_holding_back_much_more_than_it_must():
