@@ -163,7 +163,7 @@ def main() -> None:
             args.checkpoints or [MULTILINGUAL, "FacebookAI/xlm-roberta-base", MINI_LM]
         ),
         "sst2": lambda: fine_tune("google-bert/bert-base-uncased", "sst2"),
-        "stsb": lambda: fine_tune(MINI_LM, "stsb", "--epochs", 1),
+        "stsb": lambda: fine_tune(MINI_LM, "stsb", "--objective", "similarity"),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, default="parity")

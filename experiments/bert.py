@@ -1,4 +1,4 @@
-"""Fine-tune an encoder for a class or a score, after loading it, pretraining it, or both.
+"""Fine-tune an encoder for classes, scores or vectors, after loading it, pretraining it, or both.
 
     python launch.py --experiment bert --checkpoint google-bert/bert-base-uncased --data sst2
 

@@ -97,6 +97,7 @@ class PackedBatches:
         self._texts, self._width = texts, -(-max(*lengths, roomy) // 8) * 8
         order = np.random.default_rng(data_seed).permutation(len(texts)).tolist()
         self._rows = _fill(texts, order, self._width)
+        self.most_in_a_row = max(map(len, self._rows))
         rows = min(size / len(texts), 1) * len(self._rows)
         self._height = parts * max(round(rows / parts), 1)
         self._epochs: dict[int, tuple[int, list[np.ndarray]]] = {}

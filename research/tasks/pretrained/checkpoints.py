@@ -121,6 +121,11 @@ class Pretrained:
         return Bert(self.config, outputs)
 
     @property
+    def is_sentence_encoder(self) -> bool:
+        """Whether it declares its vectors, and has no head."""
+        return self.pooling != Pooling() and not (self.head or self.head_needs)
+
+    @property
     def longest(self) -> int:
         """The most tokens in a text, with its marks."""
         return min(self.max_length or self.config.max_length, self.config.max_length)

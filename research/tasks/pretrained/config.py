@@ -25,8 +25,13 @@ class EncoderConfig(LabelledConfig):
     """An encoder to start from: NAME[@REVISION] on the Hugging Face hub, a folder or a bert run."""
     pair_column: str | None = None
     """For pairs of texts, the column that holds the second."""
-    objective: Literal["classification", "regression"] | None = None
-    """Whether labels are classes or scores. By default, varied fractions are scores."""
+    objective: Literal["classification", "regression", "similarity"] | None = None
+    """Whether labels are classes or scores; by default, varied fractions are scores. `similarity`
+    tunes the texts' vectors, from pairs with scores, or from matching pairs alone."""
+    prompt_name: str | None = None
+    """For similarity, the checkpoint's prompt before each first text; by default its default."""
+    pair_prompt_name: str | None = None
+    """The same for each second text."""
     corpus: str | None = None
     """Text to pretrain on; by default the training and unlabelled rows of --data."""
     corpus_version: Annotated[Literal[1, 2], Suppress] = 2
@@ -38,7 +43,8 @@ class EncoderConfig(LabelledConfig):
     pretrain_length: Annotated[int, Field(ge=16)] = 64
     """Tokens in each row of a pretraining batch."""
     epochs: Whole | None = None
-    """Passes of fine-tuning; by default 3, or more to make 100 steps. 0 needs no labels."""
+    """Passes of fine-tuning; by default 3, or 1 for similarity, or more to make 100 steps. 0 needs
+    no labels."""
     learning_rate: Positive | None = None
     """The peak rate of fine-tuning; by default 3e-5 at width 768, and more for narrower models."""
     batch_size: Count = 32
@@ -78,6 +84,15 @@ class EncoderConfig(LabelledConfig):
         return bool(self.pair_column) or self.data in PAIRED
 
     @property
+    def compares(self) -> bool:
+        """Whether it tunes the cosines of pairs, and no head."""
+        return self.objective == "similarity" and self.fine_tunes
+
+    @property
+    def prompt_names(self) -> tuple[str | None, str | None]:
+        return self.prompt_name, self.pair_prompt_name
+
+    @property
     def heads(self) -> int:
         """Of attention, in a model without a checkpoint."""
         return max(self.width // _HEAD_WIDTH, 1)
@@ -86,6 +101,13 @@ class EncoderConfig(LabelledConfig):
         """Refuse settings that contradict each other."""
         if self.batch_size % self.accumulate:
             raise InputError("--accumulate must divide --batch-size.")
+        if self.compares and not self.paired:
+            raise InputError(
+                "--objective similarity learns from pairs. Give a table as --data, and name the"
+                " column of the second texts with --pair-column."
+            )
+        if self.prompt_names != (None, None) and not self.compares:
+            raise InputError("--prompt-name and --pair-prompt-name are for --objective similarity.")
         if self.corpus and not self.pretrains:
             raise InputError("--corpus is for pretraining, but --pretrain-steps is 0.")
         if self.checkpoint:

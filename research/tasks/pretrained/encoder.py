@@ -49,6 +49,7 @@ class EncoderCheckpoint:
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained, self._reader = pretrained, Reader(pretrained)
+        self._prompt_names: tuple[str | None, str | None] = None, None
         head = pretrained.head
         self.classes: list[str] = list(head.labels) if head and head.kind != "score" else []
         """The names of the head's classes or tags."""
@@ -121,6 +122,23 @@ class EncoderCheckpoint:
         ]
         return score_frame(self._reader.outputs(encoded), head.labels, empty, texts)
 
+    def _gives_cosines(self, pairs: Iterable[str] | None) -> bool:
+        return pairs is not None and self.pretrained.is_sentence_encoder
+
+    def _cosines(self, texts: Iterable[str], pairs: Iterable[str] | None) -> pd.DataFrame:
+        """NaN where either text is empty."""
+        if pairs is None:
+            raise InputError(
+                "This run compares pairs: give predict(texts, pairs), or --pair-column. For"
+                " vectors, use embed, or an --output that ends in .npy."
+            )
+        columns = _columns(texts, pairs)
+        (first, second), cut = self._reader.directions(columns, self._prompt_names)
+        warn_of_cuts(cut, 2 * len(first), self._reader.longest_embedded, "input")
+        empty = [not (one.strip() and other.strip()) for one, other in zip(*columns, strict=True)]
+        cosines = (first * second).sum(axis=1, keepdims=True).clip(-1, 1)
+        return score_frame(cosines, ["score"], empty, texts)
+
     def predict_proba(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None
     ) -> pd.DataFrame:
@@ -130,6 +148,8 @@ class EncoderCheckpoint:
 
     def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> pd.DataFrame:
         """`predicted_label` and `confidence` for each text or pair, or else its `score`."""
+        if self._gives_cosines(pairs):
+            return self._cosines(texts, pairs)
         kind = self._head("classes", "labels", "score").kind
         outputs = self._outputs(texts, pairs)
         if kind == "score":
@@ -139,7 +159,12 @@ class EncoderCheckpoint:
     def score(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None
     ) -> Float[np.ndarray, "texts"]:
-        """The number that a cross-encoder gives each pair, or a regression each text or pair."""
+        """The number that a cross-encoder gives each pair, or a regression each text or pair.
+
+        A sentence encoder gives the cosine of each pair's vectors.
+        """
+        if self._gives_cosines(pairs):
+            return self._cosines(texts, pairs).to_numpy(copy=True)[:, 0]
         self._head("score")
         return self._outputs(texts, pairs).to_numpy(copy=True)[:, 0]
 

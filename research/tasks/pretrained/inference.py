@@ -121,17 +121,32 @@ class Reader:
         limit = self.bert.pooling.max_length or self.bert.longest
         return min(limit, self.bert.config.max_length)
 
+    def prompted(self, texts: Sequence[str], prompt: str) -> tuple[list[Marked], int, int]:
+        """The input for vectors, how many of its first tokens are not pooled, and the texts cut."""
+        pooling = self.bert.pooling
+        pooling.require_supported()
+        texts = [prompt, *(prompt + text for text in texts)]
+        texts = [text.lower() for text in texts] if pooling.lowercase else texts
+        (prompt_ids, *encoded), cut = self.bert.pieces.encode([texts], self.longest_embedded)
+        return encoded, len(prompt_ids) - 1 if prompt and not pooling.include_prompt else 0, cut
+
+    def directions(
+        self, sides: Sequence[Sequence[str]], prompt_names: Sequence[str | None] = (None, None)
+    ) -> tuple[list[Float[np.ndarray, "pairs size"]], int]:
+        """The vectors of each side of some pairs at length 1, and how many texts were cut."""
+        found, cuts = [], 0
+        for texts, name in zip(sides, prompt_names, strict=True):
+            vectors, cut = self.embed(texts, self.bert.pooling.prompt(name))
+            found.append(vectors / np.maximum(np.linalg.norm(vectors, axis=1)[:, None], 1e-12))
+            cuts += cut
+        return found, cuts
+
     def embed(
         self, texts: Sequence[str], prompt: str | None = None
     ) -> tuple[Float[np.ndarray, "texts size"], int]:
         """Vectors as the checkpoint declares them, and how many texts were cut."""
         pooling = self.bert.pooling
-        pooling.require_supported()
-        prompt = pooling.prompt() if prompt is None else prompt
-        texts = [prompt, *(prompt + text for text in texts)]
-        texts = [text.lower() for text in texts] if pooling.lowercase else texts
-        (prompt_ids, *encoded), cut = self.bert.pieces.encode([texts], self.longest_embedded)
-        skipped = len(prompt_ids) - 1 if prompt and not pooling.include_prompt else 0
+        encoded, skipped, cut = self.prompted(texts, pooling.prompt() if prompt is None else prompt)
         vectors = np.zeros((len(encoded), pooling.size(self.bert.config.width)), np.float32)
         for text, states in self.states(encoded):
             vectors[text] = pooling(states[min(skipped, len(states) - 1) :])

@@ -1,6 +1,7 @@
 """What a `bert` run reads before it trains: labelled texts, a corpus and a checkpoint."""
 
 import hashlib
+import logging
 from dataclasses import dataclass, replace
 
 from wordlab.research.data.datasets.documents import Document
@@ -9,13 +10,17 @@ from wordlab.research.errors import InputError
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.pairs import pair_documents, training_sides
+from wordlab.research.tasks.pretrained.pooling import Pooling
 from wordlab.research.tasks.pretrained.scores import are_scores, split_scored
+from wordlab.research.tasks.pretrained.similarity_inputs import read_compared
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class BertInputs:
     labelled: Labelled | None
-    """Without classes, its labels are scores."""
+    """Without classes, its labels are scores. Pairs alone have none."""
     corpus: list[str]
     checkpoint: Pretrained | None
     whole: Pretrained | None = None
@@ -33,7 +38,9 @@ class BertInputs:
 def read_inputs(config: EncoderConfig) -> BertInputs:
     config.check()
     source, data, documents = config.source(), None, []
-    if config.fine_tunes:
+    if config.compares:
+        documents, data = read_compared(config)
+    elif config.fine_tunes:
         pairs = pair_documents(source, config.pair_column)
         documents = list(pairs if config.paired else source.documents(labelled=True))
         data = _split(config, documents)
@@ -59,10 +66,23 @@ def _split(config: EncoderConfig, documents: list[Document]) -> Labelled:
     return config.split(documents, reads_unlabelled)
 
 
+def _require_vectors(pooling: Pooling, config: EncoderConfig) -> None:
+    pooling.require_supported()
+    used = list(map(pooling.prompt, config.prompt_names))
+    if config.prompt_names == (None, None) and any(pooling.prompts.values()) and not any(used):
+        log.warning(
+            "%s has no default prompt, so none is used. To train with %s, name them with"
+            " --prompt-name and --pair-prompt-name.",
+            *(config.checkpoint, " or ".join(pooling.prompts)),
+        )
+
+
 def _checkpoint(config: EncoderConfig) -> Pretrained | None:
-    if not config.checkpoint:
+    bert = Pretrained.read(config.checkpoint) if config.checkpoint else None
+    if config.compares:
+        _require_vectors(bert.pooling if bert else Pooling(), config)
+    if not bert:
         return None
-    bert = Pretrained.read(config.checkpoint)
     if max(config.max_length or 0, config.pretrain_length * bool(config.pretrains)) > bert.longest:
         raise InputError(
             f"{config.checkpoint} reads at most {bert.longest} tokens. Lower --max-length or"

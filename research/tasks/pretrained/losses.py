@@ -43,7 +43,7 @@ def gather_positions(
     return jnp.take_along_axis(states, places[..., None], axis=1)
 
 
-def _bound(
+def bound(
     model: Bert, dtype: Dtype, params: PyTree, hyper: Hyper, key: PRNGKeyArray | None
 ) -> tuple[Bert, Any]:
     """Training has a key, and computes in `dtype`."""
@@ -58,7 +58,7 @@ def class_loss(model: Bert, dtype: Dtype = None) -> Loss:
     def loss(
         params: PyTree, batch: LabelledRows, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
+        (bert, dropout), packed = bound(model, dtype, params, hyper, key), batch.packed
         states = bert(packed.tokens, dropout=dropout, **packed.ids())
         logits = bert.class_logits(gather_positions(states, packed.starts), dropout)
         return cross_entropy(logits, batch.labels, packed.texts >= 0)
@@ -72,7 +72,7 @@ def score_loss(model: Bert, dtype: Dtype = None) -> Loss:
     def loss(
         params: PyTree, batch: LabelledRows, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
+        (bert, dropout), packed = bound(model, dtype, params, hyper, key), batch.packed
         states, real = bert(packed.tokens, dropout=dropout, **packed.ids()), packed.texts >= 0
         scores = bert.class_logits(gather_positions(states, packed.starts), dropout)[..., 0]
         total, count = ((scores - batch.labels) ** 2 * real).sum(), real.sum()
@@ -87,7 +87,7 @@ def pretraining_loss(model: Bert, dtype: Dtype = None) -> Loss:
     def loss(
         params: PyTree, batch: Cloze, hyper: Hyper, key: PRNGKeyArray | None
     ) -> tuple[Float[Array, ""], Metrics]:
-        (bert, dropout), packed = _bound(model, dtype, params, hyper, key), batch.packed
+        (bert, dropout), packed = bound(model, dtype, params, hyper, key), batch.packed
         states, hidden = bert(packed.tokens, dropout=dropout, **packed.ids()), batch.words >= 0
         logits = bert.word_logits(gather_positions(states, batch.places))
         words, metrics = cross_entropy(logits, jnp.maximum(batch.words, 0), hidden)

@@ -31,17 +31,21 @@ class BertModel(EncoderCheckpoint):
         if self._config.fine_tunes and bert.head and bert.head.kind == "score":
             weights = ScoreScaler(*stored.recall(SCALE)).undone(weights)
         super().__init__(replace(bert, weights=weights))
+        self._prompt_names = self._config.prompt_names
 
     @cached_property
     def _word_reader(self) -> Reader:
         """A fine-tuned model has no head for words, but the stage before it has."""
-        if not (self.pretrained.head and self._config.pretrains):
+        if not (self._config.fine_tunes and self._config.pretrains):
             return self._reader
         weights = self._stored.weights(PRETRAINING)
         return Reader(replace(self.pretrained, weights=weights, head=None))
 
     def _fill(self, texts: list[str], top: int) -> list[Filled]:
         return self._word_reader.fill(texts, top)
+
+    def _gives_cosines(self, pairs: Iterable[str] | None) -> bool:
+        return self._config.compares or super()._gives_cosines(pairs)
 
     def _outputs(self, texts: Iterable[str], pairs: Iterable[str] | None) -> pd.DataFrame:
         if self._config.fine_tunes and (pairs is None) == self._config.paired:
@@ -56,4 +60,4 @@ class BertModel(EncoderCheckpoint):
         return self._config.max_length or self.max_length
 
     def answer(self, request: EncoderRequest) -> None:
-        request.answer(self, self._config, self._config.pair_column)
+        request.answer(self, self._config, self._config.pair_column, self._config.compares)

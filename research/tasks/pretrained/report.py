@@ -79,10 +79,8 @@ def pretraining_outcome(
 
 
 def _cosines(bert: Pretrained, pairs: Sequence[str]) -> Scores:
-    reader = Reader(bert)
-    first, second = (reader.embed(texts)[0] for texts in columns(pairs, paired=True))
-    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
-    return (first * second).sum(axis=1) / np.maximum(lengths, 1e-12)
+    first, second = Reader(bert).directions(columns(pairs, paired=True))[0]
+    return (first * second).sum(axis=1)
 
 
 def _errors_section(test: Examples, predicted: Scores) -> Section:

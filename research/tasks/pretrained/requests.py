@@ -37,12 +37,21 @@ class EncoderRequest(TextRequest, TagRequest):
         self.answer(load_checkpoint(name), TextConfig())
 
     def answer(
-        self, model: EncoderCheckpoint, config: TextConfig, pair_column: str | None = None
+        self,
+        model: EncoderCheckpoint,
+        config: TextConfig,
+        pair_column: str | None = None,
+        compares: bool = False,
     ) -> None:
-        """Write the output. `config` and `pair_column` name the columns that no flag does."""
+        """Write the output. `config` and `pair_column` name the columns that no flag does.
+
+        With `compares`, the model's job is the cosines of pairs.
+        """
         output, head = Path(self.output), model.pretrained.head
         as_array = output.suffix.lower() == ".npy"
         headless = "classify" if model.pretrained.head_needs else "fill_mask"  # it then says why
+        if compares or (self.pair_column and model.pretrained.is_sentence_encoder):
+            headless = "score"
         task = self.task or ("embed" if as_array else _TASKS[head.kind] if head else headless)
         if self.prompt_name and task != "embed":
             raise InputError("--prompt-name is for vectors, so --output should end in .npy.")

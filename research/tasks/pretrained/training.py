@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+from jaxtyping import PRNGKeyArray, PyTree
+
 from wordlab.research.algorithms.gradient_descent import Loss, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.data.datasets.splits import Labelled
@@ -37,10 +40,12 @@ from wordlab.research.tasks.pretrained.report import (
     untrained_section,
 )
 from wordlab.research.tasks.pretrained.scores import ScoreScaler
+from wordlab.research.tasks.pretrained.similarity import Matches, PairBatches, similarity_loss
+from wordlab.research.tasks.pretrained.similarity_report import measures, similarity_outcome
 from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
 from wordlab.research.train.job import BatchAt, Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
-from wordlab.research.train.stopping import Stopping, best_accuracy
+from wordlab.research.train.stopping import Monitor, Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
 
@@ -52,20 +57,22 @@ _VALIDATION_BATCHES = 8
 
 def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
     data, head = inputs.labelled, None
-    if data:
+    if data and not config.compares:
         head = Head("classes", data.classes) if data.classes else Head("score", ["score"])
 
     def describe() -> dict[str, Any]:
         if whole := inputs.whole:
             return whole.stored() | {"max_length": whole.longest, "head_needs": whole.head_needs}
-        return replace(
-            inputs.checkpoint or _from_scratch(config, inputs.corpus), head=head
-        ).stored()
+        start = inputs.checkpoint or _from_scratch(config, inputs.corpus)
+        if config.compares:  # it declares its vectors, which read as far as training does
+            longest = config.max_length or Reader(start).longest_embedded
+            start = replace(start, pooling=start.pooling._replace(max_length=longest))
+        return replace(start, head=head).stored()
 
     described = run.remember(DESCRIPTION, describe)
     bert = inputs.checkpoint or replace(Pretrained.restore(described, {}), head=None)
     bert = replace(bert, pooling=Pooling(**described["pooling"]))  # as when the run began
-    encoded = _encode(config, bert, data) if data else []
+    encoded = _encode(config, bert, data) if data and head else []
 
     outcome = Outcome([{} for _ in run.seeds], [])
     if config.pretrains:
@@ -73,7 +80,13 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
     if data:
         if config.pretrains:
             bert.export(run.folder / PRETRAINING / EXPORT)
-        bert, outcome = _fine_tune(config, replace(bert, head=head), inputs, encoded, run, outcome)
+        if head:
+            bert, tuned = _fine_tune(
+                config, replace(bert, head=head), inputs, encoded, run, outcome
+            )
+        else:
+            bert, tuned = _tune_vectors(config, bert.without_heads(), data, run, outcome)
+        outcome = replace(tuned, members=[{**x, **outcome.members[0]} for x in tuned.members])
     elif inputs.whole:
         bert = replace(inputs.whole, pooling=bert.pooling)
         run.keep_weights(bert.weights, PRETRAINING)
@@ -108,13 +121,19 @@ def _fit(
     rate: float,
     batch_at: BatchAt,
     settings: Settings,
+    headless: bool = False,
     **stage: Any,
 ) -> Fitted:
+    """A `headless` model has only the encoder's weights, and only `settings.evaluate` rates it."""
+
+    def start(key: PRNGKeyArray, given: PyTree) -> PyTree:
+        started = replace(bert, weights=initial_weights(bert.network, key, given))
+        return (started.without_heads() if headless else started).weights
+
     hyper = {"learning_rate": rate, "weight_decay": config.weight_decay, "dropout": config.dropout}
     optimizer = scheduled(settings.steps, config.warmup, matrices_only=True, name=config.optimizer)
-    algorithm = gradient_descent(
-        partial(initial_weights, bert.network), loss, optimizer, config.accumulate
-    )
+    algorithm = gradient_descent(start, loss, optimizer, config.accumulate)
+    algorithm = algorithm._replace(evaluate=None) if headless else algorithm
     return run.fit(algorithm, batch_at, bert.weights, replace(settings, hyper=hyper), **stage)
 
 
@@ -191,5 +210,45 @@ def _fine_tune(
     else:
         shown = replace(data, test=data.test._replace(texts=legible(data.test.texts)))
         outcome = classifier_outcome(name, config, [shown], [fitted], tested, before.sections)
-    members = [{**member, **before.members[0]} for member in outcome.members]
-    return tuned[0], replace(outcome, members=members)
+    return tuned[0], outcome
+
+
+def _pair_batches(config: EncoderConfig, bert: Pretrained, data: Labelled) -> PairBatches:
+    reader, prompts = Reader(bert), list(map(bert.pooling.prompt, config.prompt_names))
+    remedy = " (--max-length)" if config.max_length else ", the model's limit"
+    for kind, part in {
+        "test": data.test,
+        "validation": data.validation,
+        "training": data.train,
+    }.items():
+        sides = columns(part.texts, paired=True)
+        encoded, unpooled, cut = zip(*map(reader.prompted, sides, prompts), strict=True)
+        warn_of_cuts(sum(cut), 2 * len(part.texts), reader.longest_embedded, kind, remedy)
+    scores = data.train.labels
+    truth = (scores - scores.min()) / np.ptp(scores) if len(scores) else Matches.of(sides)
+    return PairBatches(
+        encoded, unpooled, truth, config.batch_size, config.data_seed, config.accumulate
+    )
+
+
+def _tune_vectors(
+    config: EncoderConfig, bert: Pretrained, data: Labelled, run: Run, before: Outcome
+) -> tuple[Pretrained, Outcome]:
+    batches = _pair_batches(config, bert, data)
+    epochs = config.epochs or -(-_FEWEST_STEPS // len(batches))
+    monitored = "validation_spearman" if len(data.train.labels) else "validation_mrr"
+    settings = Settings(
+        steps=epochs * len(batches),
+        evaluate_every=len(batches) * -(-epochs // 10),
+        log_every=-(-epochs * len(batches) // 20),
+        evaluate=lambda weights: measures(replace(bert, weights=weights), config, data.validation),
+        stopping=Stopping(Monitor(monitored, higher_is_better=True)),
+    )
+    fitted = _fit(
+        config, run, bert,
+        similarity_loss(bert.network, bert.pooling, compute_dtype(config.precision)),
+        config.learning_rate or default_learning_rate(bert.config.width),
+        batches.at, settings, headless=True, stage=FINE_TUNING,
+    )  # fmt: skip
+    tuned = [replace(bert, weights=weights) for weights in fitted.weights]
+    return tuned[0], similarity_outcome(config, data, fitted, bert, tuned, before.sections)
