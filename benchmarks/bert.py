@@ -17,6 +17,7 @@ import pandas as pd
 from benchmarks.encoder_outputs import JOB, gaps
 from benchmarks.launching import ROOT, measure, peer, wordlab
 from wordlab import load, load_checkpoint
+from wordlab.data import load as load_data
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.train import devices
 
@@ -55,6 +56,7 @@ _TINY = {
 _MEMORY = """
 import resource, sys
 from wordlab.research.tasks.pretrained.encoder import load_checkpoint
+from wordlab.data import load as load_data
 import huggingface_hub._snapshot_download, jax
 def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 before = peak()
@@ -151,6 +153,17 @@ def fine_tune(checkpoint: str, data: str, *flags: object) -> None:
     print(run.result["metrics"], f"{run.seconds / 60:.1f} minutes, {run.gigabytes:.2f} GB")
 
 
+def pairs_alone() -> None:
+    """The English MiniLM learns to find translations, from Multi30k's 1,014 validation pairs."""
+    pairs = load_data("multi30k").validation
+    assert pairs
+    with TemporaryDirectory() as scratch:
+        path = f"{scratch}/pairs.csv"
+        pd.DataFrame({"text": pairs.texts, "english": pairs.pairs}).to_csv(path, index=False)
+        flags = "--pair-column", "english", "--objective", "similarity", "--epochs", 1
+        fine_tune(MINI_LM, path, *flags)
+
+
 def main() -> None:
     args = argparse.Namespace()
     parts = {
@@ -164,6 +177,7 @@ def main() -> None:
         ),
         "sst2": lambda: fine_tune("google-bert/bert-base-uncased", "sst2"),
         "stsb": lambda: fine_tune(MINI_LM, "stsb", "--objective", "similarity"),
+        "pairs": pairs_alone,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, default="parity")

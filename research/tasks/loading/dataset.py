@@ -12,7 +12,8 @@ class DataSplit:
 
     Attributes:
         texts: The texts. Of parallel text, the sources.
-        labels: Each text's place in `Splits.classes`. With `multi_label`, a column for each class.
+        labels: Each text's place in `Splits.classes`. With `multi_label`, a column for each class,
+            and the rows of one text are joined.
         pairs: The second text of each pair. Of parallel text, the translations.
         scores: Each text's or pair's number, in the source's own unit.
         words: The words of each tagged sentence.

@@ -1,9 +1,11 @@
 """The public `load`: its options, and the kind of source that they and the files point to."""
 
 import difflib
+import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
@@ -86,17 +88,39 @@ def load(
     if not isinstance(source, str) and is_named(name) and Path(name).exists():
         name = f"./{name}"
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    guessed = None if kind else _kind_of(name, given)
-    _require_used(given, kind := kind or guessed, hold_out)
-    try:
-        if kind == "tags":
-            return readers.tagged(name, hold_out, **given)
-        if kind == "parallel":
-            return readers.parallel(name, hold_out, **given)
-        return readers.documents(name, kind, hold_out, **given)
-    except InputError as error:
-        doubt = f" It was read as kind={kind!r}." if guessed and not is_named(name) else ""
-        raise InputError(_with_keywords(str(error)) + doubt) from error.__cause__
+    with _each_warning_once():
+        guessed = None if kind else _kind_of(name, given)
+        _require_used(given, kind := kind or guessed, hold_out)
+        try:
+            if kind == "tags":
+                return readers.tagged(name, hold_out, **given)
+            if kind == "parallel":
+                return readers.parallel(name, hold_out, **given)
+            return readers.documents(name, kind, hold_out, **given)
+        except InputError as error:
+            doubt = f" It was read as kind={kind!r}." if guessed and not is_named(name) else ""
+            raise InputError(_with_keywords(str(error)) + doubt) from error.__cause__
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """A file is opened several times, and the readers' warnings are worded for the command line."""
+    seen = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        record.msg, record.args = _with_keywords(record.getMessage()), ()
+        repeated = record.msg in seen
+        seen.add(record.msg)
+        return not repeated
+
+    names = [
+        x for x in list(logging.root.manager.loggerDict) if x.startswith("wordlab.research.data.")
+    ]
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, names):
+            logger.addFilter(is_new)
+            stack.callback(logger.removeFilter, is_new)
+        yield
 
 
 def _require_used(given: Mapping[str, Any], kind: SourceKind | None, hold_out: bool) -> None:

@@ -75,10 +75,9 @@ def _texts(config: EncoderConfig, rows: Sequence[Document]) -> DataSplit:
 def _examples(config: EncoderConfig, part: Examples, scored: bool | None) -> DataSplit:
     """With scores, or labels, or for None with neither."""
     texts, *pairs = map(list, columns(part.texts, config.paired))
-    labels = part.labels if part.labels.dtype == bool else part.labels.astype(np.int32, copy=False)
     return DataSplit(
         texts,
-        labels=labels if scored is False else None,
+        labels=part.labels if scored is False else None,
         pairs=pairs[0] if pairs else None,
         scores=part.labels if scored else None,
     )
@@ -98,27 +97,28 @@ def _own_split(
 
 
 def _with_several(config: EncoderConfig, hold_out: bool) -> Splits:
+    """Rows with the same text are one, which has all their labels."""
     source = config.source()
     cells = source.label_lists(multi_label=True)
     spelt = iter(unify_labels([label for cell in cells for label in cell or ()]))
-    named = [[next(spelt) for _ in cell or ()] for cell in cells]
-    classes = sorted({label for labels in named for label in labels})
-    ids = {label: index for index, label in enumerate(classes)}
-    values = np.zeros((len(cells), len(classes)), bool)
-    for row, labels in enumerate(named):
-        values[row, [ids[label] for label in labels]] = True
-    found = pair_documents(source, config.pair_column, labelled=False)
-    numbered = [  # the label of a labelled row is its number
-        document._replace(label="" if cells[row] is None else str(row))
-        for row, document in enumerate(found if config.paired else source.documents())
-    ]
-    rows = _with_text(numbered, config.data)
-    unlabelled = _texts(config, [row for row in rows if not row.label])
-    rows = [row for row in rows if row.label]
+    found = (
+        pair_documents(source, config.pair_column, False) if config.paired else source.documents()
+    )
+    texts, labels = [Document(document.text) for document in found], dict[str, set[str]]()
+    for document, cell in zip(texts, cells, strict=True):
+        if cell is not None:
+            labels.setdefault(document.text, set()).update(next(spelt) for _ in cell)
+    texts = list(dict.fromkeys(_with_text(texts, config.data)))
+    rows = [document for document in texts if document.text in labels]
+    if not (classes := sorted({label for row in rows for label in labels[row.text]})):
+        raise InputError(f"{config.data} has no labels. Check --label-column.")
     rows = split_unlabelled(rows, config, config.paired) if hold_out else rows
-    values = values[[int(row.label) for row in rows]]
-    parts = {split: _own_split(config, rows, values, split, False) for split in SPLITS}
-    return _dataset(parts, classes, unlabelled)
+    parts = {}
+    for split in SPLITS:
+        own = [row.text for row in rows if row.split == split]
+        values = np.array([[label in labels[text] for label in classes] for text in own], bool)
+        parts[split] = _examples(config, Examples(own, values), scored=False)
+    return _dataset(parts, classes, _texts(config, [x for x in texts if x.text not in labels]))
 
 
 def tagged(name: str, hold_out: bool, tag_column: str | int = "", **options: Any) -> Splits:

@@ -60,17 +60,18 @@ def split_unlabelled(
 
     Near copies go together, as do the pairs of one first text, and a pair and its reverse.
     """
+    shares: dict[Split, float] = {"test": config.test_share, "validation": config.validation_share}
+    given = {document.split for document in documents}
+    if not (missing := {split: share for split, share in shares.items() if split not in given}):
+        return list(documents)
     sides = columns([document.text for document in documents], paired)
     groups = copy_groups((text for side in sides for text in side), config.split_version).tolist()
     ends = list(zip(groups[: len(documents)], groups[-len(documents) :], strict=True))
     mutual = np.array([*{*ends} & {(b, a) for a, b in ends}], int).reshape(-1, 2).T
     links = sparse.coo_array((np.ones(mutual.shape[1]), tuple(mutual)), (len(groups),) * 2)
     keys = csgraph.connected_components(links)[1][groups[: len(documents)]].tolist()
-    shares: dict[Split, float] = {"test": config.test_share, "validation": config.validation_share}
-    given = {document.split for document in documents}
-    missing = {split: share for split, share in shares.items() if split not in given}
     training = sorted({key for key, d in zip(keys, documents, strict=True) if d.split == "train"})
-    if missing and len(training) < _FEWEST_GROUPS:
+    if len(training) < _FEWEST_GROUPS:
         raise InputError(
             f"The data has {len(training)} different {'first ' * paired}text(s), and drawing splits"
             f" takes at least {_FEWEST_GROUPS}. Add rows, or check --text-column."

@@ -32,6 +32,12 @@ def test_a_table_gives_its_rows_and_sets_the_unlabelled_ones_apart(caplog):
     assert "1 row(s) without a text" in caplog.text
 
 
+def test_a_warning_comes_once_and_names_the_keyword(caplog):
+    Path("old.csv").write_bytes("text,label\ncafé très bon été,a\nnaïve élève,b\n".encode("cp1252"))
+    assert load("old.csv").train.texts[1] == "naïve élève"
+    assert [message.endswith("pass encoding=.") for message in caplog.messages] == [True]
+
+
 def test_folders_keep_their_splits():
     for name in ("train/x/1", "train/y/2", "test/y/3"):
         Path("set", name).parent.mkdir(parents=True)
@@ -70,7 +76,7 @@ def test_a_pair_and_its_reverse_stay_on_one_side():
 
 
 def test_several_labels_are_columns():
-    data = load(table(text=[*"abcd"], label=["x; y", "y", "", ";"]), multi_label=True)
+    data = load(table(text=[*"abcda"], label=["x", "y", "", ";", "y"]), multi_label=True)
     assert data.classes == ["x", "y"] and data.unlabelled.texts == ["c"]
     assert data.train.labels.tolist() == [[True, True], [False, True], [False, False]]
 

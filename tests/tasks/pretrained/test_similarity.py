@@ -90,7 +90,7 @@ def test_a_plain_bert_learns_scores_and_exports_its_vectors(bert_folder, cli):
 
 @pytest.mark.slow
 def test_pairs_alone_give_the_same_loss_and_weights_under_pmap(bert_folder, on_devices):
-    given = pairs() | {"checkpoint": bert_folder, "dropout": 0, "epochs": 2, "optimizer": "sgd"}
+    given = pairs() | {"checkpoint": bert_folder, "dropout": 0, "epochs": 8, "optimizer": "sgd"}
     given |= {"learning_rate": 0.05, "batch_size": 30}
     one = run(Config(out="one", **given))["metrics"]
     on_devices(4)
