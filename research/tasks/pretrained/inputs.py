@@ -37,7 +37,7 @@ class BertInputs:
 
 def read_inputs(config: EncoderConfig) -> BertInputs:
     config.check()
-    source, data, documents = config.source(), None, []
+    source, data, documents = config.source(), None, list[Document]()
     if config.compares:
         documents, data = read_compared(config)
     elif config.fine_tunes:

@@ -85,7 +85,7 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
                 config, replace(bert, head=head), inputs, encoded, run, outcome
             )
         else:
-            bert, tuned = _tune_vectors(config, bert.without_heads(), data, run, outcome)
+            bert, tuned = _tune_vectors(config, bert, data, run, outcome)
         outcome = replace(tuned, members=[{**x, **outcome.members[0]} for x in tuned.members])
     elif inputs.whole:
         bert = replace(inputs.whole, pooling=bert.pooling)
@@ -234,6 +234,9 @@ def _pair_batches(config: EncoderConfig, bert: Pretrained, data: Labelled) -> Pa
 def _tune_vectors(
     config: EncoderConfig, bert: Pretrained, data: Labelled, run: Run, before: Outcome
 ) -> tuple[Pretrained, Outcome]:
+    """The pooler is not trained. The export keeps it, or transformers would report it missing."""
+    pooler = {name: part for name, part in bert.weights.items() if name == "pooler"}
+    bert = bert.without_heads()
     batches = _pair_batches(config, bert, data)
     epochs = config.epochs or -(-_FEWEST_STEPS // len(batches))
     monitored = "validation_spearman" if len(data.train.labels) else "validation_mrr"
@@ -251,4 +254,5 @@ def _tune_vectors(
         batches.at, settings, headless=True, stage=FINE_TUNING,
     )  # fmt: skip
     tuned = [replace(bert, weights=weights) for weights in fitted.weights]
-    return tuned[0], similarity_outcome(config, data, fitted, bert, tuned, before.sections)
+    outcome = similarity_outcome(config, data, fitted, bert, tuned, before.sections)
+    return replace(bert, weights={**fitted.weights[0], **pooler}), outcome

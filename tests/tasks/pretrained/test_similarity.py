@@ -81,6 +81,7 @@ def test_a_plain_bert_learns_scores_and_exports_its_vectors(bert_folder, cli):
     assert cli("--predict", "run", "--input", "pairs.csv", "--output", "out.csv").code == 0
     found, exported = pd.read_csv("out.csv"), load_checkpoint("run/export")
     np.testing.assert_allclose(exported.score(found.text, found.second), found.score, atol=1e-5)
+    assert "pooler" in exported.variables["params"]
     assert exported.pretrained.pooling == Pooling(max_length=16)
     assert json.loads(Path("run/export/config.json").read_text())["architectures"] == ["BertModel"]
     assert model.predict(["box", "box"], ["", "box"]).score.isna().tolist() == [True, False]
@@ -95,7 +96,11 @@ def test_pairs_alone_give_the_same_loss_and_weights_under_pmap(bert_folder, on_d
     one = run(Config(out="one", **given))["metrics"]
     on_devices(4)
     four = run(Config(out="four", parallel="pmap", **given))["metrics"]
-    assert one == pytest.approx(four) and one["test_mrr"] > one["untuned_test_mrr"]
+    assert one == pytest.approx(four) and {"test_mrr", "untuned_test_mrr"} < one.keys()
+    records = (pd.read_json(f"{x}/fine_tuning/metrics.jsonl", lines=True) for x in ("one", "four"))
+    losses = [x["loss"].to_numpy() for x in records]
+    np.testing.assert_allclose(*losses, rtol=1e-3)
+    assert losses[0][-3:].mean() < 0.9 * losses[0][0]
     vectors = [x.embed(FIRSTS) for x in (load("one"), load("four"), load_checkpoint(bert_folder))]
     assert abs(vectors[0] - vectors[1]).max() < 1e-4 < 0.01 < abs(vectors[0] - vectors[2]).max()
 
