@@ -26,7 +26,8 @@ def _install(*requirements: str) -> str:
 def _mismatches(versions: dict[str, str]) -> Iterator[str]:
     for name in PACKAGES:
         if name not in versions:
-            yield f"{name} is missing. Run: {_install(name)}"
+            if name != "gymnax":
+                yield f"{name} is missing. Run: {_install(name)}"
             continue
         for wanted in map(Requirement, metadata.requires(name) or ()):
             found = versions.get(other := canonicalize_name(wanted.name))
@@ -38,10 +39,10 @@ def _mismatches(versions: dict[str, str]) -> Iterator[str]:
                 )
 
 
-def _with_plugin(extra: str) -> str:
-    """The command for a JAX and its plugin. It names gymnax, so that pip respects its cap."""
+def _with_plugin(extra: str, versions: dict[str, str]) -> str:
+    """The command for a JAX and its plugin. It names any gymnax, so that pip respects its cap."""
     unwanted = ",".join(f"!={version}" for version in SLOW_SCATTER if extra.startswith("cuda"))
-    return _install(f"jax[{extra}]{unwanted}", "gymnax>=1.1")
+    return _install(f"jax[{extra}]{unwanted}", *["gymnax>=1.1"] * ("gymnax" in versions))
 
 
 def _cuda_plugins(versions: dict[str, str]) -> dict[str, str]:
@@ -63,7 +64,7 @@ def _unfit_plugins(versions: dict[str, str]) -> Iterator[str]:
     for extra, name in unfit.items():
         yield (
             f"{name} {versions[name]} was not made for jaxlib {jaxlib}, so JAX may not use the"
-            f" accelerator. Run: {_with_plugin(extra)}"
+            f" accelerator. Run: {_with_plugin(extra, versions)}"
         )
 
 
@@ -82,14 +83,17 @@ def examine() -> None:
         print(f"{'devices':20}{probe.stdout.strip()}")
     elif not problems:
         cause = probe.stderr.strip().rpartition("\n")[2]
-        remedy = _install("--upgrade", *PACKAGES[:-1], *plugins)
+        remedy = _install("--upgrade", *(name for name in versions if name != "numpy"))
         problems.append(f"JAX and Flax do not start: {cause}\nRun: {remedy}")
     if problems:
         raise InputError("\n".join(problems))
     print("These versions fit together.")
+    if "gymnax" not in versions:
+        print("gymnax is missing. Only the agents need it: dqn and dqn_cartpole.")
     if (cuda := _cuda_plugins(versions)) and versions["jaxlib"] in SLOW_SCATTER:
         print(
             f"warning: On a GPU, jaxlib {versions['jaxlib']} updates embeddings up to hundreds of"
-            f" times slower than other versions. Run: {_with_plugin(max(cuda.values()))}",
+            " times slower than other versions."
+            f" Run: {_with_plugin(max(cuda.values()), versions)}",
             file=sys.stderr,
         )

@@ -113,7 +113,14 @@ def make_environment(
     env: Any, difference: bool = False, params: Any = None
 ) -> tuple[Environment, Any]:
     """From a gymnax environment or its registered name. The parameters default to its own."""
-    from gymnax.environments.spaces import Discrete
+    try:
+        from gymnax.environments.spaces import Discrete
+    except ImportError as error:
+        raise InputError(
+            f"The agents need gymnax, which cannot be imported ({error}). Run: pip install"
+            " 'gymnax>=1.1'. That may downgrade JAX, so on an accelerator name its plugin in the"
+            " same command, such as 'jax[tpu]' or 'jax[cuda13]'."
+        ) from error
 
     if not (isinstance(env, str) or hasattr(env, "step_env")):
         raise InputError(

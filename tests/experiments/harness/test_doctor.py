@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import tomllib
 from importlib import metadata
@@ -71,3 +72,17 @@ def test_the_cuda_extras_avoid_the_slow_scatter():
     for extra in "cuda12", "cuda13":
         (jax,) = map(Requirement, project["optional-dependencies"][extra])
         assert jax.extras == {extra} and not list(jax.specifier.filter(doctor.SLOW_SCATTER))
+
+
+def test_only_the_agents_miss_gymnax(examine, monkeypatch):
+    found = metadata.distributions
+    monkeypatch.setattr(
+        metadata, "distributions", lambda: (x for x in found() if x.name != "gymnax")
+    )
+    ended = examine("0.12.2", {})
+    assert ended.code == 0 and "gymnax is missing. Only the agents need it" in ended.out
+
+    for folder in Path().glob("*.dist-info"):
+        shutil.rmtree(folder)
+    ended = examine("0.12.2", {"libtpu": "0.0.50"})
+    assert ended.code == 2 and ended.err.endswith("Run: pip install 'jax[tpu]'\n")
