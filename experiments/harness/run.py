@@ -102,6 +102,7 @@ class FolderRun:
         with progress_bar(title, total) as show:
             show(0, ())
             yield lambda done: show(done, ())
+            show(total, ())
 
     def train(self, call: FitCall) -> Fitted:
         """A sweep's settings replace this, to train together."""

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from urllib.error import URLError
 
 import gymnax
@@ -38,3 +40,22 @@ def test_data_that_cannot_be_fetched_is_an_input_error(monkeypatch):
     monkeypatch.setattr(gymnax, "make", offline)
     with pytest.raises(InputError, match=r"could not fetch.*no route"):
         make_environment("CartPole-v1")
+
+
+WITHOUT_GYMNAX = """
+import sys
+sys.modules["gymnax"] = None
+import wordlab.data, wordlab.estimators, wordlab.harness, wordlab.models, wordlab.train
+from wordlab.algorithms import DQN
+from wordlab.experiments.harness.cli import main
+main(["--list"])
+main(["--experiment", "dqn"])
+"""
+
+
+@pytest.mark.slow
+def test_without_gymnax_all_is_imported_and_an_agent_says_what_to_install(pytestconfig):
+    command = [sys.executable, "-c", WITHOUT_GYMNAX]
+    ended = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
+    assert ended.returncode == 2 and "word2vec" in ended.stdout
+    assert "need gymnax" in ended.stderr and "pip install 'gymnax>=1.1'" in ended.stderr
