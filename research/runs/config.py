@@ -104,6 +104,12 @@ def _enum_members(hint: Any, value: Any) -> Any:
     return value
 
 
+def _paths_as_text(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_paths_as_text, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def as_dataclass(cls: type) -> type:
     """Decorate a class of flags and its bases where that was forgotten, so no field is lost."""
     for base in reversed(cls.__mro__):
@@ -144,7 +150,7 @@ class Checked:
             object.__setattr__(self, name, self._checked(name, getattr(self, name)))
 
     def _checked(self, name: str, value: Any) -> Any:
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = _paths_as_text(value)
         try:
             return _validators(type(self))[name].validate_python(value)  # type: ignore[arg-type]
         except ValidationError as error:
