@@ -48,7 +48,10 @@ class ConllFile(ConllLayout):
 
     def sentences(self) -> Iterator[Block]:
         document, rows, started = 0, list[ConllRow](), False
-        for number, line in enumerate([*self.lines, ""], 1):
+        title = self.lines[: self._title_lines]
+        if above := sum(bool(line.strip()) and not line.startswith("#") for line in title):
+            log.warning("%s: %d row(s) above the header were taken for a title.", self.path, above)
+        for number, line in enumerate([*self.lines[len(title) :], ""], len(title) + 1):
             if (starts_document := bool(DOCUMENT.match(line))) or not line.strip():
                 if rows:
                     yield Block(document, rows)

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-from wordlab.research.data.io.cells import ReaderVersion
+from wordlab.research.data.io.cells import HEADER_SEARCH, ReaderVersion
 from wordlab.research.data.text.spans import OUTSIDE, PREFIXED
 
 CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -51,8 +51,16 @@ class ConllLayout:
     version: ReaderVersion = 2
 
     @cached_property
+    def _title_lines(self) -> int:
+        """How many lines stand above a header, if none of them ends in a tag of those below."""
+        rows = [line.rstrip().split("\t") for line in self.lines[: 20 * HEADER_SEARCH]]
+        header = next((n for n, row in enumerate(rows[:HEADER_SEARCH]) if self._is_header(row)), 0)
+        above, below = ({x[-1] for x in part if x[1:]} for part in (rows[:header], rows[header:]))
+        return header if self.version > 1 and not above & below else 0
+
+    @cached_property
     def _sampled_lines(self) -> list[str]:
-        lines = (line for line in self.lines[:_SAMPLE] if not DOCUMENT.match(line))
+        lines = (x for x in self.lines[self._title_lines : _SAMPLE] if not DOCUMENT.match(x))
         return [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
 
     @cached_property
@@ -144,7 +152,7 @@ class ConllLayout:
 
     @cached_property
     def _sampled_blocks(self) -> int:
-        top = "\n".join(line.strip() for line in self.lines[:_SAMPLE]).strip()
+        top = "\n".join(line.strip() for line in self.lines[self._title_lines : _SAMPLE]).strip()
         return len(re.split(r"\n\n+", top))
 
     def has_a_word_a_line(self) -> bool:

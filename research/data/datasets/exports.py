@@ -1,8 +1,9 @@
 """Which cells of a labelling tool's export are the labels that a person gave."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
 from wordlab.research.data.datasets.labels import label_key
@@ -18,6 +19,7 @@ _STUDIO_OWN = (
 )
 """What Label Studio adds to a task's data and labels."""
 _LIKE_LABELS = ("labels", "annotations", "choices")
+_NUMBERS = re.compile(r"[-\d.,;\s\[\]]*")
 
 
 def _cells(table: Table, name: str) -> list[str]:
@@ -31,12 +33,20 @@ def _holds_lists(table: Table, name: str) -> bool:
     return bool(cells) and not any(isinstance(cell_value(cell), str) for cell in cells)
 
 
+def is_from_prodigy(table: Table) -> bool:
+    return table.has("answer") and any(map(table.has, _PRODIGY_IDS))
+
+
+def _prodigy_answers(answers: Iterable[object]) -> list[str]:
+    """These `answer` values, folded; all blank if they are not Prodigy's."""
+    folded = [label_key(answer) if isinstance(answer, str) else "" for answer in answers]
+    own = sum(answer in ("accept", "reject", "ignore") for answer in folded)
+    return folded if 10 * own >= 9 * sum(map(bool, folded)) else [""] * len(folded)
+
+
 def declined(answers: Iterable[object], source: object) -> list[bool]:
     """Which of these `answer` values are Prodigy's reject and ignore; none if they are not its."""
-    folded = [label_key(answer) if isinstance(answer, str) else "" for answer in answers]
-    counts = Counter(folded)
-    if 10 * sum(counts[x] for x in ("accept", "reject", "ignore")) < 9 * (len(folded) - counts[""]):
-        return [False] * len(folded)
+    counts = Counter(folded := _prodigy_answers(answers))
     if counts["reject"] or counts["ignore"]:
         log.warning(
             "%s: %d rejected and %d ignored answer(s) are not learnt. If `answer` is not Prodigy's,"
@@ -46,12 +56,21 @@ def declined(answers: Iterable[object], source: object) -> list[bool]:
     return [answer in ("reject", "ignore") for answer in folded]
 
 
+def names_numbers_of(column: str, other: str) -> bool:
+    """Whether `other` is called as the names of a column's numbers are: `label_text` to `label`."""
+    stem = re.escape(re.sub("[ _]ids?$|s$", "", fold(column)))
+    return bool(re.fullmatch(f"{stem}s?[ _]?(text|name|str|string)s?", fold(other)))
+
+
 def label_part(table: Table, column: str) -> Table:
     """Only what the functions here read for this label column, in memory."""
     names = {fold(column), "answer", "accept", "cats", *_PRODIGY_IDS}
+    if table.has("answer"):
+        names |= {"text", "options"}
     if not (table.has(column) or table.has("accept") or table.has("cats")):
         table.index(column, "--label-column")
-    kept = [index for index, name in enumerate(table.columns) if fold(name) in names]
+    columns = enumerate(table.columns)
+    kept = [n for n, name in columns if fold(name) in names or names_numbers_of(column, name)]
     rows = [[cell_text(row[index]) for index in kept] for row in table.rows]
     return replace(table, columns=[table.columns[index] for index in kept], rows=rows)
 
@@ -70,26 +89,92 @@ def label_column(table: Table, column: str) -> str:
     return column
 
 
-def label_texts(table: Table, column: str, flag: str) -> list[str]:
-    """A column's cells, blank where Prodigy's `answer` says that they do not hold.
+def label_texts(
+    table: Table,
+    column: str,
+    flag: str,
+    multi_label: bool = False,
+    classes: Set[str] = frozenset(),
+) -> list[str]:
+    """A column's cells, blank where the file says that they do not hold.
 
-    `flag` is how the user would name another column, if they can.
+    `flag` is how the user would name another column, if they can. `classes` has the keys of those
+    that other files name.
     """
-    texts = table.texts(column, flag)
+    texts = _numbered(table, column, flag)
     if fold(column) == "answer":
-        from_prodigy = any(map(table.has, _PRODIGY_IDS))
+        from_prodigy = is_from_prodigy(table)
         return ["" if from_prodigy and text == "ignore" else text for text in texts]
     if not table.has("answer"):
         return texts
+    if fold(column) == "accept" and table.has("options"):
+        texts = list(map(_option_texts, texts, _cells(table, "options")))
     if fold(column) == "accept" and table.has("label"):  # choices, merged with yes-or-no tasks
         texts = [text or label for text, label in zip(texts, _cells(table, "label"), strict=True)]
-    unsure = declined(answers := _cells(table, "answer"), table.source)
-    if flag and any(unsure) and "reject" in answers and len(asked := set(texts) - {""}) == 1:
-        raise InputError(
-            f"{table.source} has Prodigy's yes and no to one label, {min(asked)[:40]!r}. Make them"
-            f" the classes with {flag} answer."
-        )
+    answers, asked = _prodigy_answers(_cells(table, "answer")), set(texts) - {""}
+    if "reject" in answers and asked and all(isinstance(cell_value(x), str) for x in asked):
+        every = {*map(label_key, asked), *classes}
+        if flag and len(every) == 1:
+            raise InputError(
+                f"{table.source} has Prodigy's yes and no to one label, {min(asked)[:40]!r}. Make"
+                f" them the classes with {flag} answer."
+            )
+        if multi_label and table.has("text") and all(answers):
+            return _yes_and_no(table, texts, answers, len(every))
+    unsure = declined(answers, table.source)
     return ["" if left_out else text for text, left_out in zip(texts, unsure, strict=True)]
+
+
+def _numbered(table: Table, column: str, flag: str) -> list[str]:
+    """A column's cells. Numbers stay the classes, with a word on where their names are."""
+    texts = table.texts(column, flag)
+    if not all(map(_NUMBERS.fullmatch, set(texts))) or not any(texts):
+        return texts
+    if names := table.class_names.get(fold(column)):
+        blanked = ["" if label_key(text.strip("[]")) == "-1" else text for text in texts]
+        shown = ", ".join(f"{n} is {name[:40]!r}" for n, name in enumerate(names[:12]))
+        withheld = sum(a != b for a, b in zip(texts, blanked, strict=True))
+        log.warning(
+            "%s: the classes keep their numbers, where %s%s.%s",
+            *(table.source, shown, ", and so on" * (len(names) > 12)),
+            f" {withheld} row(s) with -1 count as unlabelled." if withheld else "",
+        )
+        texts = blanked
+    if flag and (named := [name for name in table.columns if names_numbers_of(column, name)]):
+        message = "%s: the classes are the numbers in %r. For names, choose %r with %s."
+        log.warning(message, table.source, column, named[0], flag)
+    return texts
+
+
+def _option_texts(cell: str, options: str) -> str:
+    """Prodigy's `accept`, with the text of each option whose id is only a number."""
+    chosen, offered = cell_value(cell), cell_value(options)
+    if not (isinstance(chosen, list) and isinstance(offered, list)):
+        return cell
+    texts = {str(x.get("id")): x.get("text") for x in offered if isinstance(x, dict)}
+    return cell_text([(_NUMBERS.fullmatch(str(x)) and texts.get(str(x))) or x for x in chosen])
+
+
+def _yes_and_no(table: Table, labels: list[str], answers: list[str], classes: int) -> list[str]:
+    """Each row gets its text's accepted labels, or a lone `;` if every class was rejected."""
+    texts = _cells(table, "text")
+    votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for text, label, answer in zip(texts, labels, answers, strict=True):
+        if label and answer in ("accept", "reject"):
+            votes[text][label] += 1 if answer == "accept" else -1
+    open_texts = {text for text, asked in votes.items() if len(asked) < classes}
+    if open_texts:
+        log.warning(
+            "%s: %d text(s) lack Prodigy's yes or no to some label. That counts as a no if another"
+            " label has a yes, and otherwise the text is unlabelled. Answer every label for each,"
+            " or the labels and their estimated accuracy may be far off.",
+            *(table.source, len(open_texts)),
+        )
+    cells = {
+        text: ";".join(x for x in asked if asked[x] >= 0) or ";" * (text not in open_texts)
+        for text, asked in votes.items()
+    }
+    return [cells.get(text, "") for text in texts]
 
 
 def check_unlabelled(table: Table, text_columns: Sequence[str], has_others: bool) -> None:

@@ -45,7 +45,7 @@ def parse_labels(
         parsed = {
             text: (several[text],) if text in several else x or None for text, x in parsed.items()
         }
-        if names := [*several.values()] or [*_joins(parsed.values(), f"[;|]|{_HASH}")]:
+        if names := [*several.values()] or _like_several(parsed.values()):
             log.warning("%r is read as one class. If it is several, %s.", names[0], for_several)
     else:
         parsed |= _parted(parsed, version)
@@ -88,6 +88,16 @@ def _joins(cells: Collection[RowLabels], separators: str) -> dict[str, tuple[str
         known |= {key for key, count in uses.items() if count > 1}
     plain = [name for name, split in joined.items() if known >= set(map(label_key, split))]
     return joined if 2 * len(plain) > len(joined) else {name: joined[name] for name in plain}
+
+
+def _like_several(cells: Collection[RowLabels]) -> list[str]:
+    """The labels with a separator, if a part is a label too, or every part is in another label."""
+    names = sorted({name for cell in cells for name in cell or ()})
+    parts = {x: set(map(label_key, _names(re.split(f"[;|]|{_HASH}", x)))) for x in names}
+    alone = {key for keys in parts.values() if len(keys) == 1 for key in keys}
+    uses = Counter(key for keys in parts.values() for key in keys)
+    joined = {name: keys for name, keys in parts.items() if len(keys) > 1}
+    return [x for x, keys in joined.items() if keys & alone or min(map(uses.__getitem__, keys)) > 1]
 
 
 def _parted(parsed: Mapping[str, RowLabels], version: ReaderVersion) -> dict[str, RowLabels]:

@@ -23,8 +23,10 @@ def label_key(label: str) -> str:
 def unify_labels(labels: Sequence[str]) -> list[str]:
     """The labels of some data, with a warning for a class that may stand for a missing value."""
     unified = unify_spellings(labels)
-    for label, rows in Counter(unified).items():
-        if label_key(label) in _LIKE_MISSING:
+    keys = set(map(label_key, counts := Counter(unified)))
+    from_zero = {"0", "2"} <= keys and "-2" not in keys  # and so no scale from -1 to 1
+    for label, rows in counts.items():
+        if label_key(label) in _LIKE_MISSING or (from_zero and label_key(label) == "-1"):
             message = "The label %r (%d rows) is read as a class. Leave an unknown label blank."
             log.warning(message, label, rows)
     return unified

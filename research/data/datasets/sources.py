@@ -115,7 +115,14 @@ class TextSource:
                 f"{self.name} is no table, so a text has one label. Leave out --multi-label."
             )
         table = label_part(self._stream(path, True), self.label_column)
-        texts = label_texts(table, label_column(table, self.label_column), "--label-column")
+        return self.labels_in(table, multi_label, for_several)
+
+    def labels_in(
+        self, table: Table, multi_label: bool = False, for_several: str = _FOR_SEVERAL
+    ) -> list[RowLabels]:
+        """Those of each row of this source's table."""
+        column = label_column(table, self.label_column)
+        texts = label_texts(table, column, "--label-column", multi_label)
         return parse_labels(texts, multi_label, for_several=for_several)
 
     def table(self, *other_texts: str) -> Table:

@@ -71,7 +71,10 @@ def _member(path: Path) -> zipfile.ZipInfo:
     if len(files) != 1:
         names = ", ".join(repr(member.filename) for member in files[:5])
         found = f"{len(files):,} files, such as {names}" if files else "no file of data"
-        raise InputError(f"{path} holds {found}. Unpack it, and give the file or folder you mean.")
+        raise InputError(
+            f"{path} holds {found}. Unpack it. If the files are tables, give one, or join them into"
+            " one. If each is a document, give their folder."
+        )
     return files[0]
 
 

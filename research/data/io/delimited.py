@@ -104,14 +104,18 @@ class DelimitedFile:
             skipinitialspace=spaced,
             strict=True,
         )
-        start, width, suspect, sound, longest = 1, 1, [], 0, 0
+        start, width, sound = 1, 1, 0
+        like_rows: dict[int, tuple[int, Counter[str]]] = {}
+        usual = {"", " ", "\n"} if self.separator == "\t" else {"", " " * spaced}
         try:
             for record in reader:
                 if len(span) == 1:
                     width = max(width, len(record))
+                    if '"' not in span[0]:
+                        usual.add(_gap(span[0], self.separator))
                 elif rows := _lines_like_rows(span, self.separator, width):
-                    suspect.append(start)
-                    longest = max(longest, rows)
+                    gaps = Counter(_gap(line, self.separator) for line in span if line.strip())
+                    like_rows[start] = rows, gaps
                 else:
                     sound += 1
                 yield record
@@ -122,6 +126,12 @@ class DelimitedFile:
                 f"{self._path}, line {start}: a quotation mark does not close its cell ({error})."
                 " Put the cell in quotes, and double the quotation marks inside it."
             ) from error
+        suspect = {
+            line: rows
+            for line, (rows, gaps) in like_rows.items()
+            if 2 * sum(gaps[gap] for gap in usual) > gaps.total()
+        }
+        sound, longest = sound + len(like_rows) - len(suspect), max(suspect.values(), default=0)
         # Among many cells with line breaks and commas, a few look like two or three rows by chance.
         by_chance = self.separator == "," and sound > 10 * len(suspect) and longest <= 3
         if suspect and not by_chance:
@@ -129,8 +139,13 @@ class DelimitedFile:
                 "%s, %s: a quotation mark opens a cell that takes in the next lines, though they"
                 " look like rows. If they are, remove the mark.",
                 self._path,
-                line_list(suspect),
+                line_list(list(suspect)),
             )
+
+
+def _gap(line: str, separator: str) -> str:
+    """The space or line break after a separator, as prose has them and most tables do not."""
+    return " " if f"{separator} " in line else "\n" * line.rstrip("\r\n").endswith(separator)
 
 
 def _lines_like_rows(lines: list[str], separator: str, width: int) -> int:

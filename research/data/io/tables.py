@@ -1,9 +1,11 @@
 """The one table reader: CSV, TSV, workbooks, JSON, Parquet, and text with a document a line."""
 
+import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -42,6 +44,8 @@ class Table:
     rows: Iterable[Row]
     separator: str = ""
     """Of a CSV or TSV file. It hints at how numbers are written."""
+    class_names: Mapping[str, list[str]] = field(default_factory=dict)
+    """What the numbers in a column stand for, by its folded name, where the file says so."""
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.columns)
@@ -137,7 +141,8 @@ def stream_table(
             f"{path} is empty: it has no rows of data. Check that it was saved whole."
         )
     separator = source.separator if isinstance(source, DelimitedFile) else ""
-    return Table(str(path), columns, chain([first], rows), separator)
+    names = _class_names(path) if kind == ".parquet" else {}
+    return Table(str(path), columns, chain([first], rows), separator, names)
 
 
 def table_records(
@@ -210,6 +215,21 @@ def _below_header(
             yield record[: len(columns)] + [""] * (len(columns) - len(record))
 
     return columns, rows()
+
+
+def _class_names(path: Path) -> dict[str, list[str]]:
+    """Those of each `ClassLabel`, or list of them, in a Parquet file from Hugging Face."""
+    import pyarrow.parquet
+
+    with open_bytes(path) as stream:
+        metadata = pyarrow.parquet.read_schema(stream).metadata or {}
+    found = {}
+    with suppress(KeyError, ValueError, TypeError, AttributeError):
+        for column, kind in json.loads(metadata[b"huggingface"])["info"]["features"].items():
+            match kind:
+                case {"names": [*x]} | {"feature": {"names": [*x]}} | [{"names": [*x]}]:
+                    found[fold(column)] = list(map(str, x))
+    return found
 
 
 def _parquet_records(path: Path) -> Iterator[Row]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wordlab.research.data.datasets.exports import is_from_prodigy
 from wordlab.research.data.io.outputs import check_addable, with_columns, write_table
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path, write_json
@@ -83,7 +84,7 @@ def read_inputs(config: ClassifierConfig) -> RunInputs:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)
     if config.min_precision and not dataset.labels.classes:
         log.warning("--min-precision needs labels, so every row gets its group.")
-    if blanks_may_mean_none(dataset):
+    if blanks_may_mean_none(dataset) and not is_from_prodigy(dataset.table):
         log.warning(
             "Every labelled row has a class, and a blank counts as not labelled yet. If a blank"
             " means that no class applies, write a lone ; in it, or the labels and their estimated"

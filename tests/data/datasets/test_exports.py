@@ -5,12 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 from wordlab.research.data.datasets.label_cells import parse_labels
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.errors import InputError
+from wordlab.research.tasks.embeddings.doc2vec import pipeline as doc2vec
+from wordlab.research.tasks.embeddings.doc2vec.config import Doc2VecConfig
 from wordlab.research.tasks.labelling.inputs.dataset import read_dataset
+from wordlab.research.tasks.labelling.keyword_classifier.corpus import read_corpus
+from wordlab.research.tasks.labelling.keywords.matching import Keywords
 
 CLASSES = ["billing", "C#", "login"]
 SEVERAL = {"one": ["billing"], "two": ["C#", "login"], "six": ["login"], "ten": ["C#", "billing"]}
@@ -35,6 +40,10 @@ EXPORTS = {
     "choices.jsonl": lambda t, x: [
         {"text": t, "accept": x, "answer": "accept"},
         {"text": t, "accept": ["other"], "answer": "ignore"},
+    ],
+    "options.jsonl": lambda t, x: [
+        {"text": t, "accept": list(map(CLASSES.index, x)), "answer": "accept"}
+        | {"options": [{"id": n, "text": name} for n, name in enumerate(CLASSES)]}
     ],
     "binary.jsonl": lambda t, x: [
         {"text": t, "label": c, "answer": "accept" if c in x else "reject"} for c in CLASSES
@@ -158,3 +167,79 @@ def test_prodigys_answer_can_be_the_label_and_another_answer_is_no_filter():
 def test_ids_as_labels_are_warned_of(caplog):
     given(saved("a.csv", [{"text": f"t{n}", "label": n} for n in range(30)]))
     assert "Every label differs" in caplog.text
+
+
+def test_a_class_label_keeps_its_numbers_and_minus_one_is_unlabelled(caplog):
+    features = {"label": {"_type": "ClassLabel", "names": ["neg", "pos"]}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pyarrow.table({"text": [*"xyz"], "label": [0, 1, -1]})
+    pyarrow.parquet.write_table(table.replace_schema_metadata(metadata), "a.parquet")
+    pyarrow.parquet.write_table(table, "scale.parquet")
+    source = TextSource("a.parquet")
+    assert given(source) == documents(source) == {"x": ["0"], "y": ["1"]}
+    assert "0 is 'neg', 1 is 'pos'" in caplog.text
+    assert given(TextSource("scale.parquet"))["z"] == ["-1"]
+    assert given(TextSource("a.parquet", version=1))["z"] == ["-1"]
+
+
+def test_numbers_point_to_their_names_and_the_remedy_works(caplog):
+    rows = [{"text": t, "label": n, "label_text": x} for n, (t, (x,)) in enumerate(SINGLE.items())]
+    assert documents(saved("setfit.jsonl", rows))["one"] == ["0"]
+    assert "choose 'label_text' with --label-column" in caplog.text
+    source, reviewed = exported("rows.csv", SINGLE), [Path("setfit.jsonl")]
+    given(source, reviewed=reviewed)
+    assert "No class of setfit.jsonl" in caplog.text
+    caplog.clear()
+    assert given(source, reviewed=reviewed, label_columns=["label_text"]) == SINGLE
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fields", "column"),
+    [
+        (lambda x: {"topic": x, **STUDIO}, "topic"),
+        (lambda x: {"label": "a", "answer": x}, "answer"),
+    ],
+)
+def test_a_reviewed_files_column_can_be_named(fields, column):
+    source = saved("pile.csv", [{"text": text} for text in "xyz"])
+    saved("a.json", [{"text": "x", **fields("accept")}, {"text": "y", **fields("reject")}])
+    reviewed = [Path("a.json")]
+    with pytest.raises(InputError, match="--label-column"):
+        given(source, reviewed=reviewed)
+    with pytest.raises(InputError, match="pile.csv has no column 'tpoic'"):
+        given(source, reviewed=reviewed, label_columns=["tpoic"])
+    found = given(source, reviewed=reviewed, label_columns=[column])
+    assert found == {"x": ["accept"], "y": ["reject"]}
+
+
+@pytest.mark.parametrize("cells", [["a#u", "a", "b"], ["a;u", "b", "a"], ["a|b", "b|c", "a|c"]])
+def test_a_class_that_never_stands_alone_points_to_the_flag(cells, caplog):
+    parse_labels(["C#", "bug#1", "bug#2"], False)
+    assert not caplog.text
+    parse_labels(cells, False)
+    assert "--multi-label" in caplog.text
+
+
+def test_a_no_to_every_label_says_that_none_applies(caplog):
+    source = exported("binary.jsonl", labels := SEVERAL | {"nil": []})
+    assert given(source, multi_label=True) == labels
+    assert source.label_lists(True)[-1] == ()
+    assert not caplog.text
+    wider = saved("a.csv", [{"text": "nil", "label": "never asked"}])
+    found = given(wider, reviewed=[Path(source.name)], multi_label=True)
+    assert found["nil"] == ["never asked"]
+    assert "lack Prodigy's yes or no" in caplog.text
+
+
+def test_labels_that_only_score_are_read_alike_and_never_stop_a_run(caplog):
+    keywords = Keywords({"billing": ["one"], "C#": ["two"], "login": ["six"]})
+
+    def read(source):
+        probed = doc2vec._documents(Doc2VecConfig(data=source.name))
+        return [d.label for d in probed], read_corpus(source, keywords, False).truth.tolist()
+
+    for name in ("doccano.jsonl", "cats.jsonl"):
+        assert read(exported(name, SINGLE)) == (CLASSES, [0, 1, 2])
+    assert read(saved("a.jsonl", [{"text": "one", "label": [[0, 3, "PER"]]}])) == ([""], [-1])
+    assert "No probe is scored" in caplog.text

@@ -196,8 +196,15 @@ def test_a_stray_quote_that_takes_in_rows_is_pointed_out(separator, cases, caplo
     assert "line 2: a quotation mark opens a cell" in caplog.text
 
 
-def test_a_letter_in_a_cell_is_not_taken_for_rows(caplog):
-    letter = "Dear Ann,\n\nthe parcel came.\nIt was wet, torn, and late.\nBest wishes"
+@pytest.mark.parametrize(
+    "letter",
+    [
+        "Dear Ann,\n\nthe parcel came.\nIt was wet, torn, and late.\nBest wishes",
+        "Dear team, it came.\nKind regards",
+        "Hi Bob,\nthanks,\nAnn",
+    ],
+)
+def test_a_letter_in_a_cell_is_not_taken_for_rows(letter, caplog):
     assert read("a.csv", delimited([NAMES, [letter, "x"]])).rows == [[letter, "x"]]
     assert not caplog.text
 

@@ -176,3 +176,11 @@ def test_conll_2012():
 def test_refusals_name_the_cause(name, content, message):
     with pytest.raises(InputError, match=message):
         read(name, content)
+
+
+@pytest.mark.parametrize(("name", "mark"), [("a.csv", ","), ("a.csv", ";"), ("a.tsv", "\t")])
+@pytest.mark.parametrize("title", ["Tagged words", "Tagged words,,\n", "Made,in,May\nby Ann"])
+def test_a_title_above_the_header_is_skipped(name, mark, title, caplog):
+    content = f"{title}\nsentence,word,tag\n1,to,O\n1,Rome,B-LOC\n2,now,O\n".replace(",", mark)
+    assert read(name, content) == [(["to", "Rome"], ["O", "B-LOC"]), (["now"], ["O"])]
+    assert "taken for a title" in caplog.text

@@ -15,6 +15,7 @@ from wordlab.research.data.datasets.labels import unify_labels
 from wordlab.research.data.io.outputs import write_array
 from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.corpus import Corpus
+from wordlab.research.errors import InputError
 from wordlab.research.reporting.intervals import INTERVAL, binomial
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.runs.run import Outcome, Run
@@ -71,10 +72,22 @@ class Doc2VecInputs:
     fingerprint: str
 
 
+def _documents(config: Doc2VecConfig) -> Iterator[Document]:
+    """A named column of labels must be readable. The usual one serves the probe if it is."""
+    source, named = config.source(), config.label_column != Doc2VecConfig.label_column
+    if named or source.version == 1 or not source.has_labels():
+        return source.streamed(named)
+    unread = source.streamed()
+    try:
+        return source.streamed(labelled=True)
+    except InputError as error:
+        log.warning("No probe is scored. %s", error)
+        return (document._replace(label="") for document in unread)
+
+
 def read(config: Doc2VecConfig) -> Doc2VecInputs:
     seen = _Catalogue(config.split_version)
-    labelled = config.label_column != Doc2VecConfig.label_column  # a named column must exist
-    corpus = config.corpus(seen.training_texts(config.source().streamed(labelled)))
+    corpus = config.corpus(seen.training_texts(_documents(config)))
     content = ascii((corpus.fingerprint, seen.labels, seen.splits, seen.checksums))
     return Doc2VecInputs(corpus, seen, hashlib.sha256(content.encode()).hexdigest())
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Bool, Int
 
-from wordlab.research.data.datasets.exports import check_unlabelled, label_column
+from wordlab.research.data.datasets.exports import check_unlabelled, label_column, names_numbers_of
 from wordlab.research.data.datasets.label_cells import joined_by_text
 from wordlab.research.data.datasets.labels import label_key, unify_labels
 from wordlab.research.data.datasets.sources import TextSource, is_named
@@ -29,6 +29,7 @@ from wordlab.research.tasks.labelling.inputs.label_files import (
     column_labels,
     read_labels,
 )
+from wordlab.research.tasks.labelling.inputs.review_files import LabelSearch, has_column
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
@@ -119,7 +120,11 @@ def read_dataset(
     """A column of true labels is never learnt from, and neither is a source's own test split."""
     table, in_test_split = _table(source, text_columns)
     rows = joined_texts(table, text_columns)
+    column = text_columns[0] if len(text_columns) == 1 else "text"
+    search = LabelSearch()
     if (version := source.version) > 1:
+        if len(label_columns) == 1:
+            label_columns, search = _label_search(table, column, label_columns[0], reviewed)
         label_columns = [label_column(table, name) for name in label_columns]
         truth_columns = [label_column(table, name) for name in truth_columns]
     truths = set(map(fold, truth_columns))
@@ -142,10 +147,13 @@ def read_dataset(
     if multi_label and version > 1:
         keys = list(map(plain, rows))
         given, truth = joined_by_text(keys, given), joined_by_text(keys, truth)
-    column = text_columns[0] if len(text_columns) == 1 else "text"
-    answers = [
-        a for path in reviewed for a in read_labels(path, rows, column, multi_label, version)
-    ]
+    names = {name for cell in given for name in cell or ()}
+    names.update(keywords.classes if keywords else ())
+    answers: list[ReviewedLabel] = []
+    for path in reviewed:
+        search = search._replace(multi_label=multi_label, classes=set(map(label_key, names)))
+        answers += read_labels(path, rows, column, search, version)
+        names.update(name for answer in answers for name in answer.labels)
     dataset = make_dataset(
         rows, given, multi_label, keywords, answers, strip_boilerplate, in_test_split
     )
@@ -156,6 +164,17 @@ def read_dataset(
             *(len(outside), dataset.texts[outside[0]][:60]),
         )
     return replace(dataset, table=table, truth=truth)
+
+
+def _label_search(
+    table: Table, text_column: str, name: str, reviewed: Sequence[Path]
+) -> tuple[list[str], LabelSearch]:
+    """The table's column of labels, and the reviewed files': the named one may be theirs alone."""
+    theirs = name != "label" and not table.has(name)
+    theirs = theirs and any(has_column(path, text_column, name) for path in reviewed)
+    columns = (name, "label") if theirs or names_numbers_of("label", name) else ("label", name)
+    is_free = theirs or name == "label"
+    return ["label" if theirs else name], LabelSearch(columns, "--label-column" * is_free)
 
 
 def _warn_of_ids(given: Sequence[RowLabels]) -> None:

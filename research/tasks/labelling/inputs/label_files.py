@@ -12,7 +12,11 @@ from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed
+from wordlab.research.tasks.labelling.inputs.review_files import (
+    OWN_FORM,
+    LabelSearch,
+    read_reviewed,
+)
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +61,10 @@ def column_labels(
     """Each row's labels. Several columns hold 0 or 1, and are named after their classes."""
     if len(columns) > 1:
         return _indicator_columns(table, columns, flag)
-    texts = label_texts(table, columns[0], flag) if version > 1 else table.texts(columns[0], flag)
+    if version > 1:
+        texts = label_texts(table, columns[0], flag, multi_label)
+    else:
+        texts = table.texts(columns[0], flag)
     if multi_label and set(map(label_key, set(texts))) - {""} == {"0", "1"}:
         return _indicator_columns(table, columns, flag)
     return parse_labels(texts, multi_label, version)
@@ -67,14 +74,14 @@ def read_labels(
     path: Path,
     texts: Sequence[str],
     text_column: str = "text",
-    multi_label: bool = False,
+    search: LabelSearch = OWN_FORM,
     version: ReaderVersion = 2,
 ) -> list[ReviewedLabel]:
     """The labelled rows of a reviewed file, in order. `texts` are those of the data's rows."""
-    rows = read_reviewed(path, texts, text_column, version=version)
-    cells = parse_labels([row.label for row in rows], multi_label, version)
+    rows = read_reviewed(path, texts, text_column, version=version, search=search)
+    cells = parse_labels([row.label for row in rows], search.multi_label, version)
     stated = any(row.drawn for row in rows)
-    if multi_label and version > 1 and not stated:  # in a run's own file, a later row overrules
+    if search.multi_label and version > 1 and not stated:  # in a run's own, a later row overrules
         cells = joined_by_text([row.text for row in rows], cells)
     answers, skipped = [], set()
     for row, cell in zip(rows, cells, strict=True):
@@ -90,5 +97,12 @@ def read_labels(
             "%d random row(s) of %s have no label. If they are the hard ones, the estimate is"
             " high.",
             *(len(skipped), path.name),
+        )
+    new = {label_key(name): name for answer in answers for name in answer.labels}
+    if search.classes and len(new) > stated and search.classes.isdisjoint(new):
+        log.warning(
+            "No class of %s, such as %r, is among the earlier ones, such as %r, and its labels"
+            " overrule those. If they mean the same classes, name them alike.",
+            *(path, new[min(new)][:40], min(search.classes)[:40]),
         )
     return answers

@@ -10,7 +10,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +50,21 @@ class ReviewedRow(NamedTuple):
     """The file and the row, for a message."""
 
 
+class LabelSearch(NamedTuple):
+    """Where a reviewed file's labels are, and how to read them."""
+
+    columns: Sequence[str] = ("label",)
+    """The first of these that the file has."""
+    flag: str = ""
+    """How the user would name another column, if they can."""
+    multi_label: bool = False
+    classes: Set[str] = frozenset()
+    """The keys of those that the run has from elsewhere."""
+
+
+OWN_FORM = LabelSearch()
+
+
 def write_review(path: Path, table: Table, classes: Sequence[str] = ()) -> None:
     """Write `NAME.csv` for scripts, and `NAME.xlsx`, which offers the classes, for spreadsheets.
 
@@ -69,6 +84,7 @@ def read_reviewed(
     text_column: str = "text",
     may_be_blank: bool = False,
     version: ReaderVersion = 2,
+    search: LabelSearch = OWN_FORM,
 ) -> list[ReviewedRow]:
     """The rows of a filled-in table, each matched to one of the data's `texts` if it is there.
 
@@ -76,17 +92,18 @@ def read_reviewed(
     `row` column serves to recognise a text that a spreadsheet has changed.
     """
     try:
-        table = _read(path, text_column)
+        table = _read(path, text_column, search.columns)
     except EmptyTableError:
         if may_be_blank:  # a wholly labelled run has no rows to label
             return []
         raise
     column = text_column if table.has(text_column) else "text"
-    labelled = label_column(table, "label")
+    labelled = label_column(table, next(filter(table.has, search.columns), "label"))
     if not (table.has(column) and table.has(labelled)):
+        named = f", or name that of the labels with {search.flag}" if search.flag else ""
         raise InputError(
             f"{path} needs the columns `text` and `label`, as a run's review.csv has them; its own"
-            f" are {', '.join(map(repr, table.columns[:12]))}."
+            f" are {', '.join(map(repr, table.columns[:12]))}. Rename them{named}."
         )
     cells = table.texts(column, "")
     labels, numbers, drawn = (
@@ -94,14 +111,14 @@ def read_reviewed(
         for name in ("label", "row", "drawn")
     )
     if version > 1:
-        labels = label_texts(table, labelled, "")
+        labels = label_texts(table, labelled, search.flag, search.multi_label, search.classes)
     if may_be_blank and not any(map(str.strip, labels)):
         return []
     rows = []
     for line, (cell, label, index, how) in enumerate(
         zip(cells, labels, _positions(cells, numbers, texts), drawn, strict=True), 1
     ):
-        if (fold(cell), fold(label)) == (fold(column), "label"):  # a joined file's header
+        if (fold(cell), fold(label)) == (fold(column), fold(labelled)):  # a joined file's header
             continue
         text = texts[index] if index >= 0 else _repaired(cell)
         place = f"{path}, row {line} below the header"
@@ -117,13 +134,17 @@ def read_reviewed(
     return rows
 
 
-def _read(path: Path, text_column: str) -> Table:
+def has_column(path: Path, text_column: str, name: str) -> bool:
+    return _read(path, text_column, [name]).has(name)
+
+
+def _read(path: Path, text_column: str, label_columns: Sequence[str]) -> Table:
     """Where the separator is a semicolon, Excel puts all of a CSV's line in the first column."""
     if is_csv := file_format(path) == ".csv":
         content = read_text(path)
         if re.match(r'row,text,label(,\w+)*(;|\n(.*\n)*?"\d+,)', content):
             return _rejoined(path, list(csv.reader(io.StringIO(content), delimiter=";")))
-    names = ("text", "label", "row", text_column)
+    names = ("text", "label", "row", text_column, *label_columns)
     table = read_table(path, names, wanted=names[:2] + names[3:])
     if table.columns[0].startswith("row,text,label"):
         return _rejoined(path, [table.columns, *table.rows])

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 from jaxtyping import Int
 
+from wordlab.research.data.datasets.exports import label_column
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.tables import Table
@@ -73,12 +74,26 @@ def read_corpus(
         boilerplate = boilerplate_to_ignore(texts, partial(keywords.classes_in, version=version))
     if not (bags := BagOfWords(texts, None, version, boilerplate)).texts:
         raise InputError(f"Every text in {source.name} is empty. Check --text-column.")
-    truth = np.full(len(texts), -1)
-    if labelled or table.has(source.label_column):
-        truth = _truth(table.texts(source.label_column, "--label-column"), keywords)
+    truth = _truth(_labels(source, table, labelled) or [""] * len(texts), keywords)
     return KeywordCorpus(
         table, texts, np.where(bags.text_of_row >= 0, truth, -1), bags, keywords.match(bags)
     )
+
+
+def _labels(source: TextSource, table: Table, labelled: bool) -> list[str]:
+    """Each row's true label. Unless `labelled`, there are none if they cannot be read."""
+    if source.version == 1:
+        has_labels = labelled or table.has(source.label_column)
+        return table.texts(source.label_column, "--label-column") if has_labels else []
+    if not (labelled or table.has(label_column(table, source.label_column))):
+        return []
+    try:
+        return [cell[0] if cell else "" for cell in source.labels_in(table)]
+    except InputError as error:
+        if labelled:
+            raise
+        log.warning("Nothing is scored. %s", error)
+        return []
 
 
 def _truth(labels: list[str], keywords: Keywords) -> Int[np.ndarray, "rows"]:
