@@ -80,7 +80,8 @@ def launch(
         elif backup:
             backup.save_if_behind()
         if result["status"] == "paused":
-            named = f" --experiment {_as_typed(config.experiment)}" if config.user_file() else ""
+            file = _as_typed(config.experiment_to_type())
+            named = f" --experiment {file}" if config.user_file() else ""
             step, out = result["step"], _as_typed(result["out"])
             log.info("Paused at step %d. Go on with --resume %s%s", step, out, named)
         elif not outcome:

@@ -16,7 +16,7 @@ from wordlab.research.train.history import read_history
 
 def command(config: RunConfig) -> str:
     chosen = {name: getattr(config, name) for name in config.chosen()}
-    return f"python launch.py {as_flags({'experiment': config.experiment, **chosen})}"
+    return f"python launch.py {as_flags({'experiment': config.experiment_to_type(), **chosen})}"
 
 
 def default_sections(folder: Path, metrics: Mapping[str, float]) -> list[Section]:

@@ -263,6 +263,13 @@ class RunConfig(Checked, metaclass=_Tuned):
     def experiment(self) -> str:
         return self.experiment_name()
 
+    def experiment_to_type(self) -> str:
+        """What `--experiment` takes in the working directory: a name, or the path of a file."""
+        path, here = self.user_file(), Path.cwd().resolve()
+        if not path:
+            return self.experiment
+        return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
     @classmethod
     def restored(cls, saved: Mapping[str, Any], **changes: Any) -> Self:
         """The settings of a stored `config.json`. It cannot say where to write or connect."""

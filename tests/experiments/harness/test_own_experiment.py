@@ -1,6 +1,8 @@
 """An experiment in a user's file, and run folders that come from someone else."""
 
+import html
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -50,6 +52,21 @@ def paused(cli):
     ended = cli("--experiment", "word2vec.py", "--out", "run", "--stop-after", 3)
     assert "--resume run --experiment word2vec.py" in ended.err
     Path("imported").unlink()
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_the_commands_that_a_run_prints_find_a_file_in_another_folder(cli, monkeypatch, inside):
+    file = Path("my code", "own.py")
+    file.parent.mkdir()
+    file.write_text(SOURCE)
+    if not inside:
+        file = file.resolve()
+        Path("work").mkdir()
+        monkeypatch.chdir("work")
+    ended = cli("--experiment", file, "--out", "run", "--stop-after", 3)
+    words = shlex.split(ended.err.rpartition("Go on with")[2])
+    assert words == ["--resume", "run", "--experiment", str(file)] and cli(*words).code == 0
+    assert f"--experiment '{file}'" in html.unescape(Path("run/report.html").read_text())
 
 
 def test_a_run_never_runs_a_file_that_the_user_does_not_name(cli, paused):
