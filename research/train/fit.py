@@ -69,7 +69,8 @@ def fit(
             `pmap` all of its kind. A folder resumes on any number of devices.
         parallel: Under "jit" a step sees the whole batch, and under "pmap" one device's rows.
         stop_after: Pause at this step. It changes neither the schedule nor the final result.
-        on_record: Called with each record of the history, such as `print`.
+        on_record: Called with each record of the history, such as `print`. A resume first repeats
+            the earlier records.
         on_evaluate: `on_evaluate(record, variables)` is called for each seed at each evaluation,
             with a copy of its variables.
         progress: Show a bar with the latest metrics, or in a log file a line now and then.
