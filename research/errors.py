@@ -9,8 +9,8 @@ class InputError(ValueError):
     """A mistake in the settings or the data."""
 
 
-class PmapError(InputError):
-    """A step that `pmap` would make wrong. The command line shows the remedy as flags."""
+class SplitBatchError(InputError):
+    """A step that `pmap` or `parts` would make wrong. The command line's remedy names flags."""
 
     def with_flags(self) -> InputError:
         message = str(self).replace('parallel="jit"', "--parallel jit")

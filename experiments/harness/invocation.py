@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 
 from wordlab.experiments.harness import terminal
-from wordlab.research.errors import InputError, PmapError, TrainingError
+from wordlab.research.errors import InputError, SplitBatchError, TrainingError
 from wordlab.research.runs.config import RunConfig, flag
 from wordlab.research.train import devices, hosts
 from wordlab.research.train.ensemble import Ensemble
@@ -93,7 +93,7 @@ class Invocation:
             ensemble = Ensemble([call.job for call in calls], first.placement, width)
             try:
                 return train(ensemble, control)
-            except PmapError as error:
+            except SplitBatchError as error:
                 raise (error.with_flags() if first.by_flag else error) from None
 
 

@@ -66,6 +66,8 @@ class FolderRun:
         self.step, self.sha256 = 0, ""
         self.failures: dict[int, str] = {}
         self._history: list[Record] = []
+        self._modes: dict[str, str] = {}
+        """The `mode` of each metric that a training monitored, for a sweep to rank by."""
         self._stages, self._staged = StageFolders(home), False
         self._unfinished = False
         """Whether a training was left by a pause, which the experiment may have caught."""
@@ -172,7 +174,12 @@ class FolderRun:
         if hosts.any_true(bool(self.invocation.signals)) or not fitted.finished:
             self._unfinished = True
             raise Paused
-        return fitted
+        if not (monitor := options.get("monitor")):
+            return fitted
+        self._modes[monitor] = options.get("mode", "min")
+        first = "step", "seed", monitor  # a sweep ranks by the first validation metric
+        history = [{name: x[name] for name in first if name in x} | x for x in fitted.history]
+        return replace(fitted, history=history)
 
     def _require_flags(self, folder: Any, **given: Any) -> None:
         """Some of `fit`'s arguments hold for a whole run, and must be known before it starts."""
@@ -236,4 +243,4 @@ class FolderRun:
             ],
             "seconds": self.save_times(),
             "params_sha256": self.sha256,
-        }
+        } | ({"modes": self._modes} if self._modes else {})

@@ -20,8 +20,9 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
+from wordlab.research.algorithms.clamps import unclamped
 from wordlab.research.algorithms.update import Objective, gradient
-from wordlab.research.errors import InputError, PmapError
+from wordlab.research.errors import InputError, SplitBatchError
 from wordlab.research.models.dropout import Dropout
 from wordlab.research.train.state import Metrics, TrainState, Trial, is_key
 
@@ -29,6 +30,10 @@ _WHOLE = 'Leave out parts=, and use parallel="jit".'
 _IDLE = (
     "A batch of %d rows does not divide by %d devices, so only %d share the work. For speed, make"
     " the batch size a multiple of the devices."
+)
+_MORE_PARTS = (
+    "%d rows do not divide by parts=%d, so they are taken in %d parts. For speed, make the batch"
+    " size a multiple of parts, times the devices under pmap."
 )
 _NO_PARTS = (
     "parts=%d is not used, and each step takes its whole batch at once: the model keeps statistics"
@@ -55,7 +60,7 @@ def row_count(batch: Any) -> int:
 
 def _rows_of(batch: Any, pick: Callable[[Array], Array]) -> Any:
     if len(counts := {len(x) for x in jax.tree.leaves(batch) if np.ndim(x)}) > 1:
-        raise PmapError(
+        raise SplitBatchError(
             f"The arrays of a batch have {sorted(counts)} rows, so it cannot be divided. Give each"
             f" a row for each example. Or: {_WHOLE}"
         )
@@ -76,7 +81,9 @@ def share(whole: Share, warn: Callable[..., None]) -> Share:
     if parts > 1 and _keeps_statistics(objective, state, batch, key):
         warn(_NO_PARTS, parts)
         parts = 1
-    parts = next((n for n in range(parts, size) if size % n == 0), size)
+    asked, parts = parts, next((n for n in range(parts, size) if size % n == 0), size)
+    if parts > asked:
+        warn(_MORE_PARTS, size, asked, parts)
     joined = partial(_joined, objective, state.extra, devices // pieces)
     return Share(joined, state, batch, jax.random.fold_in(key, piece), parts)
 
@@ -100,7 +107,7 @@ def _joined(
             return new
         return shards.pmean(new)
 
-    _, (metrics, extra) = objective(*given)
+    metrics, extra = unclamped(lambda: objective(*given)[1])
     total, count = metrics["loss"]
     count = shards.pmean(_constant(jnp.float32(count)))
     metrics = jax.tree.map(lambda x: jnp.float32(x) / copies, metrics | {"loss": (total, count)})
@@ -116,7 +123,7 @@ def _constant(count: Array) -> Array:
 @partial(_constant.defjvp, symbolic_zeros=True)
 def _refuse_slope(counts: tuple[Array], slopes: tuple[Any]) -> tuple[Array, Any]:
     if not isinstance(slopes[0], SymbolicZero):
-        raise PmapError(
+        raise SplitBatchError(
             "The count of the loss depends on the weights, so the gradients of a batch's pieces do"
             f" not add up to the batch's. Pass the count through jax.lax.stop_gradient."
             f" Or: {_WHOLE}"
@@ -190,7 +197,7 @@ def trial(whole: Share, devices: int, attempt: Array) -> Trial:
         raise
     except (TypeError, ValueError, IndexError, AssertionError, NotImplementedError) as failure:
         cause = str(failure).partition("\n")[0].rstrip(".")
-        raise PmapError(
+        raise SplitBatchError(
             f"The loss fails when it is tried on pieces of the batch ({cause}). It must take any"
             f" number of rows, and any kind of key. Or: {_WHOLE}"
         ) from failure

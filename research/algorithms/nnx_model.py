@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
+from wordlab.research.algorithms.nnx_freezing import held_modes, trained_paths
 from wordlab.research.algorithms.variables import (
     BoundLoss,
     Variables,
@@ -35,7 +36,9 @@ class NNXModel:
     copy of the module.
     """
 
-    def __init__(self, module: nnx.Module | Builder, variables: Mapping[Any, Any] | None) -> None:
+    def __init__(
+        self, module: nnx.Module | Builder, variables: Mapping[Any, Any] | None, trainable: Any
+    ) -> None:
         if not isinstance(module, nnx.Module) and not _takes_rngs(module):
             raise InputError(
                 "The model must be a Flax module, such as Network(), or a function that builds an"
@@ -50,6 +53,9 @@ class NNXModel:
         if self._builder:  # Flax takes a traced array outside a Variable for a static value
             own = partition(own, by_path(variables or {}) | by_path(unflatten_dict(self._bare)))[0]
         self._given = key_data(own)
+        self.trained = trained_paths(example, trainable)
+        chosen = None if trainable is None else self.trained
+        self._held = held_modes(example, chosen, is_new=bool(self._builder))
 
     def _built(self, key: PRNGKeyArray) -> nnx.Module:
         assert self._builder
@@ -106,10 +112,12 @@ class NNXModel:
         """The loss, its metrics, and the variables other than the weights afterwards."""
         module = self._module(variables, key)
         module.train()
-        if shards.axis_size() > 1:
-            for _, node in nnx.iter_graph(module):
-                if isinstance(node, nnx.BatchNorm):
-                    node.axis_name = shards.AXIS
+        nodes = dict(nnx.iter_graph(module))
+        for keys, switch in self._held:
+            setattr(nodes[keys], switch, True)
+        for node in nodes.values():
+            if isinstance(node, nnx.BatchNorm) and shards.axis_size() > 1:
+                node.axis_name = shards.AXIS
         value, metrics = loss(module, True)
         before, after = flatten_dict(self.split(variables)[1]), self._variables_of(module)
         for path, new in flatten_dict(after).items():

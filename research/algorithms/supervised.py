@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from wordlab.research.algorithms import division
 from wordlab.research.algorithms.linen_model import LinenModel
+from wordlab.research.algorithms.loss_schedule import schedule
 from wordlab.research.algorithms.optimizers import Optimizer, as_factory
 from wordlab.research.algorithms.schedule_free import evaluation_point
 from wordlab.research.algorithms.update import asked_for, checked_parts, update
@@ -27,6 +28,7 @@ from wordlab.research.algorithms.variables import (
     frozen_paths,
     overridden,
     partition,
+    takes_path,
 )
 from wordlab.research.errors import InputError
 from wordlab.research.train.checkpoint_reader import merged
@@ -35,6 +37,7 @@ from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState, 
 
 if TYPE_CHECKING:  # NNX is slow to import
     from flax import nnx
+    from flax.nnx.filterlib import Filter
 
     from wordlab.research.algorithms.nnx_model import Builder, NNXModel
 
@@ -53,7 +56,7 @@ def supervised(
     optimizer: optax.GradientTransformation | Optimizer,
     variables: Mapping[str, Any] | None = None,
     *,
-    trainable: Trainable | None = None,
+    trainable: "Trainable | Filter" = None,
     parts: int = 1,
 ) -> Algorithm:
     """Gradient descent on a Flax module. Its weights are for Linen's `apply`, or for `nnx.update`.
@@ -62,6 +65,8 @@ def supervised(
         model: A Linen module; an NNX module, whose weights every seed starts from, and which is
             not changed; or a function that builds one from `nnx.Rngs`, anew for each seed.
             Variables such as BatchNorm's statistics are updated in training, also in frozen layers.
+            An NNX layer that is set to evaluation stays so, unless the module that you give is
+            in evaluation as a whole: then only frozen BatchNorm layers do.
             What a layer sows is there for the loss, and lasts for that batch only. With Linen's
             `reduce_fn` it lasts from step to step, unless it is a sum of penalties.
         loss: `loss(model, batch, train)`. The model has its variables and its random keys, so
@@ -73,15 +78,23 @@ def supervised(
         variables: Some or all of the variables to start from. The others are initialised.
         trainable: From a weight's path, such as "head/kernel", to whether it is trained. The others
             are frozen, and all seeds share them: those that are not given start as for seed 0.
+            An NNX module also takes a filter, such as `nnx.LoRAParam`, and a weight that it ties
+            is trained if any of its paths is chosen.
         parts: Accumulate each gradient over this many equal parts of the batch, or over the next
             number that divides its rows. Validation takes its batches whole.
     """
-    if not (trainable is None or callable(trainable)):
+    may_be_filter = callable(trainable) or isinstance(trainable, tuple | list)
+    if not (
+        trainable is None
+        or takes_path(trainable)
+        or (may_be_filter and not isinstance(model, nn.Module))
+    ):
         raise InputError(
             'trainable must be a function of a weight\'s path, such as lambda path: "head" in path,'
-            f" not {trainable!r}."
+            f" or for an NNX module a filter, such as nnx.LoRAParam, not {trainable!r}."
         )
-    network, build, parts = _wrapped(model, variables), as_factory(optimizer), checked_parts(parts)
+    network, trains = _wrapped(model, variables, trainable)
+    build, parts = as_factory(optimizer), checked_parts(parts)
     asked, warn_once = asked_for(loss, 3, ("step", "hyper")), cache(log.warning)
 
     def bound(state: TrainState, batch: Any) -> BoundLoss:
@@ -101,7 +114,7 @@ def supervised(
 
     def make_fixed(batch: Any) -> Any:
         given = network.given()
-        if not trainable:
+        if trainable is None:
             return {"example": batch, "variables": given}
 
         def first_seeds(batch: Any, given: Variables) -> Variables:
@@ -110,7 +123,7 @@ def supervised(
             return start(blank_state(jnp.uint32(0), hyper), batch, given)
 
         params = network.split(jax.eval_shape(first_seeds, batch, given))[0]
-        shapes = network.join(partition(params, frozen_paths(params, trainable))[0], {})
+        shapes = network.join(partition(params, frozen_paths(params, trains))[0], {})
         pretrained, others = partition(given, by_path(shapes))
         weights = _filled(shapes, pretrained, lambda batch: first_seeds(batch, {}), batch)
         return {"example": batch, "variables": others, "frozen": weights}
@@ -134,7 +147,16 @@ def supervised(
         return update(build, *division.share(whole_batch(state, batch, fixed), warn_once))
 
     def trial(state: TrainState, batch: Any, fixed: Any, devices: int, attempt: Array) -> Trial:
-        return division.trial(whole_batch(state, batch, fixed), devices, attempt)
+        def loss_at(step: Array, data: PyTree) -> Array:
+            params, extra, key, rows, fixed = data
+            objective = whole_batch(state._replace(step=step, extra=extra), rows, fixed).objective
+            return objective(params, rows, key)[0]
+
+        found = division.trial(whole_batch(state, batch, fixed), devices, attempt)
+        if "step" not in asked:
+            return found
+        data = state.params, state.extra, state.rng("loss"), batch, fixed
+        return found._replace(schedule=schedule(loss_at, state.step, data))
 
     def weights(state: TrainState) -> PyTree:
         return network.join(evaluation_point(state.params, state.opt_state), state.extra)
@@ -157,12 +179,15 @@ def supervised(
     )
 
 
-def _wrapped(model: Any, variables: Mapping[str, Any] | None) -> "LinenModel | NNXModel":
+def _wrapped(
+    model: Any, variables: Mapping[str, Any] | None, trainable: Any
+) -> tuple["LinenModel | NNXModel", Trainable]:
     if isinstance(model, nn.Module):
-        return LinenModel(model, variables)
+        return LinenModel(model, variables), trainable
     from wordlab.research.algorithms.nnx_model import NNXModel
 
-    return NNXModel(model, variables)
+    network = NNXModel(model, variables, trainable)
+    return network, network.trained.__contains__
 
 
 def _filled(

@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 Objective = Callable[[PyTree, Any, PRNGKeyArray], tuple[Float[Array, ""], tuple[Metrics, PyTree]]]
 """(params, batch, key) -> (a mean over what the metric `loss` counts, (metrics, the new extra))."""
 
+FLOOR = "floor of the count of "
+"""A metric of this and another's name is the least count that the other has in a whole batch."""
+
 
 class Gradient(NamedTuple):
     """An objective's results on a whole batch, with its gradient."""
@@ -84,6 +87,18 @@ def of_whole_batch(grads: PyTree, metrics: Metrics) -> tuple[PyTree, Metrics]:
     return _mean(total, count), metrics
 
 
+def _floored(found: Gradient) -> Gradient:
+    metrics = dict(found.metrics)
+    for name in [name for name in metrics if FLOOR + name in metrics]:
+        (total, count), floor = metrics[name], jnp.divide(*metrics.pop(FLOOR + name))
+        metrics[name] = total, jnp.maximum(count, floor)
+        if name == "loss":
+            share = jnp.where(count < floor, count / floor, 1)
+            grads = jax.tree.map(lambda x, share=share: (share * x).astype(x.dtype), found.grads)
+            found = found._replace(grads=grads, loss=share * found.loss)
+    return found._replace(metrics=metrics)
+
+
 def gradient(
     objective: Objective, state: TrainState, batch: Any, key: PRNGKeyArray, parts: int = 1
 ) -> Gradient:
@@ -95,7 +110,7 @@ def gradient(
     if parts == 1:
         (loss, (metrics, extra)), grads = of_part(batch, key)
         (grads, loss), metrics = of_whole_batch((grads, loss), metrics)
-        return Gradient(grads, loss, metrics, extra)
+        return _floored(Gradient(grads, loss, metrics, extra))
 
     def add(so_far: PyTree, part: tuple[Any, PRNGKeyArray]) -> tuple[PyTree, PyTree]:
         (loss, (metrics, extra)), grads = of_part(*part)
@@ -120,7 +135,7 @@ def gradient(
     split, start = jax.tree.map(cut, batch), (optax.tree.zeros_like(state.params), state.extra)
     (total, extra), each = jax.lax.scan(add, start, (split, jax.random.split(key, parts)))
     total, (loss, count, metrics) = shards.psum((total, jax.tree.map(jnp.sum, each)))
-    return Gradient(_mean(total, count), _mean(loss, count), metrics, extra)
+    return _floored(Gradient(_mean(total, count), _mean(loss, count), metrics, extra))
 
 
 def update(

@@ -54,6 +54,8 @@ class Trial(NamedTuple):
     """With a leading axis of devices."""
     rounding: float
     """The share by which they may differ in the types that were used."""
+    schedule: Array | None = None
+    """What the loss computes from the step alone, with a row for this step and some that follow."""
 
 
 class Algorithm(NamedTuple):

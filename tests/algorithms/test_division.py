@@ -44,6 +44,15 @@ def masked(model, batch, train):
     return {"loss": ((found * batch[1]).sum(), batch[1].sum()), "close": found < 1}
 
 
+def clamped(model, batch, train):
+    """Most pieces count nothing, and a whole batch less than its floor."""
+    found, rare = errors(model, batch, train), batch[1][:, 2:]
+    return {
+        "loss": ((found * rare).sum() / 4, jnp.maximum(rare.sum() / 4, 1)),
+        "close": (((found < 1) * rare).sum(), (rare > 0).sum().clip(1)),
+    }
+
+
 def negatives(model, batch, train, join=lambda x: x):
     left, right = join((model(batch[0], train), batch[0]))
     return -jnp.diag(jax.nn.log_softmax(left @ right.T))
@@ -60,7 +69,8 @@ def trained(model, loss, rows, parts=1, **options):
     [
         (Net(), penalised, 6, 2, {"validation": (X[:9], MASK[:9])}, "only 2 share the work"),
         (Net(), masked, 24, 2, {"seeds": [0, 1], "vectorize": True}, ""),
-        (Net(), masked, 10, 4, {"parallel": "jit"}, ""),
+        (Net(), masked, 10, 4, {"parallel": "jit"}, "taken in 5 parts"),
+        (Net(), clamped, 8, 2, {}, ""),
         (Net(norm=True), masked, 6, 3, {}, "parts=3 is not used"),
         (Net(), partial(negatives, join=all_gather), 8, 1, {}, ""),
     ],
@@ -106,6 +116,22 @@ def test_what_a_division_would_change_is_refused_before_training(
 ):
     with pytest.raises(InputError, match=message):
         trained(Net(), loss, 24, on_record=pytest.fail, log_every=1, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("weighed", "step"),
+    [
+        (lambda step, term: jnp.where(step % 16 == 15, 1, 0) * term, 15),
+        (jax.jit(lambda step, term: (step >= 5022) * ((step < 5028) * term)), 5022),
+    ],
+)
+def test_a_coupled_term_is_found_at_whatever_steps_it_is_on(weighed, step):
+    def loss(model, batch, train, step):
+        return weighed(step, negatives(model, batch, train))
+
+    with pytest.raises(InputError, match=f"At step {step},"):
+        fit(supervised(Net(), loss, SGD, parts=2), (X, MASK), steps=6001, on_record=pytest.fail)
 
 
 class Noisy(nn.Module):

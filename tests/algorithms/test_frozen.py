@@ -96,7 +96,12 @@ def test_they_are_neither_in_the_state_nor_constants_of_the_program():
 
 @pytest.mark.parametrize(
     ("trainable", "message"),
-    [(lambda path: "Head" in path, "none of.*encoder/embedding, head/bias"), ("head", "function")],
+    [
+        (lambda path: "Head" in path, "none of.*encoder/embedding, head/bias"),
+        ("head", "function"),
+        (lambda path: path.find("head"), "True or False"),
+        (dict, "NNX module a filter"),
+    ],
 )
 def test_a_trainable_that_picks_nothing_is_refused(trainable, message):
     with pytest.raises(InputError, match=message):

@@ -1,5 +1,6 @@
 """Flax NNX modules in `supervised`."""
 
+import re
 from functools import partial
 
 import flax.linen as nn
@@ -11,6 +12,7 @@ from flax import nnx
 
 from wordlab import InputError
 from wordlab.algorithms import supervised
+from wordlab.research.algorithms.variables import by_path
 from wordlab.research.train.checkpoint import digest
 from wordlab.research.train.state import key_data
 from wordlab.train import fit, load_weights
@@ -96,6 +98,39 @@ def test_a_function_builds_each_seeds_weights_and_variables_replace_some():
     algorithm = supervised(build, lambda model, x, _: model(x), optax.sgd(0.0), given)
     first, second = fit(algorithm, X, steps=1, seeds=[0, 1]).weights
     assert first["bias"] == second["bias"] == 7 and (first["kernel"] != second["kernel"]).all()
+
+
+class Tied(nnx.Module):
+    def __init__(self, rngs):
+        self.norm = nnx.BatchNorm(2, use_running_average=True, rngs=rngs)
+        self.embed = nnx.LoRA(2, 1, 2, base_module=nnx.Linear(2, 2, rngs=rngs), rngs=rngs)
+        self.head = nnx.Sequential(self.embed.base_module)
+
+    def __call__(self, x):
+        return self.head(self.embed(self.norm(x)))
+
+
+@pytest.mark.parametrize(
+    ("trainable", "moved"),
+    [
+        (nnx.LoRAParam, {"embed/lora_a", "embed/lora_b"}),
+        (nnx.PathContains("head"), {"embed/base_module/kernel", "embed/base_module/bias"}),
+        (re.compile("head/layers/0/k").search, {"embed/base_module/kernel"}),
+    ],
+)
+def test_only_what_is_chosen_by_any_of_its_paths_moves(trainable, moved):
+    model = Tied(nnx.Rngs(0))
+    algorithm = supervised(model, lambda model, x, _: model(x) ** 2, SGD, trainable=trainable)
+    before = by_path(nnx.to_pure_dict(nnx.state(model)))
+    after = by_path(fit(algorithm, X, steps=2).weights[0])
+    assert {path for path in after if (after[path] != before[path]).any()} == moved
+
+
+def test_a_layer_that_alone_is_set_to_evaluation_stays_so():
+    norms = [nnx.BatchNorm(2, use_running_average=x, rngs=nnx.Rngs(0)) for x in (True, False)]
+    algorithm = supervised(nnx.Sequential(*norms), lambda model, x, _: model(x) ** 2, SGD)
+    layers = fit(algorithm, X, steps=1).weights[0]["layers"]
+    assert not layers[0]["mean"].any() and layers[1]["mean"].all()
 
 
 @pytest.mark.parametrize("model", [nnx.Linear, lambda rngs: nn.Dense(1), nn.Dense, "bert"])

@@ -1,6 +1,7 @@
 """Ranking a sweep's settings on validation data."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import stdev
@@ -33,14 +34,23 @@ def _criterion(results: Mapping[int, Result]) -> str | None:
     return names[0] if names else None
 
 
-def _lower_is_better(name: str) -> bool:
+def _without_split(name: str) -> str:
+    return re.sub(r"^(train|training|validation|test)_", "", name)
+
+
+def _lower_is_better(name: str, results: Mapping[int, Result]) -> bool:
+    """As a training's `mode` says of this metric, on any split. Else the name is the only hint."""
+    stated = {k: mode for result in results.values() for k, mode in result.get("modes", {}).items()}
+    alike = {_without_split(monitor): mode for monitor, mode in stated.items()}
+    if mode := stated.get(name, alike.get(_without_split(name))):
+        return mode == "min"
     return name.rpartition("_")[2] in _LOWER
 
 
 def ranked(results: Mapping[int, Result]) -> list[int]:
     """The settings' numbers, best first. Ties keep their order, and those that failed come last."""
     name = _criterion(results) or ""
-    sign = 1 if _lower_is_better(name) else -1
+    sign = 1 if _lower_is_better(name, results) else -1
 
     def badness(number: int) -> tuple[bool, float, int]:
         score = results[number]["metrics"].get(name, sign * float("inf"))
@@ -52,7 +62,7 @@ def ranked(results: Mapping[int, Result]) -> list[int]:
 def _verdict(points: Sequence[Point], results: Mapping[int, Result], name: str) -> str:
     """A setting wins only if it beats every other in a t test that is paired by seed."""
     first, *others = ranked(results)
-    sign, end = (-1, "lowest") if _lower_is_better(name) else (1, "highest")
+    sign, end = (-1, "lowest") if _lower_is_better(name, results) else (1, "highest")
     score = f"the {end} {name}: {shown(results[first]['metrics'].get(name))}"
     leader = Variant({}, results[first]["members"])
     if not (rivals := [number for number in others if name in results[number]["metrics"]]):

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from flax.traverse_util import flatten_dict
 from jaxtyping import PyTree
 
 from wordlab.research.data.io.hub import EXPORT, ModelFiles
@@ -137,6 +138,28 @@ class Pretrained:
     def without_heads(self) -> Self:
         weights = {name: part for name, part in self.weights.items() if name not in HEADS}
         return replace(self, weights=weights, head=None, head_needs="")
+
+    def with_weights(self, weights: PyTree) -> Self:
+        """With other weights, less any head that `init` made and that was never trained.
+
+        Biases start at zero, and any gradient moves them.
+        """
+
+        def is_blank(head: PyTree) -> bool:
+            return not any(x.any() for keys, x in flatten_dict(head).items() if keys[-1] == "bias")
+
+        blank = {name for name in weights.keys() & HEADS if is_blank(weights[name])}
+        blank -= {name for name in blank & self.weights.keys() if is_blank(self.weights[name])}
+        if weights.keys() & {"follows", "classifier"} - blank:  # they learnt from what it gives
+            blank.discard("pooler")
+        elif "classifier" in blank:
+            blank.add("pooler")
+        if blank:
+            message = "Left out as never trained, since their biases are all zero: the heads %s."
+            log.warning(message, ", ".join(sorted(blank)))
+        kept = {name: part for name, part in weights.items() if name not in blank}
+        head = None if blank & {"classifier", "tagger"} else self.head
+        return replace(self, weights=kept, head=head)
 
     def export(self, folder: Path) -> None:
         """Write what `from_pretrained` opens, in transformers and in sentence-transformers."""

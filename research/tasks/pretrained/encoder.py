@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -239,7 +238,7 @@ class EncoderCheckpoint:
             )
         require_fit(weights := jax.device_get(dict(variables["params"])), self.module)
         try:
-            replace(self.pretrained, weights=weights).export(user_path(os.fspath(folder)))
+            self.pretrained.with_weights(weights).export(user_path(os.fspath(folder)))
         except (FileExistsError, NotADirectoryError) as error:
             raise InputError(f"A file is in the way of {folder}. Give another folder.") from error
 

@@ -19,7 +19,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research import shards
-from wordlab.research.errors import InputError, PmapError
+from wordlab.research.errors import InputError, SplitBatchError
 from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state, shapes, stack, unstack
 from wordlab.research.train.precision import with_exact_products
@@ -38,7 +38,7 @@ _FIELDS = ("params", "opt_state", "extra")
 
 
 class PmapCheck:
-    """Raises `PmapError` if a job's step, under `pmap`, differs from one device's."""
+    """Raises `SplitBatchError` if a job's step, under `pmap`, differs from one device's."""
 
     def __init__(self, job: Job, placement: Placement) -> None:
         self._job, self._devices = job, placement.devices
@@ -132,7 +132,7 @@ class PmapCheck:
         others = (compare(_shaken(state, 0.01, rng), batch, rounding, rng) for _ in range(2))
         if (name := compare(state, batch, rounding, rng)) and all(others):
             finding = f"{name} would differ from one device's at step {state.step}"
-            raise PmapError(self._refusal(finding, batch) + advice)
+            raise SplitBatchError(self._refusal(finding, batch) + advice)
 
     def _refusal(self, finding: str, batch: PyTree) -> str:
         rows = sorted({shape[0] for shape in shapes(batch) if shape})

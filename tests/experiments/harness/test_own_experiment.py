@@ -166,6 +166,17 @@ def with_arguments(arguments):
 
 
 @pytest.mark.slow
+def test_a_stated_mode_ranks_a_sweep_also_when_it_is_resumed(cli):
+    words = with_arguments(
+        'evaluate=lambda v: {"gap": config.rate}, monitor="validation_gap", mode="min"'
+    )
+    assert cli(*words, "--sweep", "rate=0.3,0.01", "--members", "vmap").code == 0
+    Path("run/result.json").unlink()  # as if it was killed after its last setting
+    assert "lowest validation_gap" in cli("--experiment", "own.py", "--resume", "run").err
+    assert pd.read_csv("run/sweep.csv")["rate"].tolist() == [0.01, 0.3]
+
+
+@pytest.mark.slow
 def test_a_sweep_ranks_by_the_hosts_metric_and_writes_one_table(cli):
     words = with_arguments(
         'evaluate=lambda v: {"sum": v["params"]["bias"].sum() - 9 * config.rate},'

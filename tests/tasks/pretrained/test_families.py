@@ -122,6 +122,22 @@ def test_the_bare_module_reads_padded_rows_as_embed_reads_texts(name):
     assert fresh["params"].keys() == {"words", *checkpoint.variables["params"]}
 
 
+@pytest.mark.parametrize(
+    ("trained", "kept"),
+    [((), set()), (("words",), {"words"}), (("follows",), {"follows", "pooler"})],
+)
+def test_a_head_that_was_never_trained_is_not_saved(trained, kept, bert_folder, caplog):
+    whole = load_checkpoint(bert_folder)
+    bare, weights = whole.without_heads(), whole.variables["params"]
+    fresh = jax.tree.map_with_path(lambda path, x: x * (path[-1].key != "bias"), weights)
+    given = fresh | bare.variables["params"] | {name: weights[name] for name in trained}
+    for checkpoint in (whole, bare):
+        checkpoint.save("saved", {"params": given})
+        saved = load_checkpoint("saved").variables["params"]
+        assert saved.keys() == kept | bare.variables["params"].keys()
+    assert "never trained" in caplog.text
+
+
 def test_a_classifier_predicts_by_its_own_label_names():
     model = tiny("distilbert-classifier")
     logits = reference("distilbert-classifier")["ForSequenceClassification"][:3]
