@@ -3,7 +3,7 @@
 from wordlab.research.algorithms.decoding import beam_search
 from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
-from wordlab.research.algorithms.supervised import supervised
+from wordlab.research.algorithms.supervised.algorithm import supervised
 from wordlab.research.algorithms.transfer import (
     discriminative,
     gradual_unfreezing,

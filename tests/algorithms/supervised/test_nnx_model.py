@@ -12,7 +12,7 @@ from flax import nnx
 
 from wordlab import InputError
 from wordlab.algorithms import supervised
-from wordlab.research.algorithms.variables import by_path
+from wordlab.research.algorithms.supervised.variables import by_path
 from wordlab.research.train.checkpoint import digest
 from wordlab.research.train.state import key_data
 from wordlab.train import fit, load_weights

@@ -5,7 +5,7 @@ from typing import Any
 
 from flax import nnx
 
-from wordlab.research.algorithms.variables import is_chosen, joined, takes_path
+from wordlab.research.algorithms.supervised.variables import is_chosen, joined, takes_path
 
 Keys = tuple[Any, ...]
 

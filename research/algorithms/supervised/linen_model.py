@@ -13,8 +13,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
-from wordlab.research.algorithms import sown
-from wordlab.research.algorithms.variables import BoundLoss, Variables, overridden
+from wordlab.research.algorithms.supervised import sown
+from wordlab.research.algorithms.supervised.variables import BoundLoss, Variables, overridden
 from wordlab.research.train.state import Metrics
 
 log = logging.getLogger(__name__)

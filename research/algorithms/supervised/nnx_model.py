@@ -13,8 +13,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
-from wordlab.research.algorithms.nnx_freezing import held_modes, trained_paths
-from wordlab.research.algorithms.variables import (
+from wordlab.research.algorithms.supervised.nnx_freezing import held_modes, trained_paths
+from wordlab.research.algorithms.supervised.variables import (
     BoundLoss,
     Variables,
     by_path,

@@ -14,13 +14,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from wordlab.research.algorithms import division
-from wordlab.research.algorithms.linen_model import LinenModel
-from wordlab.research.algorithms.loss_schedule import schedule
 from wordlab.research.algorithms.optimizers import Optimizer, as_factory
 from wordlab.research.algorithms.schedule_free import evaluation_point
-from wordlab.research.algorithms.update import asked_for, checked_parts, update
-from wordlab.research.algorithms.variables import (
+from wordlab.research.algorithms.supervised import division
+from wordlab.research.algorithms.supervised.linen_model import LinenModel
+from wordlab.research.algorithms.supervised.loss_schedule import schedule
+from wordlab.research.algorithms.supervised.variables import (
     BoundLoss,
     Trainable,
     Variables,
@@ -30,6 +29,7 @@ from wordlab.research.algorithms.variables import (
     partition,
     takes_path,
 )
+from wordlab.research.algorithms.update import asked_for, checked_parts, update
 from wordlab.research.errors import InputError
 from wordlab.research.train.checkpoint_reader import merged
 from wordlab.research.train.members import blank_state
@@ -39,7 +39,7 @@ if TYPE_CHECKING:  # NNX is slow to import
     from flax import nnx
     from flax.nnx.filterlib import Filter
 
-    from wordlab.research.algorithms.nnx_model import Builder, NNXModel
+    from wordlab.research.algorithms.supervised.nnx_model import Builder, NNXModel
 
 log = logging.getLogger(__name__)
 
@@ -184,7 +184,7 @@ def _wrapped(
 ) -> tuple["LinenModel | NNXModel", Trainable]:
     if isinstance(model, nn.Module):
         return LinenModel(model, variables), trainable
-    from wordlab.research.algorithms.nnx_model import NNXModel
+    from wordlab.research.algorithms.supervised.nnx_model import NNXModel
 
     network = NNXModel(model, variables, trainable)
     return network, network.trained.__contains__

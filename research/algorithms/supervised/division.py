@@ -20,7 +20,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
-from wordlab.research.algorithms.clamps import unclamped
+from wordlab.research.algorithms.supervised.clamps import unclamped
 from wordlab.research.algorithms.update import Objective, gradient
 from wordlab.research.errors import InputError, SplitBatchError
 from wordlab.research.models.dropout import Dropout

@@ -1,0 +1,1 @@
+"""`supervised`: training any Flax module, Linen or NNX, on a user's loss."""
