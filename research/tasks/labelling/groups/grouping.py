@@ -22,7 +22,12 @@ from wordlab.research.tasks.labelling.features.empty_answers import empty_answer
 from wordlab.research.tasks.labelling.features.graph import KnnGraph
 from wordlab.research.tasks.labelling.features.hashes import text_id
 from wordlab.research.tasks.labelling.groups.draft import draft_keyword_file
-from wordlab.research.tasks.labelling.groups.empty_group import EmptyGroup
+from wordlab.research.tasks.labelling.groups.empty_group import NO_ANSWER, EmptyGroup
+from wordlab.research.tasks.labelling.groups.multilingual import (
+    MULTILINGUAL_ENCODER,
+    by_content,
+    follow_languages,
+)
 from wordlab.research.tasks.labelling.groups.phrases import Phrases
 from wordlab.research.tasks.labelling.groups.phrases_v1 import PhrasesV1
 from wordlab.research.tasks.labelling.groups.topics import find_groups, silhouette, typical_texts
@@ -66,6 +71,8 @@ class Grouping:
     featurized: FeaturizedTexts
     predictions: Predictions
     count_chosen: bool
+    by_language: bool
+    """Whether the texts are in several languages, which have groups of their own."""
 
     @classmethod
     def train(
@@ -84,14 +91,15 @@ class Grouping:
         if empty.members.any():
             graph = KnnGraph(graph.vectors, graph.anchors[~empty.members[graph.anchors]])
             embedded = embedded._replace(graph=graph)
-        groups = find_groups(graph, count, seed, version)
+        embedded, languages = by_content(embedded, bags, seed) if version > 1 else (embedded, None)
+        groups = find_groups(graph := embedded.graph, count, seed, version, languages)
         phrases: Phrases | PhrasesV1
         if version == 1:
             phrases = PhrasesV1(bags, groups)
         else:
             texts = [bags.boilerplate.strip(dataset.texts[text]) for text in graph.anchors]
             phrases = Phrases(texts, groups[graph.anchors], bags.copies[graph.anchors], excluded)
-        names = phrases.names() + [empty.name()] * bool(empty.members.any())
+        names = phrases.names() + [NO_ANSWER] * bool(empty.members.any())
         targets = groups[:, None] == np.arange(len(names))
         labels = GivenLabels(names, False, targets, groups >= 0, np.zeros(len(groups), bool))
         trainer = ClassifierTrainer.prepare(dataset, labels, embedded, fit_of, always_smooth=True)
@@ -100,9 +108,11 @@ class Grouping:
         typical = np.isin(np.arange(len(groups)), sum(_typical(graph, groups).values(), []))
         classifier = trainer.train(blend, memorize=False, exemplars=typical)
         if version > 1:
-            classifier = replace(classifier, empty_class=empty.name())
+            classifier = replace(classifier, empty_class=NO_ANSWER)
         predictions = classifier.predict(featurized := trainer.featurized)
-        return cls(dataset, graph, phrases, empty, classifier, featurized, predictions, not count)
+        by_language = languages is not None and follow_languages(groups[graph.anchors], languages)
+        parts = dataset, graph, phrases, empty, classifier, featurized, predictions
+        return cls(*parts, not count, by_language)
 
     def _is_empty(self, group: int) -> bool:
         return self.predictions.classes[group] == self.classifier.empty_class
@@ -112,8 +122,9 @@ class Grouping:
             self.empty.distinctive() if self._is_empty(group) else self.phrases.distinctive(group)
         )
 
-    def _keywords(self, group: int) -> list[str]:
-        return self.empty.keywords() if self._is_empty(group) else self.phrases.keywords(group)
+    def _further(self, group: int) -> list[str]:
+        named = self.predictions.classes[group].split(" / ")
+        return [phrase for phrase in self._distinctive(group) if phrase not in named]
 
     @cached_property
     def groups(self) -> Int[np.ndarray, "texts"]:
@@ -181,16 +192,24 @@ class Grouping:
         number = " Their number was chosen; --topics sets another." * self.count_chosen
         found = f"With no keywords and no labels, the texts fall into {self.subjects} groups."
         empty = self.dataset.copies @ self.empty.members
-        return found + number + f" {empty:,} empty answer(s) stand apart." * bool(empty)
+        apart = f" {empty:,} empty answer(s) stand apart." * bool(empty)
+        languages = (
+            " The texts are in several languages, and the groups follow them. Only a multilingual"
+            f" --encoder joins a subject across languages: {MULTILINGUAL_ENCODER} is one."
+        )
+        return found + number + apart + languages * self.by_language
 
     def announce(self) -> None:
         log.info("%s", self.method())
 
     def write_draft(self, path: Path) -> None:
-        """A keyword file for the groups. One that exists may have been edited, and is kept."""
+        """A keyword file for the subjects. One that exists may have been edited, and is kept.
+
+        The empty answers get no class: a keyword such as "nothing" would match real ones too.
+        """
         names = self.predictions.classes
         if not path.exists():
-            lists = {names[group]: self._keywords(group) for group in self.order}
+            lists = {names[g]: self.phrases.keywords(g) for g in self.order[: self.subjects]}
             sizes = dict(zip(names, self.sizes.tolist(), strict=True))
             write_text(path, draft_keyword_file(lists, sizes, self.dataset.bags))
 
@@ -237,7 +256,7 @@ class Grouping:
                 number,
                 names[group],
                 int(self.sizes[group]),
-                ", ".join(self._distinctive(group)[3:]),
+                ", ".join(self._further(group)),
                 " ".join(f"“{excerpt(t, 110)}”" for t in self.typical[group][:_IN_REPORT]),
             ]
             for number, group in enumerate(self.order, 1)
@@ -246,10 +265,11 @@ class Grouping:
         steps: list[str | Code] = [
             "Name the groups and label some rows in the browser, where RUN is this folder:",
             Code("wordlab --review RUN"),
-            f"Or edit {DRAFT}, which has a class for each group, and run the same command with"
+            f"Or edit {DRAFT}, which has a class for each subject, and run the same command with"
             " another --out and:",
             Code(f"--keywords RUN/{DRAFT}"),
             "Or fill in review.xlsx, and give it as --reviewed.",
+            "To keep people's names or other words out of the groups' names, add --exclude-words.",
         ]
         return [
             Section("Groups", [self.method(), self._picture(), table]),

@@ -3,19 +3,19 @@
 import html
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import chain, filterfalse, pairwise
 
-import numpy as np
 import regex
 import stopwordsiso
 from scipy import sparse
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
 
-from wordlab.research.data.text.spelling import plain, unmarked
 from wordlab.research.data.text.tokens import UNSPACED, normalize
 from wordlab.research.tasks.labelling.features.empty_answers import REDACTION
 from wordlab.research.tasks.labelling.features.segmentation import UNSPACED_RUN
+from wordlab.research.tasks.labelling.groups.languages import Languages, word_key
+from wordlab.research.tasks.labelling.groups.people import without_people
 from wordlab.research.tasks.labelling.groups.unspaced_words import KANA, WordFinder, japanese_words
 
 _READ, _LONGEST_WORD = 1000, 30
@@ -27,13 +27,10 @@ _MARKUP = regex.compile(
 )
 _CLITIC = regex.compile(r"^(?:[cdjlmnst]|\w*qu|\w{1,3}ll|un)'(?=\w{2})|(?<=\w{2})(?<!n(?='t))'\w+$")
 """As in l'hôtel, Anna's and Ankara'da."""
-_ENGLISH = ENGLISH_STOP_WORDS.union(
-    """did does doing didnt doesnt dont hasnt havent isnt wasnt wont arent wouldnt shouldnt werent
-    im ive youre thats just really having got""".split()  # noqa: SIM905
-).difference(["amount", "bill", "call", "fire", "interest", "name", "system", "top"])
-"""The library's English list has too many content words, such as "home". They only count less."""
 _PARTICLES, _LINKS = ("up", "out", "off", "back"), ("of", "de", "di", "du", "da", "do")
 _WITH_IN = ("log in", "sign in", "check in")
+_DETERMINERS = ("a", "an", "the", "my", "our", "your")
+"""A phrase leaves them out: "change my pin" and "change the pin" are both "change pin"."""
 _FIXED = 0.5
 """With a particle or a link, a phrase must account for this share of one of its words' texts."""
 _JOINED = regex.compile(rf"[{UNSPACED}\p{{Hangul}}]")
@@ -41,18 +38,6 @@ _KOREAN_PARTICLE = regex.compile(r"(?<=\p{Hangul}{2})(?:에서|으로|[이가을
 _CLAUSE = regex.compile(r"\p{Hiragana}{3}|[てでたくに요다]$|^お願い|\p{Han}{6}")
 """A verb with its ending, or more."""
 _PAIR, _VAGUE, _LAST_RESORT = 1.4, 0.5, 0.2
-
-
-@lru_cache(maxsize=1 << 16)
-def _key(word: str) -> str:
-    return unmarked(plain(word)).replace("'", "")
-
-
-@cache
-def _stop_words() -> list[frozenset[str]]:
-    """Each language's list."""
-    lists = (stopwordsiso.stopwords(code) for code in sorted(stopwordsiso.langs() - {"en"}))
-    return [_ENGLISH, *(frozenset(map(_key, words)) for words in lists)]
 
 
 @cache
@@ -81,20 +66,9 @@ def _without_particles(texts: list[list[str]]) -> list[list[str]]:
 
 
 def _function_words(texts: Sequence[Sequence[str]]) -> set[str]:
-    """The words that are stop words in the language of many of their texts.
-
-    A text's language is that whose list has most of its words, or if in doubt the usual one.
-    """
-    counter = CountVectorizer(analyzer=lambda words: [*words, "."], binary=True)
-    presence, words = counter.fit_transform(texts), counter.get_feature_names_out()
-    keys = list(map(_key, words))
-    listed = np.array([[key in language for key in keys] for language in _stop_words()]).T
-    telling = np.array([len(word) > 1 and word[0].isalpha() for word in words])
-    hits = presence @ (listed & telling[:, None]).astype(np.int16)
-    totals = hits.sum(axis=0)
-    languages = np.argmax(hits + 1.9 * totals / max(totals.max(), 1), axis=1)
-    uses = presence.T @ (languages[:, None] == np.arange(len(totals))).astype(np.int16)
-    return set(words[4 * (uses * listed).sum(axis=1) >= uses.sum(axis=1)])
+    counter = CountVectorizer(analyzer=lambda words: [*words, "."])
+    counts = sparse.csr_array(counter.fit_transform(texts))
+    return Languages(counts, counter.get_feature_names_out()).function_words
 
 
 class PhraseIndex:
@@ -103,10 +77,10 @@ class PhraseIndex:
     def __init__(self, texts: Sequence[str], excluded: Sequence[str] = ()) -> None:
         banned = {_lower(token) for entry in excluded for token in _tokens(entry)}
         self._banned, self._banned_runs = (
-            set(map(_key, banned)),
+            set(map(word_key, banned)),
             list(filter(_JOINED.match, banned)),
         )
-        typed = list(map(_tokens, texts))
+        typed = list(map(_tokens, without_people(texts)))
         counts = Counter(chain.from_iterable(typed))
         self._acronyms = {
             t.lower() for t in counts if t.isupper() and counts[t] > counts[t.lower()]
@@ -116,6 +90,8 @@ class PhraseIndex:
         self._function_words = _function_words(self._texts)
         self._vague = stopwordsiso.stopwords("en")
         self._is_word, self._is_content = cache(self._word), cache(self._content)
+        self.shortened: set[str] = set()
+        """The phrases that some text has with a determiner in the middle."""
         counter = CountVectorizer(analyzer=lambda text: [*self._phrases(text), "."], binary=True)
         self.presence = sparse.csr_array(counter.fit_transform(self._texts))
         """Texts by phrases."""
@@ -127,7 +103,7 @@ class PhraseIndex:
             return False
         if token.startswith(tuple(self._banned_runs)):
             return False
-        return self._banned.isdisjoint(map(_key, [token, *token.split("-")]))
+        return self._banned.isdisjoint(map(word_key, [token, *token.split("-")]))
 
     def _content(self, token: str) -> bool:
         """Two letters of an alphabet are a content word only as in "TV"."""
@@ -163,6 +139,9 @@ class PhraseIndex:
                     yield pair
                 elif second in _LINKS and self._is_content(third):
                     yield f"{first} {second} {third}"
+                elif second in _DETERMINERS and self._is_content(third):
+                    self.shortened.add(pair := f"{first} {third}")
+                    yield pair
 
     @cached_property
     def _endings(self) -> Counter[str]:
@@ -173,6 +152,10 @@ class PhraseIndex:
     def ends_clauses(self, word: str) -> bool:
         """Whether a word often ends a clause, as few function words do."""
         return 3 * self._endings[word] > self._frequency[word]
+
+    def is_vague(self, phrase: str) -> bool:
+        """Whether it has a word such as "went" or "know", which says little in most texts."""
+        return not self._vague.isdisjoint(filter(self._is_content, phrase.split()))
 
     def readability(self, phrase: str) -> float:
         """1 for a content word, more for a phrase of them, and 0 for a function word."""

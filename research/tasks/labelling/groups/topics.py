@@ -32,15 +32,21 @@ _SAMPLE, _SCORED = 5000, 2000
 _COUNTS = (*range(2, 21), 25, 30, 35, 40, 50, 60, 70, 80, 100)
 _FEW, _CLEAR = 4, 0.5
 """Fewer groups tell a user little, so they are chosen only if their silhouette is clear."""
-_ENOUGH, _TEXTS_EACH, _VERY_CLEAR = 10, 300, 0.75
-"""A large corpus gets more, up to this many. Fewer must be very clear, and each under a quarter."""
+_ENOUGH, _LARGE, _VERY_CLEAR = 10, 1500, 0.75
+"""More texts get more groups, up to this many. For a large corpus, fewer must be very clear, and
+each under a quarter."""
 _NEARLY = 1.1
 """The smallest count is chosen whose silhouette is at most this many times as far from 1 as the
 best one's."""
+_CENTRED = 0.8
+"""The share of its language's mean that is taken from a vector. The rest holds together a language
+that has only one subject."""
 
 
-def _smoothed(graph: KnnGraph) -> Vectors:
+def _smoothed(graph: KnnGraph, languages: Int[np.ndarray, "anchors"] | None) -> Vectors:
     vectors = principal_components(graph.vectors[graph.anchors], _SIZE)
+    if languages is not None:
+        vectors = vectors - _CENTRED * group_means(vectors, languages)[languages].astype(np.float32)
     scale = sparse.diags_array(np.maximum(graph.adjacency.sum(axis=1), 1e-30) ** -0.5)
     walk, smoothed = (_ALPHA * scale @ graph.adjacency @ scale).astype(np.float32), vectors
     for _ in range(_ITERATIONS):
@@ -62,13 +68,14 @@ def _count_range(texts: int, version: GroupsVersion) -> tuple[float, float]:
     root = texts**0.5
     if version == 1:
         return _FEW, root
-    return np.clip(texts // _TEXTS_EACH, _FEW, _ENOUGH), min(root, max(20, root / 2))
+    return np.clip(root / 2, _FEW, _ENOUGH), min(root, max(20, root / 2))
 
 
 def _best_count(
-    tree: np.ndarray, distances: Float[np.ndarray, "n n"], fewest: float, most: float
+    tree: np.ndarray, distances: Float[np.ndarray, "n n"], texts: int, version: GroupsVersion
 ) -> int:
     """By the silhouette (Rousseeuw 1987)."""
+    (fewest, most), small = _count_range(texts, version), version == 1 or texts < _LARGE
     cuts = {count: _cut(tree, count)[:_SCORED] for count in _COUNTS if count <= most}
     scores = {
         count: silhouette_score(distances[:_SCORED, :_SCORED], groups, metric="precomputed")
@@ -77,7 +84,7 @@ def _best_count(
     }
 
     def serves(count: int, score: float) -> bool:
-        if count >= fewest or (fewest == _FEW and score >= _CLEAR):
+        if count >= fewest or (small and score >= _CLEAR):
             return True
         return score >= _VERY_CLEAR and 4 * np.bincount(cuts[count]).max() < len(cuts[count])
 
@@ -87,20 +94,27 @@ def _best_count(
 
 
 def find_groups(
-    graph: KnnGraph, count: int | None = None, seed: int = 0, version: GroupsVersion = 2
+    graph: KnnGraph,
+    count: int | None = None,
+    seed: int = 0,
+    version: GroupsVersion = 2,
+    languages: Int[np.ndarray, "anchors"] | None = None,
 ) -> Groups:
-    """The groups of the graph's texts. Without a `count`, their number is chosen."""
+    """The groups of the graph's texts. Without a `count`, their number is chosen.
+
+    Given each anchor's language, what a language's texts share counts less than their subjects.
+    """
     if len(graph.anchors) < (count or 2):
         raise InputError(
             f"Too few texts can be told apart to make {count or 2} groups: there are"
             f" {len(graph.anchors)}, not counting empty answers. Check --text-column, give more"
             " texts, or lower --topics."
         )
-    points = _smoothed(graph)
+    points = _smoothed(graph, languages)
     sample = points[np.random.default_rng(seed).permutation(len(points))[:_SAMPLE]]
     distances = euclidean_distances(sample)
     tree = hierarchy.ward(squareform(distances, checks=False))
-    wanted = count or _best_count(tree, distances, *_count_range(len(points), version))
+    wanted = count or _best_count(tree, distances, len(points), version)
     centres = group_means(sample, _cut(tree, wanted))
     if len(centres) < 2:
         raise InputError("The texts are too alike to fall into groups. Check --text-column.")

@@ -47,8 +47,8 @@ def test_empty_answers_make_a_group_of_their_own_in_training_and_prediction(cli)
     metrics = json.loads(Path("run/result.json").read_text())["metrics"]
     assert metrics["nmi"] == pytest.approx(1) and metrics["topics"] == 2
 
-    name, draft = "no answer: no comment / no / n/a", Path("run/draft_keywords.yaml")
-    assert read_keywords(draft).lists()[name] == ["n/a", "no comment"]
+    name, draft = "no answer", Path("run/draft_keywords.yaml")
+    assert len(classes := read_keywords(draft).classes) == 2 and name not in classes
     assert "anna" not in draft.read_text()
     model, new = wordlab.load("run"), ["Nothing to add!", "keine Angabe", "no refund"]
     assert (model.predict(new)["predicted_label"] == name).tolist() == [True, True, False]

@@ -72,6 +72,28 @@ def test_redaction_marks_addresses_and_excluded_words_stay_out():
     assert named(texts, excluded=["jose", "Ann Lee", "田中", "様"]) == [["rude"]]
 
 
+def test_names_that_a_title_or_a_formula_gives_away_stay_out():
+    people = "Frau Schmidt|Dr. Anna Weber|Mr Lee|WEBER|regards, Kevin|Kevin|I spoke to Mrs Lee"
+    texts = "|".join(f"{who}, the Visa" for who in people.split("|") * 2)
+    assert set(named(texts)[0]) <= {"visa", "regards", "spoke"}
+    assert "gitarre" in named("wo eine Frau Gitarre spielt|die Gitarre")[0]
+    assert "bill" in named("Mr Bill|the bill|a bill")[0]
+
+
+def test_a_name_prefers_a_phrase_and_leaves_out_a_weak_word():
+    rates = ["the exchange rate"] * 9 + ["exchange"] * 8 + ["a rate, foreign"] * 3
+    pins = ["change my pin"] * 4 + ["change the pin"] * 4 + ["pin, change"] * 12
+    phrases = Phrases(rates + pins, np.arange(40) // 20)
+    assert phrases.names() == ["exchange rate", "change pin"]
+    assert "foreign" in phrases.distinctive(0)
+
+
+def test_a_keyword_is_neither_from_a_few_misplaced_rows_nor_a_shortened_phrase():
+    texts = ["exchange"] * 46 + ["delivery"] * 4 + ["change my pin"] * 20 + ["change", "pin"] * 30
+    phrases = Phrases(texts, np.repeat([0, 1, 2], [50, 20, 60]))
+    assert phrases.keywords(0) == ["exchange"] and phrases.keywords(1) == []
+
+
 def test_rows_outside_any_group_serve_for_comparison():
     texts = ["hotel pool", "pool, hotel", *["hotel"] * 30]
     assert Phrases(texts, np.array([0, 0] + [-1] * 30)).names()[0].startswith("pool")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from wordlab.research.algorithms.vectors import unit
 from wordlab.research.errors import InputError
@@ -33,6 +34,20 @@ def test_typical_texts_are_central_but_not_copies_of_each_other():
     vectors[:5] = unit(vectors[:60].mean(axis=0, keepdims=True))
     chosen = typical_texts(vectors, 4)
     assert chosen[0] == 0 and all(5 <= text < 60 for text in chosen[1:])
+
+
+def test_a_small_corpus_without_clear_groups_gets_enough_to_tell_something():
+    vectors = unit(np.random.default_rng(0).normal(size=(366, 40))).astype(np.float32)
+    assert 10 <= find_groups(KnnGraph.of(vectors)).max() + 1 <= 19
+
+
+def test_the_subjects_within_a_language_are_parted():
+    rng, subjects = np.random.default_rng(0), np.arange(300) % 6
+    languages = subjects // 3
+    vectors = np.eye(20)[subjects] + 3 * np.eye(20)[10 + languages] + rng.normal(0, 0.25, (300, 20))
+    graph = KnnGraph.of(unit(vectors).astype(np.float32))
+    assert find_groups(graph).max() + 1 == 2
+    assert adjusted_rand_score(subjects, find_groups(graph, languages=languages)) > 0.8
 
 
 @pytest.mark.slow

@@ -1,0 +1,52 @@
+"""What the groups need when the texts are in several languages."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Int
+
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
+from wordlab.research.tasks.labelling.features.graph import KnnGraph, smooth
+from wordlab.research.tasks.labelling.features.lsa import LSA
+from wordlab.research.tasks.labelling.groups.languages import Languages
+from wordlab.research.tasks.labelling.model.training import EmbeddedCorpus
+
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def _content_lsa(lsa: LSA, bags: BagOfWords, function_words: set[str], seed: int) -> LSA:
+    forms = zip(bags.words, bags.stems, strict=True)
+    content = {form for both in forms if both[0] not in function_words for form in both}
+    terms = zip(lsa.terms.terms, lsa.terms.frequencies, strict=True)
+    kept = {term: count for term, count in terms if term in content and term not in function_words}
+    return LSA.fit(bags, replace(lsa.terms, terms=[*kept], frequencies=[*kept.values()]), seed)
+
+
+def by_content(
+    embedded: EmbeddedCorpus, bags: BagOfWords, seed: int
+) -> tuple[EmbeddedCorpus, Int[np.ndarray, "anchors"] | None]:
+    """Vectors without the function words, and each anchor's language, if there are several.
+
+    A text's neighbours have a say in its language, since it may be too short to tell.
+    """
+    graph = embedded.graph
+    languages = Languages(bags.counts[graph.anchors], bags.words)
+    if not languages.several():
+        return embedded, None
+    spoken = smooth(graph.adjacency, languages.hits).argmax(axis=1)
+    if isinstance(embedded.embedding, LSA):
+        lsa = _content_lsa(embedded.embedding, bags, languages.function_words, seed)
+        vectors = lsa.transform(bags)
+        kept = vectors[graph.anchors].any(axis=1)
+        embedded = embedded._replace(graph=KnnGraph(vectors, graph.anchors[kept]), embedding=lsa)
+        spoken = spoken[kept]
+    return embedded, spoken
+
+
+def follow_languages(
+    groups: Int[np.ndarray, "anchors"], languages: Int[np.ndarray, "anchors"]
+) -> bool:
+    """Whether most texts of the rarer languages are in groups that the commonest does not lead."""
+    rarer = languages != np.bincount(languages).argmax()
+    apart = 2 * np.bincount(groups, rarer) > np.bincount(groups)
+    return bool(2 * apart[groups[rarer]].sum() > rarer.sum())
