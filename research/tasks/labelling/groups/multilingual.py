@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Int
+from sklearn.metrics import homogeneity_score
 
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.features.graph import KnnGraph, smooth
@@ -33,7 +34,7 @@ def by_content(
     languages = Languages(bags.counts[graph.anchors], bags.words)
     if not languages.several():
         return embedded, None
-    spoken = smooth(graph.adjacency, languages.hits).argmax(axis=1)
+    spoken = (languages.hits + smooth(graph.adjacency, languages.hits) / 2).argmax(axis=1)
     if isinstance(embedded.embedding, LSA):
         lsa = _content_lsa(embedded.embedding, bags, languages.function_words, seed)
         vectors = lsa.transform(bags)
@@ -46,7 +47,5 @@ def by_content(
 def follow_languages(
     groups: Int[np.ndarray, "anchors"], languages: Int[np.ndarray, "anchors"]
 ) -> bool:
-    """Whether most texts of the rarer languages are in groups that the commonest does not lead."""
-    rarer = languages != np.bincount(languages).argmax()
-    apart = 2 * np.bincount(groups, rarer) > np.bincount(groups)
-    return bool(2 * apart[groups[rarer]].sum() > rarer.sum())
+    """Whether a text's group tells most of what there is to know of its language."""
+    return bool(np.ptp(languages) and homogeneity_score(languages, groups) > 0.5)

@@ -1,10 +1,12 @@
 import random
 
+import numpy as np
 import pytest
 
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.groups.grouping import Grouping
 from wordlab.research.tasks.labelling.groups.languages import Languages
+from wordlab.research.tasks.labelling.groups.multilingual import follow_languages
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.learning.fitting import in_memory
 from wordlab.research.tasks.labelling.model.training import EmbeddedCorpus
@@ -35,6 +37,12 @@ def test_several_languages_are_noticed_in_any_script():
     german = texts_about(*SUBJECTS[2])
     assert several(german) and several([f"我的包裹还没有到，请退款 {n}" for n in range(6)])
     assert not several(german[:2]) and not several(texts_about(*SUBJECTS[1]))
+
+
+def test_groups_that_mix_the_languages_do_not_follow_them():
+    languages = np.tile([0, 1, 2], 8)
+    assert follow_languages(languages * 2 + np.arange(24) // 12, languages)
+    assert not follow_languages(np.arange(24) // 6, languages)
 
 
 @pytest.mark.slow
