@@ -47,7 +47,6 @@ def _unspaced_stop_words() -> set[str]:
 
 def _tokens(text: str) -> list[str]:
     """Words, marks, and runs of a script without spaces. They keep their letter case."""
-    text = text if len(text) < _READ else text[:_READ].rsplit(" ", 1)[0]
     text = _MARKUP.sub(".", REDACTION.sub(".", normalize(html.unescape(text), lowercase=False)))
     return _TOKEN.findall(text)
 
@@ -80,6 +79,7 @@ class PhraseIndex:
             set(map(word_key, banned)),
             list(filter(_JOINED.match, banned)),
         )
+        texts = [text if len(text) < _READ else text[:_READ].rsplit(" ", 1)[0] for text in texts]
         typed = list(map(_tokens, without_people(texts)))
         counts = Counter(chain.from_iterable(typed))
         self._acronyms = {
