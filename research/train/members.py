@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
+from wordlab.research.train.convolutions import convolves
 from wordlab.research.train.precision import Precision, with_exact_products, with_fast_products
 from wordlab.research.train.sharding import Advance, Layout, Placement, on_host
 from wordlab.research.train.state import (
@@ -107,8 +108,10 @@ def _run_chunk(
         log = jax.tree.map(lambda row, value: row.at[index].set(jnp.float32(value)), log, metrics)
         return after._replace(step=before.step + 1), log
 
-    metrics = jax.eval_shape(step, state, unstack(batches, 0), fixed)[1]
+    jaxpr, (_, metrics) = jax.make_jaxpr(step, return_shape=True)(state, unstack(batches, 0), fixed)
     log = jax.tree.map(lambda _: jnp.zeros(capacity, jnp.float32), metrics)
+    if capacity == 1 and convolves(jaxpr):
+        return body(jnp.int32(0), (state, log))
     return jax.lax.fori_loop(0, count, body, (state, log))
 
 

@@ -175,3 +175,22 @@ assert settings() == before, logging.root.handlers
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_a_convolution_trains_outside_a_compiled_loop_and_resumes_exactly(monkeypatch, tmp_path):
+    loops, fori_loop = [], jax.lax.fori_loop
+    monkeypatch.setattr(jax.lax, "fori_loop", lambda *given: loops.append(1) or fori_loop(*given))
+
+    def squares(model, x, train):
+        return model(x[..., None]) ** 2
+
+    algorithm = supervised(nn.remat(nn.Conv)(2, (2,)), squares, optax.sgd(0.001))
+    whole = fit(algorithm, X, steps=20)
+    fit(algorithm, X, steps=20, folder=tmp_path, stop_after=7)
+    resumed = fit(algorithm, X, steps=20, folder=tmp_path)
+    assert not loops and resumed.step == 20
+    assert whole.history[-1]["loss"] < whole.history[0]["loss"]
+    jax.tree.map(np.testing.assert_array_equal, resumed.weights, whole.weights)
+
+    fit(supervised(nn.Dense(2), squares, optax.sgd(0.001)), X, steps=20)
+    assert loops

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,11 @@ from jaxtyping import PyTree
 from wordlab.research.errors import DivergedError
 from wordlab.research.train.checks.batch_function import BatchFunction
 from wordlab.research.train.checks.data_check import DataCheck
+from wordlab.research.train.convolutions import convolves
 from wordlab.research.train.job import BatchAt, Job, Settings
 from wordlab.research.train.options import Options, make_job
 from wordlab.research.train.state import Algorithm
+from wordlab.research.train.tracing import trace
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,9 @@ def user_job(
                 validation.check(batch)
     elif "validation" in options:
         log.warning("The algorithm has no `evaluate`, so validation= is not used.")
+    with suppress(Exception):  # the loop reports a fault
+        if job.settings.chunk > 1 and convolves(trace(job).jaxpr):
+            job = job._replace(settings=replace(job.settings, chunk=1))
     return job
 
 
