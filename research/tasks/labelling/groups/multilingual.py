@@ -38,9 +38,9 @@ def by_content(
     if isinstance(embedded.embedding, LSA):
         lsa = _content_lsa(embedded.embedding, bags, languages.function_words, seed)
         vectors = lsa.transform(bags)
-        kept = vectors[graph.anchors].any(axis=1)
-        embedded = embedded._replace(graph=KnnGraph(vectors, graph.anchors[kept]), embedding=lsa)
-        spoken = spoken[kept]
+        if (kept := vectors[graph.anchors].any(axis=1)).mean() > 0.5:  # most have a content word
+            graph, spoken = KnnGraph(vectors, graph.anchors[kept]), spoken[kept]
+            embedded = embedded._replace(graph=graph, embedding=lsa)
     return embedded, spoken
 
 
