@@ -70,7 +70,8 @@ class ClassifierConfig(LabellingConfig):
     exclude_words: Texts = ()
     """Words to keep out of the groups' names and draft keywords, such as people's names."""
     groups_version: GroupsVersion = 2
-    """2 sets empty answers apart, and names groups by content words in any language; 1 does not."""
+    """2 sets empty answers apart, also in a run with labels or keywords, and names groups by
+    content words in any language; 1 does neither."""
     review_size: Count = 100
     """How many rows review.csv has."""
     random_share: Annotated[float, Field(ge=0, le=1)] = 0.3

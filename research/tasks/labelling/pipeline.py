@@ -79,6 +79,11 @@ def check(config: ClassifierConfig, prefix: Path) -> tuple[dict[str, float], str
 
 def read_inputs(config: ClassifierConfig) -> RunInputs:
     dataset = replace(dataset_of(config), split_version=config.split_version)
+    if all(map(dataset.table.has, ADDED)) and "reviewed" in dataset.table.texts("reason", ""):
+        log.warning(
+            "This table has a review's labels in predicted_label, which is not read. To keep them,"
+            " train on the original table, with the review's answers.csv after --reviewed."
+        )
     check_addable(dataset.table, ADDED)
     if dataset.matches:
         vet_keywords(dataset.bags, dataset.matches, dataset.labels)
@@ -119,7 +124,9 @@ def _train_seed(
     if not dataset.labels.classes:
         naming = config.exclude_words, config.groups_version
         return Grouping.train(dataset, embedded, config.topics, seed, fit_of, *naming)
-    trainer = ClassifierTrainer.prepare(dataset, dataset.labels, embedded, fit_of)
+    trainer = ClassifierTrainer.prepare(
+        dataset, dataset.labels, embedded, fit_of, empty_apart=config.groups_version > 1
+    )
     blend, validation = _cross_validate(trainer, run, seed, config.folds)
     classifier, cutoff = trainer.train(blend), None
     if config.min_precision:

@@ -1,16 +1,17 @@
 """Answers that say nothing, such as "no comment", "n/a" and "-"."""
 
 from collections.abc import Iterable
+from enum import IntEnum
 from functools import cache
 from itertools import combinations
 
 import numpy as np
 import regex
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from wordlab.research.data.text.spelling import plain, unmarked
 from wordlab.research.data.text.tokens import tokenize
-from wordlab.research.tasks.labelling.features.empty_phrases import EMPTY_PHRASES
+from wordlab.research.tasks.labelling.features.empty_phrases import EMPTY_PHRASES, NOTHING_TO_SAY
 
 _PLACEHOLDER = r"(?:[\p{L}_][\w-]*|(?-i:\p{Lu}+(?: [\p{Lu}\d]+){1,2}))"
 REDACTION = regex.compile(
@@ -25,6 +26,23 @@ _MEANINGFUL = regex.compile(r"[\p{L}\p{N}\p{So}]")
 """A letter, a digit or an emoji."""
 _TYPO_FROM = 7
 """A phrase of this many letters is also known with one left out."""
+_NOTHING = regex.compile(NOTHING_TO_SAY)
+_WORD = regex.compile(r"\p{L}{2}|[^\P{L}a-z]")
+"""More than single Latin letters, as in "n/a"."""
+
+AnswerKinds = Int[np.ndarray, "texts"]
+
+
+class AnswerKind(IntEnum):
+    """How much a text says. The last two are the empty answers."""
+
+    REAL = 0
+    WORDLESS = 1
+    """A number, a date or an emoji."""
+    NO = 2
+    """Such as "no" and "don't know", which do answer some questions."""
+    NOTHING = 3
+    """Such as "no comment", "n/a" and "-"."""
 
 
 def _words(text: str) -> list[str]:
@@ -73,3 +91,15 @@ def is_empty_answer(text: str) -> bool:
 def empty_answers(texts: Iterable[str]) -> Bool[np.ndarray, "texts"]:
     """Which of some `plain` texts say nothing."""
     return np.fromiter(map(is_empty_answer, texts), bool)
+
+
+def _kind(text: str) -> AnswerKind:
+    if not is_empty_answer(text):
+        return AnswerKind.REAL if _WORD.search(text) else AnswerKind.WORDLESS
+    worded = _WORD.search(REDACTION.sub("", text))
+    return AnswerKind.NO if worded and not _NOTHING.search(text) else AnswerKind.NOTHING
+
+
+def answer_kinds(texts: Iterable[str]) -> AnswerKinds:
+    """The `AnswerKind` of each of some `plain` texts."""
+    return np.fromiter(map(_kind, texts), int)

@@ -119,3 +119,11 @@ EMPTY_PHRASES = {
         "의견, 해당, 사항, 특별히, 딱히, 별로, 잘, 감사합니다",
     ),
 }
+
+NOTHING_TO_SAY = (
+    r"\b(nothing|none|nil|null|nan|na|nc|blank|skip|nichts|nix|ka|rien|ras|aucune?|nada|ningun[oa]"
+    r"|nenhuma?|niente|nulla|nessuno|niets|niks|nvt|nic|brak|inget|intet|ничего|нічого)\b"
+    r"|[ck]omm?ent|ком+ент|yorum|ap+l[iy]|answer|angabe|zutreff|\bentf|^keine?\W*$"
+    r"|تعليق|कुछ|ไม่มี|コメント|特に|なし|意见|意見|无|無|없"
+)
+"""A pattern for those empty answers that, unlike "no" and "don't know", answer no question."""

@@ -102,7 +102,9 @@ class Grouping:
         names = phrases.names() + [NO_ANSWER] * bool(empty.members.any())
         targets = groups[:, None] == np.arange(len(names))
         labels = GivenLabels(names, False, targets, groups >= 0, np.zeros(len(groups), bool))
-        trainer = ClassifierTrainer.prepare(dataset, labels, embedded, fit_of, always_smooth=True)
+        trainer = ClassifierTrainer.prepare(
+            dataset, labels, embedded, fit_of, always_smooth=True, empty_apart=False
+        )
         weights = np.array([[_WEIGHTS.get(name, 0)] * len(names) for name in trainer.learner.names])
         blend = trainer.learner.prior._replace(weights=weights)
         typical = np.isin(np.arange(len(groups)), sum(_typical(graph, groups).values(), []))

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Int
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.tasks.labelling.features.matrix import ClassScores, Weights
 from wordlab.research.tasks.labelling.learning.blend import Blend
+from wordlab.research.tasks.labelling.learning.empty_rule import EmptyEvidence
 from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
 from wordlab.research.tasks.labelling.learning.fitting import FitOf, in_memory
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels, MethodInputs, Methods
@@ -68,6 +69,7 @@ class Learner:
         on_progress: Callable[[float], None] = lambda share: None,
         n_folds: int | None = None,
         crowded: Bool[np.ndarray, "labelled"] | bool = False,
+        empty: EmptyEvidence | None = None,
     ) -> tuple[Blend, Validation | None]:
         """Choose the blend by cross-validation, if there are labels enough to split."""
         rows = self._methods.rows
@@ -80,7 +82,7 @@ class Learner:
             _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
             fold, half, _ = balanced_folds(self._methods.targets, seed)
             folds = folds._replace(fold=fold[firsts][group], half=half[firsts][group])
-        return cross_validate(self._methods, self.prior, folds, random, on_progress, crowded)
+        return cross_validate(self._methods, self.prior, folds, random, on_progress, crowded, empty)
 
     def train(
         self,

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.learning.blend import Blend, Stacked
+from wordlab.research.tasks.labelling.learning.empty_rule import EmptyEvidence
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels, Methods, Targets
 from wordlab.research.train.devices import in_any_thread
 
@@ -175,6 +176,7 @@ def cross_validate(
     random: Bool[np.ndarray, "labelled"],
     on_progress: Callable[[float], None] = lambda share: None,
     crowded: Bool[np.ndarray, "labelled"] | bool = False,
+    empty: EmptyEvidence | None = None,
 ) -> tuple[Blend, Validation]:
     """The blend for the methods, and how well it does.
 
@@ -202,19 +204,30 @@ def cross_validate(
         blend = prior.fit(methods.names, scores[:, rows & usable], targets[rows & usable])
         return blend.with_thresholds(probabilities(blend, scores[:, rows]))
 
+    def decided(
+        blend: Blend, stacked: Stacked, rows: Bool[np.ndarray, "held"], parts: np.ndarray
+    ) -> tuple[Targets, np.ndarray, np.ndarray]:
+        """The labels, their confidence, and their disagreement with the given ones."""
+        probs, blank = probabilities(blend, stacked[:, rows]), np.zeros(rows.sum(), bool)
+        if empty:
+            blank = empty.apply_held_out(probs, held[rows], parts)
+        chosen, confidence = blend.decide(probs)
+        disagreement = _disagreement(blend, probs, targets[rows])
+        return chosen & ~blank[:, None], confidence * ~blank, disagreement * ~blank
+
     predicted = targets.copy()
     confidence, disagreement, correct_with_half = np.zeros((3, len(held)))
     parts = fold if fold.any() else np.arange(len(held))
     for number in np.unique(parts % _BLEND_FOLDS):
         blend = fitted(~(rows := parts % _BLEND_FOLDS == number))
-        probs = probabilities(blend, scores[:, rows])
-        predicted[rows], confidence[rows] = blend.decide(probs)
-        disagreement[rows] = _disagreement(blend, probs, targets[rows])
-        halved = blend.decide(probabilities(blend, with_half[:, rows]))[0]
+        found = decided(blend, scores, rows, folds.fold)
+        predicted[rows], confidence[rows], disagreement[rows] = found
+        halved = decided(blend, with_half, rows, folds.half)[0]
         correct_with_half[rows] = (halved == targets[rows]).all(axis=1)
 
     sample = random[held] & counted
     sample = sample if sample.sum() >= _FEWEST_TO_CALIBRATE else usable & counted
+    sample &= confidence > 0  # an empty answer that is left blank has none
     correct = (predicted == targets).all(axis=1)
     blend = fitted(np.ones(len(held), bool)).calibrated(confidence[sample], correct[sample])
     by_method = [one > 0 if blend.multi_label else blend.decide(one)[0] for one in scores]

@@ -13,7 +13,7 @@ from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.boilerplate import Boilerplate
 from wordlab.research.tasks.labelling.columns import added_columns
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
-from wordlab.research.tasks.labelling.features.empty_answers import empty_answers
+from wordlab.research.tasks.labelling.features.empty_answers import AnswerKinds, answer_kinds
 from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder
 from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.labelling.features.lsa import LSA
@@ -24,6 +24,7 @@ from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
 from wordlab.research.tasks.labelling.keywords.word_model import SELF_TRAINING_STAGE, WordModel
 from wordlab.research.tasks.labelling.learning.blend import Blend
+from wordlab.research.tasks.labelling.learning.empty_rule import EmptyRule
 from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
 from wordlab.research.tasks.labelling.learning.learner import StackedModel
 from wordlab.research.tasks.labelling.learning.methods import Targets
@@ -82,8 +83,10 @@ class Classifier:
     threshold: float = 0.0
     """A text of lower confidence is held back."""
     empty_class: str | None = None
-    """The class of all empty answers, and only them, in a run that sets them apart. If training had
-    none, it is not among the classes, and they are held back."""
+    """The group of all empty answers, in a run that found groups. If training had none, it is not
+    among the classes, and they are held back."""
+    empty_rule: EmptyRule | None = None
+    """What becomes of them in a run with labels or keywords."""
 
     @property
     def classes(self) -> list[str]:
@@ -104,22 +107,27 @@ class Classifier:
         """A reason for any one class of each text; blank where it is -1."""
         return explain(featurized, self.featurizer, self.model, self.excerpts, labels)
 
-    def _empty(self, featurized: FeaturizedTexts) -> Bool[np.ndarray, "texts"]:
-        texts = featurized.bags.texts
-        return empty_answers(texts) if self.empty_class else np.zeros(len(texts), bool)
+    @property
+    def _rule(self) -> EmptyRule:
+        return self.empty_rule or EmptyRule.of_class(self.classes, self.empty_class or "")
+
+    def _scored(self, featurized: FeaturizedTexts) -> tuple[ClassScores, AnswerKinds]:
+        """In a run that does not set empty answers apart, every text counts as a real one."""
+        probabilities = self.model.probabilities(featurized.inputs)
+        if not (self.empty_rule or self.empty_class):
+            return probabilities, np.zeros(len(probabilities), int)
+        kinds = answer_kinds(featurized.bags.texts)
+        self._rule.apply(probabilities, kinds, self.featurizer.multi_label)
+        if self.empty_class:
+            probabilities[self._rule.leaves_blank(kinds)] = 1 / len(self.classes)
+        return probabilities, kinds
 
     def probabilities(self, featurized: FeaturizedTexts) -> ClassScores:
         """The model's probabilities, with the empty answers set apart."""
-        probabilities = self.model.probabilities(featurized.inputs)
-        if self.empty_class:
-            own = np.array(self.classes) == self.empty_class
-            probabilities[:, own] = 0
-            probabilities[self._empty(featurized)] = own if own.any() else 1
-            probabilities /= probabilities.sum(axis=1, keepdims=True)
-        return probabilities
+        return self._scored(featurized)[0]
 
     def predict(self, featurized: FeaturizedTexts, with_reasons: bool = True) -> Predictions:
-        probabilities = self.probabilities(featurized)
+        probabilities, kinds = self._scored(featurized)
         chosen, confidence = self.model.blend.decide(probabilities)
         found = np.array([self._given.get(name, -1) for name in digests(featurized.bags.texts)])
         given, reasons = found >= 0, [""] * len(found)
@@ -128,10 +136,12 @@ class Classifier:
         chosen[given], confidence[given] = self.given_targets[found[given]], 1
         reasons = [GIVEN if flag else reason for flag, reason in zip(given, reasons, strict=True)]
         held_back = ~given & (confidence < self.threshold)
-        for text in np.flatnonzero(self._empty(featurized)):
+        for text in np.flatnonzero(self._rule.covers(kinds) & ~given):
             reasons[text] = "an empty answer"
-            if self.empty_class not in self.classes:
-                chosen[text], held_back[text] = False, True
+        blank = self._rule.leaves_blank(kinds) & ~given
+        chosen[blank], held_back[blank] = False, True
+        if self.empty_rule:
+            confidence[blank] = 0
         return Predictions(self.classes, probabilities, chosen, confidence, reasons, held_back)
 
     def _reasons(self, featurized: FeaturizedTexts, chosen: ClassScores) -> list[str]:
@@ -168,6 +178,7 @@ class Classifier:
             "multi_label": featurizer.multi_label,
             "threshold": self.threshold,
             "empty_class": self.empty_class,
+            "empty_rule": self.empty_rule and self.empty_rule._asdict(),
             "keywords": keywords and keywords.keywords.lists(),
             "boilerplate": list(self.boilerplate.passages),
             "examples": self.excerpts,
@@ -216,4 +227,5 @@ class Classifier:
             np.unpackbits(arrays["given_targets"], axis=1, count=len(classes)).astype(bool),
             saved["threshold"],
             saved.get("empty_class"),
+            EmptyRule(**saved["empty_rule"]) if saved.get("empty_rule") else None,
         )

@@ -21,6 +21,7 @@ from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
 from wordlab.research.tasks.labelling.keywords.vetting import usable_matches
 from wordlab.research.tasks.labelling.learning.blend import Blend
+from wordlab.research.tasks.labelling.learning.empty_rule import EmptyEvidence
 from wordlab.research.tasks.labelling.learning.fitting import FitOf, in_memory
 from wordlab.research.tasks.labelling.learning.learner import Learner
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
@@ -68,6 +69,7 @@ class ClassifierTrainer:
     featurized: FeaturizedTexts
     learner: Learner
     fit_of: FitOf
+    empty: EmptyEvidence | None
 
     @classmethod
     def prepare(
@@ -77,8 +79,12 @@ class ClassifierTrainer:
         embedded: EmbeddedCorpus,
         fit_of: FitOf = in_memory,
         always_smooth: bool = False,
+        empty_apart: bool = True,
     ) -> Self:
-        """`fit_of` gives the loop for a stage. The keywords' model is trained here."""
+        """`fit_of` gives the loop for a stage. The keywords' model is trained here.
+
+        Without `empty_apart`, empty answers are texts like any other.
+        """
         (graph, embedding, encoded, max_terms), bags, keywords = embedded, dataset.bags, None
         if dataset.matches and (matches := usable_matches(bags, dataset.matches)):
             terms = (
@@ -93,7 +99,9 @@ class ClassifierTrainer:
             bags, labels, ngrams, embedding, graph, encoded, keywords, always_smooth
         )
         learner = Learner(featurized.inputs, labels, featurized.vectors)
-        return cls(dataset, labels, featurizer, featurized, learner, fit_of)
+        lists = dataset.matches.keywords.lists() if dataset.matches else {}
+        empty = EmptyEvidence.of(bags.texts, labels, lists) if empty_apart else None
+        return cls(dataset, labels, featurizer, featurized, learner, fit_of, empty)
 
     def cross_validate(
         self,
@@ -106,11 +114,12 @@ class ClassifierTrainer:
         texts = [dataset.texts[row] for row in rows]
         if dataset.split_version < 3:
             groups = copy_groups(texts, dataset.split_version) if dataset.fully_labelled else None
-            return self.learner.validate(seed, groups, on_progress, folds)
+            return self.learner.validate(seed, groups, on_progress, folds, empty=self.empty)
         labels = [targets.tobytes() for targets in np.packbits(self.labels.targets[rows], axis=1)]
         groups = without_templates(dataset.copy_group[rows], texts, labels, fewest=2)
         groups = with_short_copies(groups, texts)
-        return self.learner.validate(seed, groups, on_progress, folds, in_large_group(groups))
+        crowded = in_large_group(groups)
+        return self.learner.validate(seed, groups, on_progress, folds, crowded, self.empty)
 
     def train(
         self,
@@ -133,4 +142,5 @@ class ClassifierTrainer:
             bags.boilerplate,
             np.array(digests(bags.texts[row] for row in rows), bytes),
             labels.targets[rows],
+            empty_rule=self.empty.rule() if self.empty else None,
         )

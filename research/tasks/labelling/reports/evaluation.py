@@ -254,8 +254,10 @@ class Evaluation:
         if self.validation:
             unlabelled = self.predictions.chosen[~self.dataset.labels.targets.any(axis=1)]
             class_ids = np.nonzero(np.concatenate([self.validation.predicted, unlabelled]))[1]
-            rows = "labels given to held-out and unlabelled texts"
+            rows = "held-out or unlabelled texts"
             warn_of_unpredicted(self.classifier.classes, class_ids, rows=rows)
+        if blank := self.dataset.copies @ (self.predictions.confidence == 0):
+            log.info("%d empty answer(s) stay blank. Label one to give them all a class.", blank)
         if self.cutoff:
             level = logging.WARNING if self.cutoff.threshold > 1 else logging.INFO
             log.log(level, "%s", self.precision_note())
