@@ -95,6 +95,8 @@ class AnswerFile:
         self.answers: dict[str, Answer] = {}
         self._seen: tuple[int, int] | None = None
         self._edited = False
+        self.kept: Path | None = None
+        """The copy of the file as another program last saved it, once this has rewritten it."""
         self.refresh()
 
     def refresh(self) -> bool:
@@ -117,6 +119,7 @@ class AnswerFile:
             content = self.path.read_bytes()
             name = f"{self.path.stem}-as-edited-{hashlib.sha256(content).hexdigest()[:6]}.csv"
             write_durably(self.path.with_name(name), content)
+            self.kept = self.path.with_name(name)
         if not answers:
             self.path.unlink(missing_ok=True)
         elif self._seen and not self._edited and self.answers.keys().isdisjoint(changes):

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from wordlab.experiments.review.state import FIRST
 from wordlab.experiments.review.workspace import Workspace
+from wordlab.research.data.datasets.exports import label_column
 from wordlab.research.data.datasets.sources import is_named
-from wordlab.research.data.io.tables import DELIMITED, Row, Table, cell_text, read_table
+from wordlab.research.data.io.tables import DELIMITED, Row, Table, cell_text, fold, read_table
 from wordlab.research.data.io.textfiles import file_format
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.columns import ADDED
 from wordlab.research.tasks.labelling.config import ClassifierConfig
+from wordlab.research.tasks.labelling.inputs.label_files import RowLabels, column_labels
 from wordlab.research.tasks.labelling.inputs.review_files import unguarded
 
 _TAKEN_BACK = "your label was taken back after the model had learnt it; retrain"
@@ -36,11 +39,28 @@ def labelled_table(workspace: Workspace, typed: bool = False) -> Table:
     rows = [list(map(unguarded, row)) for row in table.rows]
     columns: Sequence[Sequence[Any]] = list(zip(*rows, strict=True))[: -len(ADDED)]
     names = list(map(unguarded, table.columns))
+    config = ClassifierConfig.restored(workspace.first.config["settings"])
     if typed:
-        config = ClassifierConfig.restored(workspace.first.config["settings"])
         columns = _typed(config, names, columns)
-    added = _predictions(workspace, [row[-len(ADDED) :] for row in rows])
+    added = list(_predictions(workspace, [row[-len(ADDED) :] for row in rows]))
+    if blank := [place for place, row in enumerate(rows) if row[-1] == "empty text"]:
+        own = _own_labels(config, Table(table.source, names, rows), workspace.multi_label)
+        for place in blank:
+            if (labels := own[place]) is not None:
+                added[place] = [";".join(workspace.renamed(labels, FIRST)) or ";", 1, "given label"]
     return Table(table.source, names, [[*a, *b] for *a, b in zip(*columns, added, strict=True)])
+
+
+def _own_labels(config: ClassifierConfig, table: Table, multi_label: bool) -> list[RowLabels]:
+    """Each row's labels in the data. A run keeps none for a row without a text."""
+    with suppress(InputError):  # the table has no such column
+        columns, truth = (
+            [label_column(table, name) for name in names]
+            for names in (config.label_column, config.truth_column)
+        )
+        if set(map(fold, columns)).isdisjoint(map(fold, truth)):
+            return column_labels(table, columns, multi_label, "", config.reader_version)
+    return [None for _ in table.rows]
 
 
 def _predictions(workspace: Workspace, stored: Sequence[Row]) -> Iterator[Row]:

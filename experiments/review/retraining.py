@@ -14,6 +14,7 @@ from typing import Any
 import wordlab
 from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.answers import Answer, table_bytes, write_durably
+from wordlab.experiments.review.sheets import listed
 from wordlab.experiments.review.state import FIRST
 from wordlab.experiments.review.workspace import Workspace
 from wordlab.research.errors import InputError
@@ -21,6 +22,8 @@ from wordlab.research.files import write_json
 
 _CUT_OFF = "It was cut off when the server stopped. Retrain again."
 _PROGRESS = re.compile(r"(?P<stage>.+?) (?P<done>\d+)/(?P<total>\d+|\?):")
+_ROUTINE = re.compile("is read as a class|leading apostrophe|got no label|and teach nothing")
+"""Warnings about the run's files, which every round would repeat. Its report has them."""
 _WORKER = "wordlab.experiments.review.worker"
 
 
@@ -53,10 +56,28 @@ def _flags(workspace: Workspace, name: str) -> list[str]:
         flags += ["--reviewed", *settings["reviewed"], inputs / f"{name}.csv"]
     if "split_version" not in settings:  # a round is a new run, so it finds edited copies too
         flags += ["--split-version", 3]
+    if labels and "groups_version" not in settings:  # and it sets empty answers apart
+        flags += ["--groups-version", 2]
     if settings["keywords"]:
         write_json(inputs / f"{name}-keywords.json", _keywords(workspace))
         flags += ["--keywords", inputs / f"{name}-keywords.json"]
     return list(map(str, flags))
+
+
+def _left_out(workspace: Workspace) -> str:
+    """A sentence about the groups that will not become classes, if there are any."""
+    if not (groups := workspace.unlabelled_groups()):
+        return ""
+    names = workspace.renamed([group["name"] for group in groups], FIRST)
+    rows = sum(group["size"] for group in groups)
+    noun, has, verb, it = ("group", "has", "is", "it")
+    if len(groups) > 1:
+        noun, has, verb, it = ("groups", "have", "are", "them")
+    return (
+        f"{len(groups)} {noun} ({rows:,} row{'s' * (rows != 1)}) {has} no labels and {verb} left"
+        f" out: {listed([f'“{name}”' for name in names])}. To bring {it} back, name {it} under"
+        " Groups and retrain."
+    )
 
 
 class Retraining:
@@ -65,7 +86,7 @@ class Retraining:
     def __init__(self, workspace: Workspace, lock: threading.Lock) -> None:
         self._workspace, self._lock = workspace, lock
         self._status: dict[str, Any] = {"status": "idle"}
-        self._started = 0.0
+        self._started, self._note = 0.0, ""
         self._mark = workspace.folder / "retraining"
         """A file that exists while a retraining runs, and so outlasts one that is cut off."""
         if self._mark.exists():
@@ -73,7 +94,10 @@ class Retraining:
             self._mark.unlink()
 
     def status(self) -> dict[str, Any]:
-        return self._status | {"seconds": round(time.monotonic() - self._started)}
+        return self._status | {
+            "seconds": round(time.monotonic() - self._started),
+            "note": self._note,
+        }
 
     def start(self) -> None:
         if self._status["status"] == "running":
@@ -95,7 +119,7 @@ class Retraining:
             errors="replace",
             start_new_session=True,  # so that Ctrl-C stops the server first, and leaves the mark
         )
-        self._started = time.monotonic()
+        self._started, self._note = time.monotonic(), _left_out(workspace)
         with suppress(OSError):  # on a full disk, the retraining itself will say so
             self._mark.touch()
         self._status = {"status": "running", "stage": "reading the texts", "share": None}
@@ -110,7 +134,7 @@ class Retraining:
                     share = int(found["done"]) / total if total else None
                     self._status = {"status": "running", "stage": found["stage"], "share": share}
                 elif line.startswith("warning: "):
-                    warnings.append(line.removeprefix("warning: "))
+                    warnings += [line.removeprefix("warning: ")] * (not _ROUTINE.search(line))
                 elif line:
                     said.append(line)
             code = process.wait()

@@ -12,7 +12,7 @@ def _row(answer: Answer) -> str:
     return f"row {answer.row:,}" if answer.row else f"“{answer.text[:40]}”"
 
 
-def _listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str]) -> str:
     more = len(items) - _LISTED
     return ", ".join(items[:_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
@@ -29,12 +29,12 @@ def sheet_notice(
         if before is not None and set(before) != set(answer.labels)
     ]
     if replaced:
-        sentences.append(f"They replace labels that differ: {_listed(replaced)}.")
+        sentences.append(f"They replace labels that differ: {listed(replaced)}.")
     if outside := [_row(answer) for answer, _ in taken if not answer.row]:
-        sentences.append(f"These texts are not in the data, and label no row: {_listed(outside)}.")
+        sentences.append(f"These texts are not in the data, and label no row: {listed(outside)}.")
     if cleared:
         sentences.append(
-            f"The label of {_listed(list(map(_row, cleared)))} was cleared in {path}, but is kept"
+            f"The label of {listed(list(map(_row, cleared)))} was cleared in {path}, but is kept"
             " here. To take a label back, remove it under All rows."
         )
     return " ".join(sentences)

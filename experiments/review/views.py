@@ -13,6 +13,7 @@ from wordlab.experiments.review.answers import Names, signature
 from wordlab.experiments.review.state import FIRST, STATE
 from wordlab.experiments.review.workspace import Conflict, Workspace
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
+from wordlab.research.tasks.labelling.reports.caveats import ASSUMED
 
 Json = dict[str, Any]
 Status = Literal["all", "labelled", "unlabelled", "suspect"]
@@ -101,6 +102,7 @@ def overview(workspace: Workspace) -> Json:
         + sum(key not in workspace.given for key in workspace.answers),
         "trained_on": len(run.given),
         "estimate": run.summary["estimate"],
+        "corrections": workspace.corrections,
         "checking": not queue,
         "suspects": len(suspects),
         "unseen": len(workspace.awaited()),
@@ -211,12 +213,20 @@ def _random_needed(workspace: Workspace) -> int:
     return max(run.summary.get("random_labels_needed", lacking) - since, 0)
 
 
+def _round(workspace: Workspace, name: str) -> Json:
+    """A run's summary, and its estimate's `sample`: `drawn`, `assumed` or the `whole` table."""
+    summary = read_json((folder := workspace.folder_of(name)) / "summary.json")
+    sample = "drawn" if workspace.first.queue else "whole"
+    if summary["estimate"] and ASSUMED in summary["estimate"]["assumption"]:
+        sample = "assumed"
+    return summary | {"folder": str(folder), "sample": sample}
+
+
 def progress(workspace: Workspace) -> Json:
     """Each run so far, and where things are kept."""
-    folders = [workspace.folder_of(name) for name in (FIRST, *workspace.state.rounds)]
     run, skipped = workspace.latest, set(workspace.state.skipped)
     return {
-        "rounds": [read_json(f / "summary.json") | {"folder": str(f)} for f in folders],
+        "rounds": [_round(workspace, name) for name in (FIRST, *workspace.state.rounds)],
         "answers": str(workspace.file.path),
         "sheet": str(run.folder / "review.xlsx"),
         "random_needed": _random_needed(workspace),

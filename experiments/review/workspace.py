@@ -31,6 +31,7 @@ from wordlab.experiments.review.names import (
 from wordlab.experiments.review.rounds import Round
 from wordlab.experiments.review.sheets import sheet_notice
 from wordlab.experiments.review.state import FIRST, STATE, restored
+from wordlab.experiments.review.suspects import read_suspects
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing
@@ -59,6 +60,7 @@ class Workspace:
         self._rows = self.first.by_row("text")
         self.file = AnswerFile(folder / "answers.csv", self._rows, self.multi_label, self._origin)
         self._follow()
+        self._count_corrections()
         if stored.get("fingerprint") == self.state.fingerprint and "drawn" not in stored:
             self._upgrade()
         elif stored != asdict(self.state):
@@ -104,6 +106,17 @@ class Workspace:
         grouped = run.groups is not None
         self.latest_name, self.latest = (FIRST, self.first) if grouped else (name, run)
 
+    def _count_corrections(self) -> None:
+        """How many labels behind the latest estimate became what an earlier model suggested."""
+        run, agreed = self.latest, set()
+        for name in (FIRST, *self.state.rounds)[:-1]:
+            suspects = read_suspects(self.folder_of(name), self._rows, self.multi_label)
+            for key in suspects.keys() & run.given.keys():
+                learnt = self.renamed(run.given[key], self.latest_name)
+                if set(learnt) == set(self.renamed(suspects[key].likely, name)):
+                    agreed.add(key)
+        self.corrections = sum(bool(run.random[run.places[key]]) for key in agreed)
+
     @property
     def answers(self) -> Mapping[str, Answer]:
         return self.file.answers
@@ -139,6 +152,8 @@ class Workspace:
     def notices(self) -> list[str]:
         """What became of each spreadsheet, and which named groups a retraining would lose."""
         notices = list(self._sheet_notices.values())
+        if kept := self.file.kept:
+            notices.append(f"The page has rewritten answers.csv. Your edited file is now {kept}.")
         lost = [name for name in self._added if name in self._learnt and name not in self._used]
         if lost and self.latest.groups is not None:
             notices.append(
@@ -147,6 +162,11 @@ class Workspace:
                 " texts under Groups."
             )
         return notices
+
+    def unlabelled_groups(self) -> list[dict[str, Any]]:
+        """The groups that a retraining from the present labels would leave out."""
+        groups = self.latest.groups["groups"] if self.latest.groups and self.answers else []
+        return [g for g in groups if self.renamed([g["name"]], FIRST)[0] not in self._used]
 
     def _spelt(self, typed: Iterable[str]) -> Names:
         return typed_names(typed, {label_key(n): n for n in self.classes()}, self.multi_label)
@@ -252,6 +272,7 @@ class Workspace:
         self._save(rounds=[*self.state.rounds, name], drawn=self._with_draws(run.drawn))
         self._show(name, run)
         self._follow()
+        self._count_corrections()
 
     def refresh(self) -> None:
         """Take in what spreadsheets have saved: to answers.csv, or to a run's rows to label."""

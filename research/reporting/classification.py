@@ -32,8 +32,7 @@ def warn_of_unpredicted(
     if len(guess) and len(missing := np.setdiff1d(wanted, guess)):
         named = ", ".join(repr(excerpt(classes[index], 40)) for index in missing[:_MOST_NAMED])
         named += f" and {len(missing) - _MOST_NAMED} more" * (len(missing) > _MOST_NAMED)
-        message = "Class %s: never predicted, for any of the %d %s. %s"
-        log.warning(message, named, len(guess), rows, remedy)
+        log.warning("Class %s: never predicted for any of the %s. %s", named, rows, remedy)
 
 
 def class_scores(

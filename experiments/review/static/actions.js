@@ -27,7 +27,7 @@ function swallow(event) {
 }
 
 // Whoever types, or moves on with an arrow, has seen the new place.
-const seen = () => document.body.classList.remove("settling");
+export const seen = () => document.body.classList.remove("settling");
 addEventListener("input", seen, true);
 addEventListener("keydown", ({ key }) => /^Arrow(Up|Down)$/.test(key) && seen(), true);
 

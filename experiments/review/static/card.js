@@ -1,16 +1,18 @@
 // One text with its list of classes, and the keys that pick from the list.
 
-import { act, busy, hasty, settle } from "./actions.js";
+import { act, busy, hasty, seen, settle } from "./actions.js";
 import { $, count, element, fold, get, percent, quoted, state } from "./common.js";
 import { loading } from "./drawing.js";
+import { lastStep, undo } from "./history.js";
 
 const NUMBERED = 9;
+const TYPING = 1000; // milliseconds between two keys of one name, at most
 const keysMove = () => state.modelled > NUMBERED;
 const basis = () => JSON.stringify([state.round, state.classes]);
 const searchable = (name) => fold(name).normalize("NFD").replace(/\p{M}/gu, "").replace(/[_-]/g, " ");
 
 export class Card {
-  // `actions` has answer(item, labels, isNew), and a function for each button that is wanted.
+  // `actions` has answer(item, labels, isNew), showAgain(item), and a function for each button that is wanted.
   constructor(holder, actions) {
     holder.append($("#card").content.cloneNode(true));
     this.root = $(".card", holder);
@@ -38,7 +40,7 @@ export class Card {
   // Saves something about the text in view, unless the gesture came too soon to be meant for it.
   // What is typed from now on is for the next text.
   send(action) {
-    if (busy(this.root) || hasty()) return;
+    if (busy(this.root) || hasty() || this.retracting) return;
     const { item } = this;
     const typed = this.input.value;
     this.input.value = "";
@@ -115,31 +117,46 @@ export class Card {
     return ordered.map((name) => ({ name, key: keys.indexOf(name) + 1 }));
   }
 
-  // The classes that fit what is typed, the best first, and then the offer to add it.
+  // The classes that fit what is typed, and the offer to add it. Enter takes the first, so only a
+  // class whose unfinished beginning was typed comes before that offer: "urgent" is not "not urgent".
   matches(typed) {
     const words = searchable(typed).split(" ").filter(Boolean);
     const same = ({ name }) => fold(name) === fold(typed);
     const fit = (option) => {
       const [name, wanted] = [searchable(option.name), words.join(" ")];
-      return same(option) + (name === wanted) + name.startsWith(wanted);
+      const begun = name.startsWith(wanted) && /^\p{L}{2}/u.test(name.slice(wanted.length - 1));
+      return 2 * (same(option) + (name === wanted)) + begun;
     };
     const found = this.classes().filter(({ name }) => words.every((word) => searchable(name).includes(word)));
     const offer = typed && !found.some(same) ? [{ name: typed, isNew: true }] : [];
-    return [...found.sort((a, b) => fit(b) - fit(a)).map(({ name }) => ({ name })), ...offer];
+    const ranked = found.sort((a, b) => fit(b) - fit(a)).map(({ name }) => ({ name }));
+    return [...ranked.filter(fit), ...offer, ...ranked.filter((option) => !fit(option))];
+  }
+
+  // Semicolons stand between labels. Where a text has only one, such a name must be asked for.
+  offers(typed) {
+    const parts = typed.split(";").map((part) => part.trim()).filter(Boolean);
+    if (!typed.includes(";")) return this.matches(typed);
+    if (!state.multi_label) {
+      const hint = "A text has one label in this run, so this would be one class. Press ↓ to add it anyway.";
+      return this.matches(typed).map((option) => (option.isNew ? { ...option, hint } : option));
+    }
+    const all = parts.map((part) => this.matches(part)[0]);
+    return all.length ? [{ name: all.map(({ name, isNew }) => (isNew ? `${name} (new)` : name)).join("; "), all }] : [];
   }
 
   fill() {
     const typed = this.input.value.trim();
-    this.options = this.input.value ? this.matches(typed) : this.classes();
+    this.options = this.input.value ? this.offers(typed) : this.classes();
     this.list.replaceChildren(...this.options.map((option, index) => this.line(option, index)));
     this.list.ariaMultiSelectable = state.multi_label;
     this.list.scrollTop = 0;
     const likeliest = this.item.labels?.[0] ?? this.item.suggestions[0]?.name;
     const start = state.multi_label ? -1 : this.options.findIndex(({ name }) => name === likeliest);
-    this.highlight(typed ? 0 : start);
+    this.highlight(!typed ? start : this.options[0]?.hint ? -1 : 0);
   }
 
-  line({ name, key, isNew }, index) {
+  line({ name, key, isNew, hint }, index) {
     const suggestion = this.item.suggestions.find((entry) => entry.name === name);
     const line = element(
       "li",
@@ -149,6 +166,7 @@ export class Card {
       element("span", { className: "name" }, isNew && "Add the class ", element("bdi", {}, name)),
       suggestion && element("span", { className: "chance" }, suggestion.probability < 0.005 ? "<1%" : percent(suggestion.probability)),
       suggestion?.reason && element("span", { className: "reason", dir: "auto" }, suggestion.reason),
+      hint && element("span", { className: "reason" }, hint),
     );
     line.onmousedown = (event) => event.preventDefault(); // the search box keeps the focus
     line.classList.toggle("suggested", Boolean(suggestion));
@@ -193,8 +211,10 @@ export class Card {
     const option = this.options[index];
     if (!option || busy(this.root)) return;
     if (!state.multi_label) return this.answer([option.name], Boolean(option.isNew));
-    this.ticked[tick ? "add" : "delete"](option.name);
-    if (option.isNew) this.added.add(option.name);
+    for (const { name, isNew } of option.all ?? [option]) {
+      this.ticked[tick ? "add" : "delete"](name);
+      if (isNew) this.added.add(name);
+    }
     this.retouched = true;
     if (this.input.value) {
       this.input.value = "";
@@ -205,6 +225,7 @@ export class Card {
   }
 
   accept() {
+    if (this.retracting) return void (this.retracting.accepted = true);
     if (!state.multi_label || this.input.value.trim()) return this.pick(this.active, true);
     const labels = [...this.ticked];
     this.answer(labels, labels.some((name) => this.added.has(name)));
@@ -220,14 +241,53 @@ export class Card {
     if (key === "ArrowUp") return () => this.highlight(Math.max(this.active - 1, 0));
     if (key.startsWith("Page")) return () => text.scrollBy(0, (key === "PageUp" ? -0.9 : 0.9) * text.clientHeight);
     if (this.input.value) return key === "Escape" ? () => ((this.input.value = ""), this.fill()) : null;
-    if (/^[1-9]$/.test(key)) return () => this.pick(this.options.findIndex((option) => option.key === Number(key)));
+    const numbered = /^[1-9]$/.test(key) ? this.options.findIndex((option) => option.key === Number(key)) : -1;
+    if (numbered >= 0) return () => this.pickByKey(numbered, key);
     if (key === " " && state.multi_label && this.active >= 0 && !onControl) return () => this.pick(this.active);
     if (key === "/") return () => ((this.input.value = " "), this.input.focus(), this.fill());
     return this.actions[{ ArrowRight: "skip", ArrowLeft: "undo" }[key]];
   }
 
+  pickByKey(index, typed) {
+    if (busy(this.root) || hasty()) return state.multi_label && this.pick(index);
+    if (!state.multi_label) this.begun = { item: this.item, typed, time: Date.now() };
+    this.pick(index);
+  }
+
+  // A digit answers at once. But a letter that follows before the next text can have been read shows
+  // that it began a name, such as 2fa. The answer is then taken back, and the name goes on.
+  continuesName({ key }) {
+    const { begun } = this;
+    const soon = begun && (busy(this.root) || hasty()) && Date.now() - begun.time < TYPING;
+    if (!soon || key === "Enter") this.begun = null;
+    if (!this.begun || key.length > 1) return false;
+    begun.typed += key;
+    if (/\p{L}/u.test(key)) this.resume(begun);
+    return true;
+  }
+
+  resume({ item: { id, title }, typed }) {
+    [this.begun, this.retracting, this.input.value] = [null, {}, typed];
+    const undoing = async () => {
+      if (lastStep()?.id === id) await undo();
+      this.actions.showAgain(await get("text", { id }));
+      const { accepted } = this.retracting;
+      this.retracting = null;
+      seen();
+      if (accepted) this.accept();
+      return "";
+    };
+    const failed = (error) => {
+      [this.retracting, this.input.value] = [null, ""];
+      this.fill();
+      throw error;
+    };
+    act(this.list, () => undoing().catch(failed), { subject: title, failure: "Not undone" });
+  }
+
   press(event) {
     if (event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (this.continuesName(event)) return event.preventDefault();
     const command = this.command(event);
     if (command) {
       event.preventDefault();

@@ -64,12 +64,14 @@ function panel(group, index) {
   swatch.style.background = colour(index);
   const [button, examples] = [element("button"), element("div")];
   const phrases = element("bdi", {}, group.phrases.join(", "));
+  const unsaved = element("p", { className: "doubt", role: "status" }, "These changes are not saved yet.");
   const form = element(
     "form",
     { className: "panel group", autocomplete: "off" },
     element("div", { className: "naming" }, swatch, input, button),
     element("p", { className: "muted" }, plural(group.size, "row"), group.phrases.length > 0 && " · ", phrases),
     examples,
+    unsaved,
   );
   let shown;
   form.show = (now) => {
@@ -83,6 +85,7 @@ function panel(group, index) {
     const typed = input.value !== group.class;
     const reticked = [...examples.querySelectorAll("input")].some((box) => box.checked !== box.defaultChecked);
     if (!typed) shown = group.class;
+    unsaved.hidden = !group.named || !(typed || reticked);
     button.className = !group.named || typed || reticked ? "primary" : "";
     button.textContent = !group.named ? "Name" : reticked && !typed ? "Save" : "Rename";
   };

@@ -28,6 +28,7 @@ const card = new Card($(".holder", screen), {
   answer: (item, labels, isNew) => advancing(answer(item, labels, isNew)),
   skip: () => card.send((item) => advancing(skip(item))),
   undo: goBack,
+  showAgain: display,
 });
 
 function goBack() {

@@ -38,10 +38,10 @@ function navigate() {
   scrollTo(0, 0);
 }
 
-function showTraining({ status, stage, share, seconds, error, warnings }) {
+function showTraining({ status, stage, share, seconds, error, warnings, note }) {
   const texts = {
-    running: () => `Retraining: ${stage}, ${seconds} s so far. You can go on labelling.`,
-    finished: () => [`Retrained on ${plural(state.trained_on, "label")}.`, ...warnings].join(" "),
+    running: () => `Retraining: ${stage}, ${seconds} s so far. You can go on labelling. ${note}`,
+    finished: () => [`Retrained on ${plural(state.trained_on, "label")}.`, note, ...warnings].join(" "),
     failed: () => `Retraining failed, and your answers are safe. ${error}`,
     lost: () => "If the server has stopped, the retraining was cut off. Retrain when it is back.",
   };
@@ -82,7 +82,8 @@ function schedule() {
 
 changes.addEventListener("state", ({ detail: { posted } }) => {
   const { labels, estimate, retraining: { status } } = state;
-  const accuracy = estimate ? `accuracy ${percent(estimate.value)} (${interval(estimate)})` : "no estimate yet";
+  const doubt = state.corrections ? ", probably too high" : "";
+  const accuracy = estimate ? `accuracy ${percent(estimate.value)} (${interval(estimate)})${doubt}` : "no estimate yet";
   $("#tally").replaceChildren(element("b", {}, plural(labels, "label")), " · ", element("span", {}, accuracy));
   $("nav [href='#groups']").hidden = !state.has_groups;
   if (status !== before?.retraining.status || changed("round")) {

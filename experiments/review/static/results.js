@@ -6,10 +6,18 @@ import { $, count, element, fetched, get, percent, plural, state } from "./commo
 const screen = $("#results");
 export const interval = ({ low, high }) => `${Math.floor(100 * low)}–${Math.ceil(100 * high)}%`;
 
-function line({ labels, estimate }, index) {
+const SAMPLES = {
+  drawn: (rows) => plural(rows, "randomly drawn label"),
+  assumed: (rows) => `${plural(rows, "label")} assumed to be random`,
+  whole: (rows) => `${plural(rows, "label")} of a wholly labelled table`,
+};
+const measuredOn = ({ estimate, sample }) => (estimate ? SAMPLES[sample](estimate.rows) : "–");
+
+function line({ labels, estimate, sample }, index) {
   const cells = [count(labels), estimate ? percent(estimate.value) : "–", estimate ? interval(estimate) : "–"];
   const name = element("td", {}, index ? `Round ${index}` : element("bdi", {}, state.run));
-  return element("tr", {}, name, ...cells.map((cell) => element("td", { className: "number" }, cell)));
+  const numbers = cells.map((cell) => element("td", { className: "number" }, cell));
+  return element("tr", {}, name, ...numbers, element("td", {}, measuredOn({ estimate, sample })));
 }
 
 // What it takes to get a first estimate.
@@ -21,11 +29,20 @@ function remedy(needed) {
   return `It needs labels for at least ${plural(needed, "more row")} drawn at random. ${where}`;
 }
 
-function basis(skipped, needed) {
-  const { estimate, labels, trained_on: trained } = state;
-  const sentences = estimate
-    ? [`Measured on ${plural(estimate.rows, "randomly drawn label")}.`, estimate.assumption]
-    : [remedy(needed)];
+function basis(rounds, skipped, needed) {
+  const { estimate, corrections, labels, trained_on: trained } = state;
+  const { sample } = rounds.at(-1);
+  const sentences = estimate ? [`Measured on ${measuredOn({ estimate, sample })}.`, estimate.assumption] : [remedy(needed)];
+  if (estimate && sample === "drawn" && rounds.some((round) => round.sample === "assumed"))
+    sentences.push(
+      "Earlier figures rest on other labels, which were only assumed to be random. A lower figure or a wider",
+      "interval here need not mean a worse model. More random rows narrow the interval.",
+    );
+  if (estimate && corrections)
+    sentences.push(
+      `It is probably too high: you changed ${count(corrections)} of these labels to what the model suggested,`,
+      "while wrong labels that the model agrees with are never listed.",
+    );
   if (skipped) sentences.push(`You skipped ${plural(skipped, "random row")}; leaving out hard ones makes it too high.`);
   if (labels > trained) sentences.push(`The model has yet to learn from ${plural(labels - trained, "new label")}.`);
   return sentences.filter(Boolean).join(" ");
@@ -35,7 +52,7 @@ function draw({ rounds, answers, sheet, skipped_random: skipped, random_needed: 
   const { estimate } = state;
   const range = estimate && element("small", { className: "muted" }, ` 95% interval ${interval(estimate)}`);
   $(".figure", screen).replaceChildren(estimate ? percent(estimate.value) : "None yet", range ?? "");
-  $(".basis", screen).textContent = basis(skipped, needed);
+  $(".basis", screen).textContent = basis(rounds, skipped, needed);
   $(".doubts", screen).hidden = !state.suspects;
   $(".doubts a", screen).textContent = `See ${plural(state.suspects, "label")} that may be wrong`;
   $("tbody", screen).replaceChildren(...rounds.map(line));

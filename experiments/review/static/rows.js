@@ -22,7 +22,7 @@ async function save(item, labels, isNew) {
     throw error;
   });
   await drawn();
-  if (card.item.id !== item.id) return message;
+  if (card.item.id !== item.id || card.retracting) return message;
   dialog.close();
   chips().at(Math.min(place, chips().length - 1))?.focus();
   settle();
@@ -31,6 +31,7 @@ async function save(item, labels, isNew) {
 
 const card = new Card(dialog, {
   answer: save,
+  showAgain: show,
   remove: () => card.send((item) => save(item, null)),
   close: () => dialog.close(),
 });
@@ -44,15 +45,19 @@ function show(item) {
 // The messages move into the dialog, which would hide them.
 dialog.onclose = () => dialog.open || document.body.append($("footer"));
 
+function open() {
+  dialog.append($("footer"));
+  dialog.showModal();
+  card.focus();
+}
+
 function correct(id) {
   loading(async () => {
     const item = await get("text", { id });
     if (dialog.open || screen.hidden) return;
     $("#problem").textContent = card.input.value = "";
-    dialog.append($("footer"));
-    dialog.showModal();
+    open();
     show(item);
-    card.focus();
   });
 }
 
@@ -143,6 +148,7 @@ export const rowsScreen = {
 
   press(event) {
     if (dialog.open) return card.press(event);
+    if (card.continuesName(event)) return event.preventDefault(), card.retracting && open();
     const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     const stops = [form.elements.words, ...chips()];
     if (!move || !stops.includes(event.target)) return;

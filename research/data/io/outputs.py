@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import math
+import os
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ import numpy as np
 from wordlab.research.data.io.cells import cell_text, encodable
 from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
-from wordlab.research.files import replacing
+from wordlab.research.files import PARTIAL, replacing
 
 log = logging.getLogger(__name__)
 
@@ -164,8 +165,9 @@ def _write_delimited(path: Path, table: Table) -> None:
             writer.writerow(cells)
     if guarded:
         log.warning(
-            "%d cell(s) that a spreadsheet would run as a formula gained a leading apostrophe.",
-            guarded,
+            "In %s, %d cell(s) that a spreadsheet would run as a formula gained a leading"
+            " apostrophe.",
+            *(path.name.removeprefix(f"{PARTIAL}{os.getpid()}-"), guarded),
         )
 
 

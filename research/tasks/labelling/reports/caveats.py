@@ -6,6 +6,8 @@ from scipy import special
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.learning.validation import equal_class_size
 
+ASSUMED = "This assumes that the labelled rows were picked at random."
+
 _SURPRISE = np.log(1000)
 """Minus the log of the chance, below which a stretch of rows lacks random labels for a reason."""
 _FROM_ELSEWHERE = 0.1
@@ -44,7 +46,7 @@ def caveats(dataset: Dataset) -> list[str]:
     """Sentences that say why the random labels may not speak for all rows."""
     labels, said = dataset.labels, []
     if dataset.assumed_random:
-        said.append("This assumes that the labelled rows were picked at random.")
+        said.append(ASSUMED)
         if size := equal_class_size(labels):
             said.append(f"With {size} for each class, it holds for classes of equal size.")
     if blanks_may_mean_none(dataset):

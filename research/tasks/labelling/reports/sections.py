@@ -106,6 +106,7 @@ def _next_steps(evaluation: Evaluation, evidence: Evidence | None) -> Section:
         steps.append(
             f"Check the {len(list(suspects.rows)):,} label(s) in suspect_labels.csv, with `wordlab"
             " --review`; or correct its label column, and give the file after --reviewed."
+            " Correcting only these makes the next estimate too high."
         )
     if evidence and (weak := _weakest(labels.classes, evidence)):
         steps.append(f"The weakest classes, by the share of their rows found: {', '.join(weak)}.")

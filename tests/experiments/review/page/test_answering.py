@@ -132,8 +132,11 @@ def test_unticks_and_typed_names_outlast_other_saves_and_can_be_changed_later(si
     expect(name).to_have_value("one")
     expect(boxes.first).not_to_be_checked()
 
+    unsaved = first.get_by_text("not saved yet")
+
     def saves(count):
         first.get_by_role("button").click()
+        expect(unsaved).to_be_hidden()
         expect(tab.saved).to_contain_text(f"one\u2069”, with {count} labelled")
         assert list(site.answers().values()).count("one") == count
         expect(first.locator(":checked")).to_have_count(count)
@@ -141,6 +144,7 @@ def test_unticks_and_typed_names_outlast_other_saves_and_can_be_changed_later(si
     saves(boxes.count() - 1)
     tab.page.reload()
     boxes.last.uncheck()
+    expect(unsaved).to_be_visible()
     saves(boxes.count() - 2)
     boxes.first.check()
     boxes.last.check()
@@ -164,3 +168,49 @@ def test_a_name_typed_on_classes_outlasts_other_saves(site, trained):
     expect(field("Name of a parcel")).to_be_focused()
     expect(field("Name of login")).to_have_value("sign-in")
     expect(field("A new class")).to_have_value("the next")
+
+
+def test_enter_completes_only_the_beginning_of_a_name(site, trained):
+    site.serve(trained)
+    tab = site.tab()
+    for typed, meant in (("ship", "shipping"), ("not urgent",) * 2, ("urgent",) * 2, ("not",) * 2):
+        row = tab.ready()
+        tab.keys.type(f"{typed}\n")
+        expect(tab.saved).to_contain_text(f"Saved row {row}")
+        assert site.answers()[row] == meant
+    tab.keys.type("ping")
+    expect(tab("#label li .name")).to_have_text(["Add the class ping", "shipping"])
+
+
+@pytest.mark.parametrize("screen", ["label", "rows"])
+def test_a_name_may_begin_with_a_digit(site, trained, screen):
+    site.serve(trained)
+    tab, meant = site.tab(screen), {}
+    tab.page.evaluate("Date.now = () => 0")
+    for start, rest in (("2", "fa"), ("24", "h"), ("9", "to5")):
+        if screen == "rows":
+            tab("#rows .chip").nth(len(meant)).click()
+        meant[row := tab.ready()] = start + rest
+        with tab.in_no_time():
+            tab.keys.type(start)
+            if start == "2":  # the rest comes after the digit's answer is saved
+                expect(tab(f".card[data-row='{row}']:visible")).to_have_count(0)
+            tab.keys.type(f"{rest}\n")
+        expect(tab.saved).to_contain_text(f"Saved row {row} as “\u2068{start}{rest}")
+    assert site.answers() == meant
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_semicolon_ticks_several_classes_or_is_explained(site, trained, multi_label):
+    site.serve(trained, multi_label=multi_label)
+    tab = site.tab()
+    row, ticked = tab.ready(), set(tab("#label [aria-selected=true] .name").all_inner_texts())
+    tab.keys.type("login; ship;pin\n")
+    if not multi_label:
+        expect(tab("#label li")).to_contain_text("A text has one label in this run")
+        assert site.answers() == {}
+        tab.keys.press("ArrowDown")
+    tab.keys.press("Enter")
+    expect(tab.saved).to_contain_text(f"Saved row {row}")
+    meant = ticked | {"login", "shipping", "pin"} if multi_label else {"login", "ship;pin"}
+    assert set(site.answers()[row].split("; ")) == meant

@@ -1,6 +1,17 @@
 """The page follows other tabs, retrainings and restarts."""
 
+import logging
+import re
+import shutil
+import sys
+from logging.handlers import BufferingHandler
+from pathlib import Path
+
 import pytest
+
+from wordlab.research.data.datasets.labels import unify_labels
+from wordlab.research.data.io.outputs import write_table
+from wordlab.research.data.io.tables import Table
 
 pytestmark = pytest.mark.slow
 
@@ -95,3 +106,40 @@ def test_a_stopped_server_and_an_old_tab_are_explained(site, trained, end_retrai
     new = site.tab()
     expect(new("#training")).to_contain_text("cut off when the server stopped")
     expect(new("#retrain")).to_be_enabled()
+
+
+def test_a_retraining_names_the_groups_that_it_leaves_out_and_no_routine_warning(
+    site, grouped, trained, in_process
+):
+    def train(run, answers, flags):
+        shutil.copytree(trained, flags[flags.index("--out") + 1])
+        unify_labels(["none", "Login", "login"])
+        write_table(Path("out.csv"), Table("", ["text"], [["=1+1"]]))
+        sys.stderr.writelines(f"warning: {record.getMessage()}\n" for record in warned.buffer)
+
+    logging.getLogger("wordlab").addHandler(warned := BufferingHandler(99))
+    started = in_process(train, at_once=False)
+    site.serve(grouped)
+    tab = site.tab("groups")
+    for place, name in enumerate(("one", "two")):
+        tab(".naming input").nth(place).fill(name)
+        tab.keys.press("Enter")
+        expect(tab.saved).to_contain_text(name)
+    rows = tab(".group > .muted").last.inner_text().split(" · ")[0]
+    tab.keys.press("Control+Enter")
+    expect(tab("#training")).to_contain_text(f"1 group ({rows}) has no labels and is left out")
+    started[-1].go.set()
+    expect(tab("#training span")).to_have_text(re.compile("^Retrained.*left out.*are one class"))
+    logging.getLogger("wordlab").removeHandler(warned)
+    assert len(warned.buffer) == 3 and "In out.csv, 1 cell" in warned.buffer[-1].getMessage()
+    expect(tab("#training")).not_to_contain_text(re.compile("read as a class|apostrophe"))
+
+
+def test_the_copy_of_an_edited_answers_file_is_announced(site, trained):
+    site.serve(trained)
+    (path := Path(f"{site.run}-review/answers.csv")).write_text("text,label,note\nhi,login,mine\n")
+    tab = site.tab()
+    tab.ready()
+    tab.keys.press("Enter")
+    expect(tab("#notices")).to_contain_text("answers-as-edited")
+    expect(tab("#notices")).to_contain_text(next(path.parent.glob("answers-as-edited-*")).name)

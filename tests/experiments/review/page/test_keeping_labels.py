@@ -97,6 +97,7 @@ def test_renaming_and_confirming_given_labels_change_no_figure(site, partly, in_
     assert (after["estimate"]["rows"], set(drawn(site).values())) == (45, {"given"})
     tab.go("Results")
     expect(tab(".basis")).to_contain_text("assumes that the labelled rows were picked at random")
+    expect(tab(".basis")).to_contain_text("Measured on 45 labels assumed to be random.")
 
 
 def test_answers_that_are_undone_after_a_retraining_are_as_before(site, partly, in_process):
@@ -219,3 +220,56 @@ def test_a_class_that_was_added_by_mistake_is_deleted(site, partly):
     tab.page.get_by_role("button", name="Delete").click()  # no other class has the button
     expect(tab("#classes tbody tr")).to_have_count(3)
     assert class_names(site.tab()) == ["Money", "Sports", "World"]
+
+
+def test_a_row_without_a_text_keeps_its_label_in_the_download(site, partly, cli):
+    site.serve(partly)
+    with (site.run / "predictions.csv").open("a") as file:
+        file.write(",World,1,,,,,empty text\n,,2,,,,,empty text\n")
+    tab = site.tab()
+    answer(tab, "1")
+    rename(tab, "World", "Abroad")
+    table = download(tab)
+    assert table.loc[91:, ["label", "predicted_label"]].to_numpy().tolist() == [
+        ["World", "Abroad"],
+        ["", ""],
+    ]
+    expect(tab("#results")).to_contain_text("That is the final column")
+    again = cli("--experiment", "classifier", "--data", "labelled.csv", "--out", "again")
+    assert again.code == 2 and "answers.csv after --reviewed" in again.err
+
+
+def test_results_say_when_the_drawn_labels_take_over(site, partly, in_process):
+    def train(run, answers, flags):
+        path = Path(shutil.copytree(run, flags[flags.index("--out") + 1]), "summary.json")
+        summary = json.loads(path.read_text())
+        summary["estimate"] |= {"rows": 13, "assumption": ""}
+        path.write_text(json.dumps(summary))
+
+    in_process(train)
+    site.serve(partly)
+    answer(tab := site.tab(), "1")
+    retrain(tab)
+    tab.go("Results")
+    samples = ["45 labels assumed to be random", "13 randomly drawn labels"]
+    expect(tab("#results td:last-child")).to_have_text(samples)
+    expect(tab(".basis")).to_contain_text("Earlier figures rest on other labels")
+    tab.page.set_viewport_size({"width": 375, "height": 667})
+    assert tab.page.evaluate("document.documentElement.scrollWidth") <= 375
+    expect(tab("#tally")).not_to_contain_text("too high")
+
+
+def test_an_estimate_after_correcting_doubted_labels_is_called_too_high(
+    site, wholly_labelled, tickets, in_process
+):
+    in_process()
+    site.serve(wholly_labelled[0])
+    tab = site.tab()
+    answer(tab, "\n")
+    answer(tab, f"{tickets[1][tab.ready() - 1]}\n")
+    expect(tab("#tally")).not_to_contain_text("too high")
+    retrain(tab)
+    tab.go("Results")
+    expect(tab("#tally")).to_contain_text("probably too high")
+    expect(tab(".basis")).to_contain_text("labels of a wholly labelled table")
+    expect(tab(".basis")).to_contain_text("you changed 1 of these labels")
