@@ -48,16 +48,15 @@ def _keywords(workspace: Workspace) -> dict[str, list[str]]:
 def _flags(workspace: Workspace, name: str) -> list[str]:
     """The first run's settings, with lasting copies of the present labels and keywords."""
     settings, inputs = workspace.first.config["settings"], workspace.folder / "inputs"
-    flags = ["--config", workspace.first.folder / "config.json", "--out", workspace.folder / name]
+    flags = ["--config", config := inputs / f"{name}.json", "--out", workspace.folder / name]
     if labels := _labels(workspace):
         if workspace.multi_label:  # a last semicolon says that no other mark parts the names
             labels = [answer._replace(labels=(*answer.labels, "")) for answer in labels]
         write_durably(inputs / f"{name}.csv", table_bytes(labels))
         flags += ["--reviewed", *settings["reviewed"], inputs / f"{name}.csv"]
-    if "split_version" not in settings:  # a round is a new run, so it finds edited copies too
-        flags += ["--split-version", 3]
-    if labels and "groups_version" not in settings:  # and it sets empty answers apart
-        flags += ["--groups-version", 2]
+    # A round is a new run, so it too finds edited copies and sets empty answers apart.
+    versions = {"split_version": 3} | ({"groups_version": 2} if labels else {})
+    write_json(config, workspace.first.config | {"settings": versions | settings})
     if settings["keywords"]:
         write_json(inputs / f"{name}-keywords.json", _keywords(workspace))
         flags += ["--keywords", inputs / f"{name}-keywords.json"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
+from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.runs.config import Count, RunConfig, Texts
@@ -69,7 +70,7 @@ class ClassifierConfig(LabellingConfig):
     Empty answers, such as "no comment", make one more."""
     exclude_words: Texts = ()
     """Words to keep out of the groups' names and draft keywords, such as people's names."""
-    groups_version: GroupsVersion = 2
+    groups_version: Annotated[GroupsVersion, Suppress] = 2
     """2 sets empty answers apart, also in a run with labels or keywords, and names groups by
     content words in any language; 1 does neither."""
     review_size: Count = 100
@@ -80,7 +81,7 @@ class ClassifierConfig(LabellingConfig):
     """Ignore footers and quoted replies that many texts repeat, unless most rows have a label."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     """Of the cross-validation; by default 10, or 5 with over 2,000 labels."""
-    split_version: Literal[2, 3] = 3
+    split_version: Annotated[Literal[2, 3], Suppress] = 3
     """3 holds lightly edited copies of a text out together; 2 only those that differ in spelling
     or numbers, and only if every row has a label."""
     max_terms: Count = MAX_TERMS

@@ -36,3 +36,8 @@ def test_the_draft_keywords_can_be_passed_straight_back(grouped, tickets, cli):
 def test_more_groups_than_texts_are_refused(tickets, cli):
     ended = cli("--experiment", "classifier", "--data", tickets[0], "--topics", 400)
     assert ended.code == 2 and "lower --topics" in ended.err
+
+
+def test_the_versions_of_the_rules_are_no_flags(cli):
+    shown = cli("--experiment", "classifier", "--help").out
+    assert "--topics" in shown and "-version" not in shown

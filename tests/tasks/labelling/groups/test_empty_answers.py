@@ -53,6 +53,12 @@ def test_empty_answers_make_a_group_of_their_own_in_training_and_prediction(cli)
     model, new = wordlab.load("run"), ["Nothing to add!", "keine Angabe", "no refund"]
     assert (model.predict(new)["predicted_label"] == name).tolist() == [True, True, False]
     assert model.predict_proba(new)[name].tolist() == [1, 1, 0]
+    assert "--exclude-words" in Path("run/report.html").read_text()
+
+    flags = "--data", "survey.csv", "--keywords", draft, "--out", "drafted"
+    assert cli("--experiment", "classifier", *flags).code == 0
+    found = wordlab.load("drafted").predict(["-", "sin comentarios", "Nothing came, no parcel"])
+    assert found["predicted_label"].isna().tolist() == [True, True, False]
 
 
 @pytest.mark.slow
