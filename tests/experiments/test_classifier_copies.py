@@ -59,3 +59,26 @@ def test_a_form_in_which_a_word_decides_the_label_is_measured_and_reviewed():
     pd.DataFrame({"text": texts, "label": labels}).to_csv("forms.csv", index=False)
     assert run(Config(data="forms.csv", folds=3, out="run"))["metrics"]["estimated_accuracy"] > 0.9
     assert len(pd.read_csv("run/review.csv")) == 40
+
+
+def test_a_text_whose_rows_disagree_has_their_share_as_its_confidence():
+    frequent = {"see attachment": (30, 20), "all is well": (99, 1), "call me": (5, 0)}
+    classes = sorted(set(COPIES["label"]))
+    rows = [
+        (text, label)
+        for text, counts in frequent.items()
+        for label in np.repeat(classes, counts).tolist()
+    ]
+    table = pd.concat([COPIES, pd.DataFrame(rows, columns=["text", "label"])])
+    table.to_csv("mixed.csv", index=False)
+    run(Config(data="mixed.csv", min_precision=0.9, folds=3, out="run"))
+    found = wordlab.load("run").predict(list(frequent))
+    assert found["confidence"].tolist() == pytest.approx([0.6, 0.99, 1])
+    assert found["predicted_label"].fillna("").tolist() == ["", classes[0], classes[0]]
+    report = Path("run/report.html").read_text()
+    assert "replaces the label of 21 of their 150 rows" in report
+    assert f"{len(table) - 51} of them keep" in report and "21 row(s) lose their own" in report
+    assert "without a labelled copy" in report
+
+    model = TextClassifier().fit(table["text"], table["label"])
+    assert model.predict_proba(["see attachment"])[0] == pytest.approx([0.6, 0.4], abs=1e-5)

@@ -15,9 +15,10 @@ from wordlab.research.data.text.copies import (
     LARGE_GROUP,
     SplitVersion,
     copy_groups,
-    without_templates,
+    in_template,
+    parted,
 )
-from wordlab.research.data.text.short_copies import with_short_copies
+from wordlab.research.data.text.passages import with_shared_passages
 from wordlab.research.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Labelled:
     test: Examples
     fingerprint: str
     near_copies: int = 0
-    """How many rows repeat an earlier one, exactly or nearly, and were kept on its side."""
+    """How many rows repeat an earlier one, or a rare passage of it, and were kept on its side."""
 
 
 def split_labelled(
@@ -63,8 +64,8 @@ def split_labelled(
     texts, labels = [d.text for d in usable], [d.label for d in usable]
     groups = copies = copy_groups(texts, version)
     if version > 2:
-        groups = without_templates(copies, texts, labels, _FEWEST_TO_GROUP)
-        groups = with_short_copies(groups, texts)
+        templates = in_template(copies, labels, _FEWEST_TO_GROUP)
+        groups = parted(with_shared_passages(copies, texts), texts, templates)
     units = (_exact_copies if version == 1 else _near_copies)(usable, groups.tolist(), len(missing))
     free = {label: _not_huge(units[label]) for label in units} if version > 2 else units
     drawn = _draw(free, missing, np.random.default_rng(seed))
@@ -84,9 +85,8 @@ def split_labelled(
     warn_of_overlap(copies.tolist(), sides)
     together = sum(len(unit) - 1 for of_class in units.values() for unit in of_class)
     if together := together if missing else 0:
-        log.info(
-            "%d text(s) are copies or near copies, and stay on one side of the split.", together
-        )
+        what = "are copies or near copies" + " or share a rare passage" * (version > 2)
+        log.info("%d text(s) %s, and stay on one side of the split.", together, what)
     return Labelled(classes, train, validation, test, fingerprint(usable), together)
 
 
@@ -125,7 +125,8 @@ def with_few_labels(
     held = min(max(round(share * labels), 1), labels - len(data.classes))
     checked = np.arange(labels) >= labels - held
     if version > 1:  # a copy of a training text is trained on too, unless nothing else is left
-        groups = copy_groups((texts[row] for row in kept), version)
+        groups = copy_groups(few := [texts[row] for row in kept], version)
+        groups = with_shared_passages(groups, few) if version > 2 else groups
         unseen = ~np.isin(groups, groups[: labels - held])
         checked = unseen if unseen.any() else checked
     train, validation = (

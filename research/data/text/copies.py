@@ -81,6 +81,11 @@ def significant_words(text: str) -> str:
     return words.strip() or whole or "."
 
 
+def is_reply(text: str) -> bool:
+    """Whether a text begins as a reply or a forwarded message does."""
+    return bool(_REPLY.match(plain(text[:80])))
+
+
 def _family_keys(texts: Iterable[str]) -> list[int]:
     """The order of the texts changes nothing, as they are sorted first."""
     spelled = list(map(significant_words, texts))
@@ -116,10 +121,10 @@ def parted(
     return groups
 
 
-def without_templates(
-    groups: Int[np.ndarray, "texts"], texts: Sequence[str], labels: Sequence[Hashable], fewest: int
-) -> Int[np.ndarray, "texts"]:
-    """Part the large groups that cannot be held out as one.
+def in_template(
+    groups: Int[np.ndarray, "texts"], labels: Sequence[Hashable], fewest: int
+) -> Bool[np.ndarray, "texts"]:
+    """The texts of the large groups that cannot be held out as one.
 
     Those are forms in which a word or two decide the label, and the stock texts of a class that
     has fewer than `fewest` groups.
@@ -131,4 +136,4 @@ def without_templates(
         for (group, label), count in counts.items()
         if count >= _ONE_LABEL * sizes[group] and groups_of_class[label] >= fewest
     ]
-    return parted(groups, texts, in_large_group(groups) & ~np.isin(groups, whole))
+    return in_large_group(groups) & ~np.isin(groups, whole)

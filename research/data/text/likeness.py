@@ -78,6 +78,11 @@ class _Words(NamedTuple):
         held.sum_duplicates()
         return held
 
+    def shingles(self, pairs: Places, kept: Bool[np.ndarray, "places"]) -> sparse.csr_array:
+        """Which texts hold which of the kept words, and then which pairs of them."""
+        both = self.matrix(self.ids, kept), self.matrix(pairs, kept & np.roll(kept, -1))
+        return sparse.hstack(both, format="csr")
+
 
 def _joined(runs: Places, length: int) -> Places:
     """From a number for the run of words at each place, one for the run that is twice as long."""
@@ -91,8 +96,14 @@ def _most(values: Places, shifts: range) -> Places:
     return most
 
 
-def _texts_with(held: sparse.csr_array) -> Int[np.ndarray, "items"]:
+def texts_with(held: sparse.csr_array) -> Int[np.ndarray, "items"]:
     return np.bincount(held.indices, minlength=held.shape[1]).astype(np.int32)
+
+
+def words_and_pairs(texts: Sequence[str]) -> tuple[sparse.csr_array, int]:
+    """Which texts hold which shingles, and how many of the first of those are single words."""
+    words = _Words.of(texts)
+    return words.shingles(_joined(words.ids, 1), words.ids > 0), len(words.vocabulary)
 
 
 def _own_words(
@@ -104,7 +115,7 @@ def _own_words(
     stands a stretch that far fewer texts have, and that is too long for an edit.
     """
     gap = words.ids == 0
-    holders = _texts_with(words.matrix(passages, np.ones(len(gap), bool)))[passages]
+    holders = texts_with(words.matrix(passages, np.ones(len(gap), bool)))[passages]
     of_word = np.where(gap, len(words.starts), _most(holders, range(_PASSAGE)))
 
     def beside_rarer(edit: int) -> Bool[np.ndarray, "places"]:
@@ -130,14 +141,8 @@ class _Shingles(NamedTuple):
         words = _Words.of(texts)
         pairs = _joined(words.ids, 1)
         is_own, repeats = _own_words(words, _joined(pairs, 2))
-        every, own = (
-            sparse.hstack(
-                [words.matrix(words.ids, kept), words.matrix(pairs, kept & np.roll(kept, -1))],
-                format="csr",
-            )
-            for kept in (words.ids > 0, is_own)
-        )
-        others = _texts_with(every).astype(np.float32)[own.indices]
+        every, own = words.shingles(pairs, words.ids > 0), words.shingles(pairs, is_own)
+        others = texts_with(every).astype(np.float32)[own.indices]
         others /= np.repeat(np.maximum(repeats, 1), np.diff(own.indptr))
         own.data = np.clip(others**-_DECAY, _LEAST_WORTH, 1)
         return cls(every, own, words.letters())

@@ -18,6 +18,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder, read_encoder
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.inputs.label_files import RowLabels
+from wordlab.research.tasks.labelling.inputs.sampling import without_sorted_sample
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
 from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, estimate_accuracy
@@ -161,6 +162,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         dataset = make_dataset(texts, cells, y.ndim == 2, Keywords(lists) if lists else None)
         if not dataset.labels.classes:
             raise InputError("There is nothing to learn from. Give some labels, or keywords.")
+        dataset = without_sorted_sample(dataset)
         if dataset.matches:
             vet_keywords(dataset.bags, dataset.matches, dataset.labels)
 
@@ -192,7 +194,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 featurized.bags.text_of_row,
             )
             given = np.array([reason == GIVEN for reason in predicted.reasons])[:, None]
-            probs = np.where(given, predicted.chosen, predicted.probabilities)
+            share = predicted.confidence[:, None]  # below 1 where the text's rows disagree
+            others = (1 - share) / max(len(self._columns) - 1, 1) * (1 - 1e-6)  # it wins a tie
+            probs = np.where(predicted.chosen, share, others)
+            probs = np.where(given, probs, predicted.probabilities)
             places = np.ix_(text_of_row >= 0, np.array(self._columns))
             probabilities[places] = probs[text_of_row[text_of_row >= 0]]
             chosen[places] = predicted.chosen[text_of_row[text_of_row >= 0]]

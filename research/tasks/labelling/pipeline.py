@@ -22,6 +22,7 @@ from wordlab.research.tasks.labelling.features.encoder import (
 )
 from wordlab.research.tasks.labelling.groups.grouping import DRAFT, Grouping
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset, read_dataset
+from wordlab.research.tasks.labelling.inputs.sampling import without_sorted_sample
 from wordlab.research.tasks.labelling.keywords.check import check_keywords
 from wordlab.research.tasks.labelling.keywords.files import keywords_of
 from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
@@ -95,6 +96,8 @@ def read_inputs(config: ClassifierConfig) -> RunInputs:
             " means that no class applies, write a lone ; in it, or the labels and their estimated"
             " accuracy will be far off."
         )
+    if config.split_version > 2:
+        dataset = without_sorted_sample(dataset)
     return RunInputs(dataset, encoder_of(config))
 
 
@@ -136,7 +139,7 @@ def _train_seed(
             confidence = validation.confidence[sample]
             correct = validation.correct(dataset.labels)[sample]
         cutoff = precision_threshold(confidence, correct, config.min_precision)
-        classifier = replace(classifier, threshold=cutoff.threshold)
+        classifier = replace(classifier, threshold=cutoff.threshold, precision=cutoff.precision)
     predictions = classifier.predict(trainer.featurized, with_reasons=seed == config.seed)
     return Evaluation(trainer, embedded.graph, classifier, predictions, validation, cutoff)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from wordlab.research.data.datasets.benchmarks import TAGGED, tagged_files
 from wordlab.research.data.datasets.documents import Split
@@ -19,6 +20,7 @@ from wordlab.research.data.io.archives import is_clutter
 from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.io.downloads import data_folder
 from wordlab.research.data.text.copies import SplitVersion, copy_groups
+from wordlab.research.data.text.passages import MOST_JOINED, with_shared_passages
 from wordlab.research.data.text.spans import OUTSIDE, Entity
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
@@ -136,12 +138,23 @@ def _by_split(root: Path) -> dict[Split, list[Path]]:
 
 
 def _with_copies(units: list[list[Tagged]], version: SplitVersion) -> list[list[Tagged]]:
-    """Join near copies that have the same entities. With other names, a text is a new example."""
-    texts = (" ".join(word for sentence in unit for word in sentence.words) for unit in units)
-    joined: defaultdict[Hashable, list[Tagged]] = defaultdict(list)
-    for unit, group in zip(units, copy_groups(texts, version), strict=True):
+    """Join copies and quotations that share a name. With other names, a text is a new example.
+
+    The many copies of a form must share all their names, or a few common ones would join them all.
+    """
+    texts = [" ".join(word for sentence in unit for word in sentence.words) for unit in units]
+    groups = copy_groups(texts, version)
+    groups = with_shared_passages(groups, texts) if version > 2 else groups
+    small = (np.bincount(groups)[groups] <= MOST_JOINED) & (version > 2)
+    related, first = DisjointSet(range(len(units))), dict[Hashable, int]()
+    for number, unit in enumerate(units):
         tagged = (pair for one in unit for pair in zip(one.words, one.tags, strict=True))
-        joined[group, frozenset(word.lower() for word, tag in tagged if tag != OUTSIDE)] += unit
+        names = frozenset(word.lower() for word, tag in tagged if tag != OUTSIDE)
+        for shared in names if names and small[number] else [names]:
+            related.merge(first.setdefault((groups[number], shared), number), number)
+    joined: defaultdict[int, list[Tagged]] = defaultdict(list)
+    for number, unit in enumerate(units):
+        joined[related[number]] += unit
     return list(joined.values())
 
 

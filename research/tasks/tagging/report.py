@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wordlab.research.data.text.copies import copy_groups
+from wordlab.research.data.text.passages import with_shared_passages
 from wordlab.research.data.text.spans import Entity
 from wordlab.research.reporting.intervals import INTERVAL, Proportion, mean_of_seeds
 from wordlab.research.reporting.page import Grid, Section, excerpt
@@ -108,7 +109,8 @@ def tagger_outcome(
 ) -> Outcome:
     """`tested` has each seed's entities in the test sentences."""
     true = [sentence.entities for sentence in corpus.test]
-    groups = corpus.test_documents or copy_groups([" ".join(words) for words, _ in corpus.test])
+    texts = [" ".join(words) for words, _ in corpus.test]
+    groups = corpus.test_documents or with_shared_passages(copy_groups(texts), texts)
     scored = [score_intervals(true, predicted, np.asarray(groups)) for predicted in tested]
     members = [
         _test_metrics(corpus.test, predicted, scores[None][0])

@@ -60,7 +60,12 @@ class Dataset:
     in_test_split: Bool[np.ndarray, "rows"]
     """The rows of the source's own test split."""
     matches: Matches | None
+    votes: Int[np.ndarray, "texts 2"]
+    """How many rows gave each text the labels that stand, and how many gave it others. Both are 0
+    where an answer overrules them."""
     split_version: SplitVersion = 3
+    sorted_block: bool = False
+    """Whether the labels are of one end of a sorted table, and so none counts as random."""
 
     @property
     def text_of_row(self) -> Int[np.ndarray, "rows"]:
@@ -222,7 +227,8 @@ def make_dataset(
         log.warning("%d labelled row(s) have no text, and teach nothing.", empty)
     labelled = [(text, cell) for text, cell in labelled if text >= 0]
 
-    standing = _by_majority(labelled, bags) | {text: [answer.labels] for text, answer in answered}
+    standing, votes = _by_majority(labelled, {text for text, _ in answered}, bags)
+    standing |= {text: [answer.labels] for text, answer in answered}
     typed = [cell for _, cell in labelled] + [answer.labels for _, answer in answered]
     kept = {name for agreeing in standing.values() for cell in agreeing for name in cell}
     spelling = _spellings(typed, kept, keywords)
@@ -252,6 +258,7 @@ def make_dataset(
         [None] * len(rows),
         in_test_split,
         keywords.match(bags) if keywords else None,
+        votes,
     )
 
 
@@ -273,20 +280,29 @@ def _spellings(
 
 
 def _by_majority(
-    labelled: Sequence[tuple[int, tuple[str, ...]]], bags: BagOfWords
-) -> dict[int, list[tuple[str, ...]]]:
-    """Each text's cells that stand: those with its commonest labels, and of those the first."""
+    labelled: Sequence[tuple[int, tuple[str, ...]]], answered: Set[int], bags: BagOfWords
+) -> tuple[dict[int, list[tuple[str, ...]]], Int[np.ndarray, "texts 2"]]:
+    """Each text's cells that stand: those with its commonest labels, and of those the first.
+
+    Also gives `Dataset.votes`. The `answered` texts need none.
+    """
     keys = {cell: frozenset(map(label_key, cell)) for cell in {cell for _, cell in labelled}}
-    votes: defaultdict[int, dict[frozenset[str], list[tuple[str, ...]]]] = defaultdict(dict)
+    parties: defaultdict[int, dict[frozenset[str], list[tuple[str, ...]]]] = defaultdict(dict)
     for text, cell in labelled:
-        votes[text].setdefault(keys[cell], []).append(cell)
-    if conflicting := [text for text, parties in votes.items() if len(parties) > 1]:
+        parties[text].setdefault(keys[cell], []).append(cell)
+    standing = {text: max(of_text.values(), key=len) for text, of_text in parties.items()}
+    votes = np.zeros((len(bags.texts), 2), np.int32)
+    for text in standing.keys() - answered:
+        agreeing = len(standing[text])
+        votes[text] = agreeing, sum(map(len, parties[text].values())) - agreeing
+    if len(conflicting := np.flatnonzero(votes[:, 1])):
         log.warning(
             "%d text(s) have different labels in different rows, such as that of row %d. Each keeps"
-            " its commonest label, or its first.",
+            " its commonest label, or its first, which replaces the label of %d of their %d rows.",
             *(len(conflicting), bags.first_row[conflicting[0]] + 1),
+            *(votes[:, 1].sum(), votes[conflicting].sum()),
         )
-    return {text: max(parties.values(), key=len) for text, parties in votes.items()}
+    return standing, votes
 
 
 def require_few_scores(count: int, noun: str, classes: int) -> None:

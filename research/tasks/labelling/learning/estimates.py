@@ -142,7 +142,7 @@ def fewest_for(precision: float) -> int:
     return math.ceil(math.log(_SIGNIFICANCE) / math.log(precision))
 
 
-def _reaches(hits: np.ndarray, rows: np.ndarray, precision: float) -> Bool[np.ndarray, "cuts"]:
+def reaches(hits: np.ndarray, rows: np.ndarray, precision: float) -> Bool[np.ndarray, "cuts"]:
     """Whether Clopper and Pearson's lower bound reaches the precision."""
     return special.betainc(np.maximum(hits, 1e-9), rows - hits + 1, precision) <= _SIGNIFICANCE
 
@@ -157,7 +157,7 @@ def _cuts_to_test(
     """
     rows = np.flatnonzero(np.diff(confidence, append=-1)) + 1  # equal rows go together
     errors = stats.binom.ppf(_SIGNIFICANCE, rows, 1 - precision)
-    errors -= ~_reaches(rows - errors, rows, precision)
+    errors -= ~reaches(rows - errors, rows, precision)
     useful = (errors >= 0) & ((np.diff(errors, prepend=-1) > 0) | (rows == len(confidence)))
     if not len(rows := rows[useful]):
         return rows
@@ -175,11 +175,13 @@ def _labels_needed(
 
     def enough(size: float) -> bool:
         more = rows * size / max(have, 1)
-        return bool(_reaches(rates * more, more, precision).any())
+        return bool(reaches(rates * more, more, precision).any())
 
     sizes = np.geomspace(max(fewest, 1.1 * have), 100 * max(fewest, have), 60)
     if enough(sizes[-1]):
-        return 10 * math.ceil(sizes[bisect.bisect(sizes, False, key=enough)] / 10)
+        needed = sizes[bisect.bisect(sizes, False, key=enough)]
+        unit = 10 ** max(int(math.log10(needed)), 1)  # not even the first digit is sure
+        return unit * math.ceil(needed / unit)
     return 0 if have >= fewest else fewest
 
 
@@ -194,7 +196,7 @@ def precision_threshold(
     order = np.argsort(-confidence, kind="stable")
     confidence, hits = confidence[order], np.cumsum(correct[order])
     rows = _cuts_to_test(confidence, precision)
-    passed = rows[np.logical_and.accumulate(_reaches(hits[rows - 1], rows, precision))]
+    passed = rows[np.logical_and.accumulate(reaches(hits[rows - 1], rows, precision))]
     if not len(passed):
         return PrecisionThreshold(precision, 2.0, _labels_needed(confidence, hits, precision))
     lowest = float(confidence[passed[-1] - 1])

@@ -70,13 +70,14 @@ class Learner:
         n_folds: int | None = None,
         crowded: Bool[np.ndarray, "labelled"] | bool = False,
         empty: EmptyEvidence | None = None,
+        any_member: bool = False,
     ) -> tuple[Blend, Validation | None]:
         """Choose the blend by cross-validation, if there are labels enough to split."""
         rows = self._methods.rows
         if len(np.unique(groups := rows if groups is None else groups)) < FEWEST_LABELS:
             return self.prior, None
         random = self._labels.random[rows]
-        folds = make_folds(groups, random, seed, n_folds)
+        folds = make_folds(groups, random, seed, n_folds, any_member)
         few_shot = random.all() and equal_class_size(self._labels) > 1
         if few_shot and not n_folds and folds.independent.mean() >= _FEW_COPIES:
             _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)

@@ -98,9 +98,16 @@ def balanced_folds(targets: Targets, seed: int) -> Folds:
 
 
 def make_folds(
-    groups: Int[np.ndarray, "labelled"], random: np.ndarray, seed: int, n_folds: int | None = None
+    groups: Int[np.ndarray, "labelled"],
+    random: np.ndarray,
+    seed: int,
+    n_folds: int | None = None,
+    any_member: bool = False,
 ) -> Folds:
-    """A group stays together, and the random labels are the first to be held out."""
+    """A group stays together, and the random labels are the first to be held out.
+
+    Its first text stands for it, or `any_member`: an original is easier than the replies to it.
+    """
     size, rng = len(groups), np.random.default_rng(seed)
     group = np.unique(groups, return_inverse=True)[1]
     order = rng.permutation(group.max() + 1)
@@ -112,7 +119,9 @@ def make_folds(
     half = rng.permutation(len(order))[rank] % 2
     if size > _MOST_IN_BOTH_HALVES:
         half = np.where(rank < len(order) / 2, 0, -1)
-    return Folds(np.where(held, rank % trained, -1), half, one_of_each(groups, random))
+    turn = rng.permutation(size) if any_member else np.arange(size)
+    independent = one_of_each(groups[turn], random[turn])[np.argsort(turn)]
+    return Folds(np.where(held, rank % trained, -1), half, independent)
 
 
 def _disagreement(

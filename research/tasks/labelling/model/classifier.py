@@ -25,6 +25,7 @@ from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
 from wordlab.research.tasks.labelling.keywords.word_model import SELF_TRAINING_STAGE, WordModel
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.empty_rule import EmptyRule
+from wordlab.research.tasks.labelling.learning.estimates import reaches
 from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
 from wordlab.research.tasks.labelling.learning.learner import StackedModel
 from wordlab.research.tasks.labelling.learning.methods import Targets
@@ -87,6 +88,10 @@ class Classifier:
     among the classes, and they are held back."""
     empty_rule: EmptyRule | None = None
     """What becomes of them in a run with labels or keywords."""
+    given_votes: Int[np.ndarray, "given 2"] | None = None
+    """How many rows gave each labelled text those labels, and how many gave it others."""
+    precision: float = 0.0
+    """A text whose rows disagree is held back, unless they show this precision."""
 
     @property
     def classes(self) -> list[str]:
@@ -136,6 +141,11 @@ class Classifier:
         chosen[given], confidence[given] = self.given_targets[found[given]], 1
         reasons = [GIVEN if flag else reason for flag, reason in zip(given, reasons, strict=True)]
         held_back = ~given & (confidence < self.threshold)
+        if self.given_votes is not None:
+            votes = self.given_votes[found[given]]
+            disputed, votes = np.flatnonzero(given)[votes[:, 1] > 0], votes[votes[:, 1] > 0]
+            confidence[disputed] = votes[:, 0] / votes.sum(axis=1)
+            held_back[disputed] = ~reaches(votes[:, 0], votes.sum(axis=1), self.precision)
         for text in np.flatnonzero(self._rule.covers(kinds) & ~given):
             reasons[text] = "an empty answer"
         blank = self._rule.leaves_blank(kinds) & ~given
@@ -179,6 +189,7 @@ class Classifier:
             "threshold": self.threshold,
             "empty_class": self.empty_class,
             "empty_rule": self.empty_rule and self.empty_rule._asdict(),
+            "precision": self.precision,
             "keywords": keywords and keywords.keywords.lists(),
             "boilerplate": list(self.boilerplate.passages),
             "examples": self.excerpts,
@@ -192,6 +203,8 @@ class Classifier:
             "given_targets": np.packbits(self.given_targets, axis=1),
             **{f"blend_{name}": part for name, part in self.model.blend._asdict().items()},
         }
+        if self.given_votes is not None:
+            arrays["given_votes"] = self.given_votes
         writer.keep_arrays(_ARRAYS, arrays | featurizer.arrays())
         if self.model.weights:
             writer.keep_weights(dict(self.model.weights), _STAGE)
@@ -228,4 +241,6 @@ class Classifier:
             saved["threshold"],
             saved.get("empty_class"),
             EmptyRule(**saved["empty_rule"]) if saved.get("empty_rule") else None,
+            arrays.get("given_votes"),
+            saved.get("precision", 0.0),
         )

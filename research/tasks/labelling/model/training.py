@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool
 
-from wordlab.research.data.text.copies import copy_groups, in_large_group, without_templates
-from wordlab.research.data.text.short_copies import with_short_copies
+from wordlab.research.data.text.copies import copy_groups, in_large_group, in_template, parted
+from wordlab.research.data.text.passages import with_shared_passages
 from wordlab.research.reporting.page import excerpt
 from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.encoder import EncodedTexts, SentenceEncoder
@@ -109,17 +109,20 @@ class ClassifierTrainer:
         folds: int | None = None,
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> ChosenBlend:
-        """Fit the blend. Near copies are held out together, so the estimate is for new texts."""
+        """Fit the blend. Related texts are held out together, so the estimate is for new ones."""
         dataset, rows = self.dataset, np.flatnonzero(self.labels.known)
         texts = [dataset.texts[row] for row in rows]
         if dataset.split_version < 3:
             groups = copy_groups(texts, dataset.split_version) if dataset.fully_labelled else None
             return self.learner.validate(seed, groups, on_progress, folds, empty=self.empty)
         labels = [targets.tobytes() for targets in np.packbits(self.labels.targets[rows], axis=1)]
-        groups = without_templates(dataset.copy_group[rows], texts, labels, fewest=2)
-        groups = with_short_copies(groups, texts)
+        copies = dataset.copy_group[rows]
+        templates = in_template(copies, labels, fewest=2)
+        groups = parted(with_shared_passages(copies, texts), texts, templates)
         crowded = in_large_group(groups)
-        return self.learner.validate(seed, groups, on_progress, folds, crowded, self.empty)
+        return self.learner.validate(
+            seed, groups, on_progress, folds, crowded, self.empty, any_member=True
+        )
 
     def train(
         self,
@@ -143,4 +146,5 @@ class ClassifierTrainer:
             np.array(digests(bags.texts[row] for row in rows), bytes),
             labels.targets[rows],
             empty_rule=self.empty.rule() if self.empty else None,
+            given_votes=self.dataset.votes[rows],
         )

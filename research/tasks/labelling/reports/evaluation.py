@@ -15,6 +15,7 @@ from wordlab.research.reporting.intervals import Proportion, proportion
 from wordlab.research.tasks.labelling.features.graph import KnnGraph
 from wordlab.research.tasks.labelling.features.lsa import LSA
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
+from wordlab.research.tasks.labelling.inputs.sampling import SORTED_BLOCK
 from wordlab.research.tasks.labelling.keywords.advice import coverage
 from wordlab.research.tasks.labelling.learning.estimates import (
     FEWEST_RANDOM,
@@ -43,6 +44,9 @@ log = logging.getLogger(__name__)
 
 _SUSPECT = 0.7
 """How far another label's probability must exceed the given one's."""
+_MANY_COPIES = 0.1
+_FAR_MORE = 10
+"""A number of labels that is over this many times the present one is barely a guess."""
 
 
 @dataclass(frozen=True)
@@ -187,10 +191,14 @@ class Evaluation:
             )
             if (size := equal_class_size(labels)) in (1, 2):
                 cause = f"with {size} label(s) for each class, none can be spared"
+            if self.dataset.sorted_block:
+                cause = SORTED_BLOCK
             return f"There is no estimate of the accuracy: {cause}."
         what = "new texts like these"
         if not self.dataset.fully_labelled:
             what = "rows like those that the random labels were drawn from"
+        if max(self.near_copies, self.kept_together) > _MANY_COPIES * len(self.dataset.rows):
+            what += " (those without a labelled copy)"
         what += ", with all of a row's labels right" * labels.multi_label
         return (
             f"Estimated accuracy on {what}: {estimate.value:.1%}, with a 95% interval of"
@@ -204,14 +212,23 @@ class Evaluation:
         texts = self.dataset.text_of_row[self.dataset.text_of_row >= 0]
         return len(texts) - len(np.unique(self.dataset.copy_group[texts]))
 
+    @property
+    def kept_together(self) -> int:
+        """How many different texts were held out with another, and so are not counted."""
+        return int(np.sum(~self.validation.independent)) if self.validation else 0
+
     def copies_note(self) -> str:
         dataset = self.dataset
-        if not self.near_copies:
-            return ""
         note = f"{self.near_copies:,} row(s) are copies or near copies of another."
-        if not self.validation or not (dataset.fully_labelled or dataset.split_version > 2):
-            return note
-        note += " Cross-validation holds a text out with its copies."
+        note *= bool(self.near_copies)
+        if self.validation and self.kept_together:
+            held = len(self.validation.rows)
+            found = "copies" + " or to share a rare passage" * (dataset.split_version > 2)
+            note += (
+                f" Cross-validation kept together the texts that it found to be {found}, so its"
+                f" {held:,} different texts count as {held - self.kept_together:,}. Texts that are"
+                " related in other ways, as by their author, can still flatter it."
+            )
         group, known = dataset.copy_group, dataset.labels.known
         easy = dataset.copies @ (np.isin(group, group[known]) & ~known)
         if self.estimate and easy and not dataset.fully_labelled:
@@ -219,7 +236,7 @@ class Evaluation:
                 f" {easy:,} row(s) without a label are near copies of labelled ones, and may be"
                 " right more often than the estimate says."
             )
-        return note
+        return note.strip()
 
     def precision_note(self) -> str:
         if not self.cutoff:
@@ -237,10 +254,15 @@ class Evaluation:
         if have < (fewest := fewest_for(self.cutoff.precision)):
             cause = f"it takes at least {fewest:,} random labels, and there are {have:,}"
         if (needed := self.cutoff.labels_needed) > fewest:
+            amount = f"about {needed:,}"
+            if needed > _FAR_MORE * max(have, fewest):
+                amount = f"over {_FAR_MORE} times as many"
             cause += (
-                f". If further rows do as these did, about {needed:,} random labels are needed for"
-                " an even chance, but no number is sure to do"
+                f". If further rows do as these did, {amount} random labels are needed for an even"
+                " chance, but no number is sure to do"
             )
+        if self.kept_together and (needed or have < fewest):
+            cause += ". Texts that are kept together count as one label"
         return f"A precision of {asked} cannot be promised, so every row is held back: {cause}."
 
     def announce(self) -> None:
@@ -292,6 +314,7 @@ class Evaluation:
             "labels": int(labels.known.sum()),
             "random_labels": int(labels.random.sum()),
             "near_copies": self.near_copies,
+            "kept_together": self.kept_together,
             "random_labels_needed": self.random_labels_needed,
             "method": self.method(),
             "verdict": self.verdict(),

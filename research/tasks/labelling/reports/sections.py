@@ -45,7 +45,9 @@ def _evidence(evaluation: Evaluation) -> Evidence | None:
     if not (scored := evaluation.held_out):
         return None
     about = f"{len(scored.texts):,} labels, each held out in cross-validation"
-    if not dataset.labels.random[scored.texts].all():
+    if dataset.sorted_block:
+        about += " (they are one sorted block, so other rows may do far worse)"
+    elif not dataset.labels.random[scored.texts].all():
         about += " (chosen rows are harder than most, so other rows may do better)"
     return Evidence(scored, about, scored.texts)
 
@@ -59,13 +61,23 @@ def _scores_grid(scores: Mapping[str, Proportion], caption: str) -> Grid:
 
 def _result(evaluation: Evaluation) -> Section:
     dataset, predictions = evaluation.dataset, evaluation.predictions
-    given = dataset.copies @ dataset.labels.known
+    known, (agreeing, overruled) = dataset.labels.known, dataset.votes.T
+    given = (dataset.copies - overruled) @ (known & ~predictions.held_back)
     notes = evaluation.verdict(), evaluation.precision_note(), evaluation.copies_note()
     blocks: list[str | Grid] = [*filter(None, notes)]
     blocks.append(
         f"predictions.csv has {len(dataset.rows):,} rows in {len(predictions.classes):,} classes;"
         f" {given:,} of them keep the label that they were given. {evaluation.method()}"
     )
+    if (disputed := overruled > 0).any():
+        note = (
+            f"{np.sum(agreeing + overruled, where=disputed):,} rows disagree on the label of"
+            f" {disputed.sum():,} text(s). Each text has its commonest label, with that label's"
+            f" share as its confidence, and so {overruled.sum():,} row(s) lose their own."
+        )
+        if held := dataset.copies @ (disputed & predictions.held_back):
+            note += f" {held:,} row(s) of these texts are held back, as too few agree."
+        blocks.append(note)
     if new := evaluation.unseen_truth:
         caption = f"On the {len(new.texts):,} rows with a true label that was not learnt from."
         blocks.append(_scores_grid(evaluation.truth_scores, caption))

@@ -107,3 +107,8 @@ def test_too_few_labels_say_how_many_are_needed():
     assert perfect(59).threshold < 1 < perfect(58).threshold
     assert perfect(0).labels_needed == 59 and 59 <= perfect(20).labels_needed <= 70
     assert precision_threshold(np.full(500, 0.7), np.arange(500) < 350, 0.95)[1:] == (2, 0)
+
+
+def test_the_labels_needed_have_one_digit():
+    needed = precision_threshold(np.full(300, 0.91), np.arange(300) < 273, 0.9).labels_needed
+    assert needed > 1000 and len(str(needed).rstrip("0")) == 1

@@ -3,11 +3,8 @@ import pytest
 
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.inputs.label_files import ReviewedLabel
-from wordlab.research.tasks.labelling.reports.caveats import (
-    blanks_may_mean_none,
-    caveats,
-    unsampled_rows,
-)
+from wordlab.research.tasks.labelling.inputs.sampling import unsampled_rows
+from wordlab.research.tasks.labelling.reports.caveats import blanks_may_mean_none, caveats
 
 ROWS = [f"text {number}" for number in range(600)]
 
