@@ -1,7 +1,7 @@
 """How well and how fast near copies are found.
 
 planted   edited copies among real texts: the share that is found, and the precision of the pairs
-scaling   CPU time for 20,000 and 200,000 rows, also of very repetitive kinds
+scaling   CPU time for 20,000 and 200,000 rows, with shared passages, also of very repetitive kinds
 """
 
 import argparse
@@ -14,6 +14,7 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 
 from benchmarks.classifier_cases import CASES
 from wordlab.research.data.text.copies import copy_groups
+from wordlab.research.data.text.passages import with_shared_passages
 
 HEADER = (
     "This message came through the contact form of our web site. Do not reply to it directly, and"
@@ -59,7 +60,8 @@ def scaling(rows: int) -> None:
     }
     for kind, draw in kinds.items():
         drawn, start = [draw() for _ in range(rows)], time.process_time()
-        sizes, seconds = np.bincount(copy_groups(drawn)), time.process_time() - start
+        groups = with_shared_passages(copy_groups(drawn), drawn)
+        sizes, seconds = np.unique(groups, return_counts=True)[1], time.process_time() - start
         print(
             f"{rows:,} rows, {kind}: {seconds:.1f} s, {len(sizes):,} groups, up to {max(sizes):,}"
         )
