@@ -87,7 +87,7 @@ def draw(name: str, size: int, copies: bool, seed: int) -> Draw:
     labels, doubled = first(size), first(2 * size)
     learner = Learner(inputs, labels)
     trainer = replace(trainer, labels=labels, learner=learner)
-    blend, validation = trainer.cross_validate(seed) if copies else learner.validate(seed)
+    blend, validation = trainer.cross_validate(seed)
     assert validation
     new = np.unique(family, return_index=True)[1]
     new = new[~np.isin(family[new], family[doubled.known])]
