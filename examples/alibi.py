@@ -23,6 +23,7 @@ from wordlab.models import PositionScheme, Rotary, TransformerEncoder
 @dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
     data: str = "ptb"
+    tokenizer: Literal["whitespace", "words"] = "whitespace"
     positions: Literal["rotary", "alibi"] = "alibi"
     width: int = 96
     window: int = 32
@@ -75,7 +76,7 @@ def perplexity(model, variables, stream, length):
 
 def read(config):
     data = load(config.data, kind="texts", hold_out=True, data_dir=config.data_dir)
-    vocabulary = Vocabulary(data.train.texts)
+    vocabulary = Vocabulary(data.train.texts, tokenizer=config.tokenizer)
     splits = data.train, data.validation, data.test
     return len(vocabulary), *(np.concatenate(vocabulary.encode(split.texts)) for split in splits)
 

@@ -45,16 +45,13 @@ def loss(model, batch, train):
     return {"loss": losses, "accuracy": logits.argmax(-1) == labels}
 
 
-def arrays(vocabulary, split):
-    """The token ids, padded to the longest text, and the labels."""
-    rows = vocabulary.encode(split.texts)
-    longest = max(map(len, rows))
-    return np.stack([np.pad(row, (0, longest - len(row))) for row in rows]), split.labels
-
-
 def main(data="trec", out="runs/nnx_pmap", width=128, steps=1000, kill_at: int | None = None):
     splits = load(data, hold_out=True)
     vocabulary = Vocabulary(splits.train.texts, min_count=2)
+    train, validation, test = (
+        (vocabulary.encode(split.texts, pad=True), split.labels)
+        for split in (splits.train, splits.validation, splits.test)
+    )
     build = partial(Classifier, len(vocabulary), len(splits.classes), width)
 
     def on_evaluate(record, variables):
@@ -65,8 +62,8 @@ def main(data="trec", out="runs/nnx_pmap", width=128, steps=1000, kill_at: int |
 
     fitted = fit(
         supervised(build, loss, optax.adamw(optax.cosine_decay_schedule(0.003, steps))),
-        arrays(vocabulary, splits.train),
-        validation=arrays(vocabulary, splits.validation),
+        train,
+        validation=validation,
         steps=steps,
         batch_size=64,
         evaluate_every=steps // 10,
@@ -80,7 +77,7 @@ def main(data="trec", out="runs/nnx_pmap", width=128, steps=1000, kill_at: int |
     model = build(nnx.Rngs(0))
     nnx.update(model, fitted.weights[0])
     model.eval()
-    tokens, labels = arrays(vocabulary, splits.test)
+    tokens, labels = test
     accuracy = np.mean(model(tokens).argmax(-1) == labels)
     print(f"Test accuracy: {accuracy:.3f}, with the weights of step {fitted.kept_steps[0]}")
 

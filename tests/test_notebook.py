@@ -136,11 +136,20 @@ def test_run_all_after_a_lost_machine_and_then_a_round_of_review(colab):
             run("label")
         sheet = pd.read_excel(upload, engine="calamine").assign(label="spam")
         sheet.to_excel(upload, index=False)
+        sheet.assign(label="eggs").to_excel(own := Path("next/review_data.xlsx"), index=False)
+        sheet.assign(text="other", label="eggs").to_excel(other := Path("next/review.xlsx"))
         assert "spam" in (report := run("label")) and "spam" not in shown["label"]
+        assert "Moved review (1).xlsx to" in report and "review.xlsx is left alone" in report
+        assert "Sheets learnt from: 1." in report and own.exists() and other.exists()
         assert not upload.exists() and len([*Path("cloud").rglob("review-*.xlsx")]) == 1
         labelled = pd.read_csv(re.search("labelled table is (.*)", report)[1]).set_index("text")
         assert set(labelled.predicted_label[sheet.text]) == {"spam"}
         assert "already finished" in run("label")
+
+        with pytest.raises(CellExecutionError, match="does not exist"):
+            run("TEXTS = 'tickts.csv'")
+            run("label")
+        assert len([*Path("cloud").rglob("labels-*")]) == 1
 
         old = run("print(translator)")
         run("pairs", STEPS=5)

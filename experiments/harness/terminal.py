@@ -27,6 +27,7 @@ def notes() -> Iterator[list[str]]:
     """Show what wordlab logs, and gather the warnings, once each, for the report."""
     handler = _Notes()
     loggers = [logging.getLogger(name) for name in ("wordlab", "experiments")]
+    before = [(logger.level, logger.propagate) for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
@@ -36,6 +37,7 @@ def notes() -> Iterator[list[str]]:
     try:
         yield handler.warnings
     finally:
-        for logger in loggers:
+        for logger, (level, propagate) in zip(loggers, before, strict=True):
             logger.removeHandler(handler)
-            logger.propagate = True
+            logger.setLevel(level)
+            logger.propagate = propagate

@@ -148,7 +148,12 @@ def _as_arrays(tree: PyTree, name: str) -> tuple[PyTree, int]:
             " dictionary of them. Pass a list through np.array, and turn texts into token ids."
         )
     if len(rows := {len(x) for x in leaves}) > 1 or 0 in rows:
-        raise InputError(f"The arrays of {name} have {sorted(rows)} rows. They need one, above 0.")
+        found = sorted(rows) if len(rows) < 5 else f"from {min(rows)} to {max(rows)}"
+        raise InputError(
+            f"The arrays of {name} have {found} rows. They need the same number, above 0. Pad"
+            " sequences of different lengths into one array, as encode(texts, pad=True) does, or"
+            " batch them with Buckets."
+        )
     return arrays, len(leaves[0])
 
 

@@ -165,3 +165,8 @@ def test_a_function_may_reuse_its_array_and_a_cut_off_manifest_is_named(caplog):
         Path("run/fit.json").write_text(content)
         with pytest.raises(InputError, match=r"fit\.json is cut off"):
             fit(RECORDING, refilled, **options)
+
+
+def test_ragged_sequences_are_told_to_pad():
+    with pytest.raises(InputError, match="from 1 to 9 rows.*pad=True.*Buckets"):
+        fit(classifier(), [np.zeros(length) for length in range(1, 10)], epochs=1)

@@ -39,10 +39,10 @@ def folder_documents(root: Path, encoding: str | None) -> Iterator[tuple[str, Do
         yield "/".join(parts), Document(text, folders[0] if folders else "", split)
 
 
-def _split_of(folder: str) -> Split | None:
+def split_of(name: str) -> Split | None:
     """The split that a name such as `Training`, `test_set` or `20news-bydate-train` holds."""
     for split, word in _SPLIT_WORDS.items():
-        if re.search(rf"(?<![a-z])({word})(set|data)?(?![a-z])", folder.lower()):
+        if re.search(rf"(?<![a-z])({word})(set|data)?(?![a-z])", name.lower()):
             return split
     return None
 
@@ -50,7 +50,7 @@ def _split_of(folder: str) -> Split | None:
 def _split_folders(root: Path, files: Sequence[tuple[str, ...]]) -> dict[str, Split]:
     """The split of each top folder; none if they are classes, as `training` may be."""
     tops = sorted({parts[0] for parts in files if len(parts) > 1})
-    splits = {top: split for top in tops if (split := _split_of(top))}
+    splits = {top: split for top in tops if (split := split_of(top))}
     if "train" not in splits.values():
         return {}
     with_classes = splits.keys() & {parts[0] for parts in files if len(parts) > 2}

@@ -70,7 +70,7 @@ class TextSource:
         path = self._path()
         if path.is_dir():
             return (document for _, document in self._folder(path))
-        table = self._stream(path, labelled)
+        table = self.stream(path, labelled)
         if labelled and len(table.columns) == 1 and not is_table(path):
             raise InputError(
                 f"{path} is read as a document a line, which gives no labels. Use a table with a"
@@ -86,7 +86,8 @@ class TextSource:
         label = table.index(self.label_column, "--label-column")
         return (Document(cell_text(row[text]), cell_text(row[label]).strip()) for row in table.rows)
 
-    def _stream(self, path: Path, labelled: bool) -> Table:
+    def stream(self, path: Path, labelled: bool) -> Table:
+        """The table whose rows are the documents."""
         columns = (self.text_column, self.label_column)
         wanted, flag = columns if labelled else columns[:1], "--text-column"
         return stream_table(
@@ -103,7 +104,7 @@ class TextSource:
         """Whether it is a file with a column of labels, which `labelled` would read."""
         if is_named(self.name) or (path := self._path()).is_dir():
             return False
-        table = self._stream(path, False)
+        table = self.stream(path, False)
         if table.has(self.label_column) or not (table.has("accept") or table.has("cats")):
             return table.has(self.label_column)
         return table.has(label_column(label_part(table, self.label_column), self.label_column))
@@ -114,7 +115,7 @@ class TextSource:
             raise InputError(
                 f"{self.name} is no table, so a text has one label. Leave out --multi-label."
             )
-        table = label_part(self._stream(path, True), self.label_column)
+        table = label_part(self.stream(path, True), self.label_column)
         return self.labels_in(table, multi_label, for_several)
 
     def labels_in(

@@ -152,6 +152,8 @@ def _lines_like_rows(lines: list[str], separator: str, width: int) -> int:
     """How many of a record's lines are whole rows without quoting; 0 if prose could explain it."""
     if re.match(r'[\s.!?]*"(,|$)', lines[-1]):  # only the end of a text that ends in a line break
         lines = lines[:-1]
+    if lines[0].strip() == '"':  # only the start of a text that begins with a line break
+        lines = lines[1:]
     widths = [line.count(separator) + 1 for line in lines if line.strip()]
     rows = widths.count(width)
     return rows if rows > 1 and (separator == "\t" or 4 * rows >= 3 * len(widths)) else 0

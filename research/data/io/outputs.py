@@ -65,8 +65,8 @@ def check_addable(table: Table, names: Iterable[str]) -> None:
     for name in names:
         if table.has(name):
             raise InputError(
-                f"{table.source} already has a column {name!r}, which the output adds. Rename or"
-                " remove it."
+                f"{table.source} already has a column {name!r}, which the output adds. Rename it"
+                f" in that file, for example to 'given_{name}', or remove it."
             )
 
 

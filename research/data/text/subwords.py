@@ -98,18 +98,9 @@ class Subwords(TextCoder):
     def __len__(self) -> int:
         return len(self.pieces)
 
-    def encode(self, texts: Iterable[str], eos: bool = True) -> list[Int[np.ndarray, "length"]]:
-        """The ids of each text. `np.concatenate` makes them one stream, and `Buckets` batches.
-
-        Args:
-            texts: Strings.
-            eos: Whether `eos_id` closes each text.
-        """
-        end = [END] if eos else []
-        return [
-            np.array([*map(self._ids.__getitem__, pieces), *end], np.int32)
-            for pieces in _pieces(self._tokenizer, listed(texts))
-        ]
+    def _rows(self, texts: Iterable[str]) -> Iterator[list[int]]:
+        for pieces in _pieces(self._tokenizer, listed(texts)):
+            yield [self._ids[piece] for piece in pieces]
 
     def encode_targets(self, texts: Sequence[str]) -> list[Int[np.ndarray, "length"]]:
         """A piece that cannot be written is unknown."""

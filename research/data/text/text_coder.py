@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from jaxtyping import Int
@@ -46,6 +46,9 @@ class TextCoder(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
+    def _rows(self, texts: Iterable[Any]) -> Iterable[list[int]]: ...
+
+    @abstractmethod
     def _text(self, ids: Int[np.ndarray, "length"]) -> str: ...
 
     @abstractmethod
@@ -58,6 +61,33 @@ class TextCoder(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self):,} ids)"
+
+    @overload
+    def encode(
+        self, texts: Iterable[Any], eos: bool = True, *, pad: Literal[False] = False
+    ) -> list[Int[np.ndarray, "length"]]: ...
+
+    @overload
+    def encode(
+        self, texts: Iterable[Any], eos: bool = True, *, pad: Literal[True]
+    ) -> Int[np.ndarray, "texts longest"]: ...
+
+    def encode(self, texts: Iterable[Any], eos: bool = True, *, pad: bool = False) -> Any:
+        """The ids of each text. `np.concatenate` makes them one stream, and `Buckets` batches.
+
+        Args:
+            texts: Strings, or for a `Vocabulary` also lists of words.
+            eos: Whether `eos_id` closes each text.
+            pad: Give one array, in which `pad_id` fills each row up to the longest.
+        """
+        end = [self.eos_id] if eos else []
+        rows = [np.array(ids + end, np.int32) for ids in self._rows(texts)]
+        if not pad:
+            return rows
+        padded = np.full((len(rows), max(map(len, rows), default=0)), self.pad_id, np.int32)
+        for row, ids in zip(padded, rows, strict=True):
+            row[: len(ids)] = ids
+        return padded
 
     def decode(self, ids: Any) -> Any:
         """The text of some ids, without padding and ends of texts.

@@ -1,8 +1,9 @@
 """Words to ids, and back."""
 
 import itertools
+import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -13,6 +14,8 @@ from wordlab.research.data.text.corpus import Tokenizer, split_text
 from wordlab.research.data.text.text_coder import TextCoder, listed, require_count
 from wordlab.research.data.text.tokens import UNSPACED, normalize
 from wordlab.research.errors import InputError
+
+log = logging.getLogger(__name__)
 
 PADDING, UNKNOWN = 0, 1
 UNKNOWN_WORD, END_WORD = "<unk>", "\n"
@@ -34,6 +37,17 @@ def most_common(texts: Iterable[Iterable[str]], min_count: int, most: int | None
     return sorted(frequent, key=lambda token: (-counts[token], token))[:most]
 
 
+def _tokenizer_for(texts: Sequence[str | Sequence[str]]) -> Tokenizer:
+    if (marked := sum(UNKNOWN_WORD in text for text in texts)) <= _MARKED_SHARE * len(texts):
+        return "words"
+    log.warning(
+        "%d of %d texts have <unk>, so all are taken as tokenised: cut only at spaces, and by"
+        ' default with their case. Give tokenizer="whitespace" if they are, or else "words".',
+        *(marked, len(texts)),
+    )
+    return "whitespace"
+
+
 class Vocabulary(TextCoder):
     """The words of some texts, numbered as `language_model` numbers them.
 
@@ -45,8 +59,9 @@ class Vocabulary(TextCoder):
         min_count: A word that is seen less often is unknown.
         max_size: The most ids, with the three special ones.
         tokenizer: "words" parts punctuation from words, and "whitespace" suits text that is
-            tokenised already. That is the default for text with `<unk>`, such as Penn Treebank.
-        lowercase: Whether letter case is ignored; by default it is, unless the text has `<unk>`.
+            tokenised already. The default is "words", unless over 1% of the texts have `<unk>`,
+            as in Penn Treebank; a warning then says so.
+        lowercase: Whether letter case is ignored; by default it is, except with "whitespace".
     """
 
     pad_id, unk_id, eos_id = PADDING, UNKNOWN, UNKNOWN + 1
@@ -64,10 +79,9 @@ class Vocabulary(TextCoder):
         if tokenizer not in (None, *get_args(Tokenizer)):
             raise InputError(f'tokenizer must be "words" or "whitespace", not {tokenizer!r}.')
         given = listed(texts, words=True)
-        marked = sum(UNKNOWN_WORD in text for text in given) > _MARKED_SHARE * len(given)
-        self.tokenizer: Tokenizer = tokenizer or ("whitespace" if marked else "words")
-        self.lowercase = not marked if lowercase is None else lowercase
-        found = most_common(map(self.split, given), min_count, None)
+        self.tokenizer: Tokenizer = tokenizer or _tokenizer_for(given)
+        self.lowercase = self.tokenizer == "words" if lowercase is None else lowercase
+        found = most_common(map(self._words, given), min_count, None)
         if not (words := [word for word in found if word not in (UNKNOWN_WORD, END_WORD)]):
             raise InputError(
                 f"No word occurs {min_count} time(s) in {len(given)} text(s). Give more text"
@@ -111,17 +125,16 @@ class Vocabulary(TextCoder):
         """The id of each word, as it is spelt."""
         return np.array([self.ids.get(word, UNKNOWN) for word in words], np.int32)
 
-    def encode(
-        self, texts: Iterable[str | Sequence[str]], eos: bool = True
-    ) -> list[Int[np.ndarray, "length"]]:
-        """The ids of each text. `np.concatenate` makes them one stream, and `Buckets` batches.
+    def _words(self, text: str | Sequence[str]) -> list[str]:
+        """As `split`, but `<unk>` stays whole, so that what `decode` gives is read back."""
+        if not isinstance(text, str) or self.tokenizer == "whitespace":
+            return self.split(text)
+        parts = map(self.split, text.split(UNKNOWN_WORD))
+        return [word for part in parts for word in (UNKNOWN_WORD, *part)][1:]
 
-        Args:
-            texts: Strings, or lists of words.
-            eos: Whether `eos_id` closes each text.
-        """
-        end = [END_WORD] if eos else []
-        return [self.lookup(self.split(text) + end) for text in listed(texts, words=True)]
+    def _rows(self, texts: Iterable[str | Sequence[str]]) -> Iterator[list[int]]:
+        for text in listed(texts, words=True):
+            yield [self.ids.get(word, UNKNOWN) for word in self._words(text)]
 
     def _text(self, ids: Int[np.ndarray, "length"]) -> str:
         kept = ids[(ids != PADDING) & (ids != self.eos_id)]

@@ -28,7 +28,7 @@ _TEXTS_AT_ONCE = 128
 
 def encode(words: Vocabulary, texts: Sequence[str]) -> list[Stream]:
     """Each text as the language model met it: after the end of another."""
-    return [np.insert(ids, 0, END) for ids in words.encode(texts, eos=False)]
+    return [np.insert(words.lookup(words.split(text)), 0, END) for text in texts]
 
 
 def layer_depth(layers: int, under_head: bool) -> Depth:

@@ -44,7 +44,7 @@ class Splits:
         validation: The rows to choose a model by.
         test: The rows to report on.
         unlabelled: The training rows that have no label or score, where others have one.
-        classes: The names of the labels, or of the tags.
+        classes: The names of the labels, or of the tags. Numbers are in order of their value.
     """
 
     train: DataSplit

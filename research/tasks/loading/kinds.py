@@ -29,8 +29,9 @@ def kind_of_path(path: Path, encoding: str | None, sheet: str | None) -> SourceK
             return _kind_of_file(path, encoding, sheet)
         found = (x for x in path.rglob("*") if x.is_file() and not is_clutter(x.name))
         files = list(islice(found, _FILES))
-        if any(_kind_of_file(file, encoding, None) == "tags" for file in files):
-            return "tags"
+        kinds = {_kind_of_file(file, encoding, None) for file in files}
+        if kinds - {None}:
+            return "tags" if "tags" in kinds else "parallel"
         stems = [
             Path(x).stem for x in (f.name.removesuffix(".gz") for f in files) if x[-3:-2] == "."
         ]

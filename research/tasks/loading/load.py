@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
 from wordlab.research.data.datasets.benchmarks import PARALLEL, TAGGED
+from wordlab.research.data.datasets.documents import SPLITS
 from wordlab.research.data.datasets.sources import is_named
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.loading.dataset import Splits
 from wordlab.research.tasks.loading.kinds import SourceKind, kind_of_path
+from wordlab.research.tasks.loading.layout import SplitLayout
 
 FileName = str | os.PathLike[str]
 
@@ -45,7 +47,7 @@ class LoadOptions(TypedDict, total=False):
     split_version: int
 
 
-_OF_TAGS = {"tag_column", "tag_names", "validation_data", "test_data"}
+_OF_TAGS = {"tag_column", "tag_names"}
 _OF_PARALLEL = {"target_data", "source_lang", "target_lang", "source_column", "target_column"}
 _OF_TEXTS = {"text_column", "label_column", "pair_column", "multi_label"}
 _SHARES = {"validation_share", "test_share"}
@@ -68,13 +70,14 @@ def load(
     """Read anything that `--data` can name.
 
     Args:
-        source: A file, a folder, a built-in or benchmark name, or "tfds:NAME".
+        source: A file, a folder, a built-in or benchmark name, or "tfds:NAME". A table's `split`
+            column gives splits, as do files such as train.csv and test.csv in a folder.
         kind: What it holds: "texts" alone, "labels", "scores", "tags" or "parallel" text. By
             default that follows from the source and the options.
         hold_out: Draw the splits that the source lacks, as an experiment with these options does.
         **options: The command line's, such as `text_column`, `label_column`, `pair_column`,
-            `multi_label`, `encoding`, `sheet` and `data_dir`. For tags, `tag_column`, `tag_names`,
-            `validation_data` and `test_data`. For parallel text, `target_data`, `source_lang`,
+            `multi_label`, `encoding`, `sheet`, `data_dir`, `validation_data` and `test_data`. For
+            tags, `tag_column` and `tag_names`. For parallel text, `target_data`, `source_lang`,
             `target_lang`, `source_column` and `target_column`. With `hold_out`, `data_seed`,
             `validation_share` and `test_share`, or for parallel text `held_out`.
     """
@@ -88,15 +91,18 @@ def load(
     if not isinstance(source, str) and is_named(name) and Path(name).exists():
         name = f"./{name}"
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    if given.get("label_column") == "" and kind in (None, "texts"):
+        kind, _ = "texts", given.pop("label_column")
     with _each_warning_once():
         guessed = None if kind else _kind_of(name, given)
         _require_used(given, kind := kind or guessed, hold_out)
         try:
             if kind == "tags":
                 return readers.tagged(name, hold_out, **given)
+            files = {x: given.pop(f"{x}_data") for x in SPLITS if f"{x}_data" in given}
             if kind == "parallel":
-                return readers.parallel(name, hold_out, **given)
-            return readers.documents(name, kind, hold_out, **given)
+                return readers.parallel(SplitLayout(name, files), hold_out, **given)
+            return readers.documents(SplitLayout(name, files), kind, hold_out, **given)
         except InputError as error:
             doubt = f" It was read as kind={kind!r}." if guessed and not is_named(name) else ""
             raise InputError(_with_keywords(str(error)) + doubt) from error.__cause__
@@ -113,9 +119,8 @@ def _each_warning_once() -> Iterator[None]:
         seen.add(record.msg)
         return not repeated
 
-    names = [
-        x for x in list(logging.root.manager.loggerDict) if x.startswith("wordlab.research.data.")
-    ]
+    packages = "wordlab.research.data.", "wordlab.research.tasks.loading."
+    names = [x for x in list(logging.root.manager.loggerDict) if x.startswith(packages)]
     with ExitStack() as stack:
         for logger in map(logging.getLogger, names):
             logger.addFilter(is_new)
@@ -133,6 +138,8 @@ def _require_used(given: Mapping[str, Any], kind: SourceKind | None, hold_out: b
                 f"{name}= does not apply to a source that is read as {kind or 'texts'!r}. Leave it"
                 " out, or give another kind=."
             )
+        if name in ("validation_data", "test_data") and "target_data" in given:
+            raise InputError(f"{name}= cannot go with target_data=. Load each split on its own.")
         if name in _OF_DRAWS and not hold_out:
             raise InputError(f"{name}= is for drawing splits. Add hold_out=True.")
 
@@ -146,6 +153,7 @@ def _with_keywords(message: str) -> str:
             return "the source"
         return f"{name}=" if name in LoadOptions.__annotations__ else flag[0]
 
+    message = message.replace("--tag-names O B-PER I-PER", 'tag_names=["O", "B-PER", "I-PER"]')
     return re.sub(r"(?<!\S)--([a-z][a-z-]*)", keyword, message)
 
 

@@ -19,7 +19,7 @@ _HEAD_WIDTH = 32
 @dataclass(frozen=True, kw_only=True)
 class EncoderConfig(LabelledConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "checkpoint")
-    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"corpus_version": 1}
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"corpus_version": 1, "score_split_version": 1}
 
     checkpoint: str | None = None
     """An encoder to start from: NAME[@REVISION] on the Hugging Face hub, a folder or a bert run."""
@@ -36,6 +36,8 @@ class EncoderConfig(LabelledConfig):
     """Text to pretrain on; by default the training and unlabelled rows of --data."""
     corpus_version: Annotated[Literal[1, 2], Suppress] = 2
     """No flag. Version 1 kept a held-out pair from pretraining, but not its two texts."""
+    score_split_version: Annotated[Literal[1, 2], Suppress] = 2
+    """No flag. Version 1 split pairs with a few grades otherwise as scores than as classes."""
     pretrain_steps: Whole | None = None
     """By default 300, or none where there is a --checkpoint and no --corpus."""
     pretrain_rate: Positive | None = None

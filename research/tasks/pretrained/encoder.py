@@ -48,7 +48,6 @@ class EncoderCheckpoint:
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained, self._reader = pretrained, Reader(pretrained)
-        self._prompt_names: tuple[str | None, str | None] = None, None
         head = pretrained.head
         self.classes: list[str] = list(head.labels) if head and head.kind != "score" else []
         """The names of the head's classes or tags."""
@@ -132,7 +131,8 @@ class EncoderCheckpoint:
                 " vectors, use embed, or an --output that ends in .npy."
             )
         columns = _columns(texts, pairs)
-        (first, second), cut = self._reader.directions(columns, self._prompt_names)
+        names = self.pretrained.pooling.pair_prompt_names or [None, None]
+        (first, second), cut = self._reader.directions(columns, names)
         warn_of_cuts(cut, 2 * len(first), self._reader.longest_embedded, "input")
         empty = [not (one.strip() and other.strip()) for one, other in zip(*columns, strict=True)]
         cosines = (first * second).sum(axis=1, keepdims=True).clip(-1, 1)
@@ -183,7 +183,7 @@ class EncoderCheckpoint:
 
     @property
     def max_length(self) -> int:
-        """The most tokens that it reads at once, with the two marks."""
+        """The most tokens in a row, with the marks. A sentence encoder may embed fewer."""
         return self.pretrained.longest
 
     @property

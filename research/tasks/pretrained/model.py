@@ -31,7 +31,6 @@ class BertModel(EncoderCheckpoint):
         if self._config.fine_tunes and bert.head and bert.head.kind == "score":
             weights = ScoreScaler(*stored.recall(SCALE)).undone(weights)
         super().__init__(replace(bert, weights=weights))
-        self._prompt_names = self._config.prompt_names
 
     @cached_property
     def _word_reader(self) -> Reader:

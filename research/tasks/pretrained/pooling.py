@@ -55,7 +55,14 @@ _LOST_STEP = "wordlab.LostStep"
 
 FILES = (_MODULES, _SETTINGS, *_ENCODER_SETTINGS)
 """Those at the top of a folder that bear on its vectors."""
-LATER_FIELDS = ("default_prompt_name", "truncate_dim", "obstacle", "uncached", "for_retrieval")
+LATER_FIELDS = (
+    "default_prompt_name",
+    "truncate_dim",
+    "obstacle",
+    "uncached",
+    "for_retrieval",
+    "pair_prompt_names",
+)
 """They are stored only where they are set, and are no part of a run's fingerprint."""
 
 
@@ -81,6 +88,8 @@ class Pooling(NamedTuple):
     """A file that may declare other vectors, and that could not be had from the hub."""
     for_retrieval: dict[str, Any] = {}
     """What only `encode_query` and `encode_document` of sentence-transformers read, in a copy."""
+    pair_prompt_names: list[str | None] = []
+    """The prompts of a pair's two texts, where it was tuned with others than the default."""
 
     @property
     def lacking(self) -> str:
@@ -139,7 +148,7 @@ class Pooling(NamedTuple):
             modes = {f"pooling_mode_{old}": x in self.modes for x, (old, _) in _MODES.items()}
         modes |= {} if self.include_prompt else {"include_prompt": False}
         write_json(folder / "1_Pooling/config.json", {"word_embedding_dimension": width, **modes})
-        names = "prompts", "default_prompt_name", "truncate_dim"
+        names = "prompts", "default_prompt_name", "truncate_dim", "pair_prompt_names"
         if settings := {name: getattr(self, name) for name in names if getattr(self, name)}:
             write_json(folder / _SETTINGS, settings)
         limits = {"max_seq_length": self.max_length, "do_lower_case": self.lowercase}
@@ -249,6 +258,7 @@ def read_pooling(files: ModelFiles) -> Pooling:
         kept,
         "" if strange else obstacle,
         for_retrieval={key: limits[key] for key in _FOR_RETRIEVAL if limits.get(key)},
+        pair_prompt_names=settings.get("pair_prompt_names") or [],
     )
 
 

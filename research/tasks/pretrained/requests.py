@@ -11,7 +11,13 @@ from typing import Literal
 
 import pandas as pd
 
-from wordlab.research.data.io.outputs import check_output, with_columns, write_array, write_table
+from wordlab.research.data.io.outputs import (
+    check_addable,
+    check_output,
+    with_columns,
+    write_array,
+    write_table,
+)
 from wordlab.research.errors import InputError
 from wordlab.research.runs.config import TextConfig
 from wordlab.research.runs.requests import TextRequest
@@ -76,6 +82,7 @@ class EncoderRequest(TextRequest, TagRequest):
             column = self.pair_column or pair_column
             pairs = table.texts(column, "--pair-column") if column else None
             if task == "score":
+                check_addable(table, ["score"])
                 added = pd.DataFrame({"score": model.score(texts, pairs)})
             else:
                 added = model.predict(texts, pairs)

@@ -4,6 +4,8 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +17,7 @@ from wordlab.research.data.datasets.splits import Examples, Labelled
 from wordlab.research.data.io.numeric import numbers
 from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
-from wordlab.research.runs.labelled import LabelledConfig
+from wordlab.research.tasks.pretrained.config import EncoderConfig
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,10 @@ Scores = Float[np.ndarray, "texts"]
 
 _NUMBER = re.compile(r"[-+−]?(\d+|\d*[.,](?P<fraction>\d+))(e[-+]?\d+)?")
 _MOST_GRADES = 10
+MOST_STRATA = 21
+"""Up to this many different scores, as from 0 to 10 by halves, are split as classes are."""
 _FEWEST_TEXTS = 10
+_YES_OR_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _FOR_SCORES = (
     "If they are scores, give --objective regression; --objective classification silences this."
 )
@@ -43,23 +48,45 @@ def are_scores(documents: Sequence[Document], remedy: str = _FOR_SCORES) -> bool
     return False
 
 
-def read_scores(documents: Sequence[Document], config: LabelledConfig) -> Scores:
+def is_word(label: str) -> bool:
+    """Whether it is nothing like a score. Yes, no, true and false are scores."""
+    return not (label_key(label) in _YES_OR_NO or re.search(r"^\W*\d", label))
+
+
+def read_scores(documents: Sequence[Document], config: EncoderConfig) -> Scores:
     """The labels as numbers, where a blank one is 0."""
-    cells = [[document.label or "0"] for document in documents]
+    cells = [[_YES_OR_NO.get(label_key(d.label), d.label or "0")] for d in documents]
     return numbers(Table(config.data, [config.label_column], cells), [0])[:, 0]
 
 
 def split_scored(
-    documents: Sequence[Document], config: LabelledConfig, reads_unlabelled: bool
+    documents: Sequence[Document],
+    config: EncoderConfig,
+    reads_unlabelled: bool,
+    as_classes: bool = False,
 ) -> Labelled:
-    """With no classes, and scores as labels. The low and the high half are split as classes are."""
+    """With no classes, and scores as labels.
+
+    The low and the high half are split as classes are. With `as_classes`, a few grades get the very
+    split that they get as classes. Those of pairs always do, so that all objectives share it.
+    """
     scores = read_scores(documents, config)
     rows = [row for row, d in enumerate(documents) if d.label and d.text.strip()]
-    if len({documents[row].text for row in rows}) < _FEWEST_TEXTS or np.ptp(scores[rows]) == 0:
+    if (count := len({documents[row].text for row in rows})) < _FEWEST_TEXTS:
         raise InputError(
-            f"Regression needs at least {_FEWEST_TEXTS} different texts with a score, and scores"
-            " that differ. Add rows, or check --label-column."
+            f"The data has {count} different text(s) with a score, and learning takes at least"
+            f" {_FEWEST_TEXTS}. Add rows, or check --label-column."
         )
+    if np.ptp(scores[rows]) == 0:
+        raise InputError(
+            f"Every score is {scores[rows[0]]:g}, and learning takes scores that differ. Check"
+            " --label-column."
+        )
+    grades = {label_key(documents[row].label): scores[row] for row in rows}
+    as_classes |= config.paired and config.score_split_version > 1
+    if as_classes and len(grades) <= MOST_STRATA:
+        with suppress(InputError):  # some grade is too rare for a class
+            return _graded(config.split(documents, reads_unlabelled), grades)
     distinct = {(documents[row].text, documents[row].split): row for row in rows}.values()
     high = set(sorted(distinct, key=scores.__getitem__)[len(distinct) // 2 :])
     halves = [documents[row]._replace(label=str(row in high)) for row in distinct]
@@ -76,6 +103,15 @@ def split_scored(
 
     used = fingerprint(documents[row] for row in rows)
     return Labelled([], examples("train"), examples("validation"), examples("test"), used)
+
+
+def _graded(data: Labelled, grades: dict[str, float]) -> Labelled:
+    values = np.array([grades[label_key(name)] for name in data.classes])
+    train, validation, test = (
+        Examples(part.texts, values[part.labels])
+        for part in (data.train, data.validation, data.test)
+    )
+    return replace(data, classes=[], train=train, validation=validation, test=test)
 
 
 class ScoreScaler(NamedTuple):

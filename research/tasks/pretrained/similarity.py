@@ -23,7 +23,7 @@ _SHARPNESS = 20.0
 """Cosines are multiplied by this before the softmax, as in sentence-transformers."""
 
 
-class Matches(NamedTuple):
+class PairMatches(NamedTuple):
     """Which texts some pairs say belong together. Case and spacing do not tell texts apart."""
 
     firsts: Int[np.ndarray, "pairs"]
@@ -32,7 +32,7 @@ class Matches(NamedTuple):
     links: sparse.csr_array
 
     @classmethod
-    def of(cls, sides: Sequence[Sequence[str]]) -> "Matches":
+    def of(cls, sides: Sequence[Sequence[str]]) -> "PairMatches":
         ids: dict[str, int] = {}
         firsts, seconds = (
             np.array([ids.setdefault(" ".join(text.casefold().split()), len(ids)) for text in side])
@@ -73,7 +73,7 @@ class PairBatches:
         self,
         sides: Sequence[Sequence[Marked]],
         unpooled: Sequence[int],
-        truth: Float[np.ndarray, "pairs"] | Matches,
+        truth: Float[np.ndarray, "pairs"] | PairMatches,
         size: int,
         data_seed: int,
         parts: int,
@@ -93,7 +93,7 @@ class PairBatches:
         side = (real & (packed.positions >= self._lengths[0, owning])).astype(np.int32)
         positions = (packed.positions - side * self._lengths[0, owning]).astype(np.int32)
         owners = np.where(real, 2 * packed.owners + side, -1)
-        if isinstance(self._truth, Matches):
+        if isinstance(self._truth, PairMatches):
             wrong = self._truth.wrong(pairs.ravel(), pairs.ravel()) & (pairs.ravel() >= 0)
             targets = wrong.reshape(*pairs.shape, -1)
         else:

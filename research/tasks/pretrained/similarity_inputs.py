@@ -14,7 +14,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.pairs import columns, pair_documents, split_unlabelled
-from wordlab.research.tasks.pretrained.scores import split_scored
+from wordlab.research.tasks.pretrained.scores import is_word, split_scored
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +29,25 @@ def read_compared(config: EncoderConfig) -> tuple[list[Document], Labelled]:
     labelled = named or (bool(config.label_column) and source.has_labels())
     documents = list(pair_documents(source, config.pair_column, labelled))
     if named or (config.label_column and any(document.label for document in documents)):
-        try:
-            data = split_scored(documents, config, reads_unlabelled=False)
-        except InputError as error:
-            raise InputError(f"{error} {_ALONE}") from error
+        _require_scores({document.label for document in documents} - {""})
+        data = split_scored(documents, config, reads_unlabelled=False)
     else:
         _require_alone(config)
         data = _split_alone([document._replace(label="") for document in documents], config)
     train, validation, test = (_with_both(getattr(data, split), split) for split in SPLITS)
     return documents, replace(data, train=train, validation=validation, test=test)
+
+
+def _require_scores(labels: set[str]) -> None:
+    if len(labels) == 1:
+        raise InputError(f"Every label is {min(labels)[:40]!r}, so none is higher. {_ALONE}")
+    if 2 * len(words := sorted(filter(is_word, labels))) > len(labels):
+        raise InputError(
+            f"The labels are words, such as {words[0][:40]!r}. Replace each with a number, higher"
+            " for texts that are more alike: 1 for a match or an entailment, 0 for a contradiction."
+            " Or keep only the matching pairs, and remove the column. To learn the words as"
+            " classes, leave out --objective."
+        )
 
 
 def _require_alone(config: EncoderConfig) -> None:

@@ -15,7 +15,7 @@ from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.inference import Reader
 from wordlab.research.tasks.pretrained.pairs import columns
 from wordlab.research.tasks.pretrained.scores import pearson, spearman
-from wordlab.research.tasks.pretrained.similarity import Matches
+from wordlab.research.tasks.pretrained.similarity import PairMatches
 from wordlab.research.train.job import Fitted
 
 log = logging.getLogger(__name__)
@@ -27,10 +27,13 @@ _TITLES = {
     "recall_at_1": "A match comes first",
 }
 _CELLS_AT_ONCE = 1 << 22
+_PAIRS_TRIED = 500
 
 
 def match_ranks(
-    firsts: Float[np.ndarray, "pairs size"], seconds: Float[np.ndarray, "pairs size"], of: Matches
+    firsts: Float[np.ndarray, "pairs size"],
+    seconds: Float[np.ndarray, "pairs size"],
+    of: PairMatches,
 ) -> Int[np.ndarray, "different_firsts"]:
     """The place of each first text's nearest match among all the second texts, from 1.
 
@@ -55,8 +58,22 @@ def measures(bert: Pretrained, config: EncoderConfig, pairs: Examples) -> dict[s
             "spearman": spearman(pairs.labels, cosines),
             "pearson": pearson(pairs.labels, cosines),
         }
-    ranks = match_ranks(firsts, seconds, Matches.of(sides))
+    ranks = match_ranks(firsts, seconds, PairMatches.of(sides))
     return {"mrr": float(np.mean(1 / ranks)), "recall_at_1": float(np.mean(ranks == 1))}
+
+
+def warn_if_reversed(bert: Pretrained, config: EncoderConfig, pairs: Examples) -> None:
+    """Where the untuned cosines fall as the scores rise, by over two standard errors."""
+    rows = np.random.default_rng(0).permutation(len(pairs.labels))[:_PAIRS_TRIED]
+    sample = Examples([pairs.texts[row] for row in rows], pairs.labels[rows])
+    if (found := measures(bert, config, sample)["spearman"]) < -2 / len(rows) ** 0.5:
+        log.warning(
+            "The scores seem to run backwards: their Spearman correlation with the untuned cosines"
+            " is %.2f. A higher score must mean more alike, or tuning spoils the encoder while its"
+            " figures rise. If they are distances, ranks or class numbers (0 for entailment),"
+            " reverse them and start again.",
+            found,
+        )
 
 
 def similarity_outcome(

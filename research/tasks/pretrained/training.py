@@ -40,8 +40,12 @@ from wordlab.research.tasks.pretrained.report import (
     untrained_section,
 )
 from wordlab.research.tasks.pretrained.scores import ScoreScaler
-from wordlab.research.tasks.pretrained.similarity import Matches, PairBatches, similarity_loss
-from wordlab.research.tasks.pretrained.similarity_report import measures, similarity_outcome
+from wordlab.research.tasks.pretrained.similarity import PairBatches, PairMatches, similarity_loss
+from wordlab.research.tasks.pretrained.similarity_report import (
+    measures,
+    similarity_outcome,
+    warn_if_reversed,
+)
 from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
 from wordlab.research.train.job import BatchAt, Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
@@ -66,7 +70,9 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
         start = inputs.checkpoint or _from_scratch(config, inputs.corpus)
         if config.compares:  # it declares its vectors, which read as far as training does
             longest = config.max_length or Reader(start).longest_embedded
-            start = replace(start, pooling=start.pooling._replace(max_length=longest))
+            names = list(config.prompt_names) if config.prompt_names != (None, None) else []
+            pooling = start.pooling._replace(max_length=longest, pair_prompt_names=names)
+            return replace(start, pooling=pooling).stored() | {"max_length": longest}
         return replace(start, head=head).stored()
 
     described = run.remember(DESCRIPTION, describe)
@@ -225,7 +231,7 @@ def _pair_batches(config: EncoderConfig, bert: Pretrained, data: Labelled) -> Pa
         encoded, unpooled, cut = zip(*map(reader.prompted, sides, prompts), strict=True)
         warn_of_cuts(sum(cut), 2 * len(part.texts), reader.longest_embedded, kind, remedy)
     scores = data.train.labels
-    truth = (scores - scores.min()) / np.ptp(scores) if len(scores) else Matches.of(sides)
+    truth = (scores - scores.min()) / np.ptp(scores) if len(scores) else PairMatches.of(sides)
     return PairBatches(
         encoded, unpooled, truth, config.batch_size, config.data_seed, config.accumulate
     )
@@ -238,6 +244,8 @@ def _tune_vectors(
     pooler = {name: part for name, part in bert.weights.items() if name == "pooler"}
     bert = bert.without_heads()
     batches = _pair_batches(config, bert, data)
+    if bert.weights and len(data.train.labels):
+        warn_if_reversed(bert, config, data.train)
     epochs = config.epochs or -(-_FEWEST_STEPS // len(batches))
     monitored = "validation_spearman" if len(data.train.labels) else "validation_mrr"
     settings = Settings(
@@ -255,4 +263,5 @@ def _tune_vectors(
     )  # fmt: skip
     tuned = [replace(bert, weights=weights) for weights in fitted.weights]
     outcome = similarity_outcome(config, data, fitted, bert, tuned, before.sections)
-    return replace(bert, weights={**fitted.weights[0], **pooler}), outcome
+    weights = {**fitted.weights[0], **pooler}
+    return replace(bert, weights=weights, max_length=bert.pooling.max_length), outcome

@@ -90,8 +90,11 @@ class TaggerConfig(SplitConfig):
         return {"epochs": 4, "dropout": 0.1} if self.encoder else {}
 
     def source(self) -> TaggedSource:
+        names = self.tag_names
+        if len(names) == 1:  # all of them in one string
+            names = tuple(names[0].replace(",", " ").split())
         return TaggedSource(
-            self.data, self.validation_data, self.test_data, self.tag_column, self.tag_names,
+            self.data, self.validation_data, self.test_data, self.tag_column, names,
             self.encoding, self.data_dir, self.reader_version,
         )  # fmt: skip
 

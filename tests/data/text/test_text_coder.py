@@ -48,3 +48,19 @@ def test_texts_come_back_after_saving_and_padding(kind):
     ]:
         with pytest.raises(InputError, match=message):
             mistake()
+
+
+@pytest.mark.parametrize("kind", [Vocabulary, Subwords])
+def test_pad_gives_one_array(kind):
+    coder, texts = kind(TEXTS), ["", *TEXTS]
+    rows, padded = coder.encode(texts), coder.encode(texts, pad=True)
+    assert padded.shape == (len(texts), max(map(len, rows))) and padded.dtype == np.int32
+    assert [np.trim_zeros(x, "b").tolist() for x in padded] == [x.tolist() for x in rows]
+
+
+def test_unk_stays_whole_and_changes_the_tokeniser_only_with_a_warning(caplog):
+    few = Vocabulary(["My card, please."] * 200 + ["a <unk> b"])
+    assert few.decode(few.encode(["My <unk>, card"])) == ["my <unk>, card"]
+    assert "unk" not in few.words and not caplog.messages
+    assert Vocabulary(["My card, please.", "a <unk> b"]).tokenizer == "whitespace"
+    assert "1 of 2 texts have <unk>" in caplog.text

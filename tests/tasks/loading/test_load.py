@@ -137,3 +137,60 @@ def test_mistakes_name_the_keyword(options, message):
 def test_importing_it_starts_no_large_library():
     code = "import sys, wordlab.data; assert not {'jax', 'pandas', 'scipy'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"kind": "labels"}, {"multi_label": True}])
+def test_splits_come_from_files_a_folder_or_a_column(options):
+    Path("set").mkdir()
+    rows = {"text": TEXTS[:6], "label": [*"xyxyyx"]}
+    train = table("set/train.csv", **{name: x[:4] for name, x in rows.items()})
+    test = table("set/test.csv", **{name: x[4:] for name, x in rows.items()})
+    for data in (
+        load(train, test_data=test, **options),
+        load("set", **options),
+        load(table(**rows, Split=["train"] * 4 + ["Test"] * 2), **options),
+    ):
+        assert (data.train.texts, data.test.texts) == (TEXTS[:4], TEXTS[4:6])
+        assert data.classes == ["x", "y"] and data.validation is None
+        assert data.test.labels.tolist() in ([1, 0], [[False, True], [True, False]])
+    table(test, text=["a"])
+    assert load("set", **options).test.labels is None
+
+
+def test_parallel_tables_have_splits_too_and_a_strange_split_column_is_named(caplog):
+    Path("set").mkdir()
+    table("set/train.csv", source=["rot", "blau"], target=["red", "blue"], split=["train", "dev"])
+    table("set/test.csv", source=["alt"], target=["old"])
+    data = load("set")
+    assert [x.pairs for x in (data.train, data.validation, data.test)] == [
+        ["red"],
+        ["blue"],
+        ["old"],
+    ]
+    assert load(table(text=["a", "b"], split=["train", "extra"])).train.texts == ["a", "b"]
+    assert "split is ignored, since it holds 'extra'" in caplog.text
+
+
+@pytest.mark.parametrize("hold_out", [False, True])
+def test_numbered_classes_keep_their_numbers_and_half_points_are_scores(hold_out):
+    numbers = np.arange(120) % 12
+    for name, values in ("labels", numbers), ("scores", numbers / 2):
+        train = load(table(text=TEXTS, label=values), hold_out=hold_out).train
+        assert getattr(train, name).tolist() == [values[TEXTS.index(x)] for x in train.texts]
+    assert train.texts == (
+        LabelledConfig(data="data.csv").read().train.texts if hold_out else TEXTS
+    )
+    assert load("data.csv", label_column="").train.scores is None
+
+
+def test_numbered_tags_are_named_by_a_list_or_a_string():
+    Path("a.jsonl").write_text(json.dumps({"tokens": ["Hi", "Ann"], "ner_tags": [0, 1]}))
+    with pytest.raises(InputError, match=r'tag_names=\["O", "B-PER"'):
+        load("a.jsonl")
+    for names in ["O", "B-PER"], "O B-PER":
+        assert load("a.jsonl", tag_names=names).train.tags == [["O", "B-PER"]]
+
+
+def test_a_text_may_begin_with_a_line_break(caplog):
+    assert load(table(text=["a", "\nb", "c"])).train.texts == ["a", "\nb", "c"]
+    assert not caplog.messages

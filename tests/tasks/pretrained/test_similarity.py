@@ -11,11 +11,12 @@ from scipy import special, stats
 
 from wordlab import InputError, data, load, load_checkpoint
 from wordlab.experiments.bert import Config, run
+from wordlab.research.tasks.pretrained import pairs as pairing
 from wordlab.research.tasks.pretrained.inference import Reader
 from wordlab.research.tasks.pretrained.inputs import read_inputs
 from wordlab.research.tasks.pretrained.pooling import Pooling
-from wordlab.research.tasks.pretrained.similarity import Matches, PairBatches, similarity_loss
-from wordlab.research.tasks.pretrained.similarity_report import match_ranks
+from wordlab.research.tasks.pretrained.similarity import PairBatches, PairMatches, similarity_loss
+from wordlab.research.tasks.pretrained.similarity_report import match_ranks, warn_if_reversed
 
 FIRSTS = ["great box", "Great  box", "poor thing", "it was broken", "it was broken", "lovely"]
 SECONDS = ["superb", "a very great thing", "awful", "awful", "the box came", "poor thing"]
@@ -44,12 +45,12 @@ def test_training_sees_the_vectors_that_embed_gives_and_no_false_negatives(tiny_
     for row, others in enumerate(NO_NEGATIVES):
         cosines[row, list(others)] = -np.inf
     wanted = -special.log_softmax(20 * cosines, axis=1).diagonal().mean()
-    found = whole_loss(bert, Matches.of([FIRSTS, SECONDS]), "it was ")
+    found = whole_loss(bert, PairMatches.of([FIRSTS, SECONDS]), "it was ")
     assert found == pytest.approx(wanted, rel=1e-4)
 
 
 def test_a_rank_counts_different_wrong_texts_and_ties():
-    matches = Matches.of([["a", "a", "b", "c"], ["x", "y", "y", "z"]])
+    matches = PairMatches.of([["a", "a", "b", "c"], ["x", "y", "y", "z"]])
     firsts, seconds = (
         np.array([[0, 2, 1], [0, 2, 1], [3, 1, 2], [1, 1, 1]]),
         np.eye(3)[[0, 1, 1, 2]],
@@ -70,7 +71,10 @@ def pairs(**columns):
 def test_a_plain_bert_learns_scores_and_exports_its_vectors(bert_folder, cli):
     given = pairs(label=lambda table: 10 + 90 * table["second"].str.contains("great|lovely"))
     settings = {"learning_rate": 0.01, "dropout": 0, "accumulate": 2, "max_length": 16}
-    metrics = run(Config(checkpoint=bert_folder, out="run", **given, **settings))["metrics"]
+    prompted = Pooling(prompts={"q": "it was ", "d": "the "})
+    replace(load_checkpoint(bert_folder).pretrained, pooling=prompted).export(Path("prompted"))
+    settings |= {"prompt_name": "q", "pair_prompt_name": "d"}
+    metrics = run(Config(checkpoint="prompted", out="run", **given, **settings))["metrics"]
     assert metrics["test_spearman"] > 0.75 > metrics["untuned_test_spearman"]
 
     model = load("run")
@@ -82,7 +86,10 @@ def test_a_plain_bert_learns_scores_and_exports_its_vectors(bert_folder, cli):
     found, exported = pd.read_csv("out.csv"), load_checkpoint("run/export")
     np.testing.assert_allclose(exported.score(found.text, found.second), found.score, atol=1e-5)
     assert "pooler" in exported.variables["params"]
-    assert exported.pretrained.pooling == Pooling(max_length=16)
+    assert exported.pretrained.pooling == prompted._replace(
+        max_length=16, pair_prompt_names=[*"qd"]
+    )
+    assert exported.max_length == model.max_length == 16
     assert json.loads(Path("run/export/config.json").read_text())["architectures"] == ["BertModel"]
     assert model.predict(["box", "box"], ["", "box"]).score.isna().tolist() == [True, False]
     with pytest.raises(InputError, match="compares pairs"):
@@ -112,6 +119,8 @@ def test_pairs_alone_give_the_same_loss_and_weights_under_pmap(bert_folder, on_d
         ({}, {"pair_column": None}, "learns from pairs"),
         ({}, {"prompt_name": "query"}, "no prompt named"),
         ({"score": range(120)}, {}, "If 'score' holds scores"),
+        ({"label": ["entailment", "contradiction"] * 60}, {}, "Replace each with a number"),
+        ({"label": 1}, {"objective": "regression"}, "Every score is 1"),
         ({"label": 1}, {}, 'give --label-column ""'),
     ],
 )
@@ -125,3 +134,29 @@ def test_a_blank_label_column_means_pairs_alone():
     wanted = data.load("pairs.csv", pair_column="second", kind="texts", hold_out=True)
     assert not len(labelled.train.labels)
     assert [text.partition(" \x1e")[0] for text in labelled.test.texts] == wanted.test.texts
+
+
+@pytest.mark.parametrize("grades", [(0, 1), (False, True), ("No", "yes")])
+def test_grades_have_one_split_as_classes_and_as_scores(grades):
+    given = pairs(label=[grades[row % 3 == 0] for row in range(120)])
+    test = read_inputs(Config(**given)).labelled.test
+    as_classes, as_scores = (
+        data.load("pairs.csv", pair_column="second", kind=kind, hold_out=True).test
+        for kind in (None, "scores")
+    )
+    assert (
+        [text.partition(" \x1e")[0] for text in test.texts] == as_classes.texts == as_scores.texts
+    )
+    assert test.labels.tolist() == as_classes.labels.tolist() == as_scores.scores.tolist()
+    assert read_inputs(Config(**given, score_split_version=1)).labelled.test.texts != test.texts
+
+
+@pytest.mark.slow
+def test_distances_in_place_of_similarities_get_a_warning(tiny_bert, caplog):
+    config = Config(**pairs(label=range(120)))
+    train = read_inputs(config).labelled.train
+    firsts, seconds = Reader(tiny_bert).directions(pairing.columns(train.texts, paired=True))[0]
+    for sign in 1, -1:
+        caplog.clear()
+        warn_if_reversed(tiny_bert, config, train._replace(labels=sign * (firsts * seconds).sum(1)))
+        assert ("run backwards" in caplog.text) == (sign < 0)
