@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from wordlab.research.absl_logs import leave_logging_alone
 from wordlab.research.data.datasets.documents import SPLIT_NAMES, Document
 from wordlab.research.data.io.tables import Table, cell_text
 from wordlab.research.errors import InputError
@@ -14,7 +13,6 @@ from wordlab.research.errors import InputError
 def _builder(name: str, folder: Path) -> Any:
     """A dataset prepared in the data folder or in TFDS's own, which is prepared first if absent."""
     os.environ.setdefault("NO_GCE_CHECK", "true")
-    leave_logging_alone()
     try:
         import tensorflow_datasets as tfds
         from tensorflow_datasets.core.read_only_builder import builder_from_files
