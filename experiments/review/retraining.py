@@ -22,8 +22,11 @@ from wordlab.research.files import write_json
 
 _CUT_OFF = "It was cut off when the server stopped. Retrain again."
 _PROGRESS = re.compile(r"(?P<stage>.+?) (?P<done>\d+)/(?P<total>\d+|\?):")
-_ROUTINE = re.compile("is read as a class|leading apostrophe|got no label|and teach nothing")
-"""Warnings about the run's files, which every round would repeat. Its report has them."""
+_ROUTINE = re.compile(
+    "is read as a class|leading apostrophe|got no label|and teach nothing|among the earlier ones"
+)
+"""Warnings about the run's files, or about classes that were renamed here, which every round would
+repeat. Its report has them."""
 _WORKER = "wordlab.experiments.review.worker"
 
 
