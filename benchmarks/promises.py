@@ -86,7 +86,7 @@ def draw(name: str, size: int, copies: bool, seed: int) -> Draw:
 
     labels, doubled = first(size), first(2 * size)
     learner = Learner(inputs, labels)
-    trainer = replace(trainer, labels=labels, learner=learner)
+    trainer = replace(trainer, labels=labels, learner=learner, empty=None)
     blend, validation = trainer.cross_validate(seed)
     assert validation
     new = np.unique(family, return_index=True)[1]

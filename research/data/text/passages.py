@@ -26,7 +26,8 @@ _PASSAGE, _BY_CHANCE = 5.5, 0.6
 """A passage is this many rare shingles, and more by the root of those that the shorter text has."""
 _MANY_JOINED = 0.15
 """A share of the texts. Requests that people wrote on their own stay below it."""
-_FEWEST_WORDS, _SHARE_OF_WORDS = 2, 0.4
+_FEWEST_WORDS, _SHARE_OF_WORDS, _OVERLAP = 2, 0.4, 0.45
+"""A stray shares two rare words or more, 40% of the rare words, and 45% of one text's shingles."""
 _SHORT = 24
 _ROWS_AT_ONCE = 1000
 
@@ -67,6 +68,18 @@ def _sharing(
         pairs.append(np.stack([first[enough], second[enough]]))
         margins.append(margin[enough])
     return np.hstack(pairs)[:, np.argsort(-np.concatenate(margins), kind="stable")]
+
+
+def _strays(
+    held: sparse.csr_array, worth: Float[np.ndarray, "shingles"], group: Int[np.ndarray, "texts"]
+) -> Pairs:
+    """Texts that are in no group yet, each with one that has its rare words and much else."""
+    pairs = _sharing(
+        held, worth, lambda a, b: np.maximum(_FEWEST_WORDS, _SHARE_OF_WORDS * (a * b) ** 0.5)
+    )
+    pairs = pairs[:, (np.bincount(group)[group[pairs]] == 1).any(axis=0)]
+    shared = held[pairs[0]].multiply(held[pairs[1]]).sum(axis=1)
+    return pairs[:, shared >= _OVERLAP * np.diff(held.indptr)[pairs].min(axis=0)]
 
 
 def _in_one_thread(texts: Sequence[str], most: int) -> Pairs:
@@ -137,9 +150,7 @@ def with_shared_passages(
     group = _joined(copies[rows], np.hstack([threads, pairs]), most)
     if len(np.unique(group)) < (1 - _MANY_JOINED) * size:
         worth[words:] = 0
-        pairs = _sharing(
-            held, worth, lambda a, b: np.maximum(_FEWEST_WORDS, _SHARE_OF_WORDS * (a * b) ** 0.5)
-        )
+        pairs = _strays(held, worth, group)
         group = _joined(group, np.hstack([_a_word_apart(distinct), pairs]), most)
     after = np.zeros(copies.max() + 1, int)
     after[copies[rows]] = group

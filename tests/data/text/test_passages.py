@@ -47,7 +47,9 @@ KINDS = {
 def test_what_repeats_a_text_stays_with_it(kind, originals, uses, rng):
     texts = [sentence(rng) for _ in range(originals)]
     texts += [KINDS[kind](text, rng) for text in texts * uses]
-    assert groups(texts) == [*range(originals)] * (uses + 1)
+    found = np.reshape(groups(texts), (uses + 1, originals))
+    assert found[0].tolist() == [*range(originals)]
+    assert np.mean(found == found[0]) >= (0.95 if kind == "typos" else 1)  # in 3 words of 8
 
 
 def test_reposts_in_han_characters(rng):
