@@ -38,6 +38,7 @@ from wordlab.research.tasks.labelling.model.training import (
     ClassifierTrainer,
     EmbeddedCorpus,
 )
+from wordlab.research.tasks.labelling.reports import findings
 from wordlab.research.tasks.labelling.reports.caveats import blanks_may_mean_none
 from wordlab.research.tasks.labelling.reports.evaluation import Evaluation
 from wordlab.research.tasks.labelling.reports.sections import report_sections
@@ -155,10 +156,15 @@ def train(config: ClassifierConfig, inputs: RunInputs, run: Run) -> Outcome:
     members = [first.metrics(run.swept), *(other.metrics(run.swept) for other in others)]
 
     first.classifier.store(run)
-    first.announce()
+    if isinstance(first, Grouping):
+        first.announce()
+        summary = first.summary()
+    else:
+        findings.announce(first)
+        summary = findings.summary(first)
     columns = dict(first.predictions.frame(dataset.text_of_row).items())
     write_table(run.folder / "predictions.csv", with_columns(dataset.table, columns))
-    write_json(run.folder / "summary.json", first.summary())
+    write_json(run.folder / "summary.json", summary)
     sizes = config.review_size, config.random_share, config.data_seed
     batch = select_batch(dataset, first.graph, first.predictions.probabilities, *sizes)
     write_review_files(

@@ -14,6 +14,7 @@ from wordlab.research.tasks.labelling.features.footers import boilerplate_sectio
 from wordlab.research.tasks.labelling.features.lsa import LSA
 from wordlab.research.tasks.labelling.keywords.advice import rows_matched, suggestions
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_TO_FORECAST
+from wordlab.research.tasks.labelling.reports import findings
 from wordlab.research.tasks.labelling.reports.confidence import confidence_section
 from wordlab.research.tasks.labelling.reports.evaluation import Evaluation
 from wordlab.research.tasks.labelling.reports.scoring import ScoredRows
@@ -63,11 +64,15 @@ def _result(evaluation: Evaluation) -> Section:
     dataset, predictions = evaluation.dataset, evaluation.predictions
     known, (agreeing, overruled) = dataset.labels.known, dataset.votes.T
     given = (dataset.copies - overruled) @ (known & ~predictions.held_back)
-    notes = evaluation.verdict(), evaluation.precision_note(), evaluation.copies_note()
+    notes = (
+        findings.verdict(evaluation),
+        findings.precision_note(evaluation),
+        findings.copies_note(evaluation),
+    )
     blocks: list[str | Grid] = [*filter(None, notes)]
     blocks.append(
         f"predictions.csv has {len(dataset.rows):,} rows in {len(predictions.classes):,} classes;"
-        f" {given:,} of them keep the label that they were given. {evaluation.method()}"
+        f" {given:,} of them keep the label that they were given. {findings.method(evaluation)}"
     )
     if (disputed := overruled > 0).any():
         note = (
@@ -204,7 +209,7 @@ def _doubtful(evaluation: Evaluation) -> list[Section]:
 def _methods(evaluation: Evaluation) -> list[Section]:
     if not ((validation := evaluation.validation) and (scored := evaluation.held_out)):
         return []
-    titles = [title[0].upper() + title[1:] for title in evaluation.method_titles()]
+    titles = [title[0].upper() + title[1:] for title in findings.method_titles(evaluation)]
     methods = [*zip(titles, validation.method_accuracy, validation.method_share, strict=True)]
     rows = [
         (title, *binomial(accuracy, len(scored.texts)).cells(), weight)
