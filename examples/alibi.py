@@ -89,6 +89,7 @@ def train(config, data, run):
         windows(training, config.window),
         steps=config.steps,
         batch_size=16,
+        log_every=100,
         hyper={"learning_rate": config.learning_rate, "weight_decay": 0.1},
     )
 

@@ -20,7 +20,7 @@ from wordlab.research.tasks.labelling.reports.evaluation import Evaluation
 
 log = logging.getLogger(__name__)
 
-_MANY_COPIES = 0.1
+_MANY_COPIES = 0.05
 _FAR_MORE = 10
 """A number of labels that is over this many times the present one is barely a guess."""
 

@@ -116,13 +116,13 @@ def _next_steps(evaluation: Evaluation, evidence: Evidence | None) -> Section:
         steps.append(f"It takes {FEWEST_TO_FORECAST} random labels to tell what more would bring.")
     if not evaluation.dataset.fully_labelled:
         steps.append(
-            "To add labels, use `wordlab --review` on this folder; or fill in review.xlsx, and run"
+            "To add labels, use wordlab --review on this folder; or fill in review.xlsx, and run"
             " the command again with it after --reviewed, and a new --out."
         )
     if suspects := evaluation.suspects():
         steps.append(
-            f"Check the {len(list(suspects.rows)):,} label(s) in suspect_labels.csv, with `wordlab"
-            " --review`; or correct its label column, and give the file after --reviewed."
+            f"Check the {len(list(suspects.rows)):,} label(s) in suspect_labels.csv, with wordlab"
+            " --review; or correct its label column, and give the file after --reviewed."
             " Correcting only these makes the next estimate too high."
         )
     if evidence and (weak := _weakest(labels.classes, evidence)):
