@@ -7,6 +7,8 @@ import pytest
 
 import wordlab
 from wordlab.experiments.tagger import TINY, Config, run
+from wordlab.research.data.text.copies import copy_groups
+from wordlab.research.data.text.passages import with_shared_passages
 from wordlab.research.tasks.tagging.inputs import PieceReader
 from wordlab.research.tasks.tagging.schemes import write_tags
 
@@ -74,7 +76,13 @@ def test_an_encoder_is_fine_tuned_and_kept(bert_folder):
     result = run(Config(data=data, encoder=bert_folder, out="run", **settings))
     bert_folder.rename("gone")
     assert result["metrics"]["test_f1"] > 0.95
-    assert 0.4 < result["metrics"]["test_f1_low"] < 0.85, "the test has few sentences"
+    test = Config(data=data).corpus().test
+    texts = [" ".join(sentence.words) for sentence in test]
+    groups = with_shared_passages(copy_groups(texts), texts)
+    entities = np.bincount(groups, [len(sentence.entities) for sentence in test])
+    independent = entities.sum() ** 2 / (entities**2).sum()  # like sentences count as one
+    assert 2 < independent < len(test)
+    assert result["metrics"]["test_f1_low"] == pytest.approx(0.025 ** (1 / independent))
     assert "may be anywhere from" in Path("run/report.html").read_text()
     assert_tags_any_length(wordlab.load("run"))
 
