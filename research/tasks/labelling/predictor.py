@@ -1,7 +1,8 @@
 """A finished `classifier` run, opened for prediction."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,11 @@ from wordlab.research.data.io.outputs import (
     with_columns,
     write_table,
 )
+from wordlab.research.data.io.tables import Table
 from wordlab.research.files import user_path
 from wordlab.research.runs.config import Texts
 from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.tasks.labelling.columns import ADDED
 from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.inputs.dataset import joined_texts
 from wordlab.research.tasks.labelling.model.classifier import Classifier
@@ -30,6 +31,17 @@ class ColumnsRequest(Request):
     text_column: Texts = ()
     """The columns that hold the texts; by default those that the run was trained on."""
 
+    INCIDENTAL: ClassVar = ("input", "output", "device", "parallel")
+    """The flags that change nothing in an output."""
+
+
+class LabelledRows(NamedTuple):
+    """Some rows of a finished output."""
+
+    table: Table
+    texts: list[str]
+    added: pd.DataFrame
+
 
 class StoredClassifier:
     """A finished run, as `load` gives it."""
@@ -37,6 +49,7 @@ class StoredClassifier:
     Request = ColumnsRequest
 
     def __init__(self, stored: StoredRun[ClassifierConfig]) -> None:
+        self._stored = stored
         self._config, self._classifier = stored.config, Classifier.restore(stored)
         self.classes: list[str] = self._classifier.classes
 
@@ -64,7 +77,22 @@ class StoredClassifier:
             columns = columns[:1]
         if not (request.text_column or any(map(table.has, columns))) and table.has("text"):
             columns = ("text",)
-        check_addable(table, ADDED)
+        check_addable(table, self._added(request, []))
         check_room(output, table)
-        frame = self.predict(joined_texts(table, columns))
-        write_table(output, with_columns(table, dict(frame.items())))
+        self._check(request, table)
+        frame = self._added(request, texts := joined_texts(table, columns))
+        table = with_columns(table, dict(frame.items()))
+        write_table(output, table := replace(table, rows=list(table.rows)))
+        self._summarize(request, lambda: iter([LabelledRows(table, texts, frame)]))
+
+    def _check(self, request: ColumnsRequest, table: Table) -> None:
+        """Refuse an input by its header, before the work."""
+
+    def _added(self, request: ColumnsRequest, texts: list[str]) -> pd.DataFrame:
+        """The columns that a chunk of rows gains. It may run on a worker."""
+        return self.predict(texts)
+
+    def _summarize(
+        self, request: ColumnsRequest, chunks: Callable[[], Iterator[LabelledRows]]
+    ) -> None:
+        """Tell of the finished outputs, which `chunks` reads from their start."""
