@@ -1,11 +1,15 @@
 """Where a trained model is kept: in a run's folder, or in a dictionary that can be pickled."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from jaxtyping import PyTree
+
+if TYPE_CHECKING:
+    from jaxtyping import PyTree
 
 
 class ModelWriter(Protocol):

@@ -1,8 +1,13 @@
-"""A pretrained encoder: its vectors, and its copy in the run folder."""
+"""A pretrained encoder: its vectors, and its copy in the run folder.
+
+Its modules are imported where they are used, so that a model without one needs no JAX.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.errors import InputError
@@ -10,10 +15,10 @@ from wordlab.research.runs.run import Run
 from wordlab.research.tasks.labelling.config import LabellingConfig
 from wordlab.research.tasks.labelling.features.whitening import Whitening
 from wordlab.research.tasks.labelling.storage import ModelReader, ModelWriter
-from wordlab.research.tasks.pretrained.cache import cached_vectors
-from wordlab.research.tasks.pretrained.checkpoints import Pretrained
-from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
-from wordlab.research.tasks.pretrained.pooling import Pooling
+
+if TYPE_CHECKING:
+    from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+    from wordlab.research.tasks.pretrained.inference import Reader
 
 _STAGE, _DESCRIPTION, _WHITENING = "encoder", "encoder.json", "basis.npz"
 _FEWEST_CACHED = 200
@@ -47,11 +52,16 @@ class SentenceEncoder(NamedTuple):
         on_progress: Callable[[int], None] = lambda done: None,
     ) -> tuple[Self, EncodedTexts]:
         """The encoder, with its whitening fitted to a corpus, and that corpus's vectors."""
-        vectors = cached_vectors(reader := Reader(bert), texts, on_progress)
+        from wordlab.research.tasks.pretrained import cache, inference
+
+        vectors = cache.cached_vectors(reader := inference.Reader(bert), texts, on_progress)
         whitening = Whitening.fit(vectors)
         return cls(reader, whitening), EncodedTexts(vectors, whitening)
 
     def __call__(self, texts: Sequence[str]) -> EncodedTexts:
+        from wordlab.research.tasks.pretrained.cache import cached_vectors
+        from wordlab.research.tasks.pretrained.inference import warn_of_cuts
+
         if len(texts) >= _FEWEST_CACHED:
             return EncodedTexts(cached_vectors(self.reader, texts), self.whitening)
         vectors, cut = self.reader.embed(texts)
@@ -65,12 +75,18 @@ class SentenceEncoder(NamedTuple):
 
     @classmethod
     def restore(cls, stored: ModelReader) -> Self:
+        from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+        from wordlab.research.tasks.pretrained.inference import Reader
+
         bert = Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE))
         return cls(Reader(bert), Whitening(**stored.arrays(_WHITENING)))
 
 
 def read_encoder(name: str, length: int, int8: bool = False) -> Pretrained:
     """A checkpoint without its heads, which reads at most `length` tokens of a text."""
+    from wordlab.research.tasks.pretrained.checkpoints import Pretrained
+    from wordlab.research.tasks.pretrained.inference import Reader
+
     bert = Pretrained.read(name)
     bert.pooling.require_supported()
     bert.pooling.prompt()  # refuses a default that is not among the prompts
@@ -92,6 +108,8 @@ def encode_corpus(
     bert: Pretrained, texts: Sequence[str], run: Run
 ) -> tuple[SentenceEncoder, EncodedTexts]:
     """`SentenceEncoder.fit`, with a progress bar. The run keeps a copy of the encoder."""
+    from wordlab.research.tasks.pretrained.pooling import Pooling
+
     began = run.remember(_DESCRIPTION, bert.stored)  # a resume makes its vectors as it did before
     bert = replace(bert, pooling=Pooling(**began["pooling"]))
     with run.progress("encoding", len(texts)) as show:

@@ -12,7 +12,6 @@ from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
-from wordlab.research.tasks.labelling.keywords.recipe import neighbor_graph, train_word_model
 from wordlab.research.tasks.labelling.keywords.word_model import Labelling, WordModel
 from wordlab.research.tasks.labelling.learning.fitting import FitOf
 
@@ -62,9 +61,13 @@ class KeywordMethod:
         fit_of: FitOf,
     ) -> Self:
         """It sees no label, so labels can measure it. `features` are whitened vectors."""
+        from wordlab.research.tasks.labelling.keywords import recipe  # it imports JAX
+
         unknown = np.full(len(bags.texts), -1)
-        graph = neighbor_graph(vectors, _NEIGHBORS)
-        _, words = train_word_model(bags, matches, terms, graph, features, unknown, _ROUNDS, fit_of)
+        graph = recipe.neighbor_graph(vectors, _NEIGHBORS)
+        _, words = recipe.train_word_model(
+            bags, matches, terms, graph, features, unknown, _ROUNDS, fit_of
+        )
         return cls(matches.keywords, words)
 
     def predict(self, bags: BagOfWords, features: Vectors | None) -> KeywordPredictions:

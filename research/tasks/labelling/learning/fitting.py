@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from wordlab.research.runs.run import Run
-from wordlab.research.train.fit import fit
-from wordlab.research.train.job import Fitted
 
-Fit = Callable[..., Fitted]
+if TYPE_CHECKING:
+    from wordlab.research.train.job import Fitted
+
+Fit = Callable[..., "Fitted"]
 """The training loop's `fit`, with its folder given."""
 FitOf = Callable[[str], Fit]
 """Gives the `Fit` for the stage of a name."""
 
 
 def in_memory(stage: str) -> Fit:
+    from wordlab.research.train.fit import fit  # here, as predicting needs no JAX
+
     return fit
 
 

@@ -10,9 +10,7 @@ from jaxtyping import Bool, Int
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.tasks.labelling.features.matrix import ClassScores, FeatureMatrix, Weights
 from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
-from wordlab.research.tasks.labelling.learning.fitting import Fit
-from wordlab.research.tasks.labelling.learning.svm import LinearSVM
-from wordlab.research.train.fit import fit
+from wordlab.research.tasks.labelling.learning.fitting import Fit, in_memory
 
 Targets = Bool[np.ndarray, "texts classes"]
 
@@ -98,6 +96,8 @@ class Methods:
     """The labelled texts, ready for training every method on any part of them."""
 
     def __init__(self, inputs: MethodInputs, labels: GivenLabels) -> None:
+        from wordlab.research.tasks.labelling.learning.svm import LinearSVM  # it imports JAX
+
         self.rows = np.flatnonzero(labels.known)
         everything = len(self.rows) == len(labels.known)
         self.inputs = inputs if everything else inputs.rows(self.rows)
@@ -124,7 +124,8 @@ class Methods:
             exemplars = Exemplars.of(vectors, self.targets & train_mask[:, None])
             return exemplars.scores(vectors[test_rows], self.targets.shape[1])
         features = self._svms["svm" if name == "bayes" else name].features
-        return features.rows(test_rows).dot(self._weights(name, features, train_mask, penalty, fit))
+        weights = self._weights(name, features, train_mask, penalty, in_memory(name))
+        return features.rows(test_rows).dot(weights)
 
     def weights(self, name: str, penalty: float, fit: Fit) -> Weights:
         """Train an SVM or naive Bayes on all the labels."""

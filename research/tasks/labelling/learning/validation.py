@@ -12,7 +12,6 @@ from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.learning.blend import Blend, Stacked
 from wordlab.research.tasks.labelling.learning.empty_rule import EmptyEvidence
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels, Methods, Targets
-from wordlab.research.train.devices import in_any_thread
 
 MOST_HELD_OUT = 10_000
 """With more labels than this, only as many folds are trained as it takes to hold this many out."""
@@ -156,6 +155,8 @@ def _held_out_scores(
     methods: Methods, folds: Folds, penalty: float, on_progress: Callable[[float], None]
 ) -> tuple[Stacked, Stacked, float]:
     """Each method's scores from the folds and from the halves, and the penalty that was chosen."""
+    from wordlab.research.train.devices import in_any_thread  # it imports JAX
+
     held = np.flatnonzero(folds.fold >= 0)
     scores = np.zeros((2, len(methods.names), len(held), methods.targets.shape[1]), np.float32)
     fits = [

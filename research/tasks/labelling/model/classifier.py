@@ -1,9 +1,9 @@
 """A trained classifier: its predictions, and the files that hold it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.data.text.boilerplate import Boilerplate
+from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.columns import added_columns
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.features.empty_answers import AnswerKinds, answer_kinds
@@ -30,7 +31,7 @@ from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
 from wordlab.research.tasks.labelling.learning.learner import StackedModel
 from wordlab.research.tasks.labelling.learning.methods import Targets
 from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, Featurizer
-from wordlab.research.tasks.labelling.model.reasons import explain
+from wordlab.research.tasks.labelling.model.reasons import Reasons, explain
 from wordlab.research.tasks.labelling.storage import MemoryStore, ModelReader, ModelWriter
 
 GIVEN = "given label"
@@ -63,7 +64,8 @@ class Predictions(NamedTuple):
         """The columns that an output gains, for rows that hold these texts, or -1 for none."""
         names, reasons = list[str | None](self.names()), list(self.reasons)
         for row in np.flatnonzero(self.held_back):
-            reasons[row] = f"held back, probably {names[row] or 'no label'}; {reasons[row]}"
+            held = f"held back, probably {names[row] or 'no label'}"
+            reasons[row] = f"{held}; {reasons[row]}" if reasons[row] else held
             names[row] = None
         return added_columns(names, self.confidence, reasons, text_of_row)
 
@@ -168,10 +170,22 @@ class Classifier:
             chosen[np.arange(len(labels)), labels] = 0
         return ["; ".join(reasons) or "no label is likely enough" for reasons in parts]
 
-    def frame(self, texts: Iterable[str]) -> pd.DataFrame:
+    def predict_with(self, featurized: FeaturizedTexts, reasons: Reasons) -> Predictions:
+        """`predict`, with reasons of one kind."""
+        if reasons == "none":
+            return self.predict(featurized, False)._replace(reasons=[""] * len(featurized.vectors))
+        return (self if reasons == "examples" else self._unquoting).predict(featurized)
+
+    @cached_property
+    def _unquoting(self) -> Self:
+        return replace(self, excerpts=[])
+
+    def frame(self, texts: Iterable[str], reasons: Reasons = "examples") -> pd.DataFrame:
         """`predicted_label`, `confidence` and `reason` for each text, in order."""
+        if reasons not in get_args(Reasons):
+            raise InputError(f"reasons is {reasons!r}. Give 'examples', 'words' or 'none'.")
         if featurized := self.featurize(rows := as_texts(texts)):
-            frame = self.predict(featurized).frame(featurized.bags.text_of_row)
+            frame = self.predict_with(featurized, reasons).frame(featurized.bags.text_of_row)
         else:
             none = np.zeros((0, len(self.classes)), bool)
             empty = Predictions(self.classes, none, none, np.zeros(0), [], np.zeros(0, bool))

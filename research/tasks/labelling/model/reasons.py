@@ -1,6 +1,7 @@
 """Why a text got a label: its keywords, its words, and the nearest text with that label."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -8,6 +9,9 @@ from jaxtyping import Bool, Int
 from wordlab.research.tasks.labelling.features.lsa import LSA
 from wordlab.research.tasks.labelling.learning.learner import StackedModel
 from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, Featurizer
+
+Reasons = Literal["examples", "words", "none"]
+"""Whether reasons also quote training texts, name only a text's own words, or are left out."""
 
 _NAMED = 3
 _MIN_COSINE = 0.25
@@ -58,11 +62,11 @@ def explain(
     excerpts: Sequence[str],
     labels: Int[np.ndarray, "texts"],
 ) -> list[str]:
-    """A reason for one class of each text; blank for -1. `excerpts` are of the exemplars."""
+    """A reason for one class of each text; blank for -1. Without `excerpts`, it quotes none."""
     top_words, strong = _top_words(featurized, featurizer, model, labels)
     by_meaning = not isinstance(featurizer.embedding, LSA) or featurizer.anchors is not None
     asking, similar = by_meaning | ~strong, np.full(len(labels), -1)
-    for label in np.unique(labels[labels >= 0]):
+    for label in np.unique(labels[labels >= 0]) if excerpts else ():
         rows = np.flatnonzero((labels == label) & asking)
         nearest, cosines = model.exemplars.nearest(featurized.vectors[rows], label)
         similar[rows] = np.where(cosines >= _MIN_COSINE, nearest, -1)
