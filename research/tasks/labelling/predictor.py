@@ -1,5 +1,6 @@
 """A finished `classifier` run, opened for prediction."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
@@ -24,12 +25,18 @@ from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.inputs.dataset import joined_texts
 from wordlab.research.tasks.labelling.model.classifier import Classifier
+from wordlab.research.tasks.labelling.model.reasons import QUOTE, Reasons
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnsRequest(Request):
     text_column: Texts = ()
     """The columns that hold the texts; by default those that the run was trained on."""
+    reasons: Reasons = "examples"
+    """With examples, a run's reasons also quote its training texts. With words, they name only
+    the row's own words. None is the fastest."""
 
     INCIDENTAL: ClassVar = ("input", "output", "device", "parallel")
     """The flags that change nothing in an output."""
@@ -53,9 +60,12 @@ class StoredClassifier:
         self._config, self._classifier = stored.config, Classifier.restore(stored)
         self.classes: list[str] = self._classifier.classes
 
-    def predict(self, texts: Iterable[str]) -> pd.DataFrame:
-        """`predicted_label`, `confidence` and `reason` for each text, in order."""
-        return self._classifier.frame(texts)
+    def predict(self, texts: Iterable[str], reasons: Reasons = "examples") -> pd.DataFrame:
+        """`predicted_label`, `confidence` and `reason` for each text, in order.
+
+        A run's reasons quote its training texts, unless `reasons` is "words" or "none".
+        """
+        return self._classifier.frame(texts, reasons)
 
     def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
         """The model's probability of each class, also for a text whose label it was given."""
@@ -90,7 +100,14 @@ class StoredClassifier:
 
     def _added(self, request: ColumnsRequest, texts: list[str]) -> pd.DataFrame:
         """The columns that a chunk of rows gains. It may run on a worker."""
-        return self.predict(texts)
+        frame = self.predict(texts, request.reasons)
+        if quoting := sum(QUOTE in reason for reason in frame["reason"]):
+            log.warning(
+                "%d row(s) quote a training text in their reason. If the output's readers may not"
+                " see those texts, add --reasons words.",
+                quoting,
+            )
+        return frame
 
     def _summarize(
         self, request: ColumnsRequest, chunks: Callable[[], Iterator[LabelledRows]]

@@ -13,6 +13,9 @@ from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, F
 Reasons = Literal["examples", "words", "none"]
 """Whether reasons also quote training texts, name only a text's own words, or are left out."""
 
+QUOTE = 'like "'
+"""What stands before an excerpt."""
+
 _NAMED = 3
 _MIN_COSINE = 0.25
 """The lowest cosine at which a labelled text is quoted as similar."""
@@ -94,6 +97,6 @@ def explain(
             }
             parts = [f"{title}: {', '.join(x[:_NAMED])}" for title, x in listed.items() if x]
         if similar[row] >= 0:
-            parts.append(f'like "{excerpts[similar[row]]}"')
+            parts.append(f'{QUOTE}{excerpts[similar[row]]}"')
         reasons[row] = "; ".join(parts or ["no telling word: a guess"])
     return reasons
