@@ -17,7 +17,7 @@ import optax
 from wordlab.algorithms import scheduled, supervised
 from wordlab.data import Vocabulary, load
 from wordlab.harness import Outcome, RunConfig, launch
-from wordlab.models import PositionScheme, Rotary, TransformerEncoder
+from wordlab.models import ALiBi, PositionScheme, Rotary, TransformerEncoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,15 +32,6 @@ class Config(RunConfig):
     steps: int = 1816
     """One pass over Penn Treebank."""
     learning_rate: float = 0.004
-
-
-class ALiBi(PositionScheme):
-    """Attention falls with distance, at another slope in each head."""
-
-    def bias(self, query_ids, key_ids, heads):
-        slopes = 2 ** (-8 * jnp.arange(1, heads + 1) / heads)
-        distance = abs(query_ids[..., None, :, None] - key_ids[..., None, None, :])
-        return -slopes[:, None, None] * distance
 
 
 class LanguageModel(nn.Module):

@@ -3,6 +3,7 @@
 from wordlab.research.algorithms.decoding import beam_search
 from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.sampling import sample
 from wordlab.research.algorithms.supervised.algorithm import supervised
 from wordlab.research.algorithms.transfer import (
     discriminative,
@@ -19,6 +20,7 @@ __all__ = [
     "discriminative",
     "gradient_descent",
     "gradual_unfreezing",
+    "sample",
     "scheduled",
     "slanted_triangular",
     "supervised",

@@ -1,11 +1,11 @@
-"""The one decoder: batched beam search, which with one beam is greedy, or samples."""
+"""Batched beam search, which with one beam is greedy."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 Step = Callable[
     [PyTree, Int[Array, "rows"], Int[Array, ""]], tuple[Float[Array, "rows tokens"], PyTree]
@@ -47,6 +47,7 @@ def beam_search(
     steps: int,
     alpha: float,
     n_best: int | None = None,
+    start: Int[Array, "batch"] | None = None,
 ) -> Hypotheses:
     """For each text, the sequence with the highest log-probability over its length penalty.
 
@@ -60,12 +61,14 @@ def beam_search(
         state: A tree of arrays [rows, ...], or None. For one with a row for each text, give
             `jax.tree.map(lambda x: x.repeat(beams, axis=0), state)`.
         limits: [batch], the most tokens of each text, its end included. At most `steps`.
-        end: The token that closes a sequence. It also comes before the first.
+        end: The token that closes a sequence.
         beams: The width of the search; 1 is greedy.
         steps: The length of the result's rows.
         alpha: The exponent of the length penalty ((5 + length) / 6)^α (Wu 2016); 0 is none.
         n_best: Give this many sequences for each text, the best first. Up to `beams` are sure
             to be found, if the model allows so many.
+        start: [batch], the token before each text's first, such as a prompt's last; by default
+            `end`.
 
     Returns:
         `tokens` [batch, steps] and `score` [batch]; with `n_best`, [batch, n_best, steps] and
@@ -110,7 +113,7 @@ def beam_search(
     first = _BeamState(
         time=jnp.int32(0),
         state=state,
-        previous=jnp.full((batch, beams), end, jnp.int32),
+        previous=jnp.full((beams, batch), end if start is None else start, jnp.int32).T,
         tokens=jnp.zeros((batch, beams, steps), jnp.int32),
         log_probability=jnp.full((batch, beams), -jnp.inf, jnp.float32).at[:, 0].set(0),
         finished=Hypotheses(
@@ -120,42 +123,3 @@ def beam_search(
     )
     found = jax.lax.while_loop(could_win, extend, first).finished
     return found if n_best else Hypotheses(found.tokens[:, 0], found.score[:, 0])
-
-
-class Sampling(NamedTuple):
-    temperature: float = 1.0
-    """0 always takes the likeliest token."""
-    top_k: int | None = None
-    top_p: float = 1.0
-    """Keep the fewest tokens that hold this much of the probability (Holtzman 2020)."""
-
-    def draw(self, key: PRNGKeyArray, logits: Float[Array, "tokens"]) -> Int[Array, ""]:
-        if not self.temperature:
-            return logits.argmax()
-        logits, ids = logits / self.temperature, jnp.arange(len(logits))
-        if self.top_k or self.top_p < 1:
-            logits, ids = jax.lax.top_k(logits, min(self.top_k or len(ids), len(ids)))
-        if self.top_p < 1:
-            probabilities = jax.nn.softmax(logits)
-            before = probabilities.cumsum() - probabilities
-            logits = jnp.where(before < self.top_p, logits, -jnp.inf)
-        return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
-
-
-def sampled(
-    step: Step, sampling: Sampling, keys: PRNGKeyArray, prompts: Int[Array, "rows length"]
-) -> Step:
-    """A step that leaves one beam one way to go: each row's prompt, and then drawn tokens."""
-
-    def choose(state: PyTree, previous: Array, time: Array) -> tuple[Array, PyTree]:
-        logits, state = step(state, previous, time)
-        given = prompts.at[:, time].get(mode="fill", fill_value=0)
-
-        def draw() -> Array:
-            now = jax.vmap(jax.random.fold_in, (0, None))(keys, time)
-            return jnp.where(given, given, jax.vmap(sampling.draw)(now, logits))
-
-        token = jax.lax.cond(given.all(), lambda: given, draw)
-        return jnp.where(jnp.arange(logits.shape[1]) == token[:, None], 0.0, -jnp.inf), state
-
-    return choose

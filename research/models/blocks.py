@@ -1,4 +1,4 @@
-"""The blocks of a Transformer, with LayerNorm before or after each sublayer.
+"""The blocks of a Transformer, with a norm before or after each sublayer.
 
 The `name` of a submodule is what checkpoints store it under, and it seeds its dropout.
 """
@@ -6,6 +6,7 @@ The `name` of a submodule is what checkpoints store it under, and it seeds its d
 import dataclasses
 from collections.abc import Callable
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any
 
 import jax
@@ -29,27 +30,29 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: x / 2 * (1 + jax.lax.erf(x / 2**0.5)),
     "gelu_new": nn.gelu,
     "gelu_pytorch_tanh": nn.gelu,
+    "silu": nn.silu,
 }
-"""By their names in a BERT's settings. The last two approximate the second with tanh."""
+"""By their names in a checkpoint's settings. `nn.gelu` approximates "gelu" with tanh."""
 
 
-class BlockSettings(nn.Module):
-    """The fields that a block shares with a stack of blocks."""
+class BlockOptions(nn.Module):
+    """The keywords that a block shares with a stack of blocks. `TransformerEncoder` lists them."""
 
-    width: int
-    heads: int
     _: KW_ONLY
     feed_forward: int | None = None
-    """The hidden units of the feed-forward network; by default four times the width."""
     positions: Positions = "sinusoidal"
     attention_fn: AttentionFunction | None = None
     pre_norm: bool = True
-    """LayerNorm before each sublayer, or after it as in the paper."""
     activation: str | Callable[[Array], Array] = "relu"
     epsilon: float = 1e-6
-    """Of LayerNorm."""
     attention_dropout: bool = False
-    """Whether dropout also falls on the weights of self-attention."""
+    rms_norm: bool = False
+    gated: bool = False
+    kv_heads: int | None = None
+    head_size: int | None = None
+    attention_bias: bool = True
+    mlp_bias: bool = True
+    norm_bias: bool = True
     dtype: Dtype = None
 
     @nn.nowrap
@@ -57,15 +60,26 @@ class BlockSettings(nn.Module):
         names = {field.name for field in dataclasses.fields(BlockSettings)} - {"parent", "name"}
         return {name: getattr(self, name) for name in sorted(names)}
 
+    @nn.nowrap
+    def make_norm(self) -> nn.Module:
+        if self.rms_norm:
+            return nn.RMSNorm(self.epsilon)
+        return nn.LayerNorm(self.epsilon, use_bias=self.norm_bias)
+
+
+class BlockSettings(BlockOptions):
+    width: int
+    heads: int
+
 
 class Residual(nn.Module):
-    """x + Dropout(f(LayerNorm(x))), or the paper's LayerNorm(x + Dropout(f(x))), in float32."""
+    """x + Dropout(f(Norm(x))), or the paper's Norm(x + Dropout(f(x))), in float32."""
 
     pre_norm: bool
-    epsilon: float
+    make_norm: Callable[[], Callable[[Array], Array]]
 
     def setup(self) -> None:
-        self.norm, self.drop = nn.LayerNorm(self.epsilon), Dropout(name="Dropout_0")
+        self.norm, self.drop = self.make_norm(), Dropout(name="Dropout_0")
 
     def __call__(self, x: Sequences, f: Callable[[Array], Array], dropout: Rate) -> Sequences:
         return self.add(x, f(self.branch(x)), dropout)
@@ -80,12 +94,20 @@ class Residual(nn.Module):
 
 
 class _Block(BlockSettings):
+    _: KW_ONLY
+    attention_norm: bool = True
+    """False leaves out the norm of self-attention, where the inputs have just passed one."""
+
     def setup(self) -> None:
         self.self_attention = self._attention(self.positions, name="own")
-        self.widen = dense(self.feed_forward or 4 * self.width, dtype=self.dtype)
-        self.narrow = dense(self.width, dtype=self.dtype)
-        self.self_residual = Residual(self.pre_norm, self.epsilon, name="around_own")
-        self.mlp_residual = Residual(self.pre_norm, self.epsilon, name="around_feed")
+        layer = partial(dense, use_bias=self.mlp_bias, dtype=self.dtype)
+        hidden = self.feed_forward or 4 * self.width
+        self.widen, self.narrow = layer(hidden), layer(self.width)
+        if self.gated:
+            self.gate = layer(hidden)
+        first_norm = self.make_norm if self.attention_norm else lambda: upcast
+        self.self_residual = Residual(self.pre_norm, first_norm, name="around_own")
+        self.mlp_residual = Residual(self.pre_norm, self.make_norm, name="around_feed")
 
     def _attention(self, positions: Positions, name: str) -> MultiHeadAttention:
         return MultiHeadAttention(
@@ -93,13 +115,17 @@ class _Block(BlockSettings):
             self.heads,
             positions=positions,
             attention_fn=self.attention_fn,
+            kv_heads=self.kv_heads,
+            head_size=self.head_size,
+            use_bias=self.attention_bias,
             dtype=self.dtype,
             name=name,
         )
 
     def mlp(self, x: Sequences) -> Sequences:
-        given = self.activation
-        return self.narrow((ACTIVATIONS[given] if isinstance(given, str) else given)(self.widen(x)))
+        """W₂ f(W₁x), or with a gate W₂ (f(Vx) ⊙ W₁x) (Shazeer 2020)."""
+        f = ACTIVATIONS[self.activation] if isinstance(self.activation, str) else self.activation
+        return self.narrow(f(self.gate(x)) * self.widen(x) if self.gated else f(self.widen(x)))
 
 
 class EncoderBlock(_Block):
@@ -121,13 +147,32 @@ class EncoderBlock(_Block):
         return self.mlp_residual(x, self.mlp, dropout)
 
 
+class CausalBlock(_Block):
+    """Self-attention to the past, then a feed-forward network."""
+
+    def __call__(
+        self,
+        x: Sequences,
+        mask: AttentionMask | None,
+        position_ids: PositionIds,
+        dropout: Rate = None,
+        cache: KeysValues | None = None,
+        time: Int[Array, ""] | int = 0,
+    ) -> tuple[Sequences, KeysValues]:
+        """The arguments are those of `MultiHeadAttention.causal`."""
+        inputs, rate = self.self_residual.branch(x), dropout if self.attention_dropout else None
+        update, cache = self.self_attention.causal(inputs, rate, cache, time, mask, position_ids)
+        x = self.self_residual.add(x, update, dropout)
+        return self.mlp_residual(x, self.mlp, dropout), cache
+
+
 class DecoderBlock(_Block):
     """Causal self-attention, attention to the source, then a feed-forward network."""
 
     def setup(self) -> None:
         super().setup()
         self.cross_attention = self._attention(None, name="source")
-        self.cross_residual = Residual(self.pre_norm, self.epsilon, name="around_source")
+        self.cross_residual = Residual(self.pre_norm, self.make_norm, name="around_source")
 
     def __call__(
         self,

@@ -45,11 +45,15 @@ class MultiHeadAttention(nn.Module):
     It sows `attention_weights` among the `intermediates`.
 
     Attributes:
-        width: Of the output, and of all heads together.
-        heads: How many heads share the width.
+        width: Of the output.
+        heads: How many heads of queries there are.
         positions: "rotary", or a `PositionScheme`, whose `rotate` and `bias` apply here.
         attention_fn: Takes the place of the formula, and so of the dropout and the sowing of its
             weights. It is called as `nn.dot_product_attention` is.
+        kv_heads: How many heads of keys and values there are, each for a group of queries
+            (Ainslie 2023); by default `heads`.
+        head_size: The features of a head; by default the heads share the width.
+        use_bias: Whether the four dense layers have biases.
         dtype: The type of the computation; by default that of the inputs and the weights.
     """
 
@@ -58,14 +62,20 @@ class MultiHeadAttention(nn.Module):
     _: KW_ONLY
     positions: Positions = None
     attention_fn: AttentionFunction | None = None
+    kv_heads: int | None = None
+    head_size: int | None = None
+    use_bias: bool = True
     dtype: Dtype = None
 
     def setup(self) -> None:
-        if self.width % self.heads:
+        if not self.head_size and self.width % self.heads:
             raise ValueError(f"The width {self.width} must be a multiple of {self.heads} heads.")
-        self.query, self.key, self.value, self.output = (
-            dense(self.width, dtype=self.dtype) for _ in range(4)
-        )
+        if self.heads % (kv_heads := self.kv_heads or self.heads):
+            raise ValueError(f"The {self.heads} heads must be a multiple of {kv_heads} kv_heads.")
+        self.size = self.head_size or self.width // self.heads
+        layer = partial(dense, use_bias=self.use_bias, dtype=self.dtype)
+        self.query, self.output = layer(self.heads * self.size), layer(self.width)
+        self.key, self.value = layer(kv_heads * self.size), layer(kv_heads * self.size)
         self.drop = Dropout()
 
     def __call__(
@@ -98,16 +108,21 @@ class MultiHeadAttention(nn.Module):
         dropout: Rate = None,
         cache: KeysValues | None = None,
         time: Int[Array, ""] | int = 0,
+        mask: AttentionMask | None = None,
+        position_ids: PositionIds | None = None,
     ) -> tuple[Sequences, KeysValues]:
-        """Self-attention to the past. With a cache, the inputs begin at `time`, and join it."""
-        ids = time + jnp.arange(inputs.shape[-2])
+        """Self-attention to the past. With a cache, the inputs join it at the place `time`, and
+        `mask` and `position_ids` cover all of its places."""
+        ids = places = time + jnp.arange(inputs.shape[-2])
+        if position_ids is not None:
+            ids = jax.lax.dynamic_slice_in_dim(position_ids, time, len(places), axis=-1)
         memory = self.keys_values(inputs, ids)
         if cache is not None:
             write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=time, axis=-2)
             memory = jax.tree.map(lambda old, new: write(old, new.astype(old.dtype)), cache, memory)
-        past = jnp.arange(memory.keys.shape[-2]) <= ids[:, None]
-        mask = jnp.expand_dims(past, range(inputs.ndim - 1))
-        return self.attend(inputs, memory, mask, dropout, query_ids=ids), memory
+        past = jnp.arange(memory.keys.shape[-2]) <= places[:, None]
+        mask = nn.combine_masks(jnp.expand_dims(past, range(inputs.ndim - 1)), mask, dtype=bool)
+        return self.attend(inputs, memory, mask, dropout, None, ids, position_ids), memory
 
     def keys_values(self, inputs: Sequences, position_ids: PositionIds | None = None) -> KeysValues:
         """They are made apart from `attend`, so that a decoder can keep them."""
@@ -145,15 +160,17 @@ class MultiHeadAttention(nn.Module):
 
         given = queries, memory, mask, bias
         if self.attention_fn:
-            mixed = _call(self.attention_fn, *given)
+            group = self.heads // memory.keys.shape[-3]
+            memory = jax.tree.map(lambda x: x.repeat(group, axis=-3), memory)
+            mixed = _call(self.attention_fn, queries, memory, mask, bias)
         elif dropout is not None or self.is_mutable_collection("intermediates"):
             mixed = self._dot_product(*given, dropout)  # JAX's kernel does not show its weights
         else:
             mixed = jax.lax.platform_dependent(*given, cpu=self._dot_product, default=_jax_kernel)
-        return self.output(mixed.reshape(*inputs.shape[:-1], self.width))
+        return self.output(mixed.reshape(*inputs.shape[:-1], self.heads * self.size))
 
     def _split(self, x: Sequences) -> Heads:
-        return x.reshape(*x.shape[:-1], self.heads, self.width // self.heads).swapaxes(-2, -3)
+        return x.reshape(*x.shape[:-1], x.shape[-1] // self.size, self.size).swapaxes(-2, -3)
 
     def _dot_product(
         self,
@@ -164,7 +181,7 @@ class MultiHeadAttention(nn.Module):
         dropout: Rate = None,
     ) -> Float[Array, "*batch queries heads size"]:
         """Adding the mask, and dividing after the product with V, spare passes over the scores."""
-        scores = upcast(_scores(queries / queries.shape[-1] ** 0.5, memory.keys))
+        scores = upcast(_grouped(_scores, queries / queries.shape[-1] ** 0.5, memory.keys))
         if bias is not None:
             scores += bias.astype(scores.dtype)
         if mask is not None:
@@ -172,8 +189,16 @@ class MultiHeadAttention(nn.Module):
         odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
         total = odds.sum(axis=-1, keepdims=True)
         self.sow("intermediates", "attention_weights", odds / total)
-        mixed = _mix(self.drop(odds, dropout).astype(queries.dtype), memory.values) / total
-        return mixed.swapaxes(-2, -3)
+        mixed = _grouped(_mix, self.drop(odds, dropout).astype(queries.dtype), memory.values)
+        return (mixed / total).swapaxes(-2, -3)
+
+
+def _grouped(product: Callable[[Array, Array], Array], left: Heads, shared: Heads) -> Heads:
+    """Heads that share keys count as more rows of one head, so that no key is repeated."""
+    *batch, heads, rows, columns = left.shape
+    groups = shared.shape[-3]
+    result = product(left.reshape(*batch, groups, heads // groups * rows, columns), shared)
+    return result.reshape(*batch, heads, rows, result.shape[-1])
 
 
 @jax.custom_jvp

@@ -3,12 +3,13 @@
 from dataclasses import KW_ONLY
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float, Int
 
 from wordlab.research.models.dtypes import Dtype, cast
-from wordlab.research.models.masks import require_shape
+from wordlab.research.models.masks import PaddingMask, require_shape
 
 PositionIds = Int[Array, "*#batch time"]
 Sequences = Float[Array, "*batch time width"]
@@ -21,6 +22,17 @@ def ids_of(inputs: Sequences, position_ids: PositionIds | None) -> PositionIds:
         return jnp.arange(inputs.shape[-2])
     shape = inputs.shape[-2:-1] if jnp.ndim(position_ids) == 1 else inputs.shape[:-1]
     return require_shape(position_ids, shape, "position_ids")
+
+
+def counted_ids(
+    mask: PaddingMask, segment_ids: Int[Array, "*batch time"] | None = None
+) -> PositionIds:
+    """Ids that count the tokens and skip the padding, from 0 in each run of equal segment ids."""
+    count = jnp.cumsum(mask, axis=-1)
+    if segment_ids is not None:
+        begins = segment_ids != jnp.roll(segment_ids, 1, axis=-1)
+        count -= jax.lax.cummax(jnp.where(begins, count - mask, 0), axis=mask.ndim - 1)
+    return jnp.maximum(count - 1, 0)
 
 
 def sinusoids(ids: PositionIds, width: int) -> Float[Array, "*#batch time width"]:
@@ -85,9 +97,49 @@ class Rotary(PositionScheme):
                 f"Rotary positions turn pairs of features, and a head has {heads.shape[-1]}."
                 " Make the width a multiple of twice the number of heads."
             )
-        angles = position_ids[..., None, :, None] / self.base ** (jnp.arange(half) / half)
+        angles = position_ids[..., None, :, None] / self.periods(2 * half)
         cos, sin, x, y = jnp.cos(angles), jnp.sin(angles), heads[..., :half], heads[..., half:]
         return jnp.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1).astype(heads.dtype)
+
+    def periods(self, size: int) -> Float[Array, "size/2"]:
+        """For each pair of a head's features, the positions over which it turns by one radian."""
+        return self.base ** (jnp.arange(size // 2) / (size // 2))
+
+
+class LearnedPositions(PositionScheme):
+    """Adds a trained vector for each position, as in GPT-2. A position past the table gives NaN.
+
+    Attributes:
+        max_length: How many positions there are.
+        dtype: The type of what a call gives; by default that of the inputs.
+    """
+
+    max_length: int
+
+    @nn.compact
+    def __call__(self, inputs: Sequences, position_ids: PositionIds) -> Sequences:
+        shape = self.max_length, inputs.shape[-1]
+        table = self.param("embedding", nn.initializers.normal(0.02), shape)
+        return cast(inputs + jnp.take(table, position_ids, axis=0), self.dtype)
+
+
+class ALiBi(PositionScheme):
+    """Lowers a score by the distance of its key, at another slope in each head (Press 2022).
+
+    The slopes of n heads are 2^(-8i/n). Heads beyond a power of two take every other slope of the
+    next power. In an encoder, later keys count as earlier ones do.
+
+    Attributes:
+        dtype: The type of what a call gives; by default that of the inputs.
+    """
+
+    def bias(
+        self, query_ids: PositionIds, key_ids: PositionIds, heads: int
+    ) -> Float[Array, "*#batch heads queries keys"]:
+        n = 2 ** (heads.bit_length() - 1)
+        steps = jnp.concatenate([jnp.arange(n) + 1, jnp.arange(heads - n) + 0.5])
+        distance = abs(query_ids[..., None, :, None] - key_ids[..., None, None, :])
+        return -(2 ** (-8 * steps / n))[:, None, None] * distance
 
 
 PositionName = Literal["sinusoidal", "rotary"]

@@ -39,9 +39,16 @@ class TransformerEncoder(BlockSettings):
         positions: "sinusoidal", "rotary", a `PositionScheme`, or None.
         attention_fn: As in `MultiHeadAttention`.
         pre_norm: Whether LayerNorm comes before each sublayer, or after it as in the paper.
-        activation: "relu", "gelu", or a function.
-        epsilon: LayerNorm's epsilon.
+        activation: "relu", "gelu", "silu", or a function.
+        epsilon: The norms' epsilon.
         attention_dropout: Whether dropout also falls on the weights of attention.
+        rms_norm: Whether RMSNorm (Zhang and Sennrich 2019) takes the place of LayerNorm.
+        gated: Whether the activation gates a second layer, as in SwiGLU (Shazeer 2020).
+        kv_heads: As in `MultiHeadAttention`.
+        head_size: As in `MultiHeadAttention`.
+        attention_bias: Whether the dense layers of attention have biases.
+        mlp_bias: Whether those of the feed-forward networks have.
+        norm_bias: Whether LayerNorm has.
         causal: Whether a token sees only itself and the tokens before it.
         dtype: The type of the computation; by default that of the inputs and the weights.
     """
@@ -53,7 +60,7 @@ class TransformerEncoder(BlockSettings):
     def setup(self) -> None:
         settings = self.block_settings()
         self.blocks = [EncoderBlock(**settings, name=f"layers_{i}") for i in range(self.layers)]
-        self.norm = nn.LayerNorm(self.epsilon)
+        self.norm = self.make_norm()
 
     def __call__(
         self,
@@ -131,7 +138,7 @@ class TransformerDecoder(BlockSettings):
     def setup(self) -> None:
         settings = self.block_settings()
         self.blocks = [DecoderBlock(**settings, name=f"layers_{i}") for i in range(self.layers)]
-        self.norm = nn.LayerNorm(self.epsilon)
+        self.norm = self.make_norm()
 
     def __call__(
         self, x: Sequences, states: Sequences, mask: PaddingMask | None, dropout: Rate = None

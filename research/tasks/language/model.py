@@ -13,7 +13,7 @@ import pandas as pd
 from pydantic import Field
 
 from wordlab.research.algorithms.attention_weights import END_TOKEN, AttentionWeights
-from wordlab.research.algorithms.decoding import Sampling
+from wordlab.research.algorithms.sampling import Sampling
 from wordlab.research.data.io.frames import as_texts, index_of
 from wordlab.research.data.io.outputs import check_output, with_columns, write_table
 from wordlab.research.data.io.tables import Table

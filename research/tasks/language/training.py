@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research import shards
-from wordlab.research.algorithms.decoding import Sampling, beam_search, sampled
 from wordlab.research.algorithms.gradient_descent import descend, moving_average
 from wordlab.research.algorithms.optimizers import Optimizer
+from wordlab.research.algorithms.sampling import Sampling, sample
 from wordlab.research.algorithms.token_loss import sampled_loss
 from wordlab.research.algorithms.update import of_whole_batch
 from wordlab.research.data.text.batching import Buckets
@@ -133,17 +133,17 @@ def _write(
     lengths = jnp.count_nonzero(prompts, axis=1)
 
     def step(state: PyTree, previous: Array, time: Array) -> tuple[Array, PyTree]:
-        """It writes no unknown word, at least one word, and the end when it has written `most`."""
+        """It repeats the prompt, and then writes at least one word, and no unknown one."""
         features, state = apply(state, previous, time, method="advance")
         ids, written = jnp.arange(model.vocabulary), (time - lengths)[:, None]
-        barred = jnp.where(ids == END, written < 1, (ids <= UNKNOWN) | (written >= most))
+        barred = jnp.where(ids == END, written < 1, ids <= UNKNOWN)
+        given = prompts.at[:, time].get(mode="fill", fill_value=PADDING)[:, None]
+        barred = jnp.where(written < 0, ids != given, barred)
         return jnp.where(barred, -jnp.inf, apply(features, method="logits")), state
 
-    state, steps = apply(len(prompts), method="begin"), prompts.shape[1] + most + 1
-    choose = sampled(step, sampling, keys, prompts)
-    return beam_search(
-        choose, state, lengths + most + 1, end=END, beams=1, steps=steps, alpha=0
-    ).tokens
+    state, steps = apply(len(prompts), method="begin"), prompts.shape[1] + most
+    options = sampling._asdict()
+    return sample(step, state, lengths + most, key=keys, end=END, steps=steps, **options).tokens
 
 
 def continuations(

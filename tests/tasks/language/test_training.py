@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wordlab.research.algorithms.decoding import Sampling
+from wordlab.research.algorithms.sampling import Sampling
 from wordlab.research.algorithms.token_loss import sampled_loss
 from wordlab.research.algorithms.transfer import (
     discriminative,

@@ -1,0 +1,116 @@
+"""Drawing sequences from a model, a token at a time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from wordlab.research.algorithms.decoding import Step
+
+
+class Samples(NamedTuple):
+    """What `sample` gives."""
+
+    tokens: Int[Array, "batch steps"]
+    """With the end token if one was drawn, and zeros after the last."""
+    score: Float[Array, "batch"]
+    """The log-probability by the step, before `temperature`, `top_k` and `top_p`."""
+    length: Int[Array, "batch"]
+    """How many tokens were drawn, the end included."""
+
+
+class _SampleState(NamedTuple):
+    time: Int[Array, ""]
+    state: PyTree
+    previous: Int[Array, "batch"]
+    alive: Bool[Array, "batch"]
+    drawn: Samples
+
+
+class Sampling(NamedTuple):
+    temperature: float = 1.0
+    """0 always takes the likeliest token."""
+    top_k: int | None = None
+    top_p: float = 1.0
+    """Keep the fewest tokens that hold this much of the probability (Holtzman 2020)."""
+
+    def draw(self, key: PRNGKeyArray, logits: Float[Array, "tokens"]) -> Int[Array, ""]:
+        if not self.temperature:
+            return logits.argmax()
+        logits, ids = logits / self.temperature, jnp.arange(len(logits))
+        if self.top_k or self.top_p < 1:
+            logits, ids = jax.lax.top_k(logits, min(self.top_k or len(ids), len(ids)))
+        if self.top_p < 1:
+            probabilities = jax.nn.softmax(logits)
+            before = probabilities.cumsum() - probabilities
+            logits = jnp.where(before < self.top_p, logits, -jnp.inf)
+        return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
+
+
+def sample(
+    step: Step,
+    state: PyTree,
+    limits: Int[Array, "batch"],
+    *,
+    key: PRNGKeyArray,
+    end: int | Sequence[int],
+    steps: int,
+    start: Int[Array, "batch"] | None = None,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+) -> Samples:
+    """For each text, a sequence that is drawn from the model. It stops when all have ended.
+
+    Args:
+        step: `(state, previous tokens [batch], time) -> (log-probabilities [batch, vocabulary],
+            state)`, as for `beam_search`.
+        state: Any tree of arrays, or None.
+        limits: [batch], the most tokens of each text. At most `steps`. A text that reaches its
+            limit stops without an end token.
+        key: A random key, or one for each text: then no text depends on its batch.
+        end: The token that closes a sequence, or several that do.
+        steps: The length of the result's rows.
+        start: [batch], the token before each text's first, such as a prompt's last; by default
+            `end`.
+        temperature: Divides the log-probabilities; 0 always takes the likeliest token.
+        top_k: Draw only among this many likeliest tokens.
+        top_p: Draw only among the fewest that hold this much of the probability (Holtzman 2020).
+
+    Returns:
+        `tokens` [batch, steps], their log-probability `score` [batch], and `length` [batch].
+    """
+    if not (temperature >= 0 and 0 < top_p <= 1 and (top_k is None or top_k >= 1)):
+        raise ValueError(
+            "temperature must be at least 0, top_k at least 1 or None, and top_p above 0 and at"
+            f" most 1, not {temperature}, {top_k} and {top_p}."
+        )
+    limits, ends = jnp.minimum(jnp.asarray(limits), steps), jnp.array(end, jnp.int32, ndmin=1)
+    batch, draw = len(limits), jax.vmap(Sampling(temperature, top_k, top_p).draw)
+    keys = _key_for_each(key, batch)
+
+    def extend(loop: _SampleState) -> _SampleState:
+        time, alive, (tokens, score, length) = loop.time, loop.alive, loop.drawn
+        following, state = step(loop.state, loop.previous, time)
+        token = draw(jax.vmap(jax.random.fold_in, (0, None))(keys, time), following)
+        token = jnp.where(alive, token, 0).astype(jnp.int32)
+        score += jnp.where(alive, following[jnp.arange(batch), token], 0).astype(score.dtype)
+        drawn = Samples(tokens.at[:, time].set(token), score, length + alive)
+        alive &= (time + 1 < limits) & ~jnp.isin(token, ends)
+        return _SampleState(time + 1, state, token, alive, drawn)
+
+    previous = jnp.full(batch, ends[0] if start is None else start, jnp.int32)
+    zeros = jnp.zeros(batch, jnp.int32)
+    empty = Samples(jnp.zeros((batch, steps), jnp.int32), zeros.astype(jnp.float32), zeros)
+    first = _SampleState(jnp.int32(0), state, previous, limits > 0, empty)
+    return jax.lax.while_loop(lambda loop: loop.alive.any(), extend, first).drawn
+
+
+def _key_for_each(key: PRNGKeyArray, batch: int) -> PRNGKeyArray:
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    if key.shape not in ((), (batch,)):
+        raise ValueError(f"key has the shape {key.shape}. Give one key, or {batch}: one a text.")
+    return key if key.shape else jax.random.split(key, batch)
