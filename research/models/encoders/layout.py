@@ -1,12 +1,10 @@
 """A `Bert`'s config and weights, to and from the `config.json` and tensors of transformers."""
 
 import logging
-import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
@@ -18,6 +16,7 @@ from wordlab.research.models.encoders.distilbert import DISTILBERT
 from wordlab.research.models.encoders.mpnet import MPNET
 from wordlab.research.models.encoders.roberta import ROBERTA
 from wordlab.research.models.encoders.xlm_roberta import XLM_ROBERTA
+from wordlab.research.models.tensors import Tensor, checked, holds, misfit, read_weight, refuse_quantised
 
 log = logging.getLogger(__name__)
 
@@ -25,26 +24,8 @@ FAMILIES = {x.model_type: x for x in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MP
 
 _OPTIONAL = ("activation", "epsilon", "padding_id")
 _OLDER_NAMES = {"gamma": "weight", "beta": "bias"}
-_FLOATS = ("F64", "F32", "F16", "BF16")
 _BUFFERS = ("position_ids", "token_type_ids")
 """Older versions of transformers saved these constants among the weights."""
-_UNQUANTISED = "Take the checkpoint that it was made from; wordlab has an int8 option of its own."
-_BLOCK = 2**19
-"""The most numbers that are read from a tensor at once."""
-_ALIGNMENT = 64
-"""On the CPU, JAX shares the memory of an array that is aligned to this, and copies any other."""
-
-
-class Tensor(Protocol):
-    """An array on disk that gives a range of its rows. Its type is as safetensors names it."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> str: ...
-
-    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
 
 
 def read_config(settings: Mapping[str, Any], source: str, strict: bool = True) -> BertConfig:
@@ -53,9 +34,8 @@ def read_config(settings: Mapping[str, Any], source: str, strict: bool = True) -
             f"{source} is a {kind} model, an architecture that wordlab does not run. Choose one"
             f" whose config.json has one of these as its model_type: {', '.join(FAMILIES)}."
         )
-    for key in ("quantization_config", "compression_config"):
-        if strict and settings.get(key):
-            raise InputError(f"{source} is quantised: its config.json has a {key}. {_UNQUANTISED}")
+    if strict:
+        refuse_quantised(settings, source)
     given = {field: settings.get(key) for field, key in family.settings.items()}
     for field, value in given.items():
         if field not in _OPTIONAL and (type(value) is not int or value < 1):
@@ -139,22 +119,6 @@ def _full_name(name: str, prefix: str) -> str:
     return f"{prefix + '.' if bare else ''}{stem}.{_OLDER_NAMES.get(last, last)}"
 
 
-def _blocks(shape: tuple[int, ...]) -> Iterator[slice]:
-    rows = max(_BLOCK // math.prod(shape[1:]), 1)
-    return (slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows))
-
-
-def _read(tensor: Tensor, transposed: bool) -> np.ndarray:
-    """As float32, a block at a time, so that it is never in memory twice."""
-    size = 4 * math.prod(tensor.shape)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    aligned = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(np.float32)
-    weight = aligned.reshape(tensor.shape[::-1] if transposed else tensor.shape)
-    for rows in _blocks(tensor.shape):
-        (weight.T if transposed else weight)[rows] = tensor[rows]
-    return weight
-
-
 def _require_all_used(found: Mapping[str, Tensor], model: Bert, source: str) -> None:
     """A tensor that the encoder has no place for, such as a scale, is a step that it would skip."""
     family, known = FAMILIES[model.config.family], {name for name, _ in _layout(model).values()}
@@ -191,29 +155,13 @@ def from_tensors(
     for path, (name, shape) in layout.items():
         if (part := path.partition("/")[0]) in HEADS and part not in parts:
             continue
-        if name not in found:
-            raise InputError(
-                f"{source} lacks the tensor {name}. Download or save the checkpoint again."
-            )
-        if strict and found[name].dtype not in _FLOATS:
-            raise InputError(
-                f"{source} is quantised: the tensor {name} has the type {found[name].dtype}."
-                f" {_UNQUANTISED}"
-            )
-        if found[name].shape != shape:
-            raise InputError(
-                f"In {source}, the tensor {name} has the shape {found[name].shape}, but"
-                f" config.json calls for {shape}. Take both files from the same model."
-            )
-        weights[path] = _read(found[name], transposed=path.endswith("kernel"))
+        tensor = checked(found, name, shape, source, strict)
+        weights[path] = read_weight(tensor, transposed=path.endswith("kernel"))
     if strict:
         _require_all_used(found, model, source)
     table = weights["tokens/embedding"]
     output = found.get(f"{words}.decoder.weight", found.get(f"{words}.weight"))
-    if output is not None and not (
-        output.shape == table.shape
-        and all(np.array_equal(output[rows], table[rows]) for rows in _blocks(table.shape))
-    ):
+    if output is not None and not holds(output, table):
         raise InputError(
             f"{source} does not tie its output to its embeddings, as wordlab's encoders do. Choose"
             " another checkpoint."
@@ -234,17 +182,7 @@ def require_fit(weights: PyTree, model: Bert) -> None:
         for path, (_, shape) in _layout(model).items()
         if (part := path.partition("/")[0]) in parts or part not in HEADS
     }
-    for path in (*wanted, *given):
-        if path not in given:
-            problem = f"lack {path}, of shape {wanted[path]}"
-        elif path not in wanted:
-            problem = f"have {path}, which this model has not"
-        elif np.shape(given[path]) != wanted[path]:
-            problem = f"have {path} of shape {np.shape(given[path])}, not {wanted[path]}"
-        elif not jnp.issubdtype(dtype := np.asarray(given[path]).dtype, jnp.floating):
-            problem = f"have {path} of type {dtype}, not in floating point"
-        else:
-            continue
+    if problem := misfit(given, wanted):
         expected = ", ".join(dict.fromkeys(path.partition("/")[0] for path in wanted))
         raise InputError(
             f"The variables {problem}. Expected was a tree like checkpoint.variables, whose params"
