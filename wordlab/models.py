@@ -17,6 +17,7 @@ from wordlab.research.models.decoders.causal_lm import CausalLM
 from wordlab.research.models.dropout import Dropout
 from wordlab.research.models.dtypes import with_dtype
 from wordlab.research.models.encoders.bert import Bert, BertConfig
+from wordlab.research.models.lora import LoRA
 from wordlab.research.models.multi_head import MultiHeadAttention
 from wordlab.research.models.pooling import max_pool, mean_pool
 from wordlab.research.models.positions import (
@@ -47,6 +48,7 @@ __all__ = [
     "Global",
     "LSTMCell",
     "LearnedPositions",
+    "LoRA",
     "Location",
     "Monotonic",
     "MultiHeadAttention",

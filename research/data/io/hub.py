@@ -1,5 +1,6 @@
 """A pretrained model's files, in a folder or on the Hugging Face hub. Nothing pickled is read."""
 
+import copy
 import glob
 import json
 import logging
@@ -16,6 +17,7 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from wordlab.research.data.io import peft
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 
@@ -78,10 +80,13 @@ class ModelFiles:
         modules: The steps that `modules.json` lists, each with a `type` and a `path`.
         legacy: Whether a run with a `pretrained_version` of 1 reads it. Such a run passes over
             much that the files declare, and must find the model that it began with.
+        adapter: Where the name is that of a LoRA adapter, its files. The others are then those of
+            its base model, whose tensors come merged with it.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, may_adapt: bool = True) -> None:
         self.name, self._repository = name, ""
+        self.adapter: ModelFiles | None = None
         self.legacy = _VERSION.get() == 1
         root = user_path(name)
         if root.is_file():
@@ -97,6 +102,14 @@ class ModelFiles:
             return
         if self.modules and (self.root / self.modules[0]["path"] / "config.json").is_file():
             self.folder = self.root / self.modules[0]["path"]
+        if (self.folder / peft.SETTINGS).is_file():
+            if self.modules or (self.folder / "config.json").is_file() or not may_adapt:
+                raise peft.refusal(name, "it lies among a model's own files, or under another")
+            base = peft.base_model(self.json(peft.SETTINGS), name)
+            try:
+                vars(self).update(vars(ModelFiles(base, False)), adapter=copy.copy(self))
+            except InputError as error:
+                raise InputError(f"{name} holds an adapter for {base}. {error}") from error
         self._require_an_encoder()
 
     def _snapshot(self) -> Path:
@@ -113,11 +126,6 @@ class ModelFiles:
         return root
 
     def _require_an_encoder(self) -> None:
-        if (self.folder / "adapter_config.json").is_file():
-            raise InputError(
-                f"{self.name} holds a PEFT adapter, which wordlab does not apply. Merge it into its"
-                " base model with merge_and_unload, and save that to a new folder."
-            )
         if not (self.folder / "config.json").is_file():
             self.require_cached(self.folder / "config.json")
             if steps := ", ".join(module["type"].rpartition(".")[2] for module in self.modules):
@@ -185,7 +193,11 @@ class ModelFiles:
             raise InputError(
                 f"The weights of {self.name} are damaged ({error}). Download or save them again."
             ) from error
-        return tensors
+        if not (adapter := self.adapter):
+            return tensors
+        flipped = self.json("config.json").get("model_type") == "gpt2"
+        settings = adapter.json(peft.SETTINGS)
+        return peft.merged_tensors(tensors, adapter.tensors(), settings, flipped, adapter.name)
 
     def _named_file(self, name: str, named_by: str) -> Path:
         if not self.fetch(self.folder, glob.escape(name)):
@@ -203,6 +215,10 @@ class ModelFiles:
 
     def _weight_files(self) -> list[Path]:
         """As in transformers: those that config.json names, the whole file, or else the shards."""
+        if (self.folder / peft.SETTINGS).is_file() and not self.legacy:
+            if not (found := self.fetch(self.folder, peft.WEIGHTS)):
+                raise peft.refusal(self.name, f"it has no {peft.WEIGHTS}")
+            return found
         if (named := self.json("config.json").get("transformers_weights")) is not None:
             if not (_is_inside(named) and named.endswith((".safetensors", ".index.json"))):
                 raise InputError(

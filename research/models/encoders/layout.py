@@ -112,6 +112,15 @@ def _layout(model: Bert) -> dict[str, tuple[str, tuple[int, ...]]]:
     }
 
 
+def block_matrices(model: Bert) -> dict[str, list[str]]:
+    """For each dense layer of the blocks in transformers, the paths of ours that it holds."""
+    found: dict[str, list[str]] = {}
+    for path, (name, *_) in _layout(model).items():
+        if path.startswith("encoder/") and path.endswith("/kernel"):
+            found.setdefault(name.removesuffix(".weight"), []).append(path.removesuffix("/kernel"))
+    return found
+
+
 def _full_name(name: str, prefix: str) -> str:
     """A bare encoder's tensors have no prefix, and old checkpoints call a norm's otherwise."""
     stem, _, last = name.rpartition(".")

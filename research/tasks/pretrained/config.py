@@ -11,13 +11,14 @@ from wordlab.research.data.datasets.benchmarks import PAIRED
 from wordlab.research.errors import InputError
 from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share, Whole
 from wordlab.research.runs.labelled import LabelledConfig
+from wordlab.research.runs.lora import LoraConfig
 
 _PRETRAINING_STEPS = 300
 _HEAD_WIDTH = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncoderConfig(LabelledConfig):
+class EncoderConfig(LoraConfig, LabelledConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "checkpoint")
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"corpus_version": 1, "score_split_version": 1}
 
@@ -48,7 +49,8 @@ class EncoderConfig(LabelledConfig):
     """Passes of fine-tuning; by default 3, or 1 for similarity, or more to make 100 steps. 0 needs
     no labels."""
     learning_rate: Positive | None = None
-    """The peak rate of fine-tuning; by default 3e-5 at width 768, and more for narrower models."""
+    """The peak rate of fine-tuning; by default 3e-5 at width 768, more for narrower models, and ten
+    times as much with --lora-rank."""
     batch_size: Count = 32
     """Texts in a step of fine-tuning, on average, and rows in a step of pretraining."""
     accumulate: Count = 1
@@ -101,6 +103,9 @@ class EncoderConfig(LabelledConfig):
 
     def check(self) -> None:
         """Refuse settings that contradict each other."""
+        self.check_lora()
+        if self.lora_rank and not (self.fine_tunes or self.pretrains):
+            raise InputError("With --epochs 0 and no --corpus, --lora-rank has nothing to learn.")
         if self.batch_size % self.accumulate:
             raise InputError("--accumulate must divide --batch-size.")
         if self.compares and not self.paired:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from wordlab.research.data.datasets.documents import Document
 from wordlab.research.data.datasets.splits import Labelled, training_texts
 from wordlab.research.errors import InputError
+from wordlab.research.tasks.pretrained.adapters import encoder_adapters
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.pairs import pair_documents, training_sides
@@ -83,6 +84,7 @@ def _checkpoint(config: EncoderConfig) -> Pretrained | None:
         _require_vectors(bert.pooling if bert else Pooling(), config)
     if not bert:
         return None
+    encoder_adapters(config, bert)  # which refuses an unknown target
     if max(config.max_length or 0, config.pretrain_length * bool(config.pretrains)) > bert.longest:
         raise InputError(
             f"{config.checkpoint} reads at most {bert.longest} tokens. Lower --max-length or"

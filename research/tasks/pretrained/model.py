@@ -30,14 +30,14 @@ class BertModel(EncoderCheckpoint):
         weights = stored.weights(FINE_TUNING if self._config.fine_tunes else PRETRAINING)
         if self._config.fine_tunes and bert.head and bert.head.kind == "score":
             weights = ScoreScaler(*stored.recall(SCALE)).undone(weights)
-        super().__init__(replace(bert, weights=weights))
+        super().__init__(replace(bert, weights=self._config.merged(weights)))
 
     @cached_property
     def _word_reader(self) -> Reader:
         """A fine-tuned model has no head for words, but the stage before it has."""
         if not (self._config.fine_tunes and self._config.pretrains):
             return self._reader
-        weights = self._stored.weights(PRETRAINING)
+        weights = self._config.merged(self._stored.weights(PRETRAINING))
         return Reader(replace(self.pretrained, weights=weights, head=None))
 
     def _fill(self, texts: list[str], top: int) -> list[Filled]:

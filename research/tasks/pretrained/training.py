@@ -1,4 +1,7 @@
-"""The stages of a `bert` run: pretraining, then fine-tuning, either of which may be left out."""
+"""The stages of a `bert` run: pretraining, then fine-tuning, either of which may be left out.
+
+With LoRA, both train the same adapters, which stay apart from the weights until those are used.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -14,9 +17,10 @@ from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.data.datasets.splits import Labelled
 from wordlab.research.data.io.hub import EXPORT
 from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
-from wordlab.research.models.encoders.bert import BertConfig
+from wordlab.research.models.encoders.bert import HEADS, BertConfig
 from wordlab.research.runs.run import Outcome, Run
 from wordlab.research.tasks.classification.outcome import classifier_outcome
+from wordlab.research.tasks.pretrained.adapters import encoder_adapters, export_adapters
 from wordlab.research.tasks.pretrained.checkpoints import DESCRIPTION, Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.heads import Head
@@ -56,6 +60,7 @@ log = logging.getLogger(__name__)
 _FEWEST_STEPS = 100
 _SCRATCH_RATE = 3.3
 """Random weights bear this many times the rate of trained ones."""
+_LORA_RATE = 10
 _VALIDATION_BATCHES = 8
 
 
@@ -85,7 +90,7 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
         bert, outcome = _pretrain(config, bert, inputs, run)
     if data:
         if config.pretrains:
-            bert.export(run.folder / PRETRAINING / EXPORT)
+            _merged(config, bert).export(run.folder / PRETRAINING / EXPORT)
         if head:
             bert, tuned = _fine_tune(
                 config, replace(bert, head=head), inputs, encoded, run, outcome
@@ -97,8 +102,21 @@ def train(config: EncoderConfig, inputs: BertInputs, run: Run) -> Outcome:
         bert = replace(inputs.whole, pooling=bert.pooling)
         run.keep_weights(bert.weights, PRETRAINING)
         outcome = replace(outcome, sections=[untrained_section(config, bert)])
-    bert.export(run.folder / EXPORT)
+    _merged(config, bert).export(run.folder / EXPORT)
+    if config.lora_rank and inputs.checkpoint:
+        heads = bert.weights.keys() & HEADS
+        if not head:
+            heads = set() if data else heads - inputs.checkpoint.weights.keys()
+        export_adapters(config, bert, heads, run.folder)
     return outcome
+
+
+def _merged(config: EncoderConfig, bert: Pretrained, weights: PyTree = None) -> Pretrained:
+    return replace(bert, weights=config.merged(bert.weights if weights is None else weights))
+
+
+def _usual_rate(config: EncoderConfig, bert: Pretrained) -> float:
+    return default_learning_rate(bert.config.width) * (_LORA_RATE if config.lora_rank else 1)
 
 
 def _from_scratch(config: EncoderConfig, corpus: list[str]) -> Pretrained:
@@ -138,9 +156,13 @@ def _fit(
 
     hyper = {"learning_rate": rate, "weight_decay": config.weight_decay, "dropout": config.dropout}
     optimizer = scheduled(settings.steps, config.warmup, matrices_only=True, name=config.optimizer)
-    algorithm = gradient_descent(start, loss, optimizer, config.accumulate)
+    descent = start, loss, optimizer, config.accumulate
+    algorithm, fixed = gradient_descent(*descent), bert.weights
+    if config.lora_rank:
+        adapters = encoder_adapters(config, bert)
+        algorithm, fixed = adapters.descent(*descent, bert.weights, HEADS if bert.head else ())
     algorithm = algorithm._replace(evaluate=None) if headless else algorithm
-    return run.fit(algorithm, batch_at, bert.weights, replace(settings, hyper=hyper), **stage)
+    return run.fit(algorithm, batch_at, fixed, replace(settings, hyper=hyper), **stage)
 
 
 def _pretrain(
@@ -160,7 +182,7 @@ def _pretrain(
         evaluate_every=min(max(config.pretrains // 6, 4), 1000),
         validation=[checks.at(config.data_seed, n) for n in range(_VALIDATION_BATCHES)],
     )
-    usual = default_learning_rate(bert.config.width) * (1 if inputs.checkpoint else _SCRATCH_RATE)
+    usual = _usual_rate(config, bert) * (1 if inputs.checkpoint else _SCRATCH_RATE)
     fitted = _fit(
         config, run, bert, pretraining_loss(bert.network, compute_dtype(config.precision)),
         config.pretrain_rate or usual,
@@ -169,7 +191,8 @@ def _pretrain(
     )  # fmt: skip
     bert = replace(bert, weights=fitted.weights[0])
     ranked = run.swept and not inputs.labelled
-    return bert, pretraining_outcome(config, bert, fitted, sum(map(len, train)), held_out, ranked)
+    plain, tokens = _merged(config, bert), sum(map(len, train))
+    return bert, pretraining_outcome(config, plain, fitted, tokens, held_out, ranked)
 
 
 def _fine_tune(
@@ -201,15 +224,15 @@ def _fine_tune(
     loss = (score_loss if scale else class_loss)(bert.network, compute_dtype(config.precision))
     fitted = _fit(
         config, run, bert, loss,
-        config.learning_rate or default_learning_rate(bert.config.width),
+        config.learning_rate or _usual_rate(config, bert),
         lambda seed, step: labelled(batches.at(seed, step), targets[0]),
         settings, stage=FINE_TUNING,
     )  # fmt: skip
     tuned = [replace(bert, weights=scale.undone(x) if scale else x) for x in fitted.weights]
-    tested = [Reader(member).outputs(test) for member in tuned]
+    tested = [Reader(_merged(config, member)).outputs(test) for member in tuned]
     name = config.checkpoint or f"BERT of {config.layers} × {config.width}"
     if scale:
-        validated = [Reader(member).outputs(validation) for member in tuned]
+        validated = [Reader(_merged(config, member)).outputs(validation) for member in tuned]
         outcome = regression_outcome(
             name, config, inputs, fitted, validated, tested, before.sections
         )
@@ -243,25 +266,25 @@ def _tune_vectors(
     """The pooler is not trained. The export keeps it, or transformers would report it missing."""
     pooler = {name: part for name, part in bert.weights.items() if name == "pooler"}
     bert = bert.without_heads()
-    batches = _pair_batches(config, bert, data)
+    batches, untuned = _pair_batches(config, bert, data), _merged(config, bert)
     if bert.weights and len(data.train.labels):
-        warn_if_reversed(bert, config, data.train)
+        warn_if_reversed(untuned, config, data.train)
     epochs = config.epochs or -(-_FEWEST_STEPS // len(batches))
     monitored = "validation_spearman" if len(data.train.labels) else "validation_mrr"
     settings = Settings(
         steps=epochs * len(batches),
         evaluate_every=len(batches) * -(-epochs // 10),
         log_every=-(-epochs * len(batches) // 20),
-        evaluate=lambda weights: measures(replace(bert, weights=weights), config, data.validation),
+        evaluate=lambda weights: measures(_merged(config, bert, weights), config, data.validation),
         stopping=Stopping(Monitor(monitored, higher_is_better=True)),
     )
     fitted = _fit(
         config, run, bert,
         similarity_loss(bert.network, bert.pooling, compute_dtype(config.precision)),
-        config.learning_rate or default_learning_rate(bert.config.width),
+        config.learning_rate or _usual_rate(config, bert),
         batches.at, settings, headless=True, stage=FINE_TUNING,
     )  # fmt: skip
-    tuned = [replace(bert, weights=weights) for weights in fitted.weights]
-    outcome = similarity_outcome(config, data, fitted, bert, tuned, before.sections)
+    tuned = [_merged(config, bert, weights) for weights in fitted.weights]
+    outcome = similarity_outcome(config, data, fitted, untuned, tuned, before.sections)
     weights = {**fitted.weights[0], **pooler}
     return replace(bert, weights=weights, max_length=bert.pooling.max_length), outcome
