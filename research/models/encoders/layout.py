@@ -16,7 +16,14 @@ from wordlab.research.models.encoders.distilbert import DISTILBERT
 from wordlab.research.models.encoders.mpnet import MPNET
 from wordlab.research.models.encoders.roberta import ROBERTA
 from wordlab.research.models.encoders.xlm_roberta import XLM_ROBERTA
-from wordlab.research.models.tensors import Tensor, checked, holds, misfit, read_weight, refuse_quantised
+from wordlab.research.models.tensors import (
+    Tensor,
+    checked,
+    holds,
+    misfit,
+    read_weight,
+    refuse_quantised,
+)
 
 log = logging.getLogger(__name__)
 
