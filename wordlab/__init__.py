@@ -34,8 +34,8 @@ def load(
 
 
 def load_checkpoint(name: str | PathLike[str]) -> Any:
-    """A pretrained encoder from the Hugging Face hub or from a folder."""
-    from wordlab.research.tasks.pretrained.encoder import load_checkpoint
+    """A pretrained encoder or decoder, from the Hugging Face hub or from a folder."""
+    from wordlab.research.tasks.loading.checkpoints import load_checkpoint
 
     return load_checkpoint(name)
 

@@ -252,7 +252,7 @@ def _predict_with_checkpoint(name: str, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.terminal import notes
     from wordlab.research.train import devices
 
-    cls = experiment_module("bert").Model.Request
+    cls = experiment_module("bert").request_for(name)
     request = cls(**_given(cls, argv, f"--predict {name}"))
     refuse_overwriting(Path(request.output), user_path(name))
     with notes(), devices.using(request.device):

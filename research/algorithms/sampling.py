@@ -1,10 +1,13 @@
 """Drawing sequences from a model, a token at a time."""
 
+import zlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research.algorithms.decoding import Step
@@ -106,6 +109,18 @@ def sample(
     empty = Samples(jnp.zeros((batch, steps), jnp.int32), zeros.astype(jnp.float32), zeros)
     first = _SampleState(jnp.int32(0), state, previous, limits > 0, empty)
     return jax.lax.while_loop(lambda loop: loop.alive.any(), extend, first).drawn
+
+
+def prompt_keys(
+    prompts: Sequence[Int[np.ndarray, "length"]], seed: int
+) -> Int[np.ndarray, "prompts 2"]:
+    """A prompt's key depends on the seed, itself, and how many copies of it come before."""
+    seen: Counter[int] = Counter()
+    keys = np.zeros((len(prompts), 2), np.uint32)
+    for row, prompt in enumerate(prompts):
+        seen[mark := zlib.crc32(prompt.tobytes())] += 1
+        keys[row] = np.random.SeedSequence([seed, mark, seen[mark]]).generate_state(2)
+    return keys
 
 
 def _key_for_each(key: PRNGKeyArray, batch: int) -> PRNGKeyArray:

@@ -63,7 +63,7 @@ def _blocks(shape: Shape) -> Iterator[slice]:
     return (slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows))
 
 
-def read_weight(tensor: Tensor, transposed: bool) -> np.ndarray:
+def read_weight(tensor: Tensor | np.ndarray, transposed: bool) -> np.ndarray:
     size = 4 * math.prod(tensor.shape)
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     aligned = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(np.float32)

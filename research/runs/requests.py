@@ -91,7 +91,8 @@ class Request(Checked):
     def rewrite(
         self, column: str, flag: str, added: str, answer: Callable[[list[str]], list[str]]
     ) -> None:
-        """Write a text for each text. Any file that is not a table is lines of text."""
+        """Write a text for each text. Any file that is not a table is lines of text, in which a
+        text's own line break is written as a backslash and an n."""
         table, output = self.rows([column], flag), Path(self.output)
         texts = table.texts(column, flag)
         if output.suffix.lower() in (".gz", ".zip") or is_table(output):
@@ -100,7 +101,8 @@ class Request(Checked):
             check_room(output, table)
             write_table(output, with_columns(table, {added: answer(texts)}))
         else:
-            write_text(output, "".join(f"{line}\n" for line in answer(texts)))
+            lines = (text.replace("\r", r"\r").replace("\n", r"\n") for text in answer(texts))
+            write_text(output, "".join(f"{line}\n" for line in lines))
 
 
 @dataclass(frozen=True, kw_only=True)

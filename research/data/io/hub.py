@@ -24,7 +24,7 @@ from wordlab.research.files import user_path
 EXPORT = "export"
 """Where a run keeps its model in this form."""
 
-_SMALL_FILES = ["*.json", "vocab.txt", "merges.txt", "0_*/*.txt"]
+_SMALL_FILES = ["*.json", "*.jinja", "vocab.txt", "merges.txt", "0_*/*.txt"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _LAST_RESORTS = ("model-*-of-*", "model.fp32", "model.fp16", "model.bf16")

@@ -72,7 +72,7 @@ class CausalLM(BlockOptions):
         self,
         tokens: Tokens,
         mask: PaddingMask | None = None,
-        dropout: Rate = None,
+        dropout: Rate | Tokens = None,
         *,
         position_ids: PositionIds | None = None,
         segment_ids: Tokens | None = None,
@@ -82,7 +82,8 @@ class CausalLM(BlockOptions):
         Args:
             tokens: The ids.
             mask: True at the tokens and false at the padding, which may be on either side.
-            dropout: The rate of dropout; None is off.
+            dropout: The rate of dropout; None is off. Ids in its place are `segment_ids`, so that
+                `module(*checkpoint.tokenize(texts))` works.
             position_ids: By default they count a text's tokens from 0.
             segment_ids: Where a row holds several texts, a token sees those with the same id.
         """
@@ -94,12 +95,14 @@ class CausalLM(BlockOptions):
         self,
         tokens: Tokens,
         mask: PaddingMask | None = None,
-        dropout: Rate = None,
+        dropout: Rate | Tokens = None,
         *,
         position_ids: PositionIds | None = None,
         segment_ids: Tokens | None = None,
     ) -> Sequences:
         """A call without the output layer, which is `logits`."""
+        if segment_ids is None and getattr(dropout, "shape", None) == tokens.shape:
+            segment_ids, dropout = jnp.asarray(dropout), None
         x = self.embed(tokens)
         if position_ids is None and segment_ids is None:
             self._require_positions(tokens, mask)

@@ -4,14 +4,15 @@ import itertools
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from wordlab.research.algorithms.attention_weights import stack_layers
 from wordlab.research.data.text.vocabulary import PADDING
@@ -45,7 +46,7 @@ def _features(model: LanguageModel, params: PyTree, tokens: Tokens, carry: PyTre
 @partial(jax.jit, static_argnums=0)
 @with_exact_products
 def _losses(
-    model: LanguageModel,
+    model: nn.Module,
     params: PyTree,
     features: Float[Array, "tokens width"],
     targets: Int[Array, "tokens"],
@@ -66,16 +67,23 @@ def surprisals(
     params = jax.device_put(params)
     if not isinstance(model, CausalTransformer):
         return _read(model, params, framed, _CHUNK)
-    window, stride = model.window, model.window // 2
+    return in_windows(partial(_read, model, params, chunk=model.window), framed, model.window)
+
+
+def in_windows(
+    read: Callable[[Sequence[Stream]], list[np.ndarray]], texts: Sequence[Stream], window: int
+) -> list[Float[np.ndarray, "tokens-1"]]:
+    """The loss at all tokens but the first, which `read` gives for texts of up to `window` + 1."""
+    stride = window // 2
     overlap = window - stride
     starts = [
         (row, start)
-        for row, text in enumerate(framed)
+        for row, text in enumerate(texts)
         for start in range(0, max(len(text) - 1 - overlap, 1), stride)
     ]
-    windows = [framed[row][start : start + window + 1] for row, start in starts]
+    windows = [texts[row][start : start + window + 1] for row, start in starts]
     parts: list[list[np.ndarray]] = [[] for _ in texts]
-    for (row, start), losses in zip(starts, _read(model, params, windows, window), strict=True):
+    for (row, start), losses in zip(starts, read(windows), strict=True):
         parts[row].append(losses[overlap:] if start else losses)
     return list(map(np.concatenate, parts))
 
@@ -96,21 +104,23 @@ def _read(
                 part = texts[row][time : time + chunk + 1]
                 line[: len(part)] = part
             features, carry = _features(model, params, tokens[:, :-1], carry)
-            losses = _without_padding(model, params, np.asarray(features), tokens[:, 1:])
+            targets = tokens[:, 1:]
+            losses = target_losses(model, params, np.asarray(features), targets, targets != PADDING)
             for line, row in zip(losses, group, strict=False):
                 part = found[row][time : time + chunk]
                 part[:] = line[: len(part)]
     return found
 
 
-def _without_padding(
-    model: LanguageModel,
+def target_losses(
+    model: nn.Module,
     params: PyTree,
     features: Float[np.ndarray, "rows time width"],
     targets: Int[np.ndarray, "rows time"],
+    mask: Bool[np.ndarray, "rows time"],
 ) -> Float[np.ndarray, "rows time"]:
     """The softmax is most of the work, so only real targets get one."""
-    real, losses = np.argwhere(targets != PADDING), np.zeros(targets.shape)
+    real, losses = np.argwhere(mask), np.zeros(targets.shape)
     for at in range(0, len(real), _TARGETS_AT_ONCE):
         places = tuple(np.resize(real[at : at + _TARGETS_AT_ONCE], (_TARGETS_AT_ONCE, 2)).T)
         losses[places] = _losses(model, params, features[places], targets[places])

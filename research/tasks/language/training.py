@@ -1,7 +1,5 @@
 """Training a language model with its state carried on, scoring it, and letting it write."""
 
-import zlib
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from wordlab.research import shards
 from wordlab.research.algorithms.gradient_descent import descend, moving_average
 from wordlab.research.algorithms.optimizers import Optimizer
-from wordlab.research.algorithms.sampling import Sampling, sample
+from wordlab.research.algorithms.sampling import Sampling, prompt_keys, sample
 from wordlab.research.algorithms.token_loss import sampled_loss
 from wordlab.research.algorithms.update import of_whole_batch
 from wordlab.research.data.text.batching import Buckets
@@ -154,12 +152,7 @@ def continuations(
     most: int,
     seed: int,
 ) -> list[Stream]:
-    """A prompt's draws depend on the seed, itself, and how many copies of it come before."""
-    seen: Counter[int] = Counter()
-    keys = np.zeros((len(prompts) + 1, 2), np.uint32)
-    for row, prompt in enumerate(prompts):
-        seen[mark := zlib.crc32(prompt.tobytes())] += 1
-        keys[row] = np.random.SeedSequence([seed, mark, seen[mark]]).generate_state(2)
+    keys = prompt_keys(prompts, seed)
     params, found = jax.device_put(params), dict[int, Stream]()
     for rows, batch in Buckets(prompts, _PROMPTS_AT_ONCE).in_order():
         lines = np.asarray(_write(model, sampling, most, params, keys[rows], batch))

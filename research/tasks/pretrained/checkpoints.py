@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 from wordlab.research.data.io.hub import EXPORT, ModelFiles
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, write_json
+from wordlab.research.models.decoders.layout import DECODERS
 from wordlab.research.models.encoders.bert import HEADS, Bert, BertConfig
 from wordlab.research.models.encoders.layout import (
     FAMILIES,
@@ -44,6 +45,13 @@ DESCRIPTION = "bert.json"
 """Where a `bert` run keeps what `stored` gives."""
 
 
+def is_decoder(settings: Mapping[str, Any]) -> bool:
+    """Whether a `config.json` is a decoder's, even of a family that wordlab does not run."""
+    kind, classes = str(settings.get("model_type", "bert")), str(settings.get("architectures"))
+    writes = "ForCausalLM" in classes or "LMHeadModel" in classes
+    return kind in DECODERS or (writes and kind not in FAMILIES)
+
+
 @dataclass(frozen=True)
 class Pretrained:
     config: BertConfig
@@ -62,14 +70,15 @@ class Pretrained:
     def read(cls, name: str, with_head: bool = False) -> Self:
         """From a folder or the Hugging Face hub. Training starts without the trained head."""
         files = ModelFiles(name)
-        config = read_config(files.json("config.json"), name, strict=not files.legacy)
-        files.require_cached(files.folder / "tokenizer_config.json")
-        pieces = read_wordpieces(files, FAMILIES[config.family])
-        if pieces.size > config.vocabulary:
+        if is_decoder(settings := files.json("config.json")):
             raise InputError(
-                f"The tokeniser of {name} has {pieces.size:,} tokens, and its model only"
-                f" {config.vocabulary:,}. Take both from the same checkpoint."
+                f"{name} is a decoder, which writes text, and here an encoder is needed. Choose one"
+                " such as sentence-transformers/all-MiniLM-L6-v2. A decoder is tuned by the"
+                " experiment language_model."
             )
+        config = read_config(settings, name, strict=not files.legacy)
+        files.require_cached(files.folder / "tokenizer_config.json")
+        pieces = read_wordpieces(files, FAMILIES[config.family], config.vocabulary)
         pooling, tensors = read_pooling(files), files.tensors()
         kept = module_files(files) if pooling.lacking else None
         empty = cls(config, pieces, pooling, {}, module_files=kept)

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -22,7 +23,7 @@ from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.heads import Head
 from wordlab.research.tasks.pretrained.inference import Filled, Reader, warn_of_cuts
 from wordlab.research.tasks.pretrained.tag_schemes import span_finder
-from wordlab.research.tasks.pretrained.tokenizers import Tokenized
+from wordlab.research.tasks.pretrained.tokenizers import Tokenized, WordPieces
 
 log = logging.getLogger(__name__)
 
@@ -208,16 +209,8 @@ class EncoderCheckpoint:
             pairs: A second text for each row.
             max_length: A longer row is cut, with a warning; by default the model's limit.
         """
-        if isinstance(pairs, Integral):
-            raise InputError(f"The second argument is pairs. Write max_length={pairs}.")
-        columns, pieces = _columns(texts, pairs), self.pretrained.pieces
-        limit = self.max_length if max_length is None else max_length
-        least, most = pieces.marks(len(columns)) + len(columns), self.pretrained.config.max_length
-        if not (isinstance(limit, Integral) and least <= limit <= most):
-            raise InputError(f"max_length must be from {least} to {most}, not {max_length!r}.")
-        rows, cut = pieces.encode(columns, limit)
-        warn_of_cuts(cut, len(rows), limit)
-        return pieces.padded(rows)
+        limits = self.max_length, self.pretrained.config.max_length
+        return tokenized(self.pretrained.pieces, texts, pairs, max_length, *limits)
 
     def word_pieces(self, words: Iterable[str]) -> list[Int[np.ndarray, "pieces"]]:
         """The token ids of each word, as it is cut in running text. Each word has at least one."""
@@ -231,16 +224,42 @@ class EncoderCheckpoint:
         self, folder: str | os.PathLike[str], variables: dict[str, PyTree] | None = None
     ) -> None:
         """Write a folder for `load_checkpoint` and transformers, with any other `variables`."""
-        variables = self.variables if variables is None else variables
-        if not (isinstance(variables, Mapping) and isinstance(variables.get("params"), Mapping)):
-            raise InputError(
-                "Expected were variables like checkpoint.variables: {'params': weights}."
-            )
-        require_fit(weights := jax.device_get(dict(variables["params"])), self.module)
-        try:
-            self.pretrained.with_weights(weights).export(user_path(os.fspath(folder)))
-        except (FileExistsError, NotADirectoryError) as error:
-            raise InputError(f"A file is in the way of {folder}. Give another folder.") from error
+        weights = params_of(self.variables if variables is None else variables)
+        require_fit(weights, self.module)
+        save_in(folder, self.pretrained.with_weights(weights).export)
+
+
+def params_of(variables: Any) -> PyTree:
+    if not (isinstance(variables, Mapping) and isinstance(variables.get("params"), Mapping)):
+        raise InputError("Expected were variables like checkpoint.variables: {'params': weights}.")
+    return jax.device_get(dict(variables["params"]))
+
+
+def save_in(folder: str | os.PathLike[str], export: Callable[[Path], None]) -> None:
+    try:
+        export(user_path(os.fspath(folder)))
+    except (FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"A file is in the way of {folder}. Give another folder.") from error
+
+
+def tokenized(
+    pieces: WordPieces,
+    texts: Iterable[str],
+    pairs: Iterable[str] | None,
+    max_length: int | None,
+    default: int,
+    most: int,
+) -> Tokenized:
+    """A checkpoint's `tokenize`, where `max_length` has that default, and may be up to `most`."""
+    if isinstance(pairs, Integral):
+        raise InputError(f"The second argument is pairs. Write max_length={pairs}.")
+    columns, limit = _columns(texts, pairs), default if max_length is None else max_length
+    least = pieces.marks(len(columns)) + len(columns)
+    if not (isinstance(limit, Integral) and least <= limit <= most):
+        raise InputError(f"max_length must be from {least} to {most}, not {max_length!r}.")
+    rows, cut = pieces.encode(columns, limit)
+    warn_of_cuts(cut, len(rows), limit)
+    return pieces.padded(rows)
 
 
 def _columns(texts: Iterable[str], pairs: Iterable[str] | None) -> list[list[str]]:

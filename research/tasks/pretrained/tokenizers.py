@@ -1,4 +1,4 @@
-"""An encoder's tokeniser, for texts, pairs and words. Its pieces may be of any subword model."""
+"""A checkpoint's tokeniser, for texts, pairs and words. Its pieces may be of any subword model."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,17 +18,17 @@ Pieces = Int[np.ndarray, "length"]
 _AT_ONCE = 1024
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
 class Tokenized(NamedTuple):
-    """An encoder's input, with a row for each text or pair, padded on the right to the longest.
+    """A model's input, with a row for each text or pair, padded on the right to the longest.
 
     Attributes:
         tokens: The ids of the word pieces, with the marks such as [CLS] and [SEP].
         mask: True at those, and false at the padding.
-        segments: The module's `token_type_ids`. For BERT they are 1 in a pair's second text.
+        segments: For BERT they are 1 in a pair's second text. For a decoder they are 0.
     """
 
     tokens: Int[Any, "texts length"]
@@ -51,7 +51,7 @@ class WordPieces:
         self.special, self.options = dict(special), dict(options or {})
         self.json = json.dumps({**tokenizer, "padding": None, "truncation": None})
         self._tokenizer = Tokenizer.from_str(self.json)
-        self.mask: int | None = self._tokenizer.token_to_id(special["mask_token"])
+        self.mask = self.index(special.get("mask_token", ""))
         self.size: int = max(self._tokenizer.get_vocab().values()) + 1
         self._templates = [self._template(parts) for parts in (1, 2)]
 
@@ -67,6 +67,14 @@ class WordPieces:
         if "token_type_ids" not in self.options.get("model_input_names", ["token_type_ids"]):
             return [(index, 0) for index, _ in template]
         return template
+
+    def index(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)
+
+    @property
+    def unknown(self) -> int | None:
+        """The id of what the vocabulary cannot spell. One that has bytes needs none."""
+        return self.index(getattr(self._tokenizer.model, "unk_token", None) or "")
 
     def stored(self) -> dict[str, Any]:
         stored = {"tokenizer": json.loads(self.json), "special": self.special}
@@ -93,13 +101,13 @@ class WordPieces:
         if "split_special_tokens" in self.options and not self._tokenizer.encode_special_tokens:
             self._tokenizer.encode_special_tokens = True  # here, since a pickle loses it
         for start in range(0, len(texts), _AT_ONCE):
-            part = list(map(_encodable, texts[start : start + _AT_ONCE]))
+            part = list(map(encodable, texts[start : start + _AT_ONCE]))
             for encoding in self._tokenizer.encode_batch_fast(part, add_special_tokens=False):
                 yield np.array(encoding.ids, np.int32)
 
     def word_pieces(self, words: Sequence[str]) -> list[Pieces]:
         """Each word as it is cut after a space, or the unknown token if that leaves nothing."""
-        unknown = np.array([self._tokenizer.token_to_id(self.special["unk_token"]) or 0], np.int32)
+        unknown = np.array([self.index(self.special["unk_token"]) or 0], np.int32)
         return [ids if len(ids) else unknown for ids in self.cut([f" {word}" for word in words])]
 
     def joined(self, ids: Sequence[int]) -> str:
@@ -137,7 +145,7 @@ class WordPieces:
     def padded(self, rows: Sequence[Marked]) -> Tokenized:
         lengths = np.array([len(row) for row in rows], int)
         mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
-        padding = self._tokenizer.token_to_id(self.special["pad_token"]) or 0
+        padding = self.index(self.special.get("pad_token", "")) or 0
         tokens, segments = np.full(mask.shape, padding, np.int32), np.zeros(mask.shape, np.int32)
         if rows:
             tokens[mask], segments[mask] = np.concatenate(rows).T
@@ -164,7 +172,7 @@ def learn_wordpieces(texts: Iterable[str], size: int) -> WordPieces:
     learner = Tokenizer(models.WordPiece())
     learner.normalizer = normalizer = normalizers.BertNormalizer(strip_accents=False)
     learner.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    texts = list(map(_encodable, texts))
+    texts = list(map(encodable, texts))
     letters: set[str] = set()
     for text in texts:
         letters.update(text)

@@ -1,0 +1,1 @@
+"""Pretrained decoders: their files, and how they continue and score texts."""
