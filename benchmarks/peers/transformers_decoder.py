@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +12,10 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
+Job = dict[str, Any]
 
-def _open(name):
+
+def _open(name: str) -> tuple[Any, Any]:
     model = AutoModelForCausalLM.from_pretrained(
         name, dtype=torch.float32, attn_implementation="sdpa"
     )
@@ -21,7 +24,7 @@ def _open(name):
     return model.eval(), tokenizer
 
 
-def _generate(model, tokenizer, texts, tokens, **options):
+def _generate(model: Any, tokenizer: Any, texts: list[str], tokens: int, **options: Any) -> Any:
     inputs = tokenizer(texts, return_tensors="pt", padding=True)
     found = model.generate(
         **inputs, max_new_tokens=tokens, pad_token_id=tokenizer.pad_token_id, **options
@@ -29,7 +32,7 @@ def _generate(model, tokenizer, texts, tokens, **options):
     return found[:, inputs["input_ids"].shape[1] :]
 
 
-def outputs(job):
+def outputs(job: Job) -> Job:
     """Of each text alone: its tokens, some of its logits, and a prompt's greedy tokens."""
     for name, path in job["checkpoints"].items():
         model, tokenizer = _open(name)
@@ -44,7 +47,7 @@ def outputs(job):
     return {}
 
 
-def perplexity(job):
+def perplexity(job: Job) -> Job:
     """Each text between its start and end tokens, in windows that overlap by half."""
     model, tokenizer = _open(job["name"])
     ids = tokenizer(job["text"], add_special_tokens=False)["input_ids"]
@@ -60,7 +63,7 @@ def perplexity(job):
     return {"perplexity": np.exp(total / (done - 1)), "tokens": done - 1}
 
 
-def speed(job):
+def speed(job: Job) -> Job:
     """The best time for each batch of prompts, after a first short call."""
     model, tokenizer = _open(job["name"])
     seconds = []
@@ -74,13 +77,13 @@ def speed(job):
     return {"seconds": seconds}
 
 
-def command(job):
+def command(job: Job) -> Job:
     model, tokenizer = _open(job["name"])
     found = _generate(model, tokenizer, job["texts"], job["tokens"], do_sample=False)
     return {"texts": tokenizer.batch_decode(found)}
 
 
-def _bytes_tokenizer(texts):
+def _bytes_tokenizer(texts: list[str]) -> Any:
     tokenizer, end = Tokenizer(models.BPE()), "<|endoftext|>"
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -90,7 +93,7 @@ def _bytes_tokenizer(texts):
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=end, eos_token=end)
 
 
-def _metaspace_tokenizer(texts):
+def _metaspace_tokenizer(texts: list[str]) -> Any:
     """As Llama 2's: it puts <s> first, and spells a rare character in bytes."""
     learner = Tokenizer(models.BPE())
     learner.pre_tokenizer = pre_tokenizers.Metaspace()
@@ -107,7 +110,7 @@ def _metaspace_tokenizer(texts):
     return tokenizer
 
 
-def tiny(job):
+def tiny(job: Job) -> Job:
     """Checkpoints with random weights, which are large enough for every part to matter."""
     for folder, recipe in job["checkpoints"].items():
         torch.manual_seed(0)

@@ -100,7 +100,7 @@ def from_tensors(
             f"{source} has the tensor {unused[0]}, which is no part of the {family.class_name} that"
             " its config.json describes. Take both files from the same model, without an adapter."
         )
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for name, parts in layout.items():
         path, (*rows, columns) = next(iter(parts.items()))
         shape, transposed = (*rows, columns * len(parts)), _is_transposed(family, path)

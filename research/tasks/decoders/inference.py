@@ -62,7 +62,8 @@ def _write(
     most: Int[Array, ""],
 ) -> Samples:
     reader, variables = _for_width(model, tokens.shape[1]), {"params": params}
-    cache, last = reader.apply(variables, tokens, mask, steps=steps, method="start_decoding")
+    start: Any = partial(reader.apply, variables, method="start_decoding")
+    cache, last = start(tokens, mask, steps=steps)
     step: Any = partial(model.apply, variables, method="decode_step")
     limits, options = most * mask[:, 0], sampling._asdict()
     return sample(step, cache, limits, key=keys, start=last, end=ends, steps=steps, **options)
@@ -106,7 +107,7 @@ def surprisals(
     window = min(max_length, _LONGEST_WINDOW)
 
     def read(windows: Sequence[Pieces]) -> list[np.ndarray]:
-        by_width, found = defaultdict(list), {}
+        by_width, found = defaultdict(list), dict[int, np.ndarray]()
         for row, ids in enumerate(windows):
             by_width[min(_power_of_two(max(len(ids) - 1, 32)), window)].append(row)
         for width, rows in by_width.items():
