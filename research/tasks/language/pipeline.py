@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from jaxtyping import PyTree
 
-from wordlab.research.algorithms.decoding import Sampling
 from wordlab.research.algorithms.optimizers import scheduled
+from wordlab.research.algorithms.sampling import Sampling
 from wordlab.research.data.text.vocabulary import UNKNOWN
 from wordlab.research.files import write_text
 from wordlab.research.reporting.page import Grid, Section
