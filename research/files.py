@@ -37,10 +37,11 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path beside `path`, which takes its place if the block succeeds."""
+def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` if the block succeeds. It lies beside it,
+    or `within` a folder that this process has locked."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    scratch = within / PARTIAL if within else path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
         yield scratch
         scratch.replace(path)

@@ -1,5 +1,6 @@
 """The flags of --predict, and the files that they name."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,8 +45,10 @@ class Request(Checked):
         super().__post_init__()
         for name in ("input", "output"):
             if (typed := getattr(self, name)).startswith("~"):
-                object.__setattr__(self, name, str(user_path(typed)))
-        source, output = Path(self.input), Path(self.output)
+                object.__setattr__(self, name, os.path.expanduser(typed))  # noqa: PTH111
+        self._check_paths(Path(self.input), Path(self.output))
+
+    def _check_paths(self, source: Path, output: Path) -> None:
         if output.is_dir():
             raise InputError(f"--output {output} is a folder. Give the name of a file.")
         output = output.resolve()
@@ -53,18 +56,22 @@ class Request(Checked):
         if within or same_file(source, output):
             raise InputError("--output would overwrite --input. Give it another name.")
 
+    def _outputs(self) -> list[Path]:
+        return [Path(self.output)]
+
     def protect(self, config: RunConfig, folder: Path) -> None:
         """Refuse an output in the place of one of a run's files, or of what it learnt from."""
         sources: list[Path] = []
         for name in config.SOURCES:
             given = getattr(config, name) or ()
             sources += map(user_path, [given] if isinstance(given, str | Path) else given)
-        if any(same_file(Path(self.output), path) for path in sources):
-            raise InputError(
-                f"--output would overwrite {self.output}, which belongs to the run in {folder}."
-                " Give it another name."
-            )
-        refuse_overwriting(Path(self.output), folder)
+        for output in self._outputs():
+            if any(same_file(output, path) for path in sources):
+                raise InputError(
+                    f"--output would overwrite {output}, which belongs to the run in {folder}."
+                    " Give it another name."
+                )
+            refuse_overwriting(output, folder)
 
     def rows(self, columns: Sequence[str], flag: str) -> Table:
         """The input. Any file that is not a table is lines of text, under the first column."""

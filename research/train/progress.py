@@ -7,20 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
 from wordlab.research.printing import printable
-from wordlab.research.train.history import Record
-from wordlab.research.train.job import Settings
+
+if TYPE_CHECKING:  # they import JAX
+    from wordlab.research.train.history import Record
+    from wordlab.research.train.job import Settings
 
 SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_BETWEEN_FRAMES = 0.25
 _WIDTH, _MOST_METRICS = 20, 4
 
-Show = Callable[[int, Sequence[Record]], None]
+Show = Callable[[int, Sequence["Record"]], None]
 """(step, history) -> None."""
 Draw = Callable[[int, str], None]
 """(step, figures) -> None."""
@@ -36,7 +39,7 @@ class _Figures:
         self._history: Sequence[Record] = ()
         self._read = 0
 
-    def text(self, step: int, history: Sequence[Record]) -> str:
+    def text(self, step: int, history: Sequence["Record"]) -> str:
         return printable(", ".join([*self._time_left(step), *self._metrics(history)]))
 
     def _time_left(self, step: int) -> list[str]:
@@ -49,7 +52,7 @@ class _Figures:
         left = (self._steps - step) * (now - then) / (step - first)
         return [f"{timedelta(seconds=round(left))} left"]
 
-    def _metrics(self, history: Sequence[Record]) -> list[str]:
+    def _metrics(self, history: Sequence["Record"]) -> list[str]:
         if history is not self._history:  # another setting of a sweep
             self._history, self._read, self._latest = history, 0, defaultdict(dict)
         for record in history[self._read :]:
@@ -119,7 +122,7 @@ def progress_bar(
     due = time.monotonic() + (0 if ends else pause)
     undrawn: tuple[int, str] | None = None
 
-    def update(step: int, history: Sequence[Record]) -> None:
+    def update(step: int, history: Sequence["Record"]) -> None:
         nonlocal due, undrawn
         undrawn = step, figures.text(step, history)
         if (now := time.monotonic()) >= due:
@@ -135,7 +138,7 @@ def progress_bar(
 
 
 def training_bar(
-    title: str, settings: Settings, log_ends: bool = False
+    title: str, settings: "Settings", log_ends: bool = False
 ) -> AbstractContextManager[Show]:
     steps = None if settings.stopping.converged else settings.steps
     return progress_bar(title, steps, settings.stopping.monitor, log_ends)

@@ -1,6 +1,6 @@
 """What `--data` can name, as one stream of documents."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -126,7 +126,7 @@ class TextSource:
         texts = label_texts(table, column, "--label-column", multi_label)
         return parse_labels(texts, multi_label, for_several=for_several)
 
-    def table(self, *other_texts: str) -> Table:
+    def table(self, *other_texts: str, read: Callable[..., Table] = read_table) -> Table:
         """The source with all its columns, for an output that keeps them.
 
         `other_texts` are further columns that may hold texts, to find the header and the sheet by.
@@ -139,7 +139,7 @@ class TextSource:
             rows = [[file, d.text, d.label] for file, d in self._folder(path)]
             return Table(self.name, ["file", *columns], rows)
         expected, wanted = [*columns, *other_texts], [self.text_column, *other_texts]
-        return read_table(
+        return read(
             path,
             expected,
             self.encoding,

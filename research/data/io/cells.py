@@ -5,8 +5,9 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from operator import length_hint
 from typing import Any, Literal
 
 ReaderVersion = Literal[1, 2]
@@ -20,6 +21,9 @@ HeaderScore = Callable[[Sequence[Any]], int]
 
 HEADER_SEARCH = 50
 """The header lies within this many records of the top."""
+
+CHUNK_ROWS, CHUNK_SIZE = 10_000, 3_000_000
+"""The most rows in a chunk, and about its most characters."""
 
 _ITEM = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.-]+)"""
 
@@ -71,7 +75,20 @@ def filled(record: Sequence[Any]) -> int:
 
 
 def is_blank(record: Sequence[Any]) -> bool:
-    return not any(cell_text(cell).strip() for cell in record)
+    return not any(map(str.strip, map(cell_text, record)))
+
+
+def chunked(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Lists of rows, with fewer where the rows are long or wide."""
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += sum(map(length_hint, row)) + 8 * len(row)
+        if size >= CHUNK_SIZE or len(chunk) == CHUNK_ROWS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def encodable(text: str) -> str:

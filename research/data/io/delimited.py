@@ -7,7 +7,8 @@ take a data row for the header and drop the rows above it without a word.
 import csv
 import logging
 import re
-from collections import Counter
+from array import array
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -28,6 +29,8 @@ _SEPARATORS = ("\t", ";", ",", "|")
 _ONE_COLUMN = "\udc1f"
 _RETURN = "\udc0d"
 """Stands for a CR inside a line while it is parsed. No decoded text holds a surrogate."""
+_LONGEST_SPAN = 2**25
+"""The most characters in a record's further lines. An open quote would take in the whole file."""
 
 csv.field_size_limit(2**31 - 1)
 
@@ -50,12 +53,23 @@ def _separator(lines: list[str], is_header: HeaderScore) -> str:
     return best if 2 * alike(best) > sum(1 for line in lines if line.strip()) else _ONE_COLUMN
 
 
+def _noted(lines: Iterator[str], span: list[str]) -> Iterator[str]:
+    """Each line is also added to `span`, which the caller clears after each record."""
+    size = 0
+    for line in lines:
+        if (size := size + len(line) if span else 0) > _LONGEST_SPAN:
+            raise csv.Error(f"it runs on for {len(span):,} lines")
+        span.append(line)
+        yield line
+
+
 def _quotes_are_marks(text: Iterator[str], separator: str) -> bool:
     """Programs write tab-separated and one-column files without quoting as often as with it."""
     if separator in ("\t", _ONE_COLUMN):
         with suppress(csv.Error):
-            for _ in csv.reader(text, delimiter=separator, strict=True):
-                pass
+            span: list[str] = []
+            for _ in csv.reader(_noted(text, span), delimiter=separator, strict=True):
+                span.clear()
             return True
         return False
     return True
@@ -69,7 +83,7 @@ class DelimitedFile:
         self.separator = ""
 
     def __iter__(self) -> Iterator[list[str]]:
-        strays: set[int] = set()
+        strays = array("q")
         with open_lines(self._path, self._encoding) as raw:
             by_returns = next(raw(), "").endswith("\r")
 
@@ -91,21 +105,15 @@ class DelimitedFile:
 
     def _parsed(self, lines: Iterator[str], quoted: bool, spaced: bool) -> Iterator[list[str]]:
         span: list[str] = []  # the lines of the current record
-
-        def noted() -> Iterator[str]:
-            for line in lines:
-                span.append(line)
-                yield line
-
         reader = csv.reader(
-            noted(),
+            _noted(lines, span),
             delimiter=self.separator,
             quotechar='"' if quoted else None,
             skipinitialspace=spaced,
             strict=True,
         )
         start, width, sound = 1, 1, 0
-        like_rows: dict[int, tuple[int, Counter[str]]] = {}
+        like_rows: dict[tuple[int, tuple[str, ...]], array[int]] = defaultdict(lambda: array("q"))
         usual = {"", " ", "\n"} if self.separator == "\t" else {"", " " * spaced}
         try:
             for record in reader:
@@ -114,8 +122,8 @@ class DelimitedFile:
                     if '"' not in span[0]:
                         usual.add(_gap(span[0], self.separator))
                 elif rows := _lines_like_rows(span, self.separator, width):
-                    gaps = Counter(_gap(line, self.separator) for line in span if line.strip())
-                    like_rows[start] = rows, gaps
+                    gaps = sorted(_gap(line, self.separator) for line in span if line.strip())
+                    like_rows[rows, tuple(gaps)].append(start)
                 else:
                     sound += 1
                 yield record
@@ -126,12 +134,12 @@ class DelimitedFile:
                 f"{self._path}, line {start}: a quotation mark does not close its cell ({error})."
                 " Put the cell in quotes, and double the quotation marks inside it."
             ) from error
-        suspect = {
-            line: rows
-            for line, (rows, gaps) in like_rows.items()
-            if 2 * sum(gaps[gap] for gap in usual) > gaps.total()
-        }
-        sound, longest = sound + len(like_rows) - len(suspect), max(suspect.values(), default=0)
+        suspect, longest = array("q"), 0
+        for (rows, found), starts in like_rows.items():
+            if 2 * sum(gap in usual for gap in found) > len(found):
+                suspect, longest = suspect + starts, max(longest, rows)
+            else:
+                sound += len(starts)
         # Among many cells with line breaks and commas, a few look like two or three rows by chance.
         by_chance = self.separator == "," and sound > 10 * len(suspect) and longest <= 3
         if suspect and not by_chance:
@@ -139,7 +147,7 @@ class DelimitedFile:
                 "%s, %s: a quotation mark opens a cell that takes in the next lines, though they"
                 " look like rows. If they are, remove the mark.",
                 self._path,
-                line_list(list(suspect)),
+                line_list(suspect),
             )
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ from typing import Any
 
 from wordlab.research.data.io.archives import file_format
 from wordlab.research.data.io.cells import Row, encodable, fold
+from wordlab.research.data.io.column_types import ColumnType
 from wordlab.research.data.io.textfiles import read_lines, read_text
 from wordlab.research.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_decode = json.JSONDecoder(strict=False).decode
 
 Record = dict[str, Any]
 
@@ -43,7 +46,7 @@ class JsonFile:
         lines = (line.strip() for line in read_lines(self.path, self.encoding) if line.strip())
         first, value = next(lines, ""), None
         with suppress(ValueError, RecursionError):
-            value = json.loads(first, strict=False)
+            value = _decode(first)
         if file_format(self.path) != ".json":
             return not first.startswith("[") or _is_pair(value)
         return not first or (any(lines) and (isinstance(value, dict) or _is_pair(value)))
@@ -74,7 +77,7 @@ class JsonFile:
         )
 
     def _parsed(self, text: str) -> Any:
-        value = json.loads(text, strict=False)
+        value = _decode(text)
         if self.mend and _SURROGATE.search(text):
             dumped = json.dumps(value, ensure_ascii=False)
             if (whole := encodable(dumped)) != dumped:
@@ -120,9 +123,19 @@ def _is_pair(item: Any) -> bool:
     return type(item) is list and list(map(type, item)) == [str, dict]
 
 
-def json_records(path: Path, encoding: str | None, text_column: str) -> Iterator[Row]:
-    """The header, which is every key that occurs, and then the rows."""
-    file = JsonFile(path, encoding, text_column)
-    yield (columns := list(dict.fromkeys(key for _, record in file for key in record)))
-    for _, record in file:
-        yield [record.get(column) for column in columns]
+class JsonRecords:
+    """The header, which is every key that occurs, and then the rows. `types` is known with it."""
+
+    def __init__(self, path: Path, encoding: str | None, text_column: str) -> None:
+        self._file = JsonFile(path, encoding, text_column)
+        self.types: list[ColumnType] = []
+
+    def __iter__(self) -> Iterator[Row]:
+        kinds: defaultdict[str, set[type]] = defaultdict(set)
+        for _, record in self._file:
+            for key, value in record.items():
+                kinds[key].add(type(None if value == "" else value))
+        self.types = [ColumnType(frozenset(found - {type(None)})) for found in kinds.values()]
+        yield (columns := list(kinds))
+        for _, record in self._file:
+            yield list(map(record.get, columns))

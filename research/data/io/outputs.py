@@ -6,11 +6,11 @@ import io
 import json
 import logging
 import math
-import os
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
@@ -20,13 +20,16 @@ from typing import Any
 
 import numpy as np
 
-from wordlab.research.data.io.cells import cell_text, encodable
+from wordlab.research.data.io.cells import Row, cell_text, chunked, encodable
+from wordlab.research.data.io.column_types import ColumnType, for_parquet
 from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
-from wordlab.research.files import PARTIAL, replacing
+from wordlab.research.files import replacing
 
 log = logging.getLogger(__name__)
 
+_FORMATS = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
+_FORMULA = ("=", "+", "-", "@")
 _NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _TIMES = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
@@ -39,8 +42,8 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 2**20, 2**14, 2**15 - 1
 
 def check_output(path: Path) -> None:
     """Refuse, before the work is done, a table that could not be written."""
-    if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"Cannot write {path}: end its name in one of {', '.join(_WRITERS)}.")
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"Cannot write {path}: end its name in one of {', '.join(_FORMATS)}.")
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
 
@@ -78,11 +81,48 @@ def with_columns(table: Table, added: Mapping[str, Iterable[Any]]) -> Table:
     return Table(table.source, [*table.columns, *added], rows)
 
 
-def write_table(path: Path, table: Table) -> None:
-    """Write in the format that the path's extension names."""
+def output_types(kind: str, table: Table, rows: Callable[[], Iterable[Row]]) -> list[ColumnType]:
+    """What a format must know of the columns beforehand. `rows` reads them from the start."""
+    if kind not in (".json", ".jsonl", ".parquet"):
+        return []
+    if len(set(table.columns)) < len(table.columns):
+        raise InputError(f"{table.source} repeats a column name. Write a .csv or .xlsx instead.")
+    types = list(table.types or map(ColumnType.of, zip(*rows(), strict=True)))
+    types = types or [ColumnType()] * len(table.columns)
+    return for_parquet(types, rows) if kind == ".parquet" else types
+
+
+def write_table(
+    path: Path,
+    table: Table,
+    types: Sequence[ColumnType] | None = None,
+    kind: str = "",
+    within: Path | None = None,
+) -> None:
+    """Write in the format that `kind` names, or else the path's extension.
+
+    Given the `output_types`, it holds only a chunk of the rows. `within` is as for `replacing`.
+    """
     check_output(path)
-    with replacing(path) as scratch:
-        _WRITERS[path.suffix.lower()](scratch, table)
+    kind = kind or path.suffix.lower()
+    if types is None and kind in (".json", ".jsonl", ".parquet"):
+        table = replace(table, rows=(rows := list(table.rows)), types=())
+        types = output_types(kind, table, lambda: rows)
+    with replacing(path, within) as scratch:
+        if kind == ".xlsx":
+            _write_workbook(scratch, table)
+        elif kind == ".parquet":
+            _write_parquet(scratch, table, types or ())
+        elif types and kind in (".json", ".jsonl"):
+            _write_json(scratch, table, types, as_lines=kind == ".jsonl")
+        elif guarded := _write_delimited(scratch, table, "\t" if kind == ".tsv" else ","):
+            message = "In %s, %d cell(s) that a spreadsheet would run as a formula gained a leading"
+            log.warning(message + " apostrophe.", path.name, guarded)
+
+
+def unguarded(cell: str) -> str:
+    """A cell of a CSV or TSV output, without the apostrophe that a formula gained."""
+    return cell[1:] if cell.startswith("'") and cell.startswith(_FORMULA, 1) else cell
 
 
 def write_array(path: Path, array: np.ndarray) -> None:
@@ -130,85 +170,59 @@ def _plain(cell: Any) -> Any:
     return None if isinstance(cell, float) and math.isnan(cell) else cell
 
 
-def _typed_columns(table: Table) -> list[Sequence[Any]]:
-    """A spreadsheet has one blank for all types, and no time of day at midnight. Restore both."""
-    if len(set(table.columns)) < len(table.columns):
-        raise InputError(f"{table.source} repeats a column name. Write a .csv or .xlsx instead.")
-    columns: list[Sequence[Any]] = []
-    for cells in zip(*table.rows, strict=True):
-        kinds = {type(cell) for cell in cells if cell is not None and not _is_empty(cell)}
-        if kinds and str not in kinds:
-            cells = tuple(None if _is_empty(cell) else cell for cell in cells)
-        if kinds == {datetime.date, datetime.datetime}:
-            cells = tuple(
-                datetime.datetime.combine(x, datetime.time()) if type(x) is datetime.date else x
-                for x in cells
-            )
-        columns.append(cells)
-    return columns or [() for _ in table.columns]
-
-
-def _is_empty(cell: Any) -> bool:
-    return isinstance(cell, str) and not cell
-
-
-def _write_delimited(path: Path, table: Table) -> None:
+def _write_delimited(path: Path, table: Table, separator: str) -> int:
+    """It gives the number of cells that it kept from being formulas."""
     guarded = 0
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        writer = csv.writer(file, delimiter=separator)
         for row in chain([table.columns], table.rows):
-            cells = list(map(cell_text, row))
+            cells = [cell if type(cell) is str else cell_text(cell) for cell in row]
             for index, cell in enumerate(cells):
-                if cell.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell):
+                if cell.startswith(_FORMULA) and not _NUMBER.fullmatch(cell):
                     cells[index] = "'" + cell
                     guarded += 1
             writer.writerow(cells)
-    if guarded:
-        log.warning(
-            "In %s, %d cell(s) that a spreadsheet would run as a formula gained a leading"
-            " apostrophe.",
-            *(path.name.removeprefix(f"{PARTIAL}{os.getpid()}-"), guarded),
-        )
+    return guarded
 
 
-def _json_objects(table: Table) -> Iterator[str]:
+def _json_objects(table: Table, types: Sequence[ColumnType]) -> Iterator[str]:
     def value(cell: Any) -> Any:
         cell = _plain(cell)
         return str(cell) if isinstance(cell, float) and math.isinf(cell) else cell
 
-    for row in zip(*_typed_columns(table), strict=True):
-        record = dict(zip(table.columns, map(value, row), strict=True))
-        yield json.dumps(record, ensure_ascii=False, default=cell_text)
+    encode = json.JSONEncoder(ensure_ascii=False, default=cell_text).encode
+    for chunk in chunked(table.rows):
+        columns = [
+            [cell if type(cell) in (str, int) else value(cell) for cell in column.restored(cells)]
+            for column, cells in zip(types, zip(*chunk, strict=True), strict=True)
+        ]
+        for row in zip(*columns, strict=True):
+            yield encode(dict(zip(table.columns, row, strict=True)))
 
 
-def _write_json_lines(path: Path, table: Table) -> None:
+def _write_json(path: Path, table: Table, types: Sequence[ColumnType], as_lines: bool) -> None:
+    objects = _json_objects(table, types)
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.writelines(f"{line}\n" for line in _json_objects(table))
+        if as_lines:
+            file.writelines(f"{line}\n" for line in objects)
+        else:
+            first = f"[\n{next(objects, '')}"
+            file.writelines(chain([first], (f",\n{line}" for line in objects), ["\n]\n"]))
 
 
-def _write_json(path: Path, table: Table) -> None:
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        file.write("[\n" + ",\n".join(_json_objects(table)) + "\n]\n")
-
-
-def _write_parquet(path: Path, table: Table) -> None:
+def _write_parquet(path: Path, table: Table, types: Sequence[ColumnType]) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    def column(cells: Sequence[Any]) -> pyarrow.Array:
-        """Text, where the cells have no one type that Parquet can store."""
-        kinds = set(map(type, cells)) - {type(None)}
-        if len(kinds) < 2 or kinds == {int, float}:  # pyarrow would take a number for a date
-            with suppress(pyarrow.ArrowException, OverflowError, UnicodeError, TypeError):
-                array = pyarrow.array(cells)
-                if pyarrow.types.is_nested(array.type):  # an object without keys cannot be stored
-                    pyarrow.parquet.write_table(pyarrow.table([array[:0]], ["_"]), io.BytesIO())
-                return array
-        return pyarrow.array([None if x is None else encodable(cell_text(x)) for x in cells])
+    def group(columns: Iterable[Sequence[Any]]) -> pyarrow.Table:
+        arrays = [column.array(cells) for column, cells in zip(types, columns, strict=True)]
+        return pyarrow.table(arrays, names=list(map(encodable, table.columns)))
 
-    columns, names = map(column, _typed_columns(table)), map(encodable, table.columns)
-    with path.open("wb") as file:  # pyarrow would take a path such as `run:1/a` for an address
-        pyarrow.parquet.write_table(pyarrow.table(list(columns), names=list(names)), file)
+    schema = group([()] * len(types)).schema
+    # pyarrow would take a path such as `run:1/a` for an address.
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for chunk in chunked(table.rows):
+            writer.write_table(group(zip(*chunk, strict=True)))
 
 
 @contextmanager
@@ -249,13 +263,3 @@ def _write_workbook(path: Path, table: Table) -> None:
 def _fits_in_excel(number: float) -> bool:
     """Excel keeps 15 digits, so a longer id is written as text."""
     return abs(number) < 1e15 if isinstance(number, int) else math.isfinite(number)
-
-
-_WRITERS: dict[str, Callable[[Path, Table], None]] = {
-    ".csv": _write_delimited,
-    ".tsv": _write_delimited,
-    ".xlsx": _write_workbook,
-    ".json": _write_json,
-    ".jsonl": _write_json_lines,
-    ".parquet": _write_parquet,
-}

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from wordlab.research.data.io.archives import file_format, open_bytes, require_file
 from wordlab.research.data.io.cells import (
@@ -20,8 +21,9 @@ from wordlab.research.data.io.cells import (
     header_score,
     is_blank,
 )
+from wordlab.research.data.io.column_types import ColumnType
 from wordlab.research.data.io.delimited import DelimitedFile
-from wordlab.research.data.io.json_tables import json_records
+from wordlab.research.data.io.json_tables import JsonRecords
 from wordlab.research.data.io.text_lines import line_records, starts_with_header
 from wordlab.research.data.io.textfiles import held, require_holdable
 from wordlab.research.data.io.workbooks import sheet_records
@@ -46,6 +48,8 @@ class Table:
     """Of a CSV or TSV file. It hints at how numbers are written."""
     class_names: Mapping[str, list[str]] = field(default_factory=dict)
     """What the numbers in a column stand for, by its folded name, where the file says so."""
+    types: Sequence[ColumnType] = ()
+    """Those of the columns of a file, where they are known without reading the rows."""
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.columns)
@@ -105,6 +109,7 @@ def stream_table(
     wanted: Sequence[str] = (),
     flag: str = "",
     keep_empty: bool = False,
+    may_be_empty: bool = False,
 ) -> Table:
     """Open a table whose header holds some of the `expected` names, if the caller knows any.
 
@@ -136,13 +141,22 @@ def stream_table(
             columns, rows = _below_header(path, rows, score)
     if not (keep_empty and typed and columns):
         rows = _without_blanks(rows, len(columns) == 1, keep_first=keep_empty and not as_lines)
-    if (first := next(rows, None)) is None:
+    if (first := next(rows, None)) is None and not may_be_empty:
         raise EmptyTableError(
             f"{path} is empty: it has no rows of data. Check that it was saved whole."
         )
     separator = source.separator if isinstance(source, DelimitedFile) else ""
-    names = _class_names(path) if kind == ".parquet" else {}
-    return Table(str(path), columns, chain([first], rows), separator, names)
+    names, types = {}, [ColumnType()] * len(columns) * (kind not in WORKBOOKS)
+    if isinstance(source, JsonRecords):
+        types = source.types
+    elif kind == ".parquet":
+        import pyarrow.parquet
+
+        with open_bytes(path) as stream:
+            schema = pyarrow.parquet.read_schema(stream)
+        names, types = _class_names(schema.metadata or {}), list(map(_declared, schema.types))
+    rows = rows if first is None else chain([first], rows)
+    return Table(str(path), columns, rows, separator, names, types)
 
 
 def table_records(
@@ -161,7 +175,7 @@ def table_records(
     if kind in (*DELIMITED, *PLAIN_TEXT):
         return DelimitedFile(path, encoding, score)
     if kind in JSON:
-        return json_records(path, encoding, text_column)
+        return JsonRecords(path, encoding, text_column)
     if kind == ".parquet":
         return _parquet_records(path)
     raise InputError(
@@ -176,11 +190,13 @@ def _without_blanks(rows: Iterator[Row], keep_inner: bool, keep_first: bool) -> 
     started = keep_first
     for row in rows:
         if not is_blank(row):
-            yield from waiting
+            if waiting:
+                yield from map(list, waiting)
+                waiting = []
             yield row
-            waiting, started = [], True
+            started = True
         elif keep_inner and started:
-            waiting.append(row)
+            waiting.append(waiting[-1] if waiting[-1:] == [row] else row)  # they may be millions
 
 
 def _header_position(top: list[Row], score: HeaderScore) -> int:
@@ -217,12 +233,14 @@ def _below_header(
     return columns, rows()
 
 
-def _class_names(path: Path) -> dict[str, list[str]]:
-    """Those of each `ClassLabel`, or list of them, in a Parquet file from Hugging Face."""
-    import pyarrow.parquet
+def _declared(arrow: Any) -> ColumnType:
+    """Parquet's own type, unless the cells alone cannot be made into it again."""
+    lost = any(f"{name}<" in str(arrow) for name in ("dictionary", "extension"))
+    return ColumnType(frozenset([object])) if lost else ColumnType(arrow=arrow)
 
-    with open_bytes(path) as stream:
-        metadata = pyarrow.parquet.read_schema(stream).metadata or {}
+
+def _class_names(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
+    """Those of each `ClassLabel`, or list of them, in a Parquet file from Hugging Face."""
     found = {}
     with suppress(KeyError, ValueError, TypeError, AttributeError):
         for column, kind in json.loads(metadata[b"huggingface"])["info"]["features"].items():
@@ -238,9 +256,10 @@ def _parquet_records(path: Path) -> Iterator[Row]:
 
     with open_bytes(path) as stream:
         try:
-            file = pyarrow.parquet.ParquetFile(stream)
+            # Without a buffer of its own, it would read a whole row group at once.
+            file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
             yield file.schema_arrow.names
-            for batch in file.iter_batches(4096):
+            for batch in file.iter_batches(256, use_threads=False):
                 yield from map(list, zip(*(c.to_pylist() for c in batch.columns), strict=True))
         except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
             raise InputError(

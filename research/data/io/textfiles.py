@@ -4,8 +4,10 @@ import codecs
 import io
 import logging
 import re
+from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from heapq import nsmallest
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -47,10 +49,16 @@ def held(rows: Iterable[Item], source: object) -> Iterator[Item]:
         yield row
 
 
+def _note(numbers: "array[int]", line: int) -> None:
+    """Add a line's number once, however often the file is read."""
+    if not numbers or line > numbers[-1]:
+        numbers.append(line)
+
+
 def line_list(numbers: Collection[int]) -> str:
     """`line 3`, or `lines 3, 8, 9, 12, 20 and 4 more`."""
     more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, sorted(numbers)[:5]))}{more}"
+    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, nsmallest(5, numbers)))}{more}"
 
 
 def _is_utf8(sample: bytes) -> bool:
@@ -97,7 +105,7 @@ def open_lines(
     path: Path, encoding: str | None = None, within: Path | None = None
 ) -> Iterator[Lines]:
     """A byte that does not fit a detected encoding becomes U+FFFD; in a named one, an error."""
-    damaged: set[int] = set()
+    damaged = array("q")
     with open_bytes(path) as stream:
         chosen = encoding or detect_encoding(stream.read(SAMPLE_BYTES), path, within)
         stream.seek(0)
@@ -120,7 +128,7 @@ def open_lines(
                     if whole != line:
                         if encoding:
                             raise misfit(f": see line {number}")
-                        damaged.add(number)
+                        _note(damaged, number)
                     line = whole
                 yield line
 
@@ -133,7 +141,7 @@ def open_lines(
         log.warning(message, path, line_list(damaged), chosen)
 
 
-def across_returns(lines: Iterable[str], mark: str, strays: set[int]) -> Iterator[str]:
+def across_returns(lines: Iterable[str], mark: str, strays: "array[int]") -> Iterator[str]:
     """Lines that only LF ends. `mark` replaces a CR inside one, whose number goes in `strays`."""
     parts: list[str] = []
     number = 1
@@ -144,13 +152,13 @@ def across_returns(lines: Iterable[str], mark: str, strays: set[int]) -> Iterato
         if parts:
             parts.append(body := line.rstrip("\r\n"))
             if len(parts := list(filter(None, parts))) > 1:
-                strays.add(number)
+                _note(strays, number)
             line, parts = mark.join(parts) + line[len(body) :], []
         number += 1
         yield line
     if parts:
         if len(parts) > 1:
-            strays.add(number)
+            _note(strays, number)
         yield mark.join(parts)
 
 
@@ -168,7 +176,7 @@ def read_text(path: Path, encoding: str | None = None, within: Path | None = Non
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Stream every line, blank ones too. A lone CR is a space, unless most lines end in one."""
-    strays: set[int] = set()
+    strays = array("q")
     with open_lines(path, encoding) as lines:
         top = re.findall(r"\r*\n|\r", "".join(islice(lines(), 1000)))
         by_returns = 2 * top.count("\r") > len(top)

@@ -1,28 +1,27 @@
 """A finished `classifier` run, opened for prediction."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.io.cells import chunked
 from wordlab.research.data.io.frames import as_texts, score_frame
-from wordlab.research.data.io.outputs import (
-    check_addable,
-    check_output,
-    check_room,
-    with_columns,
-    write_table,
-)
-from wordlab.research.data.io.tables import Table
+from wordlab.research.data.io.outputs import unguarded
+from wordlab.research.data.io.parts import TablePart
+from wordlab.research.data.io.tables import Table, stream_table
 from wordlab.research.files import user_path
 from wordlab.research.runs.config import Texts
-from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
+from wordlab.research.runs.streaming import StreamRequest, stream_predictions
+from wordlab.research.runs.workers import Predict
 from wordlab.research.tasks.labelling.config import ClassifierConfig
+from wordlab.research.tasks.labelling.features.encoder import without_vector_cache
 from wordlab.research.tasks.labelling.inputs.dataset import joined_texts
 from wordlab.research.tasks.labelling.model.classifier import Classifier
 from wordlab.research.tasks.labelling.model.reasons import QUOTE, Reasons
@@ -31,18 +30,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColumnsRequest(Request):
+class ColumnsRequest(StreamRequest):
     text_column: Texts = ()
     """The columns that hold the texts; by default those that the run was trained on."""
     reasons: Reasons = "examples"
     """With examples, a run's reasons also quote its training texts. With words, they name only
     the row's own words. None is the fastest."""
 
-    INCIDENTAL: ClassVar = ("input", "output", "device", "parallel")
-    """The flags that change nothing in an output."""
 
-
-class LabelledRows(NamedTuple):
+class OutputRows(NamedTuple):
     """Some rows of a finished output."""
 
     table: Table
@@ -77,23 +73,53 @@ class StoredClassifier:
         return score_frame(scores[text_of_row], self.classes, (text_of_row < 0).tolist(), texts)
 
     def answer(self, request: ColumnsRequest) -> None:
-        check_output(output := user_path(request.output))
-        columns, label = request.text_column or self._config.text_column, self._config.label_column
-        source = TextSource(
-            request.input, columns[0], label[0], request.encoding, sheet=request.sheet
-        )
-        table = source.table(*columns[1:], *["text"] * (not request.text_column))
-        if len(table.columns) == 1 or user_path(request.input).is_dir():
+        stored = replace(self._stored, folder=self._stored.folder.absolute())
+        read, load = partial(self._read, request), partial(self._loaded, stored, request)
+        with without_vector_cache():
+            predict = partial(self._added, request)
+            parts = stream_predictions(request, read, predict, load, stored.folder)
+            self._summarize(request, partial(self._labelled, request, parts))
+
+    @classmethod
+    def _loaded(cls, stored: StoredRun[ClassifierConfig], request: ColumnsRequest) -> Predict:
+        return without_vector_cache()(partial(cls(stored)._added, request))
+
+    def _text_columns(self, request: ColumnsRequest, table: Table) -> Sequence[str]:
+        columns = request.text_column or self._config.text_column
+        if len(table.columns) == 1 or user_path(table.source).is_dir():
             columns = columns[:1]
         if not (request.text_column or any(map(table.has, columns))) and table.has("text"):
-            columns = ("text",)
-        check_addable(table, self._added(request, []))
-        check_room(output, table)
-        self._check(request, table)
-        frame = self._added(request, texts := joined_texts(table, columns))
-        table = with_columns(table, dict(frame.items()))
-        write_table(output, table := replace(table, rows=list(table.rows)))
-        self._summarize(request, lambda: iter([LabelledRows(table, texts, frame)]))
+            return ("text",)
+        return columns
+
+    def _read(
+        self, request: ColumnsRequest, name: str
+    ) -> tuple[Table, Callable[[Table], list[str]]]:
+        columns, label = request.text_column or self._config.text_column, self._config.label_column
+        source = TextSource(name, columns[0], label[0], request.encoding, sheet=request.sheet)
+        read = partial(stream_table, may_be_empty=request.in_parts)
+        table = source.table(*columns[1:], *["text"] * (not request.text_column), read=read)
+        if table.columns:
+            self._check(request, table)
+        else:  # a part that is empty even of a header
+            table = Table(name, list(columns), [])
+        return table, partial(joined_texts, columns=self._text_columns(request, table))
+
+    def _labelled(
+        self, request: ColumnsRequest, parts: Sequence[TablePart]
+    ) -> Iterator[OutputRows]:
+        added = list(self._added(request, []))
+        for source, output, kind in parts:
+            table = stream_table(output, added, "utf-8", keep_empty=True, may_be_empty=True)
+            own = Table(source, table.columns[: -len(added)], [])
+            for rows in chunked(table.rows):
+                if kind in (".csv", ".tsv"):
+                    rows = [list(map(unguarded, row)) for row in rows]
+                cells = [[None if x == "" else x for x in row[-len(added) :]] for row in rows]
+                frame = pd.DataFrame(cells, columns=added).astype({"confidence": float})
+                chunk = replace(table, source=source, rows=rows)
+                texts = joined_texts(chunk, self._text_columns(request, own))
+                yield OutputRows(chunk, texts, frame)
 
     def _check(self, request: ColumnsRequest, table: Table) -> None:
         """Refuse an input by its header, before the work."""
@@ -110,6 +136,6 @@ class StoredClassifier:
         return frame
 
     def _summarize(
-        self, request: ColumnsRequest, chunks: Callable[[], Iterator[LabelledRows]]
+        self, request: ColumnsRequest, chunks: Callable[[], Iterator[OutputRows]]
     ) -> None:
         """Tell of the finished outputs, which `chunks` reads from their start."""

@@ -5,7 +5,9 @@ Its modules are imported where they are used, so that a model without one needs 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -23,6 +25,17 @@ if TYPE_CHECKING:
 _STAGE, _DESCRIPTION, _WHITENING = "encoder", "encoder.json", "basis.npz"
 _FEWEST_CACHED = 200
 """Fewer new texts are encoded in about the time that it takes to look for them."""
+_caching = ContextVar("caching", default=True)
+
+
+@contextmanager
+def without_vector_cache() -> Iterator[None]:
+    """For texts that pass through once, and may be millions."""
+    before = _caching.set(False)
+    try:
+        yield
+    finally:
+        _caching.reset(before)
 
 
 class EncodedTexts(NamedTuple):
@@ -62,7 +75,7 @@ class SentenceEncoder(NamedTuple):
         from wordlab.research.tasks.pretrained.cache import cached_vectors
         from wordlab.research.tasks.pretrained.inference import warn_of_cuts
 
-        if len(texts) >= _FEWEST_CACHED:
+        if len(texts) >= _FEWEST_CACHED and _caching.get():
             return EncodedTexts(cached_vectors(self.reader, texts), self.whitening)
         vectors, cut = self.reader.embed(texts)
         warn_of_cuts(cut, len(texts), self.reader.longest_embedded, remedy=" for the encoder")

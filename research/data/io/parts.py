@@ -1,0 +1,118 @@
+"""A folder of tables, the outputs that they become, and the record of those that are done."""
+
+import hashlib
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from wordlab.research.data.io.archives import file_format, is_clutter, open_bytes
+from wordlab.research.data.io.tables import WORKBOOKS, is_table
+from wordlab.research.errors import InputError
+from wordlab.research.files import same_file
+
+log = logging.getLogger(__name__)
+
+_WRITTEN_AS = {".tab": ".tsv", ".ndjson": ".jsonl", **dict.fromkeys(WORKBOOKS, ".xlsx")}
+_RECORD = ".done"
+
+
+class TablePart(NamedTuple):
+    """An input, and its output."""
+
+    source: str
+    output: Path
+    kind: str
+    """The extension that names the output's format."""
+
+
+def _files(folder: Path, output: Path) -> Iterator[Path]:
+    """Spark and Hive begin the names of their own files with an underscore."""
+    for path in sorted(folder.iterdir()):
+        own = path.name.startswith("_") and "=" not in path.name
+        if is_clutter(path.name) or same_file(path, output):
+            continue
+        if own and (path.is_dir() or is_table(path)):
+            log.warning("%s was left out, as its name begins with an underscore.", path)
+        elif not own:
+            yield from _files(path, output) if path.is_dir() else [path]
+
+
+def table_parts(source: Path, output: Path) -> list[TablePart]:
+    """An output has the path and the format of its input, without any compression."""
+    files = list(_files(source, output))
+    if not (tables := list(filter(is_table, files))):
+        raise InputError(
+            f"{source} holds no tables, such as .csv, .jsonl or .parquet files. If each file is a"
+            " document, give --output the name of a file."
+        )
+    if others := sorted(set(files) - set(tables)):
+        log.warning("%d file(s) that are no tables were left out, like %s.", len(others), others[0])
+    parts = []
+    for path in tables:
+        kind = _WRITTEN_AS.get(kind := file_format(path), kind)
+        target = output / path.relative_to(source)
+        while target.suffix.lower() in (".gz", ".zip", *_WRITTEN_AS) and target.suffix != kind:
+            target = target.with_suffix("")
+        target = target if target.suffix.lower() == kind else Path(f"{target}{kind}")
+        if kind == ".json":  # Spark gives this name to JSON lines
+            with open_bytes(path) as stream:
+                kind = ".json" if b"[" in stream.read(256).partition(b"{")[0] else ".jsonl"
+        parts.append(TablePart(str(path), target, kind))
+    names = Counter(str(part.output).casefold() for part in parts)
+    for number, (path, (_, target, _)) in enumerate(zip(tables, parts, strict=True)):
+        if names[str(target).casefold()] > 1 and target.name != path.name:
+            target = target.with_name(path.name + target.suffix)
+            parts[number] = parts[number]._replace(output=target)
+    inputs = set(map(os.path.realpath, tables))
+    if len(inputs | {os.path.realpath(part.output) for part in parts}) < len(inputs) + len(parts):
+        raise InputError(f"--output {output} would overwrite a table. Give it another name.")
+    return parts
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class DoneParts:
+    """A hidden file among the outputs, with a line for each: what it was made from, and its hash.
+
+    `key` stands for all that decides an output, apart from its input.
+    """
+
+    def __init__(self, folder: Path, parts: Sequence[TablePart], key: str) -> None:
+        self._folder, lines = folder, {}
+        with suppress(FileNotFoundError), (folder / _RECORD).open("rb") as file:
+            for line in file:
+                with suppress(ValueError):  # a kill may cut one short
+                    name, *made = json.loads(line)
+                    lines[folder / name] = made
+        lines = {output: made for output, made in lines.items() if output.is_file()}
+        self._from = {part.output: [key, file_digest(Path(part.source))] for part in parts}
+        if strays := sorted(lines.keys() - self._from.keys()):
+            raise InputError(
+                f"{folder} holds {len(strays):,} earlier output(s) whose tables are not in --input,"
+                f" such as {strays[0]}. Delete them, or give another --output."
+            )
+        done = {x for x, made in lines.items() if made == [*self._from[x], file_digest(x)]}
+        self._outdated = lines.keys() - done
+        self.left = [part for part in parts if part.output not in done]
+        if done:
+            log.info("%d of %d parts are already done.", len(done), len(parts))
+        if self._outdated:
+            message = "%d part(s) are done again, as their files, the model or the flags changed."
+            log.info(message, len(self._outdated))
+
+    def add(self, output: Path) -> None:
+        """Once one new output stands, the outdated ones go, so that old and new never mix."""
+        while self._outdated:
+            if (outdated := self._outdated.pop()) != output:
+                outdated.unlink(missing_ok=True)
+        line = [str(output.relative_to(self._folder)), *self._from[output], file_digest(output)]
+        with (self._folder / _RECORD).open("a") as file:
+            file.write("\n" + json.dumps(line))
