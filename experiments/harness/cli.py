@@ -30,6 +30,7 @@ wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordl
   python launch.py --config RUN/config.json [flags]          start from saved settings
   python launch.py --resume RUN                              go on with a paused or broken run
   python launch.py --predict RUN --input FILE --output FILE  use a finished run, or a checkpoint
+  python launch.py --export RUN --output FOLDER [--fast]     a classifier without its texts
   python launch.py --review RUN [--port N] [--no-browser]    label a classifier's texts in a page
   python launch.py --compare RUN RUN ... [--output FILE]     one table, overlaid curves
   python launch.py --doctor                                  versions and devices
@@ -73,7 +74,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     commands.add_argument("--list", action="store_true")
     commands.add_argument("--doctor", action="store_true")
     commands.add_argument("--compare", nargs="+")
-    for name in ("--resume", "--predict", "--review"):
+    for name in ("--resume", "--predict", "--review", "--export"):
         commands.add_argument(name)
     parser.add_argument("--experiment")
     parser.add_argument("--config")
@@ -83,7 +84,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     rest += ["--sweep", *args.sweep] if args.sweep else []
     if args.deterministic:  # XLA reads this once, so it must come before anything imports JAX
         os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
-    other = args.compare or args.review or args.list or args.doctor
+    other = args.compare or args.review or args.export or args.list or args.doctor
     if args.config and (args.resume or args.predict or other):
         parser.error("--config starts a new run, so it goes only with --experiment")
     if args.experiment and other:
@@ -99,6 +100,8 @@ def _dispatch(argv: Sequence[str]) -> None:
         _train(args.experiment, args.config, rest)
     elif args.review:
         _review(args.review, rest)
+    elif args.export:
+        _export(args.export, rest)
     elif args.compare:
         _compare(args.compare, rest)
     elif args.doctor and not rest:
@@ -206,10 +209,10 @@ def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:
 
 def _predict(run: str, name: str | None, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.folder import RunFolder
-    from wordlab.experiments.harness.predict import load_model, stored_run
+    from wordlab.experiments.harness.predict import load_model, saved_config, stored_run
     from wordlab.experiments.harness.terminal import notes
 
-    module = stored_module(RunFolder(run).config()["experiment"], name, run)
+    module = stored_module(saved_config(run)["experiment"], name, run)
     if not all(hasattr(getattr(module, "Model", None), part) for part in ("Request", "answer")):
         raise InputError(
             f"{name} cannot predict. It needs a class `Model` with a `Request` and `answer`."
@@ -270,6 +273,21 @@ def _review(run: str, argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     with notes():
         serve(user_path(run), args.port, not args.no_browser)
+
+
+def _export(run: str, argv: Sequence[str]) -> None:
+    from wordlab.experiments.harness.predict import load_model, saved_config
+    from wordlab.experiments.harness.terminal import notes
+
+    parser = _Parser(prog="launch.py --export RUN", allow_abbrev=False)
+    parser.add_argument("--output", required=True, help="a new or empty folder")
+    parser.add_argument("--fast", action="store_true", help="only n-grams, without the encoder")
+    args = parser.parse_args(argv)
+    if (name := saved_config(run)["experiment"]) != "classifier":
+        raise InputError(f"--export takes a classifier run, and {run} is of {name}.")
+    with notes():
+        contents = load_model(run).export(args.output, args.fast)
+    print(*map(printable, contents.splitlines()), f"Wrote {args.output}", sep="\n")
 
 
 def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:

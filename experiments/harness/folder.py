@@ -15,6 +15,7 @@ from wordlab.research.data.io.textfiles import read_text
 from wordlab.research.errors import InputError
 from wordlab.research.files import LOCK, PARTIAL, user_path, write_json
 from wordlab.research.runs.config import RunConfig, flag
+from wordlab.research.runs.protection import EXPORT_FILE
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +55,11 @@ def read_config(path: Path) -> dict[str, Any]:
     return checked_config(read_json(path), path)
 
 
-def checked_config(saved: Any, path: Path) -> dict[str, Any]:
+def checked_config(saved: Any, path: Path, newest: int = FORMAT) -> dict[str, Any]:
     shape = {"format": int, "experiment": str, "settings": dict}
     if not isinstance(saved, dict) or any(type(saved.get(k)) is not t for k, t in shape.items()):
         raise InputError(f"{path} is not the config.json of a wordlab run. Check the path.")
-    if saved["format"] > FORMAT:
+    if saved["format"] > newest:
         raise InputError(f"{path} was written by a newer wordlab. Upgrade to open it.")
     return saved
 
@@ -91,7 +92,15 @@ class RunFolder:
     def started(self) -> bool:
         return (self.path / "config.json").is_file()
 
+    @property
+    def is_export(self) -> bool:
+        return not self.started and (self.path / EXPORT_FILE).is_file()
+
     def config(self) -> dict[str, Any]:
+        if self.is_export:
+            raise InputError(
+                f"{self.path} is an export, which only predicts. Name its run instead."
+            )
         if not self.started:
             raise InputError(f"{self.path} is not a run: it has no config.json. Check the path.")
         return read_config(self.path / "config.json")

@@ -7,11 +7,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from wordlab.experiments.harness.folder import RunFolder
+from wordlab.experiments.harness.folder import RunFolder, checked_config, read_json
 from wordlab.experiments.harness.registry import UserExperiment, stored_module
 from wordlab.research.errors import InputError
 from wordlab.research.runs.config import RunConfig
+from wordlab.research.runs.exports import EXPORT_FORMAT, StoredExport
+from wordlab.research.runs.protection import EXPORT_FILE
 from wordlab.research.runs.stored import StoredRun
+
+
+def saved_config(run: str | os.PathLike[str]) -> dict[str, Any]:
+    """A run's `config.json`, or the like of an export."""
+    if not (folder := RunFolder(Path(run))).is_export:
+        return folder.config()
+    return checked_config(read_json(path := folder.path / EXPORT_FILE), path, EXPORT_FORMAT)
 
 
 def stored_run(
@@ -43,9 +52,10 @@ def _open(
     run: str | os.PathLike[str], experiment: UserExperiment | None
 ) -> tuple[ModuleType, StoredRun[RunConfig]]:
     folder = RunFolder(Path(run))
-    folder.config()
-    if not folder.finished:
+    saved_config(run)
+    if not (folder.is_export or folder.finished):
         raise InputError(f"{run} has not finished training. Finish it with --resume {run}")
-    saved = (best := folder.best()).config()
+    saved = saved_config((best := folder.best()).path)
     module = stored_module(saved["experiment"], experiment, run)
-    return module, StoredRun(best.path, module.Config.restored(saved["settings"]))
+    kind = StoredExport if folder.is_export else StoredRun
+    return module, kind(best.path, module.Config.restored(saved["settings"]))

@@ -14,6 +14,8 @@ from typing import Any
 from wordlab.research.errors import InputError
 from wordlab.research.files import same_file, write_json
 
+EXPORT_FILE = "export.json"
+"""What makes a folder an export, as config.json makes it a run."""
 _OUTPUTS = ".outputs.json"
 
 
@@ -29,6 +31,7 @@ def _holds_a_model(folder: Path) -> bool:
     with suppress(PermissionError):  # another user's files, somewhere above the output
         keys = _content(folder / "config.json", dict).keys()
         pretrained = keys & {"model_type", "hidden_size"} and any(folder.glob("*.safetensors"))
+        keys = keys or _content(folder / EXPORT_FILE, dict).keys()
         fitted = "program" in _content(folder / "fit.json", dict)
         return bool(pretrained or fitted or keys >= {"format", "experiment", "settings"})
     return False

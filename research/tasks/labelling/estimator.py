@@ -23,6 +23,8 @@ from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
 from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, estimate_accuracy
 from wordlab.research.tasks.labelling.model.classifier import GIVEN, Classifier
+from wordlab.research.tasks.labelling.model.reasons import Reasons
+from wordlab.research.tasks.labelling.model.student import distil
 from wordlab.research.tasks.labelling.model.training import ClassifierTrainer, EmbeddedCorpus
 from wordlab.research.tasks.labelling.old_names import rename_fields
 from wordlab.research.tasks.labelling.storage import MemoryStore
@@ -41,6 +43,8 @@ def _texts(X: Any) -> list[str]:
 class TextClassifier(ClassifierMixin, BaseEstimator):
     """The model of `--experiment classifier`. It learns from the unlabelled texts of `X` too.
 
+    By default the fitted model, and so its pickle, holds excerpts and vectors of those texts.
+
     Parameters
     ----------
     encoder : a pretrained encoder's name on the Hugging Face hub, or its folder
@@ -49,6 +53,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     encoder_length : how many tokens of a text the encoder reads
     encoder_int8 : whether the encoder multiplies 8-bit integers
     random_state : seeds the folds of the cross-validation, and the samples
+    keep_texts : if False, the model is replaced by one that learns from its answers and holds none
+        of the texts, as by --export; `estimate_` is then None and `methods_` empty
 
     Attributes
     ----------
@@ -56,6 +62,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     estimate_ : `value`, `low` and `high` of the accuracy, if the labels are a random sample of
         the texts; None with too few
     methods_ : each method's share of the blend; empty with too few labels to cross-validate
+    agreement_ : without `keep_texts`, the share of held-out texts on which the two models agree
+    vocabulary_ : without `keep_texts`, the words that the model holds
     """
 
     __module__ = "wordlab.estimators"  # the public path, which pickles store
@@ -69,10 +77,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         encoder_length: int = 128,
         encoder_int8: bool = False,
         random_state: Any = 0,
+        keep_texts: bool = True,
     ) -> None:
         self.encoder, self.keywords, self.unlabelled = encoder, keywords, unlabelled
         self.encoder_length, self.random_state = encoder_length, random_state
-        self.encoder_int8 = encoder_int8
+        self.encoder_int8, self.keep_texts = encoder_int8, keep_texts
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -89,7 +98,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        state = {"keep_texts": True, **state}
         if (number := state.pop("_format", 0)) > _FORMAT:
             raise InputError("This TextClassifier was saved by a newer wordlab. Upgrade wordlab.")
         if "classifier_" in state and number:
@@ -179,6 +188,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.estimate_ = estimate_accuracy(validation, dataset.labels)
         shares = validation.method_share.tolist() if validation else []
         self.methods_ = dict(zip(trainer.learner.names, shares, strict=False))
+        if not self.keep_texts:
+            self.classifier_, self.vocabulary_, _, agrees = distil(self.classifier_, dataset.texts)
+            self.agreement_ = float(agrees.mean()) if len(agrees) else None
+            self.estimate_, self.methods_ = None, {}
         self.classes_ = np.array(ordered := sorted(values.values()))
         self._columns = [ordered.index(values[label_key(name)]) for name in dataset.labels.classes]
         return self
@@ -213,7 +226,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         probabilities, chosen = self._answers(X)
         return chosen if self.multi_label_ else self.classes_[probabilities.argmax(axis=1)]
 
-    def explain(self, X: Iterable[str]) -> pd.DataFrame:
-        """`predicted_label`, `confidence` and `reason`, as a run gives them."""
+    def explain(self, X: Iterable[str], reasons: Reasons = "examples") -> pd.DataFrame:
+        """`predicted_label`, `confidence` and `reason`, as a run gives them.
+
+        The reasons quote training texts, unless `reasons` is "words" or "none".
+        """
         check_is_fitted(self)
-        return self.classifier_.frame(X if isinstance(X, pd.Series) else _texts(X))
+        return self.classifier_.frame(X if isinstance(X, pd.Series) else _texts(X), reasons)

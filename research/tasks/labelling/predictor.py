@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from os import PathLike
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from wordlab.research.runs.stored import StoredRun
 from wordlab.research.runs.streaming import StreamRequest, stream_predictions
 from wordlab.research.runs.workers import Predict
 from wordlab.research.tasks.labelling.config import ClassifierConfig
+from wordlab.research.tasks.labelling.export import export_run
 from wordlab.research.tasks.labelling.features.encoder import without_vector_cache
 from wordlab.research.tasks.labelling.inputs.dataset import joined_texts
 from wordlab.research.tasks.labelling.model.classifier import Classifier
@@ -47,7 +49,7 @@ class OutputRows(NamedTuple):
 
 
 class StoredClassifier:
-    """A finished run, as `load` gives it."""
+    """A finished run or an export, as `load` gives it."""
 
     Request = ColumnsRequest
 
@@ -71,6 +73,13 @@ class StoredClassifier:
             scores = self._classifier.probabilities(featurized)
             text_of_row = featurized.bags.text_of_row
         return score_frame(scores[text_of_row], self.classes, (text_of_row < 0).tolist(), texts)
+
+    def export(self, folder: str | PathLike[str], fast: bool = False) -> str:
+        """Write a model without the training texts to a new folder, and say what it holds.
+
+        With `fast`, it needs no encoder.
+        """
+        return export_run(self._stored, self._classifier, user_path(folder), fast)
 
     def answer(self, request: ColumnsRequest) -> None:
         stored = replace(self._stored, folder=self._stored.folder.absolute())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.errors import InputError
@@ -86,12 +86,26 @@ class SentenceEncoder(NamedTuple):
         writer.keep_weights(self.reader.bert.weights, _STAGE)
         writer.keep_arrays(_WHITENING, self.whitening._asdict())
 
+    def refer_to(self, name: str, length: int, int8: bool, stored: dict[str, Any]) -> bool:
+        """In what `store` kept, put a name in the place of the copy, if it gives this encoder."""
+        try:
+            found, own = read_encoder(name, length, int8), self.reader.bert
+        except InputError:
+            return False
+        if same := (found.fingerprint, found.pooling) == (own.fingerprint, own.pooling):
+            stored[_DESCRIPTION] = {"name": name, "length": length, "int8": int8}
+            del stored[_STAGE]
+        return same
+
     @classmethod
     def restore(cls, stored: ModelReader) -> Self:
         from wordlab.research.tasks.pretrained.checkpoints import Pretrained
         from wordlab.research.tasks.pretrained.inference import Reader
 
-        bert = Pretrained.restore(stored.recall(_DESCRIPTION), stored.weights(_STAGE))
+        if "name" in (described := stored.recall(_DESCRIPTION)):
+            bert = read_encoder(**described)
+        else:
+            bert = Pretrained.restore(described, stored.weights(_STAGE))
         return cls(Reader(bert), Whitening(**stored.arrays(_WHITENING)))
 
 

@@ -196,7 +196,9 @@ class NgramVectorizer(NamedTuple):
     characters: IdfTable
 
     @classmethod
-    def fit(cls, bags: BagOfWords, classes: int, max_terms: int = MAX_TERMS) -> Self:
+    def fit(
+        cls, bags: BagOfWords, classes: int, max_terms: int = MAX_TERMS, min_df: int = 1
+    ) -> Self:
         """The n-grams of a corpus. With many classes, only the commoner ones are kept."""
         max_features, size = min(_MOST_WEIGHTS // classes, max_terms), len(bags.texts)
         words, chars = _words(bags)
@@ -210,11 +212,11 @@ class NgramVectorizer(NamedTuple):
             characters += _Counts(tf[block] @ chars.matrix, chars.keys).frequencies()
         adjacent, nearby, junctions = zip(*pairs, strict=True)
         return cls(
-            IdfTable.fit([(words.keys, words.frequencies())], size, max_features, 1),
-            IdfTable.fit(adjacent, len(texts), max_features, 1),
-            IdfTable.fit(nearby, len(texts), max_features, 2),
-            IdfTable.fit(junctions, len(texts), max_features, 2),
-            IdfTable.fit([(chars.keys, characters)], len(texts), max_features, 1),
+            IdfTable.fit([(words.keys, words.frequencies())], size, max_features, min_df),
+            IdfTable.fit(adjacent, len(texts), max_features, min_df),
+            IdfTable.fit(nearby, len(texts), max_features, max(min_df, 2)),
+            IdfTable.fit(junctions, len(texts), max_features, max(min_df, 2)),
+            IdfTable.fit([(chars.keys, characters)], len(texts), max_features, min_df),
         )
 
     def word_columns(self, bags: BagOfWords) -> sparse.csr_array:

@@ -115,7 +115,7 @@ class Classifier:
         return explain(featurized, self.featurizer, self.model, self.excerpts, labels)
 
     @property
-    def _rule(self) -> EmptyRule:
+    def rule(self) -> EmptyRule:
         return self.empty_rule or EmptyRule.of_class(self.classes, self.empty_class or "")
 
     def _scored(self, featurized: FeaturizedTexts) -> tuple[ClassScores, AnswerKinds]:
@@ -124,9 +124,9 @@ class Classifier:
         if not (self.empty_rule or self.empty_class):
             return probabilities, np.zeros(len(probabilities), int)
         kinds = answer_kinds(featurized.bags.texts)
-        self._rule.apply(probabilities, kinds, self.featurizer.multi_label)
+        self.rule.apply(probabilities, kinds, self.featurizer.multi_label)
         if self.empty_class:
-            probabilities[self._rule.leaves_blank(kinds)] = 1 / len(self.classes)
+            probabilities[self.rule.leaves_blank(kinds)] = 1 / len(self.classes)
         return probabilities, kinds
 
     def probabilities(self, featurized: FeaturizedTexts) -> ClassScores:
@@ -148,9 +148,9 @@ class Classifier:
             disputed, votes = np.flatnonzero(given)[votes[:, 1] > 0], votes[votes[:, 1] > 0]
             confidence[disputed] = votes[:, 0] / votes.sum(axis=1)
             held_back[disputed] = ~reaches(votes[:, 0], votes.sum(axis=1), self.precision)
-        for text in np.flatnonzero(self._rule.covers(kinds) & ~given):
+        for text in np.flatnonzero(self.rule.covers(kinds) & ~given):
             reasons[text] = "an empty answer"
-        blank = self._rule.leaves_blank(kinds) & ~given
+        blank = self.rule.leaves_blank(kinds) & ~given
         chosen[blank], held_back[blank] = False, True
         if self.empty_rule:
             confidence[blank] = 0
