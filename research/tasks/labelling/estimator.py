@@ -189,7 +189,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         shares = validation.method_share.tolist() if validation else []
         self.methods_ = dict(zip(trainer.learner.names, shares, strict=False))
         if not self.keep_texts:
-            self.classifier_, self.vocabulary_, _, agrees = distil(self.classifier_, dataset.texts)
+            self.classifier_, self.vocabulary_, *_, agrees = distil(self.classifier_, dataset.texts)
             self.agreement_ = float(agrees.mean()) if len(agrees) else None
             self.estimate_, self.methods_ = None, {}
         self.classes_ = np.array(ordered := sorted(values.values()))

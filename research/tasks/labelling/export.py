@@ -54,11 +54,14 @@ def _contents(student: Student, teacher: Classifier, run: ClassifierConfig, enco
         "It does not recognise the texts that were labelled, and has no rules for keywords or"
         " footers: it learnt from their effect.",
     ]
+    if student.lost:
+        lines.append(f"For want of texts, it never predicts {', '.join(map(repr, student.lost))}.")
     if len(student.agrees):
         share, low, high, count, _ = sample_estimate(student.agrees)
         lines.append(
             f"It agrees with the run on {share:.1%} of {count:,} held-out texts, with a 95%"
-            f" interval of {low:.1%} to {high:.1%}. The run's estimated accuracy is not this model's."
+            f" interval of {low:.1%} to {high:.1%}. The run has seen those texts, so on new ones it"
+            " may be a few points less. The run's estimated accuracy is not this model's."
         )
     else:
         lines.append("There are too few texts to measure how often it agrees with the run.")

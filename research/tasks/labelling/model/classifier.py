@@ -118,12 +118,14 @@ class Classifier:
     def rule(self) -> EmptyRule:
         return self.empty_rule or EmptyRule.of_class(self.classes, self.empty_class or "")
 
-    def _scored(self, featurized: FeaturizedTexts) -> tuple[ClassScores, AnswerKinds]:
+    def kinds(self, featurized: FeaturizedTexts) -> AnswerKinds:
         """In a run that does not set empty answers apart, every text counts as a real one."""
-        probabilities = self.model.probabilities(featurized.inputs)
-        if not (self.empty_rule or self.empty_class):
-            return probabilities, np.zeros(len(probabilities), int)
-        kinds = answer_kinds(featurized.bags.texts)
+        if self.empty_rule or self.empty_class:
+            return answer_kinds(featurized.bags.texts)
+        return np.zeros(len(featurized.vectors), int)
+
+    def _scored(self, featurized: FeaturizedTexts) -> tuple[ClassScores, AnswerKinds]:
+        probabilities, kinds = self.model.probabilities(featurized.inputs), self.kinds(featurized)
         self.rule.apply(probabilities, kinds, self.featurizer.multi_label)
         if self.empty_class:
             probabilities[self.rule.leaves_blank(kinds)] = 1 / len(self.classes)

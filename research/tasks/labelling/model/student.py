@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
 from wordlab.research.data.text.copies import copy_groups
@@ -17,10 +17,8 @@ from wordlab.research.data.text.spelling import unmarked
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
-from wordlab.research.tasks.labelling.features.empty_answers import answer_kinds
 from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder
 from wordlab.research.tasks.labelling.features.lsa import LSA
-from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.features.ngrams import NgramVectorizer
 from wordlab.research.tasks.labelling.features.segmentation import Costs
 from wordlab.research.tasks.labelling.features.terms import TermVectorizer
@@ -34,7 +32,7 @@ from wordlab.research.tasks.labelling.learning.methods import (
 )
 from wordlab.research.tasks.labelling.learning.validation import make_folds
 from wordlab.research.tasks.labelling.model.classifier import GIVEN, Classifier
-from wordlab.research.tasks.labelling.model.featurizer import Featurizer
+from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, Featurizer
 
 log = logging.getLogger(__name__)
 
@@ -54,24 +52,18 @@ class Student(NamedTuple):
     """Every word that it knows, sorted."""
     min_df: int
     """Each of its n-grams is in at least this many texts."""
+    lost: list[str]
+    """The classes that it never predicts."""
     agrees: Bool[np.ndarray, "compared"]
     """Whether it gives the teacher's labels, to texts whose labels neither has learnt."""
 
 
-def _shared_ngrams(
-    texts: Sequence[str], costs: Costs, classes: int, max_terms: int, min_df: int
-) -> tuple[NgramVectorizer, Costs, list[str]]:
-    """The n-grams, the pieces of unspaced scripts and the words that `min_df` texts hold."""
+def _shared_words(texts: Sequence[str], costs: Costs, min_df: int) -> BagOfWords:
+    """The texts' words, where a script without spaces is cut only into pieces that texts share."""
     bags = BagOfWords(map(unmarked, texts), costs)
-    shared = {
-        word for word, n in zip(bags.words, bags.document_frequency, strict=True) if n >= min_df
-    }
-    if costs:
-        costs = {piece: costs[piece] for piece in sorted(shared & costs.keys())}
-        bags = BagOfWords(bags.texts, costs)
-    ngrams = NgramVectorizer.fit(bags, classes, max_terms, min_df)
-    known = np.flatnonzero(np.diff(ngrams.word_columns(bags).indptr))
-    return ngrams, costs, sorted({*costs, *(bags.words[word] for word in known)})
+    shared = {bags.words[word] for word in np.flatnonzero(bags.document_frequency >= min_df)}
+    kept = {piece: costs[piece] for piece in sorted(shared & costs.keys())}
+    return BagOfWords(bags.texts, kept) if costs else bags
 
 
 def _held_out_scores(methods: Methods, fold: Int[np.ndarray, "texts"], blend: Blend) -> Stacked:
@@ -86,94 +78,118 @@ def _held_out_scores(methods: Methods, fold: Int[np.ndarray, "texts"], blend: Bl
     return scores
 
 
-def _chance(blend: Blend, probs: ClassScores, chosen: Targets) -> Float[np.ndarray, "texts"]:
-    """The teacher's confidence that these labels are right."""
-    others = 1 - probs if blend.multi_label else 1
-    return blend.recalibrate(np.where(chosen, probs, others).prod(axis=1))
+class _Answers:
+    """What a teacher says of its own distinct texts, and the folds that hold some of them out."""
+
+    def __init__(self, teacher: Classifier, seen: FeaturizedTexts) -> None:
+        predicted, everything = teacher.predict(seen, False), np.ones(len(seen.vectors), bool)
+        self.blend, self.inputs, self.chosen = teacher.model.blend, seen.inputs, predicted.chosen
+        self.given = np.array(predicted.reasons) == GIVEN
+        self.probs = np.where(self.given[:, None], self.chosen, predicted.probabilities)
+        self.real = ~teacher.rule.covers(teacher.kinds(seen))
+        """The texts that the rule for empty answers does not decide."""
+        groups = copy_groups(seen.bags.texts)
+        self.counted = np.bincount(groups)[groups] >= TEMPLATE
+        self.counted[np.unique(groups, return_index=True)[1]] = True
+        self.learnt = self.chosen[self.counted].sum(axis=0) > 1
+        """The classes of several texts. The weights of any other would be its one text's vector."""
+        targets, multi_label = self.chosen & self.learnt, self.blend.multi_label
+        self.labels = GivenLabels(teacher.classes, multi_label, targets, everything, everything)
+        self.fold = fold = make_folds(groups, everything, 0, _FOLDS).fold
+        fold[fold > np.searchsorted(np.bincount(fold[fold >= 0]).cumsum(), _HELD_OUT)] = -1
+        self.held = np.flatnonzero(fold >= 0)
+
+    def imitate(self, methods: Methods) -> tuple[Blend, Targets]:
+        """The blend whose held-out probabilities are nearest to these, and its held-out labels."""
+        theirs, held, learnt = self.blend, self.held, self.learnt
+        prior = Blend.prior(methods.names, methods.targets, None, theirs.multi_label)
+        prior = prior._replace(penalty=theirs.penalty, thresholds=theirs.thresholds)
+        scores, probs = _held_out_scores(methods, self.fold, prior), self.probs[held]
+        usable = methods.targets[held].any(axis=1) | theirs.multi_label
+        targets = (probs * learnt)[usable]
+        targets = targets if theirs.multi_label else targets / targets.sum(axis=1, keepdims=True)
+        fitted = prior._replace(from_keywords=1.0 * ~learnt)  # which `fit` leaves alone
+        fitted = fitted.fit(methods.names, scores[:, usable], targets)
+        bias = np.where(learnt, fitted.bias, _NEVER)
+        blend = prior._replace(weights=fitted.weights * learnt, bias=bias)
+        chosen, confidence = blend.decide(blend.probabilities(blend.weighted_sum(scores), None))
+        # A label is right if it is the given one, or else as often as the teacher expects.
+        chance = np.where(chosen, probs, 1 - probs if theirs.multi_label else 1).prod(axis=1)
+        right, real = (
+            np.where(self.given[held], chance, theirs.recalibrate(chance)),
+            self.real[held],
+        )
+        return blend.calibrated(confidence[real], right[real]), chosen
+
+    def agreement(self, chosen: Targets) -> Bool[np.ndarray, "compared"]:
+        """The teacher knows the given labels by heart, so those texts are not compared.
+
+        If they are the most, it learns again without each fold.
+        """
+        expected, given = self.chosen[self.held], self.given[self.held]
+        compared = self.real[self.held]
+        if self.given.mean() > 0.5:
+            labels = self.labels._replace(targets=self.chosen, known=self.given)
+            scores = _held_out_scores(Methods(self.inputs, labels), self.fold, self.blend)
+            keywords = None if self.inputs.keywords is None else scores[-1]
+            probs = self.blend.probabilities(self.blend.weighted_sum(scores), keywords)
+            expected[given] = self.blend.decide(probs)[0]
+        else:
+            compared &= ~given
+        return (chosen == expected).all(axis=1)[compared]
 
 
 def distil(
     teacher: Classifier, texts: Sequence[str], fast: bool = False, max_terms: int = MAX_TERMS
 ) -> Student:
     """Learn the given labels, and the teacher's for the other texts. `fast` drops the encoder."""
-    assert (seen := teacher.featurize(texts))
-    answers, classes = teacher.predict(seen, with_reasons=False), teacher.classes
-    given, multi_label = np.array(answers.reasons) == GIVEN, teacher.featurizer.multi_label
-    groups = copy_groups(seen.bags.texts)
-    counted = np.bincount(groups)[groups] >= TEMPLATE
-    counted[np.unique(groups, return_index=True)[1]] = True
-    learnt = answers.chosen[counted].sum(axis=0) > 1  # one text's weights would be its vector
-    if learnt.sum() < 2 - multi_label:
+    seen, classes = teacher.featurize(texts), teacher.classes
+    assert seen
+    labels = (answers := _Answers(teacher, seen)).labels
+    if answers.learnt.sum() < 2 - labels.multi_label:
         raise InputError(
-            "A model that holds no text needs two classes with two different texts each, or more."
+            "A model that holds no text needs two classes of at least two different texts each."
             " Train on more texts."
         )
-    # The footers give no words, but stay in the texts, so that the student learns to ignore them.
-    min_df = 2 + int(counted.sum() >= _LARGE)
-    stripped = [seen.bags.texts[text] for text in np.flatnonzero(counted)]
-    ngrams, costs, words = _shared_ngrams(stripped, teacher.costs, len(classes), max_terms, min_df)
-    bags = BagOfWords(typed := [texts[row] for row in seen.bags.first_row], costs)
-    embedding, vectors = teacher.featurizer.embedding, None
+    if lost := [classes[c] for c in np.flatnonzero(~(answers.learnt | teacher.rule.reserved))]:
+        message = "%d class(es) have under two different texts, and will never be predicted: %s."
+        log.warning(message, len(lost), ", ".join(map(repr, lost)))
+
+    # Footers add no words, but stay in the texts, so that the student learns to ignore them.
+    counted = [seen.bags.texts[text] for text in np.flatnonzero(answers.counted)]
+    shared = _shared_words(counted, teacher.costs, min_df := 2 + (len(counted) >= _LARGE))
+    bags = BagOfWords(typed := [texts[row] for row in seen.bags.first_row], shared.costs)
+    embedding, dense = teacher.featurizer.embedding, {}
     if isinstance(embedding, SentenceEncoder) and not fast:
-        vectors = embedding(typed).centred() if teacher.boilerplate.passages else seen.vectors
-        whitening = embedding.whitening  # its axes span the texts' vectors
-        embedding = embedding._replace(whitening=whitening._replace(projection=np.zeros((0, 0))))
+        dense["vectors"] = (
+            embedding(typed).centred() if teacher.boilerplate.passages else seen.vectors
+        )
+        centring = embedding.whitening._replace(projection=np.zeros((0, 0)))  # it spans the texts
+        embedding = embedding._replace(whitening=centring)
     else:
         embedding = _NO_VECTORS
-    dense = {} if vectors is None else {"vectors": vectors}
-    inputs = MethodInputs.of(ngrams.transform(bags).rows(bags.text_of_row), vectors, dense)
-    inputs, everything = inputs._replace(encoded=None), np.ones(len(typed), bool)
-    labels = GivenLabels(classes, multi_label, answers.chosen & learnt, everything, everything)
 
-    # The student's held-out scores are fitted to the teacher's probabilities.
-    fold = make_folds(groups, everything, 0, _FOLDS).fold
-    fold[fold > np.searchsorted(np.bincount(fold[fold >= 0]).cumsum(), _HELD_OUT)] = -1
-    held, theirs, learner = fold >= 0, teacher.model.blend, Learner(inputs, labels)
-    blend = learner.prior._replace(
-        penalty=theirs.penalty, thresholds=theirs.thresholds, bias=_NEVER * ~learnt
-    )
-    scores = _held_out_scores(Methods(inputs, labels), fold, blend)
-    probs = np.where(given[:, None], answers.chosen, answers.probabilities)[held]
-    usable = labels.targets[held].any(axis=1) | multi_label
-    targets = (probs * learnt)[usable]
-    targets = targets if multi_label else targets / targets.sum(axis=1, keepdims=True)
-    blend = blend.fit(learner.names, scores[:, usable], targets)
-    blend = blend._replace(
-        weights=blend.weights * learnt, bias=np.where(learnt, blend.bias, _NEVER)
-    )
-    chosen, confidence = blend.decide(blend.probabilities(blend.weighted_sum(scores), None))
-    right = np.where(given[held], (chosen == probs).all(axis=1), _chance(theirs, probs, chosen))
-    real = ~teacher.rule.covers(
-        answer_kinds(seen.bags.texts[text] for text in np.flatnonzero(held))
-    )
-    real |= not (teacher.empty_rule or teacher.empty_class)
-    blend = blend.calibrated(confidence[real], right[real])
+    def features(min_df: int) -> tuple[NgramVectorizer, MethodInputs]:
+        ngrams = NgramVectorizer.fit(shared, len(classes), max_terms, min_df)
+        matrix = ngrams.transform(bags).rows(bags.text_of_row)
+        return ngrams, MethodInputs.of(matrix, dense.get("vectors"), dense)._replace(encoded=None)
 
-    # The teacher knows its given labels by heart. If they are most, it too learns without the fold.
-    expected, compared = answers.chosen[held], real & ~given[held]
-    if given.mean() > 0.5:
-        methods = Methods(seen.inputs, labels._replace(targets=answers.chosen, known=given))
-        scores = _held_out_scores(methods, fold, theirs)
-        keywords = None if seen.inputs.keywords is None else scores[-1]
-        probs = theirs.probabilities(theirs.weighted_sum(scores), keywords)
-        expected[given[held]], compared = theirs.decide(probs)[0], real
-
-    reserved = np.array(teacher.rule.reserved)  # the rule for empty answers gives these
-    if lost := [repr(classes[label]) for label in np.flatnonzero(~learnt & ~reserved)]:
-        message = "%d class(es) have under two different texts, and will never be predicted: %s."
-        log.warning(message, len(lost), ", ".join(lost))
+    # A held-out text has added 1 to the counts of its own n-grams, which a new text does not.
+    blend, chosen = answers.imitate(Methods(features(min_df + 1)[1], labels))
+    ngrams, inputs = features(min_df)
+    none = np.zeros(0, bytes)
     student = Classifier(
-        Featurizer(
-            classes, multi_label, ngrams, embedding, bool(dense), None, np.zeros(0, "S1"), None
-        ),
-        learner.train(blend, exemplars=~everything),
-        [],
-        costs,
-        NO_BOILERPLATE,
-        np.zeros(0, "S1"),
-        labels.targets[:0],
-        teacher.threshold,
-        teacher.empty_class,
-        teacher.empty_rule,
+        Featurizer(classes, labels.multi_label, ngrams, embedding, bool(dense), None, none, None),
+        Learner(inputs, labels).train(blend, exemplars=~labels.known),
+        excerpts=[],
+        costs=shared.costs,
+        boilerplate=NO_BOILERPLATE,
+        given_digests=none,
+        given_targets=labels.targets[:0],
+        threshold=teacher.threshold,
+        empty_class=teacher.empty_class,
+        empty_rule=teacher.empty_rule,
     )
-    return Student(student, words, min_df, (chosen == expected).all(axis=1)[compared])
+    known = np.flatnonzero(np.diff(ngrams.word_columns(shared).indptr))
+    vocabulary = sorted({*shared.costs, *(shared.words[word] for word in known)})
+    return Student(student, vocabulary, min_df, lost, answers.agreement(chosen))
