@@ -1,6 +1,6 @@
 """A few-label MiniLM run on Banking77 beside its exports: accuracy, agreement and speed.
 
-The speed is of `predict` on the test texts, which are not in the vector cache, by CPU time.
+The speed is of `predict` on the test texts, without the vector cache, by CPU time.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import pandas as pd
 
@@ -19,16 +18,13 @@ from benchmarks.classifier import MINILM
 from benchmarks.classifier_cases import banking77_five
 from benchmarks.launching import processor
 from wordlab.experiments.classifier import Config, run
+from wordlab.research.tasks.labelling.features.encoder import without_vector_cache
 from wordlab.research.tasks.labelling.learning.calibration import calibration_error
-from wordlab.research.tasks.pretrained import cache
 
 
 def _timed(model: Any, texts: list[str], warm_up: list[str]) -> tuple[pd.DataFrame, float]:
     """The predictions, and the rows a CPU second."""
-    with (
-        TemporaryDirectory() as empty,
-        patch.object(cache, "user_cache_path", lambda _: Path(empty)),
-    ):
+    with without_vector_cache():
         model.predict(warm_up)
         started = time.process_time()
         return model.predict(texts), len(texts) / (time.process_time() - started)

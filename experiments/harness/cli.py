@@ -74,7 +74,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     commands.add_argument("--list", action="store_true")
     commands.add_argument("--doctor", action="store_true")
     commands.add_argument("--compare", nargs="+")
-    for name in ("--resume", "--predict", "--review", "--export"):
+    for name in ("--resume", "--predict", "--review"):
         commands.add_argument(name)
     parser.add_argument("--experiment")
     parser.add_argument("--config")
@@ -84,7 +84,7 @@ def _dispatch(argv: Sequence[str]) -> None:
     rest += ["--sweep", *args.sweep] if args.sweep else []
     if args.deterministic:  # XLA reads this once, so it must come before anything imports JAX
         os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
-    other = args.compare or args.review or args.export or args.list or args.doctor
+    other = args.compare or args.review or args.list or args.doctor
     if args.config and (args.resume or args.predict or other):
         parser.error("--config starts a new run, so it goes only with --experiment")
     if args.experiment and other:
@@ -100,10 +100,10 @@ def _dispatch(argv: Sequence[str]) -> None:
         _train(args.experiment, args.config, rest)
     elif args.review:
         _review(args.review, rest)
-    elif args.export:
-        _export(args.export, rest)
     elif args.compare:
         _compare(args.compare, rest)
+    elif any(word.partition("=")[0] == "--export" for word in rest):  # or an experiment's flag
+        _export(rest)
     elif args.doctor and not rest:
         from wordlab.experiments.harness.doctor import examine
 
@@ -275,15 +275,16 @@ def _review(run: str, argv: Sequence[str]) -> None:
         serve(user_path(run), args.port, not args.no_browser)
 
 
-def _export(run: str, argv: Sequence[str]) -> None:
+def _export(argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.predict import load_model, saved_config
     from wordlab.experiments.harness.terminal import notes
 
-    parser = _Parser(prog="launch.py --export RUN", allow_abbrev=False)
+    parser = _Parser(prog="launch.py", allow_abbrev=False)
+    parser.add_argument("--export", metavar="RUN", help="a finished classifier run")
     parser.add_argument("--output", required=True, help="a new or empty folder")
     parser.add_argument("--fast", action="store_true", help="only n-grams, without the encoder")
     args = parser.parse_args(argv)
-    if (name := saved_config(run)["experiment"]) != "classifier":
+    if (name := saved_config(run := args.export)["experiment"]) != "classifier":
         raise InputError(f"--export takes a classifier run, and {run} is of {name}.")
     with notes():
         contents = load_model(run).export(args.output, args.fast)

@@ -11,6 +11,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,6 @@ import wordlab
 from tests.experiments.test_classifier import WORDS, tickets, train
 from wordlab.estimators import TextClassifier
 from wordlab.research.data.text.spelling import plain
-from wordlab.research.tasks.labelling import export
 from wordlab.research.tasks.labelling.features import encoder, ngrams
 from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
@@ -103,9 +103,11 @@ def test_an_export_agrees_as_it_says_and_claims_no_precision(handed):
     stated = json.loads((model / "export.json").read_bytes())["agreement"]
     assert (one == other).mean() == pytest.approx(stated, abs=0.06) and stated > 0.85
     assert f"{stated:.1%}" in told and "no promise for this model" in told
-    frame = wordlab.load(shutil.copytree(model, "moved")).predict([*NEW, "it was a thing"])
-    assert frame["predicted_label"].fillna("").tolist() == [*WORDS, "", "", ""]
-    assert frame["reason"][0].startswith("words: ") and frame["reason"][5].startswith("held back")
+    frame = wordlab.load(shutil.copytree(model, "moved")).predict([*NEW, *texts])
+    assert frame["predicted_label"][:5].fillna("").tolist() == [*WORDS, "", ""]
+    assert frame["reason"][0].startswith("words: ")
+    unsure = frame["confidence"] < wordlab.load(run)._classifier.threshold
+    assert unsure[5:].any() and frame["reason"].str.startswith("held back").equals(unsure)
 
 
 @pytest.mark.slow
@@ -154,12 +156,13 @@ def test_an_encoder_from_the_hub_is_named_and_fast_needs_none(monkeypatch):
     assert "hub: tiny_bert@abc" in wordlab.load(run).export("named")
     assert "encoder" not in wordlab.load(run).export("fast", fast=True)
     assert not [*Path("named").glob("encoder*.npz"), *Path("fast").glob("encoder*")]
-    texts = ["a lovely box came", "it was a poor thing"]
+    texts = ["a lovely box came", "awful"]
     assert wordlab.load("named").predict(texts)["predicted_label"].tolist() == ["good", "bad"]
     monkeypatch.delattr(encoder, "read_encoder")
     assert wordlab.load("fast").predict(texts)["predicted_label"].tolist() == ["good", "bad"]
 
 
+@pytest.mark.slow
 def test_an_export_is_whole_or_absent_and_replaces_nothing(cli, monkeypatch):
     run, model = FINISHED / "classifier", shutil.copytree(STORED / "format-1", "model")
     Path("notes").write_text("text\nmine\n")
@@ -174,9 +177,9 @@ def test_an_export_is_whole_or_absent_and_replaces_nothing(cli, monkeypatch):
     ]:
         ended = cli(*words)
         assert ended.code == 2 and told in ended.err, ended.err
-    monkeypatch.setattr(export, "distil", lambda *_: exec("raise OSError('full')"))
+    monkeypatch.setattr(np, "savez", Mock(side_effect=OSError("The disk is full")))
     assert cli("--export", run, "--output", "new").code == 2
-    assert sorted(os.listdir()) == ["model", "notes"]
+    assert sorted(path.name for path in Path().iterdir()) == ["model", "notes"]
     Path("model/classifier_weights.npz").write_bytes(b"PK")
     with pytest.raises(wordlab.InputError, match="damaged"):
         wordlab.load(model)

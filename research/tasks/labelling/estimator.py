@@ -184,14 +184,15 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             dataset, dataset.labels, EmbeddedCorpus.of(dataset, encoding, seed)
         )
         blend, validation = trainer.cross_validate(seed)
-        self.classifier_, self.multi_label_ = trainer.train(blend), y.ndim == 2
+        classifier = trainer.train(blend)
+        if not self.keep_texts:
+            classifier, self.vocabulary_, *_, agrees = distil(classifier, dataset.texts)
+            self.agreement_ = float(agrees.mean()) if len(agrees) else None
+            validation = None  # it is of the other model
+        self.classifier_, self.multi_label_ = classifier, y.ndim == 2
         self.estimate_ = estimate_accuracy(validation, dataset.labels)
         shares = validation.method_share.tolist() if validation else []
         self.methods_ = dict(zip(trainer.learner.names, shares, strict=False))
-        if not self.keep_texts:
-            self.classifier_, self.vocabulary_, *_, agrees = distil(self.classifier_, dataset.texts)
-            self.agreement_ = float(agrees.mean()) if len(agrees) else None
-            self.estimate_, self.methods_ = None, {}
         self.classes_ = np.array(ordered := sorted(values.values()))
         self._columns = [ordered.index(values[label_key(name)]) for name in dataset.labels.classes]
         return self

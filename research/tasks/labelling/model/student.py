@@ -23,6 +23,7 @@ from wordlab.research.tasks.labelling.features.ngrams import NgramVectorizer
 from wordlab.research.tasks.labelling.features.segmentation import Costs
 from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.learning.blend import Blend, Stacked
+from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 from wordlab.research.tasks.labelling.learning.learner import Learner
 from wordlab.research.tasks.labelling.learning.methods import (
     GivenLabels,
@@ -55,7 +56,8 @@ class Student(NamedTuple):
     lost: list[str]
     """The classes that it never predicts."""
     agrees: Bool[np.ndarray, "compared"]
-    """Whether it gives the teacher's labels, to texts whose labels neither has learnt."""
+    """Whether it gives the teacher's labels, to texts whose labels neither has learnt. Empty
+    if there are too few."""
 
 
 def _shared_words(texts: Sequence[str], costs: Costs, min_df: int) -> BagOfWords:
@@ -124,7 +126,7 @@ class _Answers:
     def agreement(self, chosen: Targets) -> Bool[np.ndarray, "compared"]:
         """The teacher knows the given labels by heart, so those texts are not compared.
 
-        If they are the most, it learns again without each fold.
+        Where most texts have one, it learns again without each fold instead.
         """
         expected, given = self.chosen[self.held], self.given[self.held]
         compared = self.real[self.held]
@@ -136,7 +138,7 @@ class _Answers:
             expected[given] = self.blend.decide(probs)[0]
         else:
             compared &= ~given
-        return (chosen == expected).all(axis=1)[compared]
+        return (chosen == expected).all(axis=1)[compared & (compared.sum() >= FEWEST_RANDOM)]
 
 
 def distil(
