@@ -21,6 +21,8 @@ TEXTS = [
     "A",
 ]
 PROMPTS = [TEXTS[row] for row in (0, 1, 2, 6)]
+TINY_TOKENS = 12
+"""How many greedy tokens the tiny checkpoints of the tests have stored."""
 STRIDE = 29
 """Logits are kept for every so many entries of the vocabulary."""
 

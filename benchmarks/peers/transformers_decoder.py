@@ -52,7 +52,7 @@ def perplexity(job: Job) -> Job:
     model, tokenizer = _open(job["name"])
     ids = tokenizer(job["text"], add_special_tokens=False)["input_ids"]
     ids = torch.tensor([tokenizer.bos_token_id, *ids, tokenizer.eos_token_id])
-    window, total, done = model.config.max_position_embeddings, 0.0, 1
+    window, total, done = job["window"], 0.0, 1
     for start in range(0, len(ids), window // 2):
         part = ids[start : start + window + 1]
         new = start + len(part) - done
