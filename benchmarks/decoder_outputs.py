@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import jax
@@ -32,23 +33,26 @@ def job(tokens: int) -> dict[str, Any]:
     return {"texts": TEXTS, "prompts": PROMPTS, "stride": STRIDE, "tokens": tokens}
 
 
-def gaps(checkpoint: Any, theirs: Mapping[str, np.ndarray], tokens: int) -> dict[str, float]:
-    """The largest |ours - theirs| of a padded batch's logits, and how many texts differ in their
-    tokens, and in their greedy continuation alone and in a batch."""
-    wanted, batch = json.loads(theirs["tokens"].item()), checkpoint.tokenize(TEXTS)
+def gaps(checkpoint: Any, theirs: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """The largest |ours - theirs| of a padded batch's logits, and the texts with other tokens."""
+    wanted, batch = json.loads(theirs["tokens"].item())["ids"], checkpoint.tokenize(TEXTS)
     ids = [row[mask].tolist() for row, mask in zip(batch.tokens, batch.mask, strict=True)]
     with jax.default_matmul_precision("highest"):
         logits = np.asarray(jax.jit(checkpoint.module.apply)(checkpoint.variables, *batch))
-    found = {"logits": abs(logits[batch.mask][:, ::STRIDE] - theirs["logits"]).max()}
-    found["tokens"] = sum(a != b for a, b in zip(ids, wanted["ids"], strict=True))
+    return {
+        "logits": float(abs(logits[batch.mask][:, ::STRIDE] - theirs["logits"]).max()),
+        "tokens": sum(a != b for a, b in zip(ids, wanted, strict=True)),
+    }
+
+
+def other_continuations(
+    checkpoint: Any, theirs: Mapping[str, np.ndarray], tokens: int, alone: bool
+) -> int:
+    """How many prompts get other greedy tokens, each alone or all in a batch."""
     tokenizer, weights = checkpoint.pretrained.tokenizer, checkpoint.variables["params"]
-    greedy = [row[:-1] if row[-1] in tokenizer.ends else row for row in wanted["greedy"]]
+    greedy = json.loads(theirs["tokens"].item())["greedy"]
+    wanted = [row[:-1] if row[-1] in tokenizer.ends else row for row in greedy]
     prompts, settings = tokenizer.prompts(PROMPTS), (tokenizer.ends, Sampling(0), tokens, 0)
-    for name, batches in {"alone": [[ids] for ids in prompts], "batch": [prompts]}.items():
-        ours = [
-            x
-            for rows in batches
-            for x in continuations(checkpoint.module, weights, rows, *settings)
-        ]
-        found[name] = sum(a != b for a, b in zip(ours, greedy, strict=True))
-    return {kind: float(gap) for kind, gap in found.items()}
+    batches = [[ids] for ids in prompts] if alone else [prompts]
+    ours = [continuations(checkpoint.module, weights, rows, *settings) for rows in batches]
+    return sum(a != b for a, b in zip(chain(*ours), wanted, strict=True))

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.decoder_outputs import TEXTS, TINY_TOKENS, gaps, job
+from benchmarks.decoder_outputs import TEXTS, TINY_TOKENS, gaps, job, other_continuations
 from benchmarks.launching import ROOT, Measured, measure, peer, processor
 from wordlab import load_checkpoint
 from wordlab.algorithms import sample
@@ -67,7 +67,10 @@ def _compare(models: Mapping[str, Any], folder: Path, args: argparse.Namespace) 
         _ask("outputs", job(args.tokens) | {"checkpoints": missing}, args)
     worst = 0.0
     for name, path in files.items():
-        found = gaps(models[name] or load_checkpoint(name), dict(np.load(path)), args.tokens)
+        checkpoint, theirs = models[name] or load_checkpoint(name), dict(np.load(path))
+        found = gaps(checkpoint, theirs)
+        for kind, alone in {"greedy alone": True, "greedy in a batch": False}.items():
+            found[kind] = other_continuations(checkpoint, theirs, args.tokens, alone)
         print(f"{name}:", ", ".join(f"{kind} {gap:.2g}" for kind, gap in found.items()), flush=True)
         worst = max(worst, *found.values())
     if worst > 1e-3:

@@ -12,13 +12,13 @@ from typing import Any, Literal
 from wordlab.experiments.harness.launch import launch
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
-from wordlab.research.tasks.loading.checkpoints import load_checkpoint, request_for
+from wordlab.research.tasks.loading.checkpoints import load_checkpoint
 from wordlab.research.tasks.pretrained.config import EncoderConfig
 from wordlab.research.tasks.pretrained.inputs import read_inputs
 from wordlab.research.tasks.pretrained.model import BertModel
 from wordlab.research.tasks.pretrained.training import train
 
-__all__ = ["TINY", "Config", "Model", "load_checkpoint", "request_for", "run"]
+__all__ = ["TINY", "Config", "Model", "load_checkpoint", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)

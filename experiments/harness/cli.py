@@ -253,9 +253,10 @@ def _is_checkpoint(name: str) -> bool:
 
 def _predict_with_checkpoint(name: str, argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.terminal import notes
+    from wordlab.research.tasks.loading.checkpoints import request_for
     from wordlab.research.train import devices
 
-    cls = experiment_module("bert").request_for(name)
+    cls = request_for(name)
     request = cls(**_given(cls, argv, f"--predict {name}"))
     refuse_overwriting(Path(request.output), user_path(name))
     with notes(), devices.using(request.device):

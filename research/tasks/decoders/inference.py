@@ -20,8 +20,9 @@ _PROMPTS_AT_ONCE, _CACHED_AT_ONCE, _SCORED_AT_ONCE = 16, 8192, 256
 _LONGEST_WINDOW, _QUERIES_AT_ONCE = 8192, 512
 
 
-def _power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
+def _rounded(size: int) -> int:
+    """Up to a power of two, or to a multiple of 512."""
+    return min(1 << (size - 1).bit_length(), size + -size % 512)
 
 
 def _padded(
@@ -83,9 +84,9 @@ def continuations(
     waiting = sorted(range(len(prompts)), key=lambda row: len(prompts[row]), reverse=True)
     found: list[list[int]] = [[] for _ in prompts]
     while waiting:
-        width = _power_of_two(max(len(prompts[waiting[0]]), 16))
+        width = _rounded(max(len(prompts[waiting[0]]), 16))
         fitting = max(_CACHED_AT_ONCE // (width + steps), 1)
-        height = min(_PROMPTS_AT_ONCE, _power_of_two(len(prompts)), fitting)
+        height = min(_PROMPTS_AT_ONCE, _rounded(len(prompts)), fitting)
         rows, waiting = waiting[:height], waiting[height:]
         batch = keys[np.resize(rows, height)], *_padded([prompts[r] for r in rows], height, width)
         drawn = jax.device_get(_write(model, sampling, ends, steps, params, *batch, most))
@@ -109,7 +110,7 @@ def surprisals(
     def read(windows: Sequence[Pieces]) -> list[np.ndarray]:
         by_width, found = defaultdict(list), dict[int, np.ndarray]()
         for row, ids in enumerate(windows):
-            by_width[min(_power_of_two(max(len(ids) - 1, 32)), window)].append(row)
+            by_width[min(_rounded(max(len(ids) - 1, 32)), window)].append(row)
         for width, rows in by_width.items():
             height = max(_SCORED_AT_ONCE // width, 1)
             for group in (rows[at : at + height] for at in range(0, len(rows), height)):

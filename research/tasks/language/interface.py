@@ -72,7 +72,12 @@ class TextModel(ABC):
 
     def predict(self, texts: Iterable[str], **settings: Any) -> list[str]:
         """What follows each text. It takes temperature, top_k, top_p, max_tokens and seed."""
-        return self._continue(as_texts(texts), Generation(**settings))
+        try:
+            how = Generation(**settings)
+        except InputError as error:  # it begins with a flag, which here was an argument
+            name, _, rule = str(error).removeprefix("--").partition(" ")
+            raise InputError(f"{name.replace('-', '_')} {rule}") from None
+        return self._continue(as_texts(texts), how)
 
     def score(self, texts: Iterable[str], spelling: bool = True) -> pd.DataFrame:
         """A row for each text: its `log_probability` and `perplexity`, how many `tokens` they

@@ -44,6 +44,9 @@ def read_wordpieces(
         splitter = content.get("pre_tokenizer") or {}
         if splitter.get("type") == "ByteLevel" and "add_prefix_space" in settings:
             splitter["add_prefix_space"] = settings["add_prefix_space"]
+        if isinstance(family, DecoderFamily):  # many got a token for padding, but no row for it
+            added = content.get("added_tokens", [])
+            content["added_tokens"] = [x for x in added if x["id"] < vocabulary or not x["special"]]
         pieces = WordPieces(
             content, special, {} if files.legacy else _options(files, family, content)
         )
