@@ -16,10 +16,11 @@ from typing import Any
 import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
 from wordlab.research.data.io import peft
 from wordlab.research.errors import InputError
-from wordlab.research.files import user_path
+from wordlab.research.files import replacing, user_path
 
 EXPORT = "export"
 """Where a run keeps its model in this form."""
@@ -68,6 +69,18 @@ def _listed(path: Path) -> Iterator[StoredTensor]:
         for name in file.keys():  # noqa: SIM118 (it is no mapping)
             tensor = file.get_slice(name)
             yield StoredTensor(path, name, tuple(tensor.get_shape()), tensor.get_dtype())
+
+
+def write_tensors(folder: Path, tensors: dict[str, np.ndarray]) -> None:
+    """As a model's weights, without a second copy in memory."""
+    with replacing(folder / _WEIGHTS) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode  # the library would let only the owner read the file
+        try:
+            save_file(tensors, scratch, {"format": "pt"})
+        except SafetensorError as error:
+            raise OSError(f"{folder / _WEIGHTS} cannot be written: {error}") from error
+        scratch.chmod(mode)
 
 
 class ModelFiles:

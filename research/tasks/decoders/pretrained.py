@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from jaxtyping import PyTree
 
-from wordlab.research.data.io.hub import ModelFiles
+from wordlab.research.data.io.hub import ModelFiles, write_tensors
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, write_json
 from wordlab.research.models.decoders.causal_lm import CausalLM
@@ -56,11 +56,7 @@ class PretrainedDecoder:
 
     def export(self, folder: Path) -> None:
         """Write what `from_pretrained` opens, in float32."""
-        from safetensors.numpy import save
-
-        with replacing(folder / "model.safetensors") as scratch:
-            tensors = to_tensors(self.weights, self.family, self.network)
-            scratch.write_bytes(save(tensors, {"format": "pt"}))
+        write_tensors(folder, to_tensors(self.weights, self.family, self.network))
         for path in (*_kept(folder), *(folder / name for name in (*FILES, "adapter_config.json"))):
             path.unlink(missing_ok=True)  # of a model that was saved here before
         for path, content in self.kept_files.items():
