@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.decoder_outputs import TEXTS, TINY_TOKENS, gaps, job, other_continuations
@@ -99,10 +100,15 @@ def fixtures(args: argparse.Namespace) -> None:
     _ask("outputs", job(TINY_TOKENS) | {"checkpoints": files}, args)
 
 
+def _test_lines() -> list[str]:
+    assert (test := load_data("ptb").test)
+    return list(test.texts)
+
+
 def perplexity(args: argparse.Namespace) -> None:
     """Of Penn Treebank's test text, as one text. Both sides read it in windows that overlap
     by half."""
-    text = "\n".join(load_data("ptb").test.texts[: args.lines])
+    text = "\n".join(_test_lines()[: args.lines])
     for name in args.checkpoints:
         checkpoint = load_checkpoint(name)
         checkpoint.max_length = window = min(args.window, checkpoint.max_length)
@@ -130,7 +136,7 @@ def _token_seconds(checkpoint: Any, params: Any, context: int, steps: int = 16) 
     def run(params: Any, cache: Any, last: Any) -> Any:
         step = partial(checkpoint.module.apply, params, method="decode_step")
         options = {"end": (), "steps": steps, "start": last, "temperature": 0}
-        return sample(step, cache, np.array([steps]), key=jax.random.key(0), **options)
+        return sample(step, cache, jnp.array([steps]), key=jax.random.key(0), **options)
 
     start = partial(checkpoint.module.apply, steps=steps, method="start_decoding")
     cache, last = jax.jit(start)(params, np.arange(context)[None])
@@ -149,7 +155,7 @@ def _whole_commands(name: str, texts: list[str], args: argparse.Namespace) -> No
 
 def speed(args: argparse.Namespace) -> None:
     """Greedy tokens after prompts of eight words. No end token stops either side."""
-    lines = (line.split() for line in load_data("ptb").test.texts if "<unk>" not in line)
+    lines = (line.split() for line in _test_lines() if "<unk>" not in line)
     texts = [" ".join(words[:8]) for words in lines if len(words) > 8][:16]
     batches = [texts[:1], texts]
     print(processor())
