@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from statistics import median
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,11 +18,15 @@ _WARM_UP, _ROUNDS, _SIDE = 3, 3, 2048
 
 
 def print_step_time(
-    algorithm: Algorithm, hyper: Mapping[str, float], batch: np.ndarray, steps: int
+    algorithm: Algorithm,
+    hyper: Mapping[str, float],
+    batch: np.ndarray,
+    steps: int,
+    fixed: Any = None,
 ) -> None:
     """The median, as JSON, as a peer prints it."""
     with devices.using("cpu"):
-        members, seconds = Members(algorithm, [Member(0, hyper)]), []
+        members, seconds = Members(algorithm, [Member(0, hyper, fixed)]), []
         members.start()
         for step in range(steps + _WARM_UP):
             started = time.perf_counter()
@@ -41,11 +46,20 @@ def product_rate() -> float:
     return 2 * _SIDE**3 / min(seconds)
 
 
-def compare(name: str, sizes: Sequence[int], operations: float, python: str) -> None:
-    """Alternate `benchmarks.NAME_step --alone SIZES` and its peer, each in a process of its own."""
+def compare(
+    name: str,
+    sizes: Sequence[int],
+    operations: float,
+    python: str,
+    ours: Sequence[str] = (),
+    rounds: int = _ROUNDS,
+) -> None:
+    """Alternate `ours --alone SIZES`, by default benchmarks.NAME_step, and its peer, each in a
+    process of its own."""
+    ours = ours or [f"benchmarks.{name}_step"]
     rate, sides = product_rate(), {"wordlab": list[Measured](), "PyTorch": list[Measured]()}
-    for _ in range(_ROUNDS):
-        output, *usage = measure("-m", f"benchmarks.{name}_step", "--alone", *sizes)
+    for _ in range(rounds):
+        output, *usage = measure("-m", *ours, "--alone", *sizes)
         sides["wordlab"].append(Measured(json.loads(output), *usage))
         sides["PyTorch"].append(peer(f"torch_{name}", *sizes, python=python))
     for side, runs in sides.items():

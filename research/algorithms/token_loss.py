@@ -1,10 +1,17 @@
-"""Cross-entropy over a large vocabulary: smoothed (Szegedy 2016), or sampled (Jean 2015)."""
+"""Cross-entropy over a large vocabulary: smoothed (Szegedy 2016), sampled (Jean 2015) or plain."""
+
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from wordlab.research.models.dtypes import matmul
+from wordlab.research.models.linear import flipped
 from wordlab.research.train.state import Metrics
+
+_BLOCK = 1024
 
 
 @jax.custom_vjp
@@ -88,3 +95,67 @@ def sampled_loss(
     partition = _partition(with_one, jnp.column_stack([table, bias]))[0]
     losses = jnp.where(left_out, jnp.logaddexp(partition, weighted), partition) - true_logit
     return {"loss": ((losses * (targets != 0)).sum(), (targets != 0).sum())}
+
+
+def cross_entropies(
+    features: Float[Array, "*tokens width"],
+    table: Float[Array, "outputs width"],
+    targets: Int[Array, "*tokens"],
+) -> Float[Array, "*tokens"]:
+    """-log p of each target under the logits `features @ table.T`, which are never held whole."""
+    log_partition = _in_blocks(features.reshape(-1, features.shape[-1]), table)
+    return log_partition.reshape(targets.shape) - (features * table[targets]).sum(axis=-1)
+
+
+def _over_blocks(add: Callable[..., PyTree], start: PyTree, features: Array, table: Array) -> Any:
+    """Fold `add(so_far, first, rows, logits)` over the table. The last block overlaps another."""
+    size = min(_BLOCK, len(table))
+
+    def next_block(number: Array, so_far: PyTree) -> PyTree:
+        first = jnp.minimum(number * size, len(table) - size)
+        rows = jax.lax.dynamic_slice_in_dim(table, first, size)
+        seen = jnp.where(first + jnp.arange(size) < number * size, -jnp.inf, 0)
+        return add(so_far, first, rows, matmul(features, rows.T, features.dtype) + seen)
+
+    return jax.lax.fori_loop(0, -(-len(table) // size), next_block, start)
+
+
+@jax.custom_vjp
+def _in_blocks(
+    features: Float[Array, "tokens width"], table: Float[Array, "outputs width"]
+) -> Float[Array, "tokens"]:
+    """log Σ exp(logits), by a running softmax (Milakov 2018)."""
+    return _blocks_forward(features, table)[0]
+
+
+def _blocks_forward(features: Array, table: Array) -> tuple[Array, tuple]:
+    """The features' gradient is the table's mean under the softmax, so it is gathered here."""
+
+    def add(so_far: tuple, first: Array, rows: Array, logits: Array) -> tuple:
+        top = jnp.maximum(so_far[0], logits.max(axis=-1, keepdims=True))
+        odds, kept = jnp.exp(logits - top), jnp.exp(so_far[0] - top)
+        total = kept * so_far[1] + odds.sum(axis=-1, keepdims=True)
+        return top, total, kept * so_far[2] + matmul(odds, rows, features.dtype)
+
+    zeros = jnp.zeros(features.shape)
+    start = zeros[:, :1] - jnp.inf, zeros[:, :1], zeros
+    top, total, weighted = _over_blocks(add, start, features, table)
+    log_partition = top + jnp.log(total)
+    return log_partition[:, 0], (features, table, log_partition, weighted / total)
+
+
+def _blocks_backward(kept: tuple, gradient: Array) -> tuple[Array, Array]:
+    """The table's gradient takes a second pass, which is left out where the table is frozen."""
+    features, table, log_partition, mean = kept
+    scaled = flipped(features * gradient[:, None])
+
+    def add(grads: Array, first: Array, rows: Array, logits: Array) -> Array:
+        block = matmul(scaled, jnp.exp(logits - log_partition), features.dtype).T
+        block += jax.lax.dynamic_slice_in_dim(grads, first, len(rows))
+        return jax.lax.dynamic_update_slice_in_dim(grads, block, first, 0)
+
+    of_table = _over_blocks(add, jnp.zeros_like(table), features, table)
+    return (mean * gradient[:, None]).astype(features.dtype), of_table
+
+
+_in_blocks.defvjp(_blocks_forward, _blocks_backward)

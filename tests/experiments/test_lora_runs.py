@@ -2,17 +2,25 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file
+from scipy.special import log_softmax
+from tokenizers import Tokenizer
 
 from wordlab import InputError, load, load_checkpoint
+from wordlab.experiments import language_model
 from wordlab.research.train.checkpoint import Checkpoints
 
 pytestmark = pytest.mark.slow
+
+DECODERS = Path(__file__).parents[1] / "fixtures/decoders"
+TEXTS = ["The cat sat on the <unk>.", "A dog\nran <unk>, far!", "She sees 3 Birds."]
 
 
 def as_in_peft(base, adapter):
@@ -70,4 +78,86 @@ def test_an_encoder_learns_with_adapters_and_a_new_head(bert_folder, reviews, cl
 def test_an_encoder_refuses_adapters_that_cannot_be(flags, cause, bert_folder, reviews, cli):
     flags = [bert_folder if word == "BERT" else word for word in flags.split()]
     ended = cli("--experiment", "bert", "--data", reviews, *flags, "--out", "run")
+    assert ended.code == 2 and cause in ended.err and not Path("run").exists()
+
+
+def corpus():
+    for split, copies in {"train": 8, "valid": 1, "test": 1}.items():
+        Path("texts", split).mkdir(parents=True)
+        for number, text in enumerate(TEXTS * copies):
+            Path("texts", split, f"{number:02}.txt").write_text(text)
+    return "texts"
+
+
+def tuning(family, **settings):
+    base = Path(shutil.copytree(DECODERS / family, "base")).resolve()
+    usual = {"data": corpus(), "window": 16, "steps": 16, "learning_rate": 0.03, "batch_size": 4}
+    return base, language_model.Config(checkpoint=base, out="run", **usual | settings)
+
+
+def perplexities(checkpoint):
+    """Of the three texts in windows of 16, with and without the tokens that touch an <unk>."""
+    tokenizer = Tokenizer.from_file(str(Path(checkpoint, "tokenizer.json")))
+    model, ids, of_unk = load_checkpoint(checkpoint), [], []
+    end = model.pretrained.tokenizer.end
+    for text in TEXTS:
+        found, at = tokenizer.encode(text), text.find("<unk>")
+        ids += [*found.ids, end]
+        of_unk += [*(at >= 0 and a < at + 5 and b > at for a, b in found.offsets), False]
+    inputs = np.pad([end, *ids[:-1]], (0, -len(ids) % 16)).reshape(-1, 16)
+    logits = np.concatenate(jax.jit(model.module.apply)(model.variables, inputs))
+    losses = -log_softmax(logits, axis=-1)[np.arange(len(ids)), ids]
+    return pytest.approx(np.exp([losses.mean(), losses[~np.array(of_unk)].mean()]), 1e-4)
+
+
+def test_gpt2_learns_with_adapters_and_outlives_its_base(cli):
+    base, config = tuning("gpt2", lora_rank=2, lora_alpha=3, dropout=0.1)
+    assert language_model.run(replace(config, stop_after=5))["status"] == "paused"
+    metrics = language_model.run(config)["metrics"]
+    for prefix, checkpoint in {"untuned_": base, "": "run/export"}.items():
+        wanted = perplexities(checkpoint)
+        for name in (f"{prefix}test_perplexity", f"{prefix}validation_perplexity"):
+            assert [metrics[name], metrics[f"{name}_without_unk"]] == wanted
+    assert metrics["test_perplexity"] < 0.85 * metrics["untuned_test_perplexity"]
+    require_the_export_from_the_adapters(base, Path("run"))
+    assert not any("kernel" in name for name in Checkpoints(Path("run")).latest().arrays)
+
+    before, after = (load_checkpoint(x).generate(["The cat"], 4, 0) for x in (base, "run/adapter"))
+    assert "Before" in Path("run/report.html").read_text() and before != after
+    shutil.rmtree(base)
+    assert load("run").predict(["The cat"], max_tokens=4, temperature=0) == after
+    ended = cli("--predict", "run", "--input", "texts/test/00.txt", "--score", "--output", "o.csv")
+    assert ended.code == 0, ended.err
+    ended = cli("--experiment", "ulmfit", "--language-model", "run")
+    assert ended.code == 2 and "is a Transformer run" in ended.err
+    shutil.rmtree("run/export")
+    with pytest.raises(InputError, match="export is missing"):
+        load("run")
+
+
+def test_a_llama_learns_in_all_its_weights_on_two_devices(on_devices):
+    on_devices(2)
+    base, config = tuning("llama", parallel="pmap", accumulate=2, precision="bfloat16")
+    metrics = language_model.run(config)["metrics"]
+    assert metrics["test_perplexity"] < metrics["untuned_test_perplexity"] / 4
+    before, after = (load_file(x / "model.safetensors") for x in (base, Path("run/export")))
+    assert all((before[name] != after[name]).any() for name in before)
+    assert not Path("run/adapter").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--checkpoint GPT2 --width 8 --model lstm", "Leave out --width, --model"),
+        ("--checkpoint GPT2 --preset ptb", "Leave out --preset"),
+        ("--checkpoint GPT2 --steps 2 --epochs 1", "either --steps or --epochs"),
+        ("--checkpoint GPT2 --window 5000", "Lower --window"),
+        ("--checkpoint GPT2 --lora-rank 2 --lora-targets q_proj", "these: c_attn query"),
+        ("--steps 3", "--steps is for a --checkpoint"),
+        ("--lora-rank 2", "Name one with --checkpoint"),
+    ],
+)
+def test_a_language_model_refuses_the_flags_of_the_other_kind(flags, cause, cli):
+    flags = [DECODERS / "gpt2" if word == "GPT2" else word for word in flags.split()]
+    ended = cli("--experiment", "language_model", "--data", corpus(), *flags, "--out", "run")
     assert ended.code == 2 and cause in ended.err and not Path("run").exists()

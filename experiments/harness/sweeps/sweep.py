@@ -257,7 +257,7 @@ class _Sweep(FolderRun):
 
 def _copy_outputs(source: Path, target: Path) -> None:
     """Such as predictions.csv or export/, so that they lie where a run without a sweep has them."""
-    for path in (*source.glob("*"), *source.glob("export/**/*")):
+    for path in (*source.glob("*"), *source.glob("export/**/*"), *source.glob("adapter/*")):
         name = path.relative_to(source)
         if path.is_file() and str(name) not in OWN_FILES:
             with replacing(target / name) as scratch:

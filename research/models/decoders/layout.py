@@ -75,6 +75,15 @@ def _layout(family: DecoderFamily, model: CausalLM) -> dict[str, dict[str, Shape
     return layout
 
 
+def block_matrices(family: DecoderFamily, model: CausalLM) -> dict[str, list[str]]:
+    """For each dense layer of the blocks in transformers, the paths of ours that it holds."""
+    return {
+        name.removesuffix(".weight"): [path.removesuffix("/kernel") for path in parts]
+        for name, parts in _layout(family, model).items()
+        if all(path.startswith("layers_") and path.endswith("/kernel") for path in parts)
+    }
+
+
 def _is_transposed(family: DecoderFamily, path: str) -> bool:
     return path == "head/kernel" or (family.transposed and path.endswith("kernel"))
 

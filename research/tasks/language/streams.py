@@ -82,30 +82,22 @@ def _draw(
     return {split: np.concatenate([blocks[i] for i in chosen]) for split, chosen in drawn.items()}
 
 
-def read_streams(
-    documents: Iterable[Document],
-    tokenizer: Tokenizer,
-    lowercase: bool,
-    min_count: int,
-    most: int,
+def joined_splits(
+    documents: Iterable[tuple[Document, Iterable[int]]],
     held_out: Sequence[Split],
     data_seed: int,
-    version: SplitVersion = 3,
-) -> Streams:
-    """A split that the source lacks is five of a hundred or more stretches of its training text."""
-    ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    end, unknown = ids[END_WORD], ids[UNKNOWN_WORD]
+    version: SplitVersion,
+) -> dict[Split, Stream]:
+    """The documents' tokens, end to end. A split that the source lacks is five of a hundred or
+    more stretches of its training text."""
     read = {split: array("i") for split in ("train", *held_out)}
     texts, places = [], []
-    for text, _, split in documents:
-        if text.strip():
-            start = len(read[split])
-            for tokens in split_text(text, tokenizer, lowercase):
-                read[split].extend(map(ids.__getitem__, tokens))
-            read[split].append(end)
-            if version > 1 and split == "train" and len(read[split]) - start > _SHORTEST_COPY:
-                texts.append(text)
-                places.append(slice(start, len(read[split])))
+    for (text, _, split), tokens in documents:
+        start = len(read[split])
+        read[split].extend(tokens)
+        if version > 1 and split == "train" and len(read[split]) - start > _SHORTEST_COPY:
+            texts.append(text)
+            places.append(slice(start, len(read[split])))
     splits: dict[Any, Stream] = {split: np.array(x, np.int32) for split, x in read.items()}
 
     train = splits["train"]
@@ -124,7 +116,30 @@ def read_streams(
     if missing and len(small) < len(groups):
         message = "%d stock text(s) recur in every split, which lowers the perplexity."
         log.warning(message, len(groups) - len(small))
-    splits |= _draw(train, missing, small, np.random.default_rng(data_seed))
+    return splits | _draw(train, missing, small, np.random.default_rng(data_seed))
+
+
+def read_streams(
+    documents: Iterable[Document],
+    tokenizer: Tokenizer,
+    lowercase: bool,
+    min_count: int,
+    most: int,
+    held_out: Sequence[Split],
+    data_seed: int,
+    version: SplitVersion = 3,
+) -> Streams:
+    ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    end, unknown = ids[END_WORD], ids[UNKNOWN_WORD]
+
+    def numbered(text: str) -> Iterable[int]:
+        tokens = itertools.chain.from_iterable(split_text(text, tokenizer, lowercase))
+        return itertools.chain(map(ids.__getitem__, tokens), [end])
+
+    encoded = (
+        (document, numbered(document.text)) for document in documents if document.text.strip()
+    )
+    splits = joined_splits(encoded, held_out, data_seed, version)
 
     names, counts = list(ids), np.bincount(splits["train"], minlength=len(ids))
     counts[[end, unknown]] = 0

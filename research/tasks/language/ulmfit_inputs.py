@@ -68,9 +68,10 @@ def _starting_run(
     config: UlmfitConfig, stored: StoredRun[RunConfig]
 ) -> tuple[dict[str, Any], PretrainedLM]:
     earlier = stored.config
+    from_scratch = not getattr(earlier, "checkpoint", None)
     if isinstance(earlier, UlmfitConfig):
         shape, weights = stored.recall(SHAPE), stored.weights(TUNING)
-    elif isinstance(earlier, LanguageModelConfig) and earlier.model == "lstm":
+    elif isinstance(earlier, LanguageModelConfig) and earlier.model == "lstm" and from_scratch:
         shape, weights = _shape(earlier), stored.weights()
     else:
         kind = "Transformer" if isinstance(earlier, LanguageModelConfig) else earlier.experiment

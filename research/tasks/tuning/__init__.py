@@ -1,0 +1,1 @@
+"""Tuning a pretrained decoder on a corpus: all its weights, or adapters."""
