@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["memory", "workers"])
     parser.add_argument("--rows", type=int, help="by default 5,000,000, or 1,000,000 for workers")
-    parser.add_argument("--formats", nargs="+", default=["csv"], choices=["csv", "jsonl", "parquet"])
+    parser.add_argument("--formats", nargs="+", default=["csv"], help="csv, jsonl or parquet")
     parser.add_argument("--words", type=int, default=24, help="in a row")
     args = parser.parse_args()
     most = args.rows or (5_000_000 if args.part == "memory" else 1_000_000)
@@ -52,7 +52,8 @@ def main() -> None:
                 write_rows(source := Path(scratch, f"in.{kind}"), texts, size, args.words)
                 for count in counts:
                     output = Path(scratch, f"{count}.{kind}")
-                    flags = "--input", source, "--output", output, *["--workers", count] * bool(count)
+                    flags: list[object] = ["--input", source, "--output", output]
+                    flags += ["--workers", count] if count else []
                     _, seconds, gigabytes = measure("launch.py", "--predict", run, *flags)
                     same = filecmp.cmp(output, output.with_stem("0"), shallow=False)
                     print(

@@ -127,6 +127,10 @@ class Kernel:
         count = min(self.neighbors + among_themselves, size)
         if self.kind == "knn" and not sparse.issparse(points):
             found = nearest(points, queries, count, self.search)
+            if self.search == "faiss" and not among_themselves:  # it rounds by the other queries
+                for rank, ids in enumerate(found.ids.T):
+                    offsets = points[ids] - queries
+                    found.squared[:, rank] = np.einsum("ij,ij->i", offsets, offsets)
             yield _without_self(found, 0) if among_themselves else found
             return
         for first in range(0, queries.shape[0], step := 1 + _BLOCK // size):

@@ -31,7 +31,7 @@ _LOCAL = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.tick": {"interval": "1s", "limit": "1h", "cycle": "5s"},
     # Dask would have glibc hand back all freed memory at once, and JAX takes most of a GPU.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.nanny.environ.XLA_PYTHON_CLIENT_PREALLOCATE": "false",

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import wordlab
+from wordlab.research.algorithms.graphs import Kernel
 from wordlab.research.data.io import cells, delimited, textfiles
 from wordlab.research.errors import InputError
 from wordlab.research.runs import workers
@@ -95,6 +97,22 @@ def test_no_output_or_warning_depends_on_the_size_of_a_chunk(predict, name):
             assert ended.code == 0 and "empty text(s)" in ended.err
             results.append((sorted(ended.err.splitlines()), read(output)))
         assert results[0] == results[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["classifier", "several", "groups"])
+def test_a_row_is_answered_alike_in_any_company(name):
+    model, rows = wordlab.load(RELEASE / "finished" / name), texts(300)
+    rows[:20] = [f"{x.split()[0]} {x.split()[1]}ish" for x in rows[:20]]  # unknown words
+    for method in (model.predict, model.predict_proba):
+        alone = pd.concat([method([row]) for row in rows[:30]], ignore_index=True)
+        assert alone.to_csv() == method(rows)[:30].to_csv()
+
+
+def test_a_smoothed_vector_is_the_same_in_any_company():
+    points, queries = np.random.default_rng(0).normal(size=(2, 500, 40)).astype("f")
+    average = partial(Kernel(search="faiss").average, points, points)
+    np.testing.assert_allclose(average(queries[:3]), average(queries)[:3], atol=1e-12, rtol=0)
 
 
 def test_a_key_or_a_type_that_shows_late_holds_for_the_whole_column(predict):

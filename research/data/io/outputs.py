@@ -176,11 +176,12 @@ def _write_delimited(path: Path, table: Table, separator: str) -> int:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file, delimiter=separator)
         for row in chain([table.columns], table.rows):
-            cells = [cell if type(cell) is str else cell_text(cell) for cell in row]
-            for index, cell in enumerate(cells):
-                if cell.startswith(_FORMULA) and not _NUMBER.fullmatch(cell):
-                    cells[index] = "'" + cell
-                    guarded += 1
+            cells = []
+            for cell in row:
+                text = cell if type(cell) is str else cell_text(cell)
+                if text and text[0] in _FORMULA and not _NUMBER.fullmatch(text):
+                    text, guarded = "'" + text, guarded + 1
+                cells.append(text)
             writer.writerow(cells)
     return guarded
 

@@ -223,7 +223,10 @@ def _below_header(
 
     def rows() -> Iterator[Row]:
         for number, record in enumerate(chain(top[header + 1 :], records), header + 2):
-            if len(record) > len(columns) and not is_blank(record[len(columns) :]):
+            if len(record) == len(columns):
+                yield record
+                continue
+            if not is_blank(record[len(columns) :]):
                 raise InputError(
                     f"{path}, row {number}: {len(record)} cells under a header of {len(columns)}."
                     " Put quotes around a cell that holds the separator."

@@ -4,6 +4,7 @@ A text's character n-grams are those of its words, so their block is the product
 texts by words and one of words by n-grams. Written out, it would have ten times as many entries.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,6 +17,11 @@ ClassScores = Float[np.ndarray, "texts classes"]
 
 _MOST_COPIED = 5_000_000
 """A matrix with more entries uses nearly every column, so `compact` leaves it as it is."""
+
+
+def steady_product(rows: Float[np.ndarray, "texts size"], weights: Weights) -> ClassScores:
+    """A float32 product rounds by the number of rows and of threads. This one does not."""
+    return (rows.astype(float) @ weights).astype(np.float32)
 
 
 def _used_columns(matrix: sparse.csr_array) -> Int[np.ndarray, "used"]:
@@ -65,10 +71,11 @@ class FeatureMatrix:
         """The weights of the terms, of the character n-grams and of the dense columns."""
         return np.split(weights, [self.terms.shape[1], self.sparse_size])
 
-    def dot(self, weights: Weights) -> ClassScores:
-        """X · weights."""
+    def dot(self, weights: Weights, product: Callable[..., ClassScores] = np.matmul) -> ClassScores:
+        """X · weights, with this `product` for the dense columns."""
         terms, chars, dense = self.split(weights)
-        return self.terms @ terms + self.words @ (self.char_ngrams @ chars) + self.dense @ dense
+        by_ngrams = self.terms @ terms + self.words @ (self.char_ngrams @ chars)
+        return by_ngrams + product(self.dense, dense)
 
     def transpose_dot(self, by_text: ClassScores) -> Weights:
         """Xᵀ · by_text."""

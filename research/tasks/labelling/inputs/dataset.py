@@ -109,7 +109,7 @@ class Dataset:
 def joined_texts(table: Table, columns: Sequence[str]) -> list[str]:
     """Each row's text: its cells in these columns, with a line break between them."""
     cells = zip(*(table.texts(column, "--text-column") for column in columns), strict=True)
-    return ["\n".join(cell for cell in row if cell.strip()) for row in cells]
+    return ["\n".join(filter(str.strip, row)) for row in cells]
 
 
 def read_dataset(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import special, stats
+from scipy import special
 
 from wordlab.research.reporting.intervals import Proportion
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
@@ -155,6 +155,8 @@ def _cuts_to_test(
     The first test that fails ends the search, so none should fail for want of rows. They begin
     where the confidences expect the clearest pass, and each is the first to allow one more error.
     """
+    from scipy import stats  # here, as it is slow to import
+
     rows = np.flatnonzero(np.diff(confidence, append=-1)) + 1  # equal rows go together
     errors = stats.binom.ppf(_SIGNIFICANCE, rows, 1 - precision)
     errors -= ~reaches(rows - errors, rows, precision)
@@ -170,6 +172,7 @@ def _labels_needed(
 ) -> int:
     """Further rows are expected to do as these did, or as their confidence says while few."""
     fewest, have = fewest_for(precision), len(hits)
+
     rows = np.flatnonzero(np.diff(confidence, append=-1)) + 1
     rates = (hits[rows - 1] + fewest * np.cumsum(confidence)[rows - 1] / rows) / (rows + fewest)
 

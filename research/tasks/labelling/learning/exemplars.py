@@ -1,5 +1,6 @@
 """A sample of each class's labelled texts, and the nearest of them to any text."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,14 +30,14 @@ class Exemplars(NamedTuple):
         return cls(rows, vectors[rows].astype(np.float16), classes)
 
     def nearest(
-        self, vectors: Vectors, label: int
+        self, vectors: Vectors, label: int, product: Callable[..., ClassScores] = np.matmul
     ) -> tuple[Int[np.ndarray, "texts"], Float[np.ndarray, "texts"]]:
         """Each text's nearest exemplar of one class, and their cosine; -1 and 0 if it has none."""
         found, cosines = np.full(len(vectors), -1), np.zeros(len(vectors), np.float32)
         if len(members := np.flatnonzero(self.classes == label)):
             exemplars = self.vectors[members].astype(np.float32).T
             for start in range(0, len(vectors), _BLOCK):
-                products = vectors[block := slice(start, start + _BLOCK)] @ exemplars
+                products = product(vectors[block := slice(start, start + _BLOCK)], exemplars)
                 found[block] = members[products.argmax(axis=1)]
                 cosines[block] = products.max(axis=1)
         return found, cosines

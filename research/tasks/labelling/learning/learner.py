@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from wordlab.research.algorithms.vectors import Vectors
-from wordlab.research.tasks.labelling.features.matrix import ClassScores, Weights
+from wordlab.research.tasks.labelling.features.matrix import ClassScores, Weights, steady_product
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.empty_rule import EmptyEvidence
 from wordlab.research.tasks.labelling.learning.exemplars import Exemplars
@@ -41,7 +41,7 @@ class StackedModel(NamedTuple):
             if name == "nearest" and inputs.encoded is not None:
                 total += weights * self.exemplars.scores(inputs.encoded, total.shape[1])
             else:
-                total += inputs.features[name].dot(weights)
+                total += inputs.features[name].dot(weights, steady_product)
         if inputs.keywords is not None:
             total += self.blend.weights[-1].astype(np.float32) * inputs.keywords
         return self.blend.probabilities(total, inputs.keywords)

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from wordlab.research.tasks.labelling.features.lsa import LSA
+from wordlab.research.tasks.labelling.features.matrix import steady_product
 from wordlab.research.tasks.labelling.learning.learner import StackedModel
 from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, Featurizer
 
@@ -47,7 +48,8 @@ def _top_words(
     rows = np.repeat(np.arange(len(asked)), np.diff(starts))
     contributions = tf.data * word_weights[words, labels[asked[rows]]]
     strong = 3 * np.bincount(asked[rows], contributions.clip(0), len(labels)) >= _MIN_CONTRIBUTION
-    idf = np.where(np.diff(columns.indptr), columns.sum(axis=1), columns.data.max(initial=1))
+    rarest = featurizer.ngrams.words.idf.max(initial=1)
+    idf = np.where(np.diff(columns.indptr), columns.sum(axis=1), rarest)
     contributions *= idf[words]  # a rare word says more to a reader
     order = np.lexsort((-contributions, rows))
     contributions, words = contributions[order], words[order]
@@ -71,7 +73,7 @@ def explain(
     asking, similar = by_meaning | ~strong, np.full(len(labels), -1)
     for label in np.unique(labels[labels >= 0]) if excerpts else ():
         rows = np.flatnonzero((labels == label) & asking)
-        nearest, cosines = model.exemplars.nearest(featurized.vectors[rows], label)
+        nearest, cosines = model.exemplars.nearest(featurized.vectors[rows], label, steady_product)
         similar[rows] = np.where(cosines >= _MIN_COSINE, nearest, -1)
 
     reasons, by_keywords = [""] * len(labels), featurized.by_keywords
