@@ -52,7 +52,7 @@ bench: .venv/installed
 	set -e; for words in classifier keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
 	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" sentence_vectors start \
 	    ulmfit "label_spreading agreement speed" \
-	    "review groups" "review rounds" "review speed" "review page" \
+	    "streaming memory" "streaming workers" "review groups" "review rounds" "review speed" "review page" \
 	    dqn minatar "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
 

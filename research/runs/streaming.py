@@ -122,7 +122,7 @@ def _chunks(parts: Iterable[TablePart], read: Read, added: Sequence[str]) -> Ite
 
 
 def _in_order(
-    chunks: Iterable[_Rows], start: Callable[[bytes], Callable[[], bytes]], workers: Any, kept: Path
+    chunks: Iterator[_Rows], start: Callable[[bytes], Callable[[], bytes]], workers: Any, kept: Path
 ) -> Iterator[tuple[_Rows, bytes]]:
     """Each chunk with its answer, which is `kept` for a command that must begin again."""
     pending: deque[tuple[_Rows, Path, Callable[[], bytes]]] = deque()
@@ -136,12 +136,10 @@ def _in_order(
                     scratch.write_bytes(answer)
             yield chunk, answer
 
-    chunks = iter(chunks)
     while True:
         try:
-            chunk = next(chunks)
-        except StopIteration:
-            break
+            if (chunk := next(chunks, None)) is None:
+                break
         except InputError:  # the parts before a faulty one are still written
             yield from finished(0)
             raise
@@ -170,13 +168,12 @@ def _work_folder(request: StreamRequest) -> Iterator[Path]:
 class _Tally:
     """The rows so far, and their warnings. The count that begins a warning is added up."""
 
-    def __init__(self, show: Callable[[int, Any], None]) -> None:
-        self._show, self._rows, self._chunks = show, 0, 0
+    def __init__(self) -> None:
+        self.rows = self._chunks = 0
         self._counts: dict[tuple[Any, ...], list[int]] = {}
 
     def add(self, rows: int, notes: Iterable[tuple[int, str, list[Any]]]) -> None:
-        self._rows, self._chunks = self._rows + rows, self._chunks + 1
-        self._show(self._rows, ())
+        self.rows, self._chunks = self.rows + rows, self._chunks + 1
         for level, message, values in notes:
             size = re.match("(%d( of %d)?)?", message)[0].count("%")  # type: ignore[index]
             counts = self._counts.setdefault((level, message, *values[size:]), [0] * size)
@@ -185,9 +182,9 @@ class _Tally:
     def tell(self) -> None:
         for (level, message, *values), counts in self._counts.items():
             if len(counts) == 2 and self._chunks > 1:
-                counts[1] = self._rows
+                counts[1] = self.rows
             log.log(level, message, *counts, *values)
-        if not self._rows:
+        if not self.rows:
             log.warning("The tables that were read have no rows.")
 
 
@@ -216,22 +213,23 @@ def stream_predictions(
         start = workers.start if workers else lambda texts: partial(answered, predict, texts)
         answers = _in_order(chain([first], chunks), start, workers, work / key)
         size = sum(x.stat().st_size for x in (Path(part.source) for part in left) if x.is_file())
-        bar = progress_bar("rows", None, log_ends=size > _QUIET_BYTES)
-        tally = _Tally(stack.enter_context(bar))
+        bar = progress_bar("labelled rows", None, log_ends=size > _QUIET_BYTES)
+        show, tally = stack.enter_context(bar), _Tally()
         gc.freeze()  # or every collection walks through all the libraries
         stack.callback(gc.unfreeze)
 
-        def rows(head: tuple[_Rows, bytes]) -> Iterator[Row]:
+        def rows(head: tuple[_Rows, bytes], later: int) -> Iterator[Row]:
             for chunk, answer in chain([head], answers):
                 columns, notes = json.loads(answer)
                 yield from map(list.__add__, chunk.rows, map(list, zip(*columns, strict=True)))
                 tally.add(len(chunk.rows), notes)
+                show(tally.rows, [{"seed": 0, "parts left": later + (not chunk.last)}] * bool(done))
                 if chunk.last:
                     return
 
-        for part in left:
+        for number, part in enumerate(left, 1):
             table = (head := next(answers))[0].table
-            labelled = Table(table.source, [*table.columns, *added], rows(head))
+            labelled = Table(table.source, [*table.columns, *added], rows(head, len(left) - number))
             write_table(part.output, labelled, [*table.types, *types], part.kind, work)
             if done:
                 note_output(part.output)

@@ -4,11 +4,13 @@ import gc
 import hashlib
 import json
 import logging
+import signal
 import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -26,7 +28,6 @@ from wordlab.research.version import __version__
 Predict = Callable[[list[str]], pd.DataFrame]
 
 _CONNECT_SECONDS, _JOIN_SECONDS, _REJOIN_SECONDS = 10, 15, 60
-_NEEDS = "The scheduler and every worker need wordlab {}, and a worker needs the model at {}."
 _LOCAL = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -111,8 +112,10 @@ def _loaded(model: RemoteModel) -> Predict:
 
 
 def _unfit(who: str, error: Exception, model: RemoteModel) -> InputError:
-    needs = _NEEDS.format(model.version, model.folder)
-    return InputError(f"{who} cannot predict ({error}). {needs}")
+    return InputError(
+        f"{who} cannot predict ({error}). The scheduler and every worker need wordlab"
+        f" {model.version}, and a worker needs the model at {model.folder}."
+    )
 
 
 class DaskWorkers:
@@ -142,17 +145,15 @@ class DaskWorkers:
 
 @contextmanager
 def _losses_explained() -> Iterator[None]:
-    from concurrent.futures import CancelledError
-
     from distributed import KilledWorker
     from distributed.client import ClosedClientError
 
     try:
         yield
-    except (KilledWorker, CancelledError, ClosedClientError, OSError) as error:
+    except (KilledWorker, CancelledError, ClosedClientError, OSError, ImportError) as error:
         raise TrainingError(
-            f"The workers or their scheduler were lost ({error}). Check that they run and have"
-            " memory enough. The same command does the rest."
+            f"The workers or their scheduler failed ({error}). Check that they run, with wordlab"
+            " and memory enough. The same command does the rest."
         ) from error
 
 
@@ -166,6 +167,7 @@ def dask_workers(model: RemoteModel, count: int | None, address: str | None) -> 
         raise InputError(
             '--workers and --scheduler need Dask. Install it with: pip install "wordlab[dask]"'
         ) from error
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # its errors are raised too
     with ExitStack() as stack:
         if count:
             stack.enter_context(dask.config.set(_LOCAL))
@@ -175,6 +177,7 @@ def dask_workers(model: RemoteModel, count: int | None, address: str | None) -> 
                 silence_logs=logging.CRITICAL,
             )  # fmt: skip
             client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            client.run(_ignore_interrupts)
         else:
             try:
                 client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -185,6 +188,11 @@ def dask_workers(model: RemoteModel, count: int | None, address: str | None) -> 
                 ) from error
             _check_cluster(stack.enter_context(client), model)
         yield DaskWorkers(client, model)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the workers too, but it is for the command to stop them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _check_cluster(client: Any, model: RemoteModel) -> None:

@@ -309,7 +309,7 @@ def parts(predict):
 def test_a_killed_command_leaves_whole_parts_and_no_workers(predict, parts, started):
     flags = "--input", "in", "--output", "out/", "--workers", 2
     command = psutil.Process(started(ROOT / "launch.py", "--predict", RUN, *flags).pid)
-    wait_for(Path("out/.done").exists)
+    wait_for(lambda: any(path.stat().st_size for path in Path().glob("out/.done")))
     command.suspend()
     children = command.children(recursive=True)
     sockets = [x for process in (command, *children) for x in process.net_connections()]
