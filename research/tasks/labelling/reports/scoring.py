@@ -13,6 +13,7 @@ from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.reporting.classification import class_scores
 from wordlab.research.reporting.intervals import Proportion, proportion
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
+from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.learning.calibration import calibration_error
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels, Targets
 from wordlab.research.tasks.labelling.learning.validation import Validation
@@ -86,16 +87,14 @@ def held_out(validation: Validation, labels: GivenLabels) -> ScoredRows:
     )
 
 
-def against_truth(
-    dataset: Dataset, predictions: Predictions
-) -> tuple[Int[np.ndarray, "scored"], ScoredRows] | None:
-    """The rows that have a text and a true label, and how they were labelled."""
-    rows = np.flatnonzero([cell is not None for cell in dataset.truth] & (dataset.text_of_row >= 0))
-    ids = {label_key(name): index for index, name in enumerate(predictions.classes)}
-    other = dataset.matches.keywords.other if dataset.matches else None
-    if dataset.matches and other is not None:
-        other = predictions.classes.index(dataset.matches.keywords.classes[other])
-    counts = Counter(name for row in rows for name in dataset.truth[row] or ())
+def true_classes(
+    counts: Counter[str], classes: list[str], keywords: Keywords | None
+) -> dict[str, int | None] | None:
+    """The class that each true label is scored as, if any. It is None if no label names one."""
+    ids = {label_key(name): index for index, name in enumerate(classes)}
+    other = None
+    if keywords and keywords.other is not None:
+        other = classes.index(keywords.classes[keywords.other])
     found = {name: ids.get(label_key(name)) for name in counts}
     unknown = Counter({name: counts[name] for name in counts if found[name] is None})
     named = ", ".join(repr(name[:40]) for name, _ in unknown.most_common(5))
@@ -104,11 +103,22 @@ def against_truth(
             log.warning("No true label (%s) names a class, so nothing is scored.", named)
         return None
     if unknown:
-        fate = "wrong" if other is None else repr(predictions.classes[other])
+        fate = "wrong" if other is None else repr(classes[other])
         message = "%d true label(s) name no class (%s). They are scored as %s."
         log.warning(message, unknown.total(), named, fate)
-        found |= dict.fromkeys(unknown, other)
-    truth, unnamed = np.zeros((len(rows), len(ids)), bool), np.zeros(len(rows), int)
+    return found | dict.fromkeys(unknown, other)
+
+
+def against_truth(
+    dataset: Dataset, predictions: Predictions
+) -> tuple[Int[np.ndarray, "scored"], ScoredRows] | None:
+    """The rows that have a text and a true label, and how they were labelled."""
+    rows = np.flatnonzero([cell is not None for cell in dataset.truth] & (dataset.text_of_row >= 0))
+    counts = Counter(name for row in rows for name in dataset.truth[row] or ())
+    classes, keywords = predictions.classes, dataset.matches.keywords if dataset.matches else None
+    if not (found := true_classes(counts, classes, keywords)):
+        return None
+    truth, unnamed = np.zeros((len(rows), len(classes)), bool), np.zeros(len(rows), int)
     for place, row in enumerate(rows):
         for name in dataset.truth[row] or ():
             if (label := found[name]) is None:
