@@ -5,19 +5,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from typing import NamedTuple
+from pathlib import Path
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
+from wordlab.research.data.datasets.exports import label_column
 from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.data.io.cells import chunked
 from wordlab.research.data.io.frames import as_texts, score_frame
 from wordlab.research.data.io.outputs import unguarded
 from wordlab.research.data.io.parts import TablePart
-from wordlab.research.data.io.tables import Table, stream_table
+from wordlab.research.data.io.tables import Table, fold, stream_table
+from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
-from wordlab.research.runs.config import Texts
+from wordlab.research.runs.config import RunConfig, Texts
+from wordlab.research.runs.requests import Request
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.runs.streaming import StreamRequest, stream_predictions
 from wordlab.research.runs.workers import Predict
@@ -38,6 +43,24 @@ class ColumnsRequest(StreamRequest):
     reasons: Reasons = "examples"
     """With examples, a run's reasons also quote its training texts. With words, they name only
     the row's own words. None is the fastest."""
+    min_confidence: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Hold back the rows of lower confidence, beside those that --min-precision holds back."""
+    truth_column: Texts = ()
+    """True labels to score the predictions against, in either form of --label-column."""
+    report: str | None = None
+    """An HTML page to write: subjects that training lacked, and shifts in shares and confidence."""
+
+    INCIDENTAL: ClassVar = (*StreamRequest.INCIDENTAL, "truth_column", "report")
+
+    def protect(self, config: RunConfig, folder: Path) -> None:
+        super().protect(config, folder)
+        if self.report is not None:
+            if user_path(self.report).suffix.lower() not in (".html", ".htm"):
+                raise InputError(f"--report {self.report} is a page. End its name in .html.")
+            try:
+                Request(input=self.input, output=self.report).protect(config, folder)
+            except InputError as error:
+                raise InputError(str(error).replace("--output", "--report", 1)) from None
 
 
 class OutputRows(NamedTuple):
@@ -58,12 +81,26 @@ class StoredClassifier:
         self._config, self._classifier = stored.config, Classifier.restore(stored)
         self.classes: list[str] = self._classifier.classes
 
-    def predict(self, texts: Iterable[str], reasons: Reasons = "examples") -> pd.DataFrame:
+    def predict(
+        self, texts: Iterable[str], reasons: Reasons = "examples", min_confidence: float = 0.0
+    ) -> pd.DataFrame:
         """`predicted_label`, `confidence` and `reason` for each text, in order.
 
-        A run's reasons quote its training texts, unless `reasons` is "words" or "none".
+        A run's reasons quote its training texts, unless `reasons` is "words" or "none". A text
+        below `min_confidence` is held back.
         """
-        return self._classifier.frame(texts, reasons)
+        return self._classifier.frame(texts, reasons, min_confidence)
+
+    def new_subjects(self, texts: Iterable[str]) -> pd.DataFrame:
+        """`name`, `size` and `rows` of each subject that training lacked, the largest first.
+
+        `rows` lists its positions among the texts, from 0. It needs a run, and not an export.
+        """
+        from wordlab.research.tasks.labelling.monitoring.baseline import Baseline  # slow to import
+
+        found = Baseline(self._stored, self._classifier).subjects(as_texts(texts))
+        cells = [(subject.name, len(subject.rows), subject.rows.tolist()) for subject in found]
+        return pd.DataFrame(cells, columns=["name", "size", "rows"]).astype({"size": int})
 
     def predict_proba(self, texts: Iterable[str]) -> pd.DataFrame:
         """The model's probability of each class, also for a text whose label it was given."""
@@ -132,10 +169,16 @@ class StoredClassifier:
 
     def _check(self, request: ColumnsRequest, table: Table) -> None:
         """Refuse an input by its header, before the work."""
+        for name in request.truth_column:
+            column = table.index(label_column(table, name), "--truth-column")
+            if fold(table.columns[column]) in map(fold, self._text_columns(request, table)):
+                raise InputError(f"{name!r} holds the texts. Name another --truth-column.")
 
     def _added(self, request: ColumnsRequest, texts: list[str]) -> pd.DataFrame:
         """The columns that a chunk of rows gains. It may run on a worker."""
-        frame = self.predict(texts, request.reasons)
+        frame = self.predict(texts, request.reasons, request.min_confidence)
+        if unsure := int(np.sum(frame["confidence"] < request.min_confidence)):
+            log.warning("%d row(s) are below --min-confidence, and are held back.", unsure)
         if quoting := sum(QUOTE in reason for reason in frame["reason"]):
             log.warning(
                 "%d row(s) quote a training text in their reason. If the output's readers may not"
@@ -148,3 +191,13 @@ class StoredClassifier:
         self, request: ColumnsRequest, chunks: Callable[[], Iterator[OutputRows]]
     ) -> None:
         """Tell of the finished outputs, which `chunks` reads from their start."""
+        if request.report or request.truth_column:
+            from wordlab.research.tasks.labelling.monitoring import report, tally, truth
+
+            counts = tally.Tally(self._classifier, request.truth_column)
+            for chunk in chunks():
+                counts.add(*chunk)
+            scores = [truth.truth_section(counts)] if request.truth_column else []
+            if request.report:
+                sections = report.comparison(counts, self._stored, request.min_confidence)
+                report.write(user_path(request.report), request.input, counts, sections + scores)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
@@ -182,12 +183,18 @@ class Classifier:
     def _unquoting(self) -> Self:
         return replace(self, excerpts=[])
 
-    def frame(self, texts: Iterable[str], reasons: Reasons = "examples") -> pd.DataFrame:
+    def frame(
+        self, texts: Iterable[str], reasons: Reasons = "examples", min_confidence: float = 0.0
+    ) -> pd.DataFrame:
         """`predicted_label`, `confidence` and `reason` for each text, in order."""
         if reasons not in get_args(Reasons):
             raise InputError(f"reasons is {reasons!r}. Give 'examples', 'words' or 'none'.")
+        if not (isinstance(min_confidence, Real) and 0 <= float(min_confidence) <= 1):
+            raise InputError(f"min_confidence is {min_confidence!r}. Give a number from 0 to 1.")
         if featurized := self.featurize(rows := as_texts(texts)):
-            frame = self.predict_with(featurized, reasons).frame(featurized.bags.text_of_row)
+            found = self.predict_with(featurized, reasons)
+            found.held_back[found.confidence.astype(float).round(6) < min_confidence] = True
+            frame = found.frame(featurized.bags.text_of_row)
         else:
             none = np.zeros((0, len(self.classes)), bool)
             empty = Predictions(self.classes, none, none, np.zeros(0), [], np.zeros(0, bool))

@@ -41,7 +41,7 @@ class Baseline:
         return new_subjects(old, classes, new, encode)
 
     def predictions(self, threshold: float) -> pd.DataFrame:
-        """Each text's `rows`, `labels` and `confidence`, from a model that had not learnt its label.
+        """Each text's `rows`, `labels` and `confidence`, by a model that had not learnt its label.
 
         The labels are None where it would be held back. A text without such a model is left out.
         """

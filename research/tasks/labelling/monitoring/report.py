@@ -12,8 +12,12 @@ from scipy import stats
 
 from wordlab.research.reporting.page import Grid, Section, excerpt, write_page
 from wordlab.research.reporting.plots import plot
+from wordlab.research.runs.protection import note_output
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.monitoring.baseline import Baseline
 from wordlab.research.tasks.labelling.monitoring.tally import Tally
+from wordlab.research.tasks.labelling.review.worklist import WORKLIST
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +103,7 @@ def _confidence(sample: pd.DataFrame, old: pd.DataFrame | None) -> Section:
     def draw(axes: Axes) -> None:
         for name, values in sides.items():
             weights = np.full(len(values), 1 / len(values))
-            axes.hist(values, 20, (0, 1), weights=weights, histtype="step", lw=1.5, label=name)
+            axes.hist(values, 20, range=(0, 1), weights=weights, histtype="step", lw=1.5, label=name)
         axes.set(xlabel="confidence", ylabel="share of the texts")
         axes.legend(loc="best")
 
@@ -107,29 +111,30 @@ def _confidence(sample: pd.DataFrame, old: pd.DataFrame | None) -> Section:
     return Section("Confidence", [said, plot(draw, caption)])
 
 
-def write_report(
-    path: Path,
-    source: str,
-    tally: Tally,
-    baseline: Baseline | None,
-    threshold: float,
-    scores: list[Section],
-) -> None:
-    """`threshold` is the confidence below which the new rows were held back."""
-    rows, sample, sections = tally.kinds.total(), tally.sample, []
-    subtitle = f"{source}: {rows:,} rows with a text, and {tally.empty:,} without."
-    if len(sample) < rows:
+def comparison(tally: Tally, run: StoredRun[ClassifierConfig], threshold: float) -> list[Section]:
+    """New rows beside a run's own. Those below a confidence of `threshold` were held back."""
+    if not tally.kinds:
+        return []
+    lacking = (
+        "This model holds no training texts, as no export does, so it can find no new subjects and"
+        " no shifts. For those, give --predict the whole run."
+    )
+    first, old = Section("New subjects", [lacking]), None
+    if (run.folder / WORKLIST).exists():
+        first = _subjects(tally.sample, baseline := Baseline(run, tally.classifier))
+        old = known if len(known := baseline.predictions(threshold)) > 1 else None
+    else:
+        log.warning(lacking)
+    return [first, _share_shifts(tally, old), _confidence(tally.sample, old)]
+
+
+def write(path: Path, source: str, tally: Tally, sections: list[Section]) -> None:
+    subtitle = f"{source}: {tally.kinds.total():,} rows with a text, and {tally.empty:,} without."
+    if len(tally.sample) < tally.kinds.total():
         subtitle += (
             " Shares and scores are of all rows. Subjects and confidence are of a random sample"
-            f" of {len(sample):,}, which is the same each time."
+            f" of {len(tally.sample):,}, which is the same each time."
         )
-    if rows:
-        old = baseline.predictions(threshold) if baseline else None
-        old = old if old is not None and len(old) > 1 else None
-        lacking = (
-            "This model holds no training texts, as no export does, so it can find no new subjects"
-            " and no shifts. For those, give --predict the whole run."
-        )
-        first = _subjects(sample, baseline) if baseline else Section("New subjects", [lacking])
-        sections = [first, _share_shifts(tally, old), _confidence(sample, old), *scores]
     write_page(path, "New texts", subtitle, sections)
+    note_output(path)
+    log.info("The report is in %s", path)

@@ -47,6 +47,8 @@ class _Region(NamedTuple):
     """The log likelihood ratio of its having a share of new texts of its own."""
     members: Rows
     """Its new texts."""
+    dense: Rows
+    """The new texts as far as they are four times as dense as chance has them."""
     core: Rows
     """Its old and new texts, from the centre until half of the new ones are in."""
 
@@ -99,9 +101,8 @@ class _Scan:
             if len(members := rows[:size][self.is_new[rows[:size]]]) < 2:
                 break
         core = rows[: np.searchsorted(new, len(members) / 2) + 1]
-        # The edge is where new texts cease to be four times as dense as chance has them.
         rows = rows[: np.argmax(new / self.share - 4 * old / (1 - self.share)) + 1]
-        return _Region(evidence.max(), rows[self.is_new[rows]], core)
+        return _Region(evidence.max(), members, rows[self.is_new[rows]], core)
 
     def is_lacking(self, core: Rows, class_share: Float[np.ndarray, "texts"]) -> bool:
         """Whether a core has next to no old texts, or too few for their class to have grown so."""
@@ -149,14 +150,18 @@ def find_subjects(
     """
     sample = np.flatnonzero(searched)
     scan, least = _Scan(points[sample], is_new[sample]), _MARGIN + np.log(is_new[sample].sum())
-    regions, (tried, explained, found) = [], np.zeros((3, len(sample)), bool)
+    regions, (tried, found) = [], np.zeros((2, len(sample)), bool)
     for start in scan.starts():
         if not tried[start[0]]:
             regions.append(scan.region(start))
-            tried[start] = tried[regions[-1].members] = True
-    for evidence, members, core in sorted(regions, key=lambda region: -region.evidence):
-        if evidence > least and len(members) >= SMALLEST and explained[members].mean() < 0.5:
-            (found if scan.is_lacking(core, class_share[sample]) else explained)[members] = True
+            tried[start] = tried[regions[-1].dense] = True
+    # Within a class that has grown, new texts are less of a surprise.
+    surprise = np.full(len(sample), -np.log(scan.share))
+    for evidence, members, dense, core in sorted(regions, key=lambda region: -region.evidence):
+        if evidence > least and not scan.is_lacking(core, class_share[sample]):
+            surprise[members] = np.minimum(surprise[members], -np.log(scan.is_new[core].mean()))
+        elif min(evidence, surprise[dense].sum()) > least and len(dense) >= SMALLEST:
+            found[dense] = True
     subjects = np.full(len(is_new), -1)
     if found.any():
         for number, part in enumerate(_parts(scan.points[found], points[~is_new])):

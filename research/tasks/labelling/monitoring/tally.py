@@ -30,7 +30,7 @@ class Tally:
     """`kinds` counts the rows with a text. `sample` has their `text`, `confidence` and kind."""
 
     def __init__(self, classifier: Classifier, truth_columns: Sequence[str]) -> None:
-        self._classifier, self._truth_columns = classifier, truth_columns
+        self.classifier, self._truth_columns = classifier, truth_columns
         self._taught = set(classifier.given_digests.astype(str).tolist())
         self._rng = np.random.default_rng(0)
         self.kinds, self.empty, self.sample = Counter[RowKind](), 0, pd.DataFrame()
@@ -38,8 +38,8 @@ class Tally:
     def add(self, table: Table, texts: list[str], added: pd.DataFrame) -> None:
         """Count some rows, which have gained these columns."""
         multi_label, strip = (
-            self._classifier.featurizer.multi_label,
-            self._classifier.boilerplate.strip,
+            self.classifier.featurizer.multi_label,
+            self.classifier.boilerplate.strip,
         )
         keys, truth = [plain(strip(text)) for text in texts], list[RowLabels]([None] * len(texts))
         if columns := [label_column(table, name) for name in self._truth_columns]:

@@ -7,15 +7,15 @@ import numpy as np
 
 from wordlab.research.reporting.intervals import INTERVAL, binomial
 from wordlab.research.reporting.page import Grid, Section
-from wordlab.research.tasks.labelling.model.classifier import Classifier
-from wordlab.research.tasks.labelling.monitoring.tally import RowKind
+from wordlab.research.tasks.labelling.monitoring.tally import Tally
 from wordlab.research.tasks.labelling.reports.scoring import true_classes
 
 log = logging.getLogger(__name__)
 
 
-def truth_section(kinds: Counter[RowKind], classifier: Classifier) -> Section:
+def truth_section(tally: Tally) -> Section:
     """The scores, which are also logged."""
+    kinds, classifier = tally.kinds, tally.classifier
     scored = Counter({kind: rows for kind, rows in kinds.items() if kind.truth is not None})
     names = Counter[str]()
     for kind, rows in scored.items():
