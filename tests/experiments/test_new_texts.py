@@ -155,8 +155,8 @@ def test_a_slip_is_refused_before_the_work(predict, folder, flags, said):
     assert ended.code == 2 and said in ended.err and not Path("out.csv").exists()
 
 
-def test_without_the_training_texts_it_says_so(predict, folder):
-    shutil.copytree(folder, "bare", ignore=shutil.ignore_patterns("texts.parquet"))
+def test_an_export_says_that_it_needs_the_run(predict, model):
+    model.export("bare")
     with pytest.raises(InputError, match="whole run"):
         wordlab.load("bare").new_subjects(["comet"])
     assert predict(usual(6, 5), "--report", "new.html", model="bare").code == 0

@@ -103,7 +103,9 @@ def _confidence(sample: pd.DataFrame, old: pd.DataFrame | None) -> Section:
     def draw(axes: Axes) -> None:
         for name, values in sides.items():
             weights = np.full(len(values), 1 / len(values))
-            axes.hist(values, 20, range=(0, 1), weights=weights, histtype="step", lw=1.5, label=name)
+            axes.hist(
+                values, 20, range=(0, 1), weights=weights, histtype="step", lw=1.5, label=name
+            )
         axes.set(xlabel="confidence", ylabel="share of the texts")
         axes.legend(loc="best")
 
