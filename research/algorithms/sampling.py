@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from wordlab.research.algorithms.decoding import Step
+from wordlab.research.models.dropout import quick_uniform
 
 
 class Samples(NamedTuple):
@@ -40,16 +41,34 @@ class Sampling(NamedTuple):
     """Keep the fewest tokens that hold this much of the probability (Holtzman 2020)."""
 
     def draw(self, key: PRNGKeyArray, logits: Float[Array, "tokens"]) -> Int[Array, ""]:
+        """By the Gumbel-max trick, with noise for each token. Logits that are rounded another way,
+        as in a batch of another size, then give the same token."""
         if not self.temperature:
             return logits.argmax()
-        logits, ids = logits / self.temperature, jnp.arange(len(logits))
-        if self.top_k or self.top_p < 1:
-            logits, ids = jax.lax.top_k(logits, min(self.top_k or len(ids), len(ids)))
+        logits, ids = logits.astype(jnp.float32) / self.temperature, jnp.arange(len(logits))
+        noise = -jnp.log(-jnp.log(jnp.maximum(quick_uniform(key, logits.shape), 2.0**-25)))
+        if self.top_k:
+            logits, ids = jax.lax.top_k(logits, min(self.top_k, len(ids)))
+            noise = noise[ids]
         if self.top_p < 1:
-            probabilities = jax.nn.softmax(logits)
-            before = probabilities.cumsum() - probabilities
-            logits = jnp.where(before < self.top_p, logits, -jnp.inf)
-        return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
+            logits = jnp.where(_nucleus(jax.nn.softmax(logits), self.top_p), logits, -jnp.inf)
+        noisy = logits + noise
+        return ids[(noisy == noisy.max()).argmax()]  # inside argmax, XLA takes logs one by one
+
+
+def _nucleus(probabilities: Float[Array, "tokens"], top_p: float) -> Bool[Array, "tokens"]:
+    """The fewest tokens that hold `top_p`. A sort would take longer than the model, so the least
+    probability among them is found a bit at a time: positive floats are in their bits' order."""
+    bits = probabilities.view(jnp.int32)
+
+    def try_bit(index: Array, least: Array) -> Array:
+        higher = least | 2**30 >> index.astype(jnp.int32)
+        return jnp.where(probabilities.sum(where=bits >= higher) >= top_p, higher, least)
+
+    least = jax.lax.fori_loop(0, 31, try_bit, jnp.int32(0))
+    above, tied = bits > least, bits == least
+    before = probabilities.sum(where=above) + (tied.cumsum() - 1) * probabilities
+    return above | tied & (before < top_p)
 
 
 def sample(
@@ -90,14 +109,28 @@ def sample(
             "temperature must be at least 0, top_k at least 1 or None, and top_p above 0 and at"
             f" most 1, not {temperature}, {top_k} and {top_p}."
         )
+    draw = Sampling(temperature, top_k, top_p).draw
+    return sample_with(draw, step, state, limits, key, end, steps, start)
+
+
+def sample_with(
+    draw: Callable[[PRNGKeyArray, Float[Array, "tokens"]], Int[Array, ""]],
+    step: Step,
+    state: PyTree,
+    limits: Int[Array, "batch"],
+    key: PRNGKeyArray,
+    end: int | Sequence[int],
+    steps: int,
+    start: Int[Array, "batch"] | None = None,
+) -> Samples:
+    """`sample`, with any way to draw a token."""
     limits, ends = jnp.minimum(jnp.asarray(limits), steps), jnp.array(end, jnp.int32, ndmin=1)
-    batch, draw = len(limits), jax.vmap(Sampling(temperature, top_k, top_p).draw)
-    keys = _key_for_each(key, batch)
+    batch, keys = len(limits), _key_for_each(key, len(limits))
 
     def extend(loop: _SampleState) -> _SampleState:
         time, alive, (tokens, score, length) = loop.time, loop.alive, loop.drawn
         following, state = step(loop.state, loop.previous, time)
-        token = draw(jax.vmap(jax.random.fold_in, (0, None))(keys, time), following)
+        token = jax.vmap(draw)(jax.vmap(jax.random.fold_in, (0, None))(keys, time), following)
         token = jnp.where(alive, token, 0).astype(jnp.int32)
         score += jnp.where(alive, following[jnp.arange(batch), token], 0).astype(score.dtype)
         drawn = Samples(tokens.at[:, time].set(token), score, length + alive)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Int
 
 from wordlab.research.models.dropout import Dropout, Rate
 from wordlab.research.models.dtypes import Dtype, upcast
+from wordlab.research.models.linear import flat_dot
 from wordlab.research.models.masks import AttentionMask
 from wordlab.research.models.multi_head import (
     AttentionFunction,
@@ -97,10 +98,13 @@ class _Block(BlockSettings):
     _: KW_ONLY
     attention_norm: bool = True
     """False leaves out the norm of self-attention, where the inputs have just passed one."""
+    dot_general: Callable[..., Array] = flat_dot
 
     def setup(self) -> None:
         self.self_attention = self._attention(self.positions, name="own")
-        layer = partial(dense, use_bias=self.mlp_bias, dtype=self.dtype)
+        layer = partial(
+            dense, use_bias=self.mlp_bias, dot_general=self.dot_general, dtype=self.dtype
+        )
         hidden = self.feed_forward or 4 * self.width
         self.widen, self.narrow = layer(hidden), layer(self.width)
         if self.gated:
@@ -118,6 +122,7 @@ class _Block(BlockSettings):
             kv_heads=self.kv_heads,
             head_size=self.head_size,
             use_bias=self.attention_bias,
+            dot_general=self.dot_general,
             dtype=self.dtype,
             name=name,
         )

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, Int
 
 from wordlab.research.models.dropout import Dropout, Rate
 from wordlab.research.models.dtypes import Dtype, upcast
-from wordlab.research.models.linear import Dense, flipped, in_memory
+from wordlab.research.models.fused_attention import fused_if_possible
+from wordlab.research.models.linear import Dense, flat_dot, flipped, in_memory, step_dot
 from wordlab.research.models.masks import AttentionMask, require_attention_shape
 from wordlab.research.models.positions import (
     Heads,
@@ -54,6 +55,7 @@ class MultiHeadAttention(nn.Module):
             (Ainslie 2023); by default `heads`.
         head_size: The features of a head; by default the heads share the width.
         use_bias: Whether the four dense layers have biases.
+        dot_general: Their product, as in `nn.Dense`.
         dtype: The type of the computation; by default that of the inputs and the weights.
     """
 
@@ -65,6 +67,7 @@ class MultiHeadAttention(nn.Module):
     kv_heads: int | None = None
     head_size: int | None = None
     use_bias: bool = True
+    dot_general: Callable[..., Array] = flat_dot
     dtype: Dtype = None
 
     def setup(self) -> None:
@@ -73,7 +76,9 @@ class MultiHeadAttention(nn.Module):
         if self.heads % (kv_heads := self.kv_heads or self.heads):
             raise ValueError(f"The {self.heads} heads must be a multiple of {kv_heads} kv_heads.")
         self.size = self.head_size or self.width // self.heads
-        layer = partial(dense, use_bias=self.use_bias, dtype=self.dtype)
+        layer = partial(
+            dense, use_bias=self.use_bias, dot_general=self.dot_general, dtype=self.dtype
+        )
         self.query, self.output = layer(self.heads * self.size), layer(self.width)
         self.key, self.value = layer(kv_heads * self.size), layer(kv_heads * self.size)
         self.drop = Dropout()
@@ -118,8 +123,7 @@ class MultiHeadAttention(nn.Module):
             ids = jax.lax.dynamic_slice_in_dim(position_ids, time, len(places), axis=-1)
         memory = self.keys_values(inputs, ids)
         if cache is not None:
-            write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=time, axis=-2)
-            memory = jax.tree.map(lambda old, new: write(old, new.astype(old.dtype)), cache, memory)
+            memory = jax.tree.map(partial(_written, places), cache, memory)
         past = jnp.arange(memory.keys.shape[-2]) <= places[:, None]
         mask = nn.combine_masks(jnp.expand_dims(past, range(inputs.ndim - 1)), mask, dtype=bool)
         return self.attend(inputs, memory, mask, dropout, None, ids, position_ids), memory
@@ -181,7 +185,9 @@ class MultiHeadAttention(nn.Module):
         dropout: Rate = None,
     ) -> Float[Array, "*batch queries heads size"]:
         """Adding the mask, and dividing after the product with V, spare passes over the scores."""
-        scores = upcast(_grouped(_scores, queries / queries.shape[-1] ** 0.5, memory.keys))
+        is_step = self.dot_general is step_dot and queries.shape[-2] == 1
+        product = _step_scores if is_step else _scores
+        scores = upcast(_grouped(product, queries / queries.shape[-1] ** 0.5, memory.keys))
         if bias is not None:
             scores += bias.astype(scores.dtype)
         if mask is not None:
@@ -193,12 +199,25 @@ class MultiHeadAttention(nn.Module):
         return (mixed / total).swapaxes(-2, -3)
 
 
+def _written(places: Int[Array, "time"], cache: Heads, new: Heads) -> Heads:
+    """Where an axis has size 1, XLA copies the cache to update a slice, but not to scatter."""
+    if 1 not in cache.shape[:-2]:
+        return jax.lax.dynamic_update_slice_in_dim(cache, new.astype(cache.dtype), places[0], -2)
+    index = jnp.ix_(*map(jnp.arange, cache.shape[:-2]), places)
+    return cache.at[index].set(new.astype(cache.dtype), unique_indices=True)
+
+
 def _grouped(product: Callable[[Array, Array], Array], left: Heads, shared: Heads) -> Heads:
     """Heads that share keys count as more rows of one head, so that no key is repeated."""
     *batch, heads, rows, columns = left.shape
     groups = shared.shape[-3]
     result = product(left.reshape(*batch, groups, heads // groups * rows, columns), shared)
     return result.reshape(*batch, heads, rows, result.shape[-1])
+
+
+def _step_scores(queries: Heads, keys: Heads) -> Float[Array, "*batch heads queries keys"]:
+    """As the left side, cached keys are read where they lie."""
+    return in_memory(keys @ flipped(queries)).mT
 
 
 @jax.custom_jvp
@@ -222,7 +241,7 @@ def _jax_kernel(
     """`jax.nn.dot_product_attention`, with the shape and the type that `_dot_product` gives."""
     dtype = jnp.result_type(queries, *memory)
     queries, memory = jax.tree.map(lambda x: x.astype(dtype), (queries, memory))
-    mixed = _call(jax.nn.dot_product_attention, queries, memory, mask, bias)
+    mixed = _call(fused_if_possible, queries, memory, mask, bias)
     return upcast(mixed).reshape(*queries.shape[:-3], *mixed.shape[1:])
 
 

@@ -9,6 +9,7 @@ from flax import linen as nn
 
 from wordlab import models
 from wordlab.algorithms import beam_search, sample
+from wordlab.research.models.linear import step_dot, table_dot
 
 
 class Distances(models.PositionScheme):
@@ -114,6 +115,14 @@ def test_both_decoders_go_on_from_prompts_of_unequal_length(random_variables):
         assert found.score[row] == pytest.approx(max(map(score, ended)), abs=1e-4)
         wanted = score(drawn.tokens[row, : drawn.length[row]])
         assert drawn.score[row] == pytest.approx(wanted, abs=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_the_products_of_a_step_are_ordinary_products(rows):
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.normal(size=shape).astype("f") for shape in [(rows, 1, 320), (320, 321)])
+    for found in jax.jit(lambda x, w: (step_dot(x, w), table_dot(x, w.T)))(x, kernel):
+        np.testing.assert_allclose(found, x @ kernel, atol=1e-3)
 
 
 def test_a_text_past_the_learned_positions_is_refused(random_variables):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from wordlab.research.models.blocks import BlockOptions, CausalBlock
 from wordlab.research.models.dropout import Dropout, Rate
 from wordlab.research.models.dtypes import cast, upcast
-from wordlab.research.models.linear import Dense, flat_dot
+from wordlab.research.models.linear import step_dot, table_dot
 from wordlab.research.models.masks import AttentionMask, PaddingMask, padding_mask, require_shape
 from wordlab.research.models.multi_head import KeysValues
 from wordlab.research.models.positions import (
@@ -62,11 +62,11 @@ class CausalLM(BlockOptions):
 
     def setup(self) -> None:
         self.embed, self.drop = nn.Embed(self.vocabulary, self.width, name="tokens"), Dropout()
-        settings = self.block_settings()
+        settings = self.block_settings() | {"dot_general": step_dot}
         self.blocks = [CausalBlock(**settings, name=f"layers_{i}") for i in range(self.layers)]
         self.norm = self.make_norm()
         if not self.tied:
-            self.head = Dense(self.vocabulary, use_bias=False, dtype=self.dtype)
+            self.head = nn.Dense(self.vocabulary, False, self.dtype, dot_general=step_dot)
 
     def __call__(
         self,
@@ -121,8 +121,7 @@ class CausalLM(BlockOptions):
     def logits(self, features: Float[Array, "*batch width"]) -> Float[Array, "*batch vocabulary"]:
         if not self.tied:
             return upcast(self.head(features))
-        features, table = promote_dtype(features, self.embed.embedding, dtype=self.dtype)
-        return upcast(flat_dot(features, table.T))
+        return upcast(table_dot(*promote_dtype(features, self.embed.embedding, dtype=self.dtype)))
 
     def run_blocks(
         self,
@@ -178,9 +177,9 @@ class CausalLM(BlockOptions):
         x = position_scheme(self.positions)(self.embed(previous[..., None]), ids)
         mask = cache.mask[..., None, None, :]
         x, layers = self.run_blocks(x, mask, cache.position_ids, None, cache.layers, place)
-        x = jnp.where(place < mask.shape[-1], x[..., 0, :], jnp.nan)
+        x = jnp.where(place < mask.shape[-1], x, jnp.nan)
         cache = cache._replace(layers=layers, filled=cache.filled + 1)
-        return nn.log_softmax(self.logits(x)), cache
+        return nn.log_softmax(self.logits(x)[..., 0, :]), cache
 
     def _require_positions(self, tokens: Tokens, mask: PaddingMask | None, more: int = 0) -> None:
         """Under `jit`, the lengths of padded rows are not known."""

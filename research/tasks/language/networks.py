@@ -10,11 +10,11 @@ from flax import linen as nn
 from jaxtyping import Array, Float, Int, PyTree
 
 from wordlab.research.models.cells import Hidden, LSTMCell, unroll
+from wordlab.research.models.decoders.causal_lm import CausalLM
 from wordlab.research.models.dropout import Dropout
 from wordlab.research.models.dtypes import Dtype, matmul
 from wordlab.research.models.masks import PaddingMask
 from wordlab.research.models.positions import Positions, Sequences, position_scheme
-from wordlab.research.models.transformer import TransformerEncoder
 
 Rates = Mapping[str, Any]
 """`dropout`, `embedding_dropout` and `weight_dropout`. One that is absent is off."""
@@ -101,7 +101,10 @@ class AwdLstm(LanguageModel):
 
 
 class CausalTransformer(LanguageModel):
-    """It carries nothing between calls, so it sees at most `window` tokens."""
+    """A `CausalLM` between the embeddings and the output layer that it shares with the LSTM.
+
+    It carries nothing between calls, so it sees at most `window` tokens.
+    """
 
     heads: int
     layers: int
@@ -110,17 +113,16 @@ class CausalTransformer(LanguageModel):
 
     def setup(self) -> None:
         super().setup()
-        sizes = self.width, self.heads, self.layers
-        self.encoder = TransformerEncoder(
-            *sizes, positions=self.positions, causal=True, dtype=self.dtype
-        )
+        sizes = self.vocabulary, self.width, self.heads, self.layers
+        self.decoder = CausalLM(*sizes, positions=self.positions, dtype=self.dtype, name="encoder")
 
     def __call__(
         self, tokens: Tokens, carry: PyTree = None, rates: Rates = NO_DROPOUT
     ) -> tuple[Sequences, PyTree]:
         x, rate = self.embed(tokens, rates) * self.width**0.5, rates.get("dropout")
-        x = position_scheme(self.positions)(x, jnp.arange(tokens.shape[-1]))
-        return self.encoder.run_blocks(self.drop_locked(x, rate), dropout=rate), ()
+        ids = jnp.arange(tokens.shape[-1])
+        x = self.drop_locked(position_scheme(self.positions)(x, ids), rate)
+        return self.decoder.run_blocks(x, None, ids, rate)[0], ()
 
     def begin(self, *batch: int) -> Tokens:
         return jnp.zeros((*batch, self.window), jnp.int32)

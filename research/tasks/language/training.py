@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from wordlab.research import shards
 from wordlab.research.algorithms.gradient_descent import descend, moving_average
 from wordlab.research.algorithms.optimizers import Optimizer
-from wordlab.research.algorithms.sampling import Sampling, prompt_keys, sample
+from wordlab.research.algorithms.sampling import Sampling, prompt_keys, sample_with
 from wordlab.research.algorithms.token_loss import sampled_loss
 from wordlab.research.algorithms.update import of_whole_batch
 from wordlab.research.data.text.batching import Buckets
@@ -117,6 +117,22 @@ def language_modelling(
     return Algorithm(init, step, evaluate, weights=lambda state: state.extra["average"])
 
 
+def _draw_in_order(
+    sampling: Sampling, key: PRNGKeyArray, logits: Float[Array, "tokens"]
+) -> Int[Array, ""]:
+    """`Sampling.draw` by cumulative probability, on which the samples of stored runs depend."""
+    if not sampling.temperature:
+        return logits.argmax()
+    logits, ids = logits / sampling.temperature, jnp.arange(len(logits))
+    if sampling.top_k or sampling.top_p < 1:
+        logits, ids = jax.lax.top_k(logits, min(sampling.top_k or len(ids), len(ids)))
+    if sampling.top_p < 1:
+        probabilities = jax.nn.softmax(logits)
+        before = probabilities.cumsum() - probabilities
+        logits = jnp.where(before < sampling.top_p, logits, -jnp.inf)
+    return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
+
+
 @partial(jax.jit, static_argnums=(0, 1, 2))
 @with_exact_products
 def _write(
@@ -140,8 +156,8 @@ def _write(
         return jnp.where(barred, -jnp.inf, apply(features, method="logits")), state
 
     state, steps = apply(len(prompts), method="begin"), prompts.shape[1] + most
-    options = sampling._asdict()
-    return sample(step, state, lengths + most, key=keys, end=END, steps=steps, **options).tokens
+    draw = partial(_draw_in_order, sampling)
+    return sample_with(draw, step, state, lengths + most, keys, END, steps).tokens
 
 
 def continuations(

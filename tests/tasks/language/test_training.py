@@ -19,6 +19,7 @@ from wordlab.research.tasks.language.networks import AwdLstm, CausalTransformer
 from wordlab.research.tasks.language.scoring import self_attention, surprisals
 from wordlab.research.tasks.language.streams import END, Windows
 from wordlab.research.tasks.language.training import (
+    _draw_in_order,
     continuations,
     language_modelling,
     perplexity,
@@ -115,9 +116,12 @@ def test_greedy_writing_follows_the_model_that_sees_only_the_past(kind):
         (Sampling(top_p=0.75), [0, 4 / 9, 2 / 9, 3 / 9]),
     ],
 )
-def test_tokens_are_drawn_as_often_as_they_should_be(sampling, wanted):
+@pytest.mark.parametrize("draw", [Sampling.draw, _draw_in_order])
+def test_tokens_are_drawn_as_often_as_they_should_be(sampling, wanted, draw):
     logits = np.log(np.float32([0.1, 0.4, 0.2, 0.3]))
-    drawn = jax.jit(jax.vmap(sampling.draw, (0, None)))(jax.random.split(KEY, 5000), logits)
+    drawn = jax.jit(jax.vmap(lambda key, x: draw(sampling, key, x), (0, None)))(
+        jax.random.split(KEY, 5000), logits
+    )
     np.testing.assert_allclose(np.bincount(drawn, minlength=4) / 5000, wanted, atol=0.02)
 
 
