@@ -41,8 +41,6 @@ class Cache(NamedTuple):
 class CausalLM(BlockOptions):
     """Predicts each token from those before it, as GPT-2 (Radford 2019) and Llama (Touvron 2023).
 
-    It also takes the keywords of `TransformerEncoder`, but for `causal`.
-
     Attributes:
         vocabulary: How many tokens there are.
         width: Of the embeddings, and of every block's output.
@@ -50,6 +48,20 @@ class CausalLM(BlockOptions):
         layers: How many blocks are stacked.
         positions: "rotary", "sinusoidal", a `PositionScheme`, or None.
         tied: Whether the table of embeddings also scores the next token (Press and Wolf 2017).
+        feed_forward: The hidden units of a feed-forward network; by default four times the width.
+        activation: "relu", "gelu", "gelu_new" as in GPT-2, "silu" as in Llama, or a function.
+        gated: Whether the activation gates a second layer, as in Llama.
+        rms_norm: Whether RMSNorm takes the place of LayerNorm, as in Llama.
+        pre_norm: Whether the norm comes before each sublayer, or after it as in the first GPT.
+        epsilon: The norms' epsilon.
+        kv_heads: How many heads of keys and values the queries share; by default `heads`.
+        head_size: The features of a head; by default the heads share the width.
+        attention_bias: Whether the dense layers of attention have biases.
+        mlp_bias: Whether those of the feed-forward networks have.
+        norm_bias: Whether LayerNorm has.
+        attention_dropout: Whether dropout also falls on the weights of attention.
+        attention_fn: As in `MultiHeadAttention`.
+        dtype: The type of the computation; by default that of the weights.
     """
 
     vocabulary: int
@@ -62,7 +74,8 @@ class CausalLM(BlockOptions):
 
     def setup(self) -> None:
         self.embed, self.drop = nn.Embed(self.vocabulary, self.width, name="tokens"), Dropout()
-        settings = self.block_settings() | {"dot_general": step_dot}
+        settings = self.block_settings()
+        settings["dot_general"] = step_dot
         self.blocks = [CausalBlock(**settings, name=f"layers_{i}") for i in range(self.layers)]
         self.norm = self.make_norm()
         if not self.tied:
@@ -135,7 +148,8 @@ class CausalLM(BlockOptions):
         """The features, and each block's keys and values. With caches, `x` begins at `time`."""
         filled = []
         for index, block in enumerate(self.blocks):
-            x, cache = block(x, mask, position_ids, dropout, caches and caches[index], time)
+            cache = caches[index] if caches else None
+            x, cache = block(x, mask, position_ids, dropout, cache, time)
             filled.append(cache)
         return cast(self.norm(x) if self.pre_norm else x, self.dtype), filled
 
@@ -157,11 +171,10 @@ class CausalLM(BlockOptions):
         mask &= ~is_last
         x = position_scheme(self.positions)(x, ids)
         _, layers = self.run_blocks(x, mask[..., None, None, :], ids)
-        room = [(0, 0)] * x.ndim + [(0, 0)]
-        room[-2] = (0, steps)
+        room = [(0, 0)] * (mask.ndim - 1) + [(0, steps)]
         cache = Cache(
-            jax.tree.map(lambda heads: jnp.pad(heads, room), layers),
-            jnp.pad(mask, room[1:-1], constant_values=True),
+            jax.tree.map(lambda heads: jnp.pad(heads, [(0, 0), *room, (0, 0)]), layers),
+            jnp.pad(mask, room, constant_values=True),
             jnp.concatenate([ids, ids[..., -1:] + jnp.arange(steps)], axis=-1),
             jnp.full(tokens.shape[:-1], tokens.shape[-1]),
         )

@@ -130,7 +130,8 @@ class CausalTransformer(LanguageModel):
     def advance(
         self, state: Tokens, previous: Int[Array, "*batch"], time: Int[Array, ""]
     ) -> tuple[Float[Array, "*batch width"], Tokens]:
-        """Once the window is full it slides, which moves every position: no key can be kept."""
+        """Once the window is full it slides, which moves every position: no key can be kept.
+        Before that, a cache would round differently, and change some samples of stored runs."""
         place = jnp.minimum(time, self.window - 1)
         state = jnp.where(time > place, jnp.roll(state, -1, axis=-1), state)
         state = state.at[..., place].set(previous)

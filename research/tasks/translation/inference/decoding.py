@@ -70,7 +70,7 @@ def _search(
         logits, state = apply(memory, state, previous, time, method="decode_step")
         return _log_softmax(logits), state
 
-    sizes = {"beams": search.beams, "steps": steps, "n_best": search.n_best}
+    sizes: Any = {"beams": search.beams, "steps": steps, "n_best": search.n_best}
     return beam_search(step, state, limits, end=END, alpha=search.length_penalty, **sizes)
 
 
