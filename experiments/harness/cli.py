@@ -32,6 +32,7 @@ wordlab: the core methods of NLP in JAX. Installed, `python launch.py` is `wordl
   python launch.py --predict RUN --input FILE --output FILE  use a finished run, or a checkpoint
   python launch.py --export RUN --output FOLDER [--fast]     a classifier without its texts
   python launch.py --review RUN [--port N] [--no-browser]    label a classifier's texts in a page
+  python launch.py --shares RUN [--by COLUMN ...]            each class's share, with an interval
   python launch.py --compare RUN RUN ... [--output FILE]     one table, overlaid curves
   python launch.py --doctor                                  versions and devices
 
@@ -104,6 +105,8 @@ def _dispatch(argv: Sequence[str]) -> None:
         _compare(args.compare, rest)
     elif any(word.partition("=")[0] == "--export" for word in rest):  # or an experiment's flag
         _export(rest)
+    elif any(word.partition("=")[0] == "--shares" for word in rest):
+        _shares(rest)
     elif args.doctor and not rest:
         from wordlab.experiments.harness.doctor import examine
 
@@ -292,10 +295,31 @@ def _export(argv: Sequence[str]) -> None:
     print(*map(printable, contents.splitlines()), f"Wrote {args.output}", sep="\n")
 
 
+def _shares(argv: Sequence[str]) -> None:
+    from wordlab.experiments.harness.terminal import notes
+    from wordlab.experiments.review.shares import shares_of
+    from wordlab.research.data.io.cells import cell_text
+    from wordlab.research.data.io.outputs import write_table
+
+    parser = _Parser(prog="launch.py", allow_abbrev=False)
+    parser.add_argument("--shares", type=user_path, metavar="RUN", help="or its review folder")
+    about = "columns of the run's data; a date may end in :year, :quarter, :month, :week or :day"
+    parser.add_argument("--by", nargs="+", action="extend", default=[], help=about)
+    parser.add_argument("--output", type=user_path, help="a table; by default it is printed")
+    args = parser.parse_args(argv)
+    with notes():
+        table = shares_of(args.shares, args.by, args.output)
+        if args.output:
+            write_table(args.output, table)
+            _wrote(args.output)
+        else:  # a year is no amount
+            rows = [[*map(cell_text, row[:-6]), *row[-6:]] for row in table.rows]
+            _print_rows([table.columns, *rows])
+
+
 def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.ablation import SUFFIXES
     from wordlab.experiments.harness.compare import compare
-    from wordlab.research.reporting.page import shown
 
     parser = _Parser(prog="launch.py --compare RUN RUN ...", allow_abbrev=False)
     parser.add_argument(
@@ -306,11 +330,17 @@ def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:
         parser.error(f"--output {output} should end in .html, or for a table in .csv, .md or .tex")
     refuse_overwriting(output)
     grid = compare(runs, output)
-    cells = [[printable(shown(cell)) for cell in row] for row in (grid.columns, *grid.rows)]
+    _print_rows([grid.columns, *grid.rows])
+    _wrote(output)
+
+
+def _print_rows(rows: Sequence[Sequence[Any]]) -> None:
+    from wordlab.research.reporting.page import shown
+
+    cells = [[printable(shown(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-    _wrote(output)
 
 
 def _wrote(output: str | Path) -> None:

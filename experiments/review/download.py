@@ -1,6 +1,5 @@
 """The labelled table that the page offers for download."""
 
-import datetime
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -8,26 +7,19 @@ from typing import Any
 
 from wordlab.experiments.review.state import FIRST
 from wordlab.experiments.review.workspace import Workspace
-from wordlab.research.data.datasets.exports import label_column
 from wordlab.research.data.datasets.sources import is_named
-from wordlab.research.data.io.tables import DELIMITED, Row, Table, cell_text, fold, read_table
+from wordlab.research.data.io.cells import inferred
+from wordlab.research.data.io.tables import DELIMITED, Row, Table, cell_text
 from wordlab.research.data.io.textfiles import file_format
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.tasks.labelling.columns import ADDED
 from wordlab.research.tasks.labelling.config import ClassifierConfig
-from wordlab.research.tasks.labelling.inputs.label_files import RowLabels, column_labels
 from wordlab.research.tasks.labelling.inputs.review_files import unguarded
+from wordlab.research.tasks.labelling.shares.stored import own_labels, stored_table
 
 _TAKEN_BACK = "your label was taken back after the model had learnt it; retrain"
 _HELD_BACK = "held back, probably "
-_KINDS: dict[str, Callable[[str], Any]] = {
-    r"0|-?[1-9][0-9]{0,14}": int,
-    r"(?=.{1,16}$)-?(0|[1-9][0-9]*)(\.[0-9]+)?": float,
-    r"[0-9]{4}-[0-9]{2}-[0-9]{2}": datetime.date.fromisoformat,
-    r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}(:[0-9]{2}){1,2})?": datetime.datetime.fromisoformat,
-}
-"""The forms of numbers and dates that can be read in only one way. `007` is a code."""
 
 
 def labelled_table(workspace: Workspace, typed: bool = False) -> Table:
@@ -35,32 +27,19 @@ def labelled_table(workspace: Workspace, typed: bool = False) -> Table:
 
     With `typed`, the data's numbers and dates are not text, as a workbook needs them.
     """
-    table = read_table(workspace.latest.folder / "predictions.csv", ADDED, "utf-8")
-    rows = [list(map(unguarded, row)) for row in table.rows]
+    table = stored_table(workspace.latest.stored)
+    names, rows = table.columns, list(table.rows)
     columns: Sequence[Sequence[Any]] = list(zip(*rows, strict=True))[: -len(ADDED)]
-    names = list(map(unguarded, table.columns))
     config = ClassifierConfig.restored(workspace.first.config["settings"])
     if typed:
         columns = _typed(config, names, columns)
     added = list(_predictions(workspace, [row[-len(ADDED) :] for row in rows]))
     if blank := [place for place, row in enumerate(rows) if row[-1] == "empty text"]:
-        own = _own_labels(config, Table(table.source, names, rows), workspace.multi_label)
+        own = own_labels(config, table, workspace.multi_label)
         for place in blank:
             if (labels := own[place]) is not None:
                 added[place] = [";".join(workspace.renamed(labels, FIRST)) or ";", 1, "given label"]
     return Table(table.source, names, [[*a, *b] for *a, b in zip(*columns, added, strict=True)])
-
-
-def _own_labels(config: ClassifierConfig, table: Table, multi_label: bool) -> list[RowLabels]:
-    """Each row's labels in the data. A run keeps none for a row without a text."""
-    with suppress(InputError):  # the table has no such column
-        columns, truth = (
-            [label_column(table, name) for name in names]
-            for names in (config.label_column, config.truth_column)
-        )
-        if set(map(fold, columns)).isdisjoint(map(fold, truth)):
-            return column_labels(table, columns, multi_label, "", config.reader_version)
-    return [None for _ in table.rows]
 
 
 def _predictions(workspace: Workspace, stored: Sequence[Row]) -> Iterator[Row]:
@@ -117,15 +96,6 @@ def _typed(
         if tuple(unguarded(cell_text(cell)) for cell in original) == column
         else column
         if name.casefold() in texts
-        else _inferred(column)
+        else inferred(column)
         for name, column, original in zip(names, columns, originals, strict=False)
     ]
-
-
-def _inferred(column: Sequence[str]) -> Sequence[Any]:
-    """Numbers or dates, if every filled cell is one."""
-    for form, kind in _KINDS.items():
-        if all(map(re.compile(form).fullmatch, filter(None, column))):
-            with suppress(ValueError):
-                return [kind(cell) if cell else None for cell in column]
-    return column

@@ -15,18 +15,22 @@ from wordlab.experiments.review.answers import Names
 from wordlab.experiments.review.search import TextSearch
 from wordlab.experiments.review.suspects import Suspect, read_suspects
 from wordlab.research.errors import InputError
+from wordlab.research.runs.stored import StoredRun
+from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.review.worklist import GROUPS, read_worklist
+from wordlab.research.tasks.labelling.shares.census import Census
+from wordlab.research.tasks.labelling.shares.stored import stored_census
 
 EXPERIMENT = "classifier"
 
 
-def finished_folder(run: Path) -> RunFolder:
+def finished_folder(run: Path, command: str = "--review") -> RunFolder:
     """The folder that holds a run's predictions, if the page can show the run."""
     folder = RunFolder(run)
     if (experiment := folder.config()["experiment"]) != EXPERIMENT:
         raise InputError(
-            f"{run} is a {experiment} run, and --review opens only {EXPERIMENT} runs. Make one with"
-            f" --experiment {EXPERIMENT} --data FILE."
+            f"{run} is a {experiment} run, and {command} opens only {EXPERIMENT} runs. Make one"
+            f" with --experiment {EXPERIMENT} --data FILE."
         )
     if not folder.finished:
         raise InputError(f"{run} has not finished training. Finish it with --resume {run}")
@@ -78,6 +82,14 @@ class Round:
         """The labels that the run was trained on, by text id."""
         pairs = zip(self.ids, self._table["given"].to_pylist(), strict=True)
         return {key: tuple(labels) for key, labels in pairs if labels is not None}
+
+    @cached_property
+    def stored(self) -> StoredRun[ClassifierConfig]:
+        return StoredRun(self.folder, ClassifierConfig.restored(self.config["settings"]))
+
+    @cached_property
+    def census(self) -> Census:
+        return stored_census(self.stored)
 
     @cached_property
     def threshold(self) -> float:

@@ -12,8 +12,10 @@ from wordlab.experiments.harness.folder import read_json
 from wordlab.experiments.review.answers import Names, signature
 from wordlab.experiments.review.state import FIRST, STATE
 from wordlab.experiments.review.workspace import Conflict, Workspace
+from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 from wordlab.research.tasks.labelling.reports.caveats import ASSUMED
+from wordlab.research.tasks.labelling.shares.display import overall
 
 Json = dict[str, Any]
 Status = Literal["all", "labelled", "unlabelled", "suspect"]
@@ -222,11 +224,26 @@ def _round(workspace: Workspace, name: str) -> Json:
     return summary | {"folder": str(folder), "sample": sample}
 
 
+def _shares(workspace: Workspace) -> Json | None:
+    """The latest run's, under the present class names. Groups have none."""
+    if (run := workspace.latest).groups is not None:
+        return None
+    try:
+        names = [workspace.renamed([old], workspace.latest_name)[0] for old in run.census.classes]
+    except InputError as error:  # the rest of the screen does not need them
+        return {"classes": [], "about": str(error)}
+    return {
+        "classes": overall(run.census.renamed(names)),
+        "about": " ".join(run.census.explanation()),
+    }
+
+
 def progress(workspace: Workspace) -> Json:
     """Each run so far, and where things are kept."""
     run, skipped = workspace.latest, set(workspace.state.skipped)
     return {
         "rounds": [_round(workspace, name) for name in (FIRST, *workspace.state.rounds)],
+        "shares": _shares(workspace),
         "answers": str(workspace.file.path),
         "sheet": str(run.folder / "review.xlsx"),
         "random_needed": _random_needed(workspace),

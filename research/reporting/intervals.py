@@ -36,12 +36,19 @@ class Proportion(NamedTuple):
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
-def binomial(share: float, rows: float) -> Proportion:
+def binomial_bounds(
+    share: np.ndarray | float, rows: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
     """Clopper and Pearson's interval, for independent rows. `rows` need not be a whole number."""
     hits, misses = share * rows, (1 - share) * rows
-    low = special.betaincinv(hits, misses + 1, _TAIL) if hits else 0
-    high = special.betaincinv(hits + 1, misses, 1 - _TAIL) if misses else 1
-    return Proportion(float(share), float(low), float(high))
+    return (
+        np.where(hits, special.betaincinv(hits, misses + 1, _TAIL), 0),
+        np.where(misses, special.betaincinv(hits + 1, misses, 1 - _TAIL), 1),
+    )
+
+
+def binomial(share: float, rows: float) -> Proportion:
+    return Proportion(float(share), *map(float, binomial_bounds(share, rows)))
 
 
 def proportion(

@@ -24,6 +24,20 @@ from wordlab.research.runs.config import Checked, Device, RunConfig
 from wordlab.research.runs.protection import refuse_overwriting
 
 
+def protect_run(outputs: Sequence[Path], config: RunConfig, folder: Path) -> None:
+    sources: list[Path] = []
+    for name in config.SOURCES:
+        given = getattr(config, name) or ()
+        sources += map(user_path, [given] if isinstance(given, str | Path) else given)
+    for output in outputs:
+        if any(same_file(output, path) for path in sources):
+            raise InputError(
+                f"--output would overwrite {output}, which belongs to the run in {folder}."
+                " Give it another name."
+            )
+        refuse_overwriting(output, folder)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request(Checked):
     """The flags of --predict. An experiment's `Model.Request` may add more."""
@@ -61,17 +75,7 @@ class Request(Checked):
 
     def protect(self, config: RunConfig, folder: Path) -> None:
         """Refuse an output in the place of one of a run's files, or of what it learnt from."""
-        sources: list[Path] = []
-        for name in config.SOURCES:
-            given = getattr(config, name) or ()
-            sources += map(user_path, [given] if isinstance(given, str | Path) else given)
-        for output in self._outputs():
-            if any(same_file(output, path) for path in sources):
-                raise InputError(
-                    f"--output would overwrite {output}, which belongs to the run in {folder}."
-                    " Give it another name."
-                )
-            refuse_overwriting(output, folder)
+        protect_run(self._outputs(), config, folder)
 
     def rows(self, columns: Sequence[str], flag: str) -> Table:
         """The input. Any file that is not a table is lines of text, under the first column."""

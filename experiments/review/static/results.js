@@ -48,7 +48,29 @@ function basis(rounds, skipped, needed) {
   return sentences.filter(Boolean).join(" ");
 }
 
-function draw({ rounds, answers, sheet, skipped_random: skipped, random_needed: needed }) {
+// A bar for the plain count of each class, and on it a dot for the share, in its interval.
+function drawShares(shares) {
+  $(".shares", screen).hidden = !shares;
+  if (!shares) return;
+  const most = Math.max(1e-9, ...shares.classes.map(({ predicted, share }) => Math.max(predicted, share?.high ?? 0)));
+  const mark = (className, from, to) => {
+    const node = element("i", { className });
+    Object.assign(node.style, { left: `${(100 * from) / most}%`, width: `${(100 * (to - from)) / most}%` });
+    return node;
+  };
+  const tenths = (share, round = Math.round) => (round(Number((1000 * share).toFixed(6))) / 10).toFixed(1);
+  const row = (role, ...cells) => element("div", { role: "row" }, ...cells.map((cell) => element("span", { role }, ...[cell].flat())));
+  const rows = shares.classes.map(({ label, count: counted, predicted, share }) => {
+    const marks = share ? [mark("range", share.low, share.high), mark("dot", share.value, share.value)] : [];
+    const range = share && `${tenths(share.low, Math.floor)}–${tenths(share.high, Math.ceil)}%`;
+    const figures = [`${count(counted)} (${tenths(predicted)}%)`, share ? `${tenths(share.value)}%` : "–", range ?? "–"];
+    return row("cell", element("bdi", {}, label), [mark("counted", 0, predicted), ...marks], ...figures);
+  });
+  $(".shares p", screen).textContent = shares.about;
+  $(".chart", screen).replaceChildren(row("columnheader", "Class", "", "Counted", "Share", "95% interval"), ...rows);
+}
+
+function draw({ rounds, shares, answers, sheet, skipped_random: skipped, random_needed: needed }) {
   const { estimate } = state;
   const range = estimate && element("small", { className: "muted" }, ` 95% interval ${interval(estimate)}`);
   $(".figure", screen).replaceChildren(estimate ? percent(estimate.value) : "None yet", range ?? "");
@@ -56,6 +78,7 @@ function draw({ rounds, answers, sheet, skipped_random: skipped, random_needed: 
   $(".doubts", screen).hidden = !state.suspects;
   $(".doubts a", screen).textContent = `See ${plural(state.suspects, "label")} that may be wrong`;
   $("tbody", screen).replaceChildren(...rounds.map(line));
+  drawShares(shares);
   const places = {
     "Your answers, for --reviewed": answers,
     "The latest run, with its report.html, for --predict": rounds.at(-1).folder,

@@ -1,6 +1,7 @@
 """A table's cells as text."""
 
 import ast
+import datetime
 import json
 import math
 import re
@@ -26,6 +27,13 @@ CHUNK_ROWS, CHUNK_SIZE = 10_000, 3_000_000
 """The most rows in a chunk, and about its most characters."""
 
 _ITEM = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.-]+)"""
+_KINDS: dict[str, Callable[[str], Any]] = {
+    r"0|-?[1-9][0-9]{0,14}": int,
+    r"(?=.{1,16}$)-?(0|[1-9][0-9]*)(\.[0-9]+)?": float,
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}": datetime.date.fromisoformat,
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}(:[0-9]{2}){1,2})?": datetime.datetime.fromisoformat,
+}
+"""The forms of numbers and dates that can be read in only one way. `007` is a code."""
 
 
 def cell_text(cell: Any) -> str:
@@ -57,6 +65,15 @@ def cell_value(text: str) -> Any:
             case list(items) | tuple(items):
                 return list(items)
     return text
+
+
+def inferred(column: Sequence[str]) -> Sequence[Any]:
+    """Numbers or dates, if every filled cell is one."""
+    for form, kind in _KINDS.items():
+        if all(map(re.compile(form).fullmatch, filter(None, column))):
+            with suppress(ValueError):
+                return [kind(cell) if cell else None for cell in column]
+    return column
 
 
 def fold(name: Any) -> str:

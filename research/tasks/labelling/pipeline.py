@@ -45,6 +45,9 @@ from wordlab.research.tasks.labelling.reports.sections import report_sections
 from wordlab.research.tasks.labelling.review.outputs import write_review_files
 from wordlab.research.tasks.labelling.review.selection import select_batch
 from wordlab.research.tasks.labelling.review.worklist import GROUPS
+from wordlab.research.tasks.labelling.shares.census import CENSUS, take_census
+from wordlab.research.tasks.labelling.shares.display import shares_section
+from wordlab.research.tasks.labelling.shares.stored import own_labels
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
 log = logging.getLogger(__name__)
@@ -178,4 +181,8 @@ def train(config: ClassifierConfig, inputs: RunInputs, run: Run) -> Outcome:
         return Outcome(members, first.sections())
     if suspects := first.suspects():
         write_table(run.folder / "suspect_labels.csv", suspects)
-    return Outcome(members, report_sections(first))
+    own = own_labels(config, dataset.table, dataset.labels.multi_label)
+    census = take_census(dataset, first.predictions, first.validation, own)
+    run.keep_arrays(CENSUS, census.arrays())
+    sections = report_sections(first)
+    return Outcome(members, [*sections[:2], shares_section(census), *sections[2:]])

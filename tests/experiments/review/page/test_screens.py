@@ -132,3 +132,11 @@ def test_nothing_covers_the_highlighted_class_or_the_buttons_on_a_phone(
     tab("#rows .chip").nth(3).click()  # a long text
     tab.ready()
     check("dialog")
+
+
+def test_results_draw_each_share_beside_the_plain_count(site, wholly_labelled):
+    site.serve(wholly_labelled[0])
+    shares = site.tab("results")(".shares")
+    expect(shares).to_contain_text("the shares are exact")
+    expect(shares.locator(".dot")).to_have_count(3)
+    expect(shares.get_by_role("row").filter(has_text="login")).to_contain_text("61 (33.2%)33.2%")

@@ -1,0 +1,1 @@
+"""The share of each class among a table's rows, corrected by the random labels."""

@@ -1,0 +1,127 @@
+"""A made-up model, whose errors do not depend on the labels, makes many draws quick."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
+from wordlab.research.tasks.labelling.learning.methods import GivenLabels
+from wordlab.research.tasks.labelling.learning.validation import Validation
+from wordlab.research.tasks.labelling.model.classifier import Predictions
+from wordlab.research.tasks.labelling.shares.census import take_census
+from wordlab.research.tasks.labelling.shares.estimation import estimate_shares
+
+SIZE, DRAWS = 1000, 20
+RNG = np.random.default_rng(0)
+TRUE = RNG.choice(4, SIZE, p=[0.5, 0.3, 0.19, 0.01])
+HARD = np.arange(SIZE) % 4 == 0
+GUESS = np.where(RNG.random(SIZE) < np.where(HARD, 0.5, 0.03), 0, TRUE)
+TRUTH, GUESSED = np.eye(4, dtype=bool)[[TRUE, GUESS]]
+ONCE = tuple(range(SIZE))
+MISTAKEN = np.flatnonzero(TRUE != GUESS)
+REPEATED = (
+    *ONCE,
+    *np.repeat([MISTAKEN[0], 1, 2], 150),
+    *np.repeat(np.flatnonzero(TRUE == 2)[:40], 8),
+)
+
+
+@cache
+def table(rows):
+    return make_dataset([f"{text:04}" for text in rows], [None] * len(rows))
+
+
+def census(random, chosen=(), rows=ONCE, assumed=False, groups=ONCE):
+    drawn, known = (np.isin(ONCE, texts) for texts in (random, [*random, *chosen]))
+    labels = GivenLabels(list("abcd"), False, TRUTH & known[:, None], known, drawn)
+    dataset = replace(table(rows), labels=labels, assumed_random=assumed)
+    vars(dataset)["copy_group"] = np.array(groups)
+    output, held = np.where(known[:, None], TRUTH, GUESSED), np.flatnonzero(known)
+    predictions = Predictions(labels.classes, output, output, np.ones(SIZE), [], known & False)
+    validation = Validation(held, known[held], GUESSED[held], *[held] * 6)
+    return take_census(dataset, predictions, validation)
+
+
+def sample(seed, size, among=ONCE):
+    return np.random.default_rng(seed).choice(among, size, replace=False)
+
+
+def test_it_is_ppi_with_the_best_weight_and_narrower_than_the_labels_alone():
+    drawn = sample(0, 300)
+    shares, rest = estimate_shares(census(drawn)), np.setdiff1d(ONCE, drawn)
+    for c in range(3):
+        fit = stats.linregress(GUESSED[drawn, c] * 1.0, TRUTH[drawn, c] * 1.0)
+        total = TRUTH[drawn, c].sum() + np.sum(fit.intercept + fit.slope * GUESSED[rest, c])
+        assert shares.share[0, c] == pytest.approx(total / SIZE, abs=0.002)
+        low, high = stats.binomtest(TRUTH[drawn, c].sum(), 300).proportion_ci(method="wilson")
+        assert shares.high[0, c] - shares.low[0, c] < 0.65 * (high - low)
+
+
+def chosen_after(seed):
+    drawn = sample(seed, 200)
+    return drawn, np.setdiff1d(MISTAKEN, drawn)
+
+
+DESIGNS = {
+    "few": (ONCE, lambda seed: [sample(seed, 60)]),
+    "nearly all": (ONCE, lambda seed: [sample(seed, 990)]),
+    "chosen after": (ONCE, chosen_after),
+    "chosen before": (ONCE, lambda s: (sample(s, 200, np.setdiff1d(ONCE, MISTAKEN)), MISTAKEN)),
+    "by row": (REPEATED, lambda seed: [sample(seed, 200, REPEATED)]),
+    "by text": (REPEATED, lambda seed: [sample(seed, 200)]),
+}
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_the_intervals_hold_in_all_rows_and_in_a_group_where_the_model_errs_more(design):
+    (rows, labelled), held = DESIGNS[design], []
+    truth, hard = TRUTH[list(rows)], HARD[list(rows)]
+    true = np.array([truth.mean(axis=0), truth[~hard].mean(axis=0), truth[hard].mean(axis=0)])
+    for seed in range(DRAWS):
+        taken = census(*labelled(seed), rows=rows)
+        both = zip(estimate_shares(taken), estimate_shares(taken, hard.astype(int)), strict=True)
+        _, _, share, low, high = map(np.concatenate, both)
+        assert share.sum(axis=1) == pytest.approx(1)
+        assert np.all((low >= 0) & (low <= share) & (share <= high) & (high <= 1))
+        held.append((low <= true) & (true <= high))
+    assert np.mean(held) >= 0.95
+    assert np.mean(held, axis=0).min() >= 0.9
+
+
+def test_near_copies_count_with_the_one_of_them_that_has_a_label():
+    form = np.flatnonzero((TRUE == 1) & (GUESS == 1))
+    drawn = [form[0], *sample(0, 150, np.setdiff1d(ONCE, form))]  # as the page draws
+    shares = estimate_shares(census(drawn, groups=np.where(np.isin(ONCE, form), form[0], ONCE)))
+    assert shares.share[0] == pytest.approx(TRUTH.mean(axis=0), abs=0.03)
+    assert shares.low[0, 1] > len(form) / SIZE
+
+
+def test_a_group_without_a_random_label_is_blank_unless_all_of_it_is_labelled():
+    group = np.digitize(ONCE, [10, 20])
+    shares = estimate_shares(census(sample(0, 100, ONCE[20:]), ONCE[:11]), group)
+    assert shares.low[0].tolist() == shares.high[0].tolist() == TRUTH[:10].mean(axis=0).tolist()
+    assert np.isnan(shares.share[1]).all()
+    assert np.isfinite(shares.share[2]).all()
+
+
+@pytest.mark.parametrize(
+    ("random", "cause"),
+    [
+        (ONCE[:9], "fewer than 10"),
+        (np.concatenate([sample(0, 50, np.flatnonzero(c == TRUE)) for c in range(3)]), "differ"),
+    ],
+)
+def test_labels_that_are_no_fair_sample_correct_nothing(random, cause):
+    taken = census(random, assumed=True)
+    assert np.isnan(estimate_shares(taken).share).all()
+    assert cause in taken.notes[0]
+
+
+def test_merged_classes_are_estimated_as_one():
+    taken = census(sample(0, 200))
+    apart, merged = estimate_shares(taken), estimate_shares(taken.renamed(list("xxyy")))
+    assert merged.predicted[0] == pytest.approx(apart.predicted.reshape(2, 2).sum(axis=1))
+    assert merged.low[0, 0] < np.mean(TRUE < 2) < merged.high[0, 0]
