@@ -89,6 +89,14 @@ def _joined(dataset: Dataset, labels: Targets) -> Int[np.ndarray, "texts"]:
     return np.where(agreeing, party, len(party) + np.arange(len(party)))
 
 
+def _row_by_row(dataset: Dataset) -> Bool[np.ndarray, "texts"]:
+    """The texts whose rows are units of their own: those whose labels differ, or if many do, all
+    that have a label in only some rows."""
+    votes, disputed = dataset.votes.sum(axis=1), dataset.votes[:, 1] > 0
+    often = disputed.sum() > (1 - _AGREEING) * np.sum(votes > 1)
+    return disputed | (often & (votes > 0) & (votes < dataset.copies))
+
+
 def _log_chance_of_missing(
     sizes: Int[np.ndarray, "units"], drawn: Bool[np.ndarray, "units"], left: np.ndarray
 ) -> tuple[Float[np.ndarray, "units"], float]:
@@ -132,16 +140,17 @@ def take_census(
     counted = (text >= 0) & ~no_class[text]
     labelled, key = labels.known[text] & counted, _joined(dataset, predictions.chosen)[text]
 
-    # The rows of a text that has different labels are units of their own.
     ids = {label_key(name): number for number, name in enumerate(classes)}
     own = [None if test else cell for cell, test in zip(own, dataset.in_test_split, strict=False)]
-    stated = {}
-    for row in np.flatnonzero(counted & (dataset.votes[text, 1] > 0)) if own else ():
+    apart, stated = _row_by_row(dataset) & bool(own), {}
+    for row in np.flatnonzero(counted & apart[text]):
         key[row], labelled[row] = -1 - row, own[row] is not None
-        if (names := set(map(label_key, own[row] or ()))) <= ids.keys():
-            stated[row] = np.isin(np.arange(len(classes)), [ids[name] for name in names])
+        if labelled[row] and (names := set(map(label_key, own[row] or ()))) <= ids.keys():
+            stated[row] = [ids[name] for name in names]
+    filled_down = apart & (dataset.votes.sum(axis=1) == dataset.copies)  # its rows are no sample
+    held_out &= ~filled_down
 
-    random = labelled & labels.random[text]
+    random = labelled & (labels.random & ~filled_down)[text]
     sampled = random & held_out[text]
     rows = np.flatnonzero(counted)
     rows = rows[np.lexsort((~labelled[rows], ~sampled[rows]))]
@@ -149,8 +158,8 @@ def take_census(
     unit_of_row, firsts = np.full(len(text), -1), rows[firsts]
     unit_of_row[rows] = units
     tables = np.stack([part[text[firsts]] for part in (*[predictions.chosen] * 2, guessed)])
-    for row, targets in stated.items():
-        tables[1, unit_of_row[row]] = targets
+    for row, numbers in stated.items():
+        tables[1, unit_of_row[row]] = np.bincount(numbers, minlength=len(classes))
     pairs = np.unique(np.c_[unit_of_row, text][sampled], axis=0)
     draws, known = np.bincount(pairs[:, 0], minlength=len(sizes)), labelled[firsts]
 

@@ -87,8 +87,9 @@ def stored_census(run: StoredRun[ClassifierConfig]) -> Census:
                 votes[text, int(differs)] += 1
         votes *= votes[:, :1] > 0  # an answer overruled all the rows
     assumed = bool(validation) and ASSUMED in summary["estimate"]["assumption"]
-    given = labels, assumed, [], np.zeros(len(rows), bool), None, votes
-    dataset = without_sorted_sample(Dataset(table, rows, bags, texts["text"], *given))
+    no_test = np.zeros(len(rows), bool)
+    dataset = Dataset(table, rows, bags, texts["text"], labels, assumed, [], no_test, None, votes)
+    dataset = without_sorted_sample(dataset)
 
     # A text that is held back has no stored prediction, but its likeliest classes.
     chosen, confidence = targets(texts["predicted"]), np.array(texts["confidence"])

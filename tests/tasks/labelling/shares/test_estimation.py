@@ -125,3 +125,16 @@ def test_merged_classes_are_estimated_as_one():
     apart, merged = estimate_shares(taken), estimate_shares(taken.renamed(list("xxyy")))
     assert merged.predicted[0] == pytest.approx(apart.predicted.reshape(2, 2).sum(axis=1))
     assert merged.low[0, 0] < np.mean(TRUE < 2) < merged.high[0, 0]
+
+
+def test_rows_of_the_same_text_are_a_sample_where_their_labels_differ():
+    """Each of 20 texts fills 50 rows, and tells nothing of their classes."""
+    own = [("abcd"[c],) if row < 150 else None for row, c in enumerate(TRUE)]
+    dataset = make_dataset([f"{row % 20:02}" for row in ONCE], own)
+    labels, texts = dataset.labels, np.arange(20)
+    predictions = Predictions(labels.classes, *[labels.targets] * 2, texts + 1, [], texts < 0)
+    validation = Validation(texts, texts >= 0, labels.targets[::-1], *[texts] * 6)
+    shares = estimate_shares(take_census(dataset, predictions, validation, own))
+    true = TRUTH.mean(axis=0)[:3]
+    assert np.all((shares.low[0, :3] < true) & (true < shares.high[0, :3]))
+    assert shares.predicted[0, 0] > shares.high[0, 0]
