@@ -71,7 +71,7 @@ DESIGNS = {
     "chosen after": (ONCE, chosen_after),
     "chosen before": (ONCE, lambda s: (sample(s, 200, np.setdiff1d(ONCE, MISTAKEN)), MISTAKEN)),
     "by row": (REPEATED, lambda seed: [sample(seed, 200, REPEATED)]),
-    "by text": (REPEATED, lambda seed: [sample(seed, 200)]),
+    "by text": ((*ONCE, *np.repeat(MISTAKEN, 6)), lambda seed: [sample(seed, 200)]),
 }
 
 
@@ -137,4 +137,4 @@ def test_rows_of_the_same_text_are_a_sample_where_their_labels_differ():
     shares = estimate_shares(take_census(dataset, predictions, validation, own))
     true = TRUTH.mean(axis=0)[:3]
     assert np.all((shares.low[0, :3] < true) & (true < shares.high[0, :3]))
-    assert shares.predicted[0, 0] > shares.high[0, 0]
+    assert shares.high[0, 0] - shares.low[0, 0] > 0.1
