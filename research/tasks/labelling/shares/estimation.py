@@ -45,6 +45,26 @@ def _effective_size(weights: sparse.sparray, guessed: sparse.sparray) -> Parts:
     return np.minimum(total**2 / (_by_part(weights.power(2), guessed) + _TINY), total)
 
 
+def _rates(
+    sample: sparse.sparray, given: sparse.sparray, guessed: sparse.sparray
+) -> tuple[Parts, Parts]:
+    """The share of each part that has the class, and how many labels of equal weight that is worth.
+
+    They are fewer where the rarer outcome falls on the heavier units (Korn and Graubard 1998).
+    """
+
+    def hits(weights: sparse.sparray) -> Parts:
+        right = (weights @ (given * guessed)).toarray()
+        return np.stack([right, (weights @ given).toarray() - right])
+
+    total, squares = _by_part(sample, guessed), sample.power(2)
+    rate, of_hits = np.clip(hits(sample) / (total + _TINY), 0, 1), hits(squares)
+    spread = of_hits * (1 - rate) ** 2 + (_by_part(squares, guessed) - of_hits) * rate**2
+    mixed = np.minimum(rate, 1 - rate) > 1e-6
+    worth = np.where(mixed, rate * (1 - rate) * total**2 / np.maximum(spread, _TINY), np.inf)
+    return rate, np.minimum(worth, _effective_size(sample, guessed))
+
+
 def _smoothed(rate: Parts, labels: Parts) -> Parts:
     """A part with few labels leans on its class in all groups, and that on all classes."""
     hits = rate * labels
@@ -71,11 +91,8 @@ def estimate_shares(census: Census, group_of_row: Int[np.ndarray, "rows"] | None
     known, unknown = counts(in_labelled_unit), counts(~in_labelled_unit)
     copies, rows = counts(in_labelled_unit & ~census.labelled), total(known + unknown)
 
-    sample = known * census.weight
-    right = (sample @ (given * guessed)).toarray()
-    hits = np.stack([right, (sample @ given).toarray() - right])
-    rate = np.clip(hits / (_by_part(sample, guessed) + _TINY), 0, 1)
-    labels, draws = _effective_size(sample, guessed), ((known > 0) @ census.draws)[:, None]
+    rate, labels = _rates(known * census.weight, given, guessed)
+    draws = ((known > 0) @ census.draws)[:, None]
 
     # A near copy counts with its original's label, and is as doubtful as an error never seen.
     counted, copied = (known @ given).toarray(), _by_part(copies, given)

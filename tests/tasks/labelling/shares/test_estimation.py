@@ -71,7 +71,7 @@ DESIGNS = {
     "chosen after": (ONCE, chosen_after),
     "chosen before": (ONCE, lambda s: (sample(s, 200, np.setdiff1d(ONCE, MISTAKEN)), MISTAKEN)),
     "by row": (REPEATED, lambda seed: [sample(seed, 200, REPEATED)]),
-    "by text": ((*ONCE, *np.repeat(MISTAKEN, 6)), lambda seed: [sample(seed, 200)]),
+    "by text": ((*ONCE, *np.repeat(np.flatnonzero(HARD), 4)), lambda seed: [sample(seed, 200)]),
 }
 
 
