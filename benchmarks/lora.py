@@ -35,7 +35,7 @@ def tune_on_ptb(rank: int, flags: list[str]) -> None:
     given = "--checkpoint", CHECKPOINT, "--data", "ptb", "--lora-rank", rank, *flags
     result, seconds, gigabytes = wordlab("language_model", *given)
     print(f"{result['step']} steps; {seconds / 60:.1f} minutes in all, {gigabytes:.1f} GB")
-    for name in ("test_perplexity", "test_perplexity_without_unk"):
+    for name in (name for name in result["metrics"] if name.startswith("test_")):
         before, after = (result["metrics"][prefix + name] for prefix in ("untuned_", ""))
         print(f"{name}: {before:.1f} before, {after:.1f} after, {1 - after / before:.0%} lower")
 
