@@ -51,6 +51,7 @@ bench: .venv/installed
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
 	set -e; for words in classifier keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
 	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" sentence_vectors start \
+	    "decoders parity" "decoders export" "decoders perplexity" "decoders speed" \
 	    ulmfit "label_spreading agreement speed" \
 	    "streaming memory" "streaming workers" "review groups" "review rounds" "review speed" "review page" \
 	    dqn minatar "loop overhead" "loop members"; \

@@ -131,7 +131,7 @@ def _best(call: Callable[[], object], rounds: int) -> float:
 
 
 def _token_seconds(checkpoint: Any, params: Any, context: int, steps: int = 16) -> float:
-    """Of one step of one text, with a cache that just holds the context and the steps."""
+    """Of one text's step, with a cache of ones that just holds the context and the steps."""
 
     def run(params: Any, cache: Any, last: Any) -> Any:
         step = partial(checkpoint.module.apply, params, method="decode_step")
@@ -139,7 +139,9 @@ def _token_seconds(checkpoint: Any, params: Any, context: int, steps: int = 16) 
         return sample(step, cache, jnp.array([steps]), key=jax.random.key(0), **options)
 
     start = partial(checkpoint.module.apply, steps=steps, method="start_decoding")
-    cache, last = jax.jit(start)(params, np.arange(context)[None])
+    shapes = jax.eval_shape(start, params, np.arange(context)[None])
+    cache, last = jax.tree.map(lambda x: jax.device_put(np.ones(x.shape, x.dtype)), shapes)
+    cache = cache._replace(filled=context * cache.filled)
     return _best(partial(jax.jit(run), params, cache, last), 4) / steps
 
 

@@ -89,6 +89,8 @@ class DecoderCheckpoint(TextModel):
         The first token is predicted from the model's start token. `spelling` changes nothing,
         since the tokens spell every word.
         """
+        if np.ndim(spelling):
+            raise InputError("A decoder scores single texts. Join each pair into one.")
         given, tokenizer = as_texts(texts), self._tokenizer
         encoded = {row: ids for row, ids in enumerate(tokenizer.cut(given)) if len(ids)}
         if len(encoded) < len(given):

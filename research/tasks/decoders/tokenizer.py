@@ -77,7 +77,8 @@ class DecoderTokenizer:
 
     def parts(self, text: str) -> Iterator[str]:
         """Each token's part of the text. A character of several tokens goes to the last of them."""
-        starts = [start for start, _ in self._with_offsets.encode(encodable(text)).offsets]
+        text = encodable(text)
+        starts = [start for start, _ in self._with_offsets.encode(text).offsets]
         return (text[start:end] for start, end in pairwise([0, *starts[1:], len(text)]))
 
     def write(self, folder: Path, max_length: int) -> None:

@@ -184,6 +184,8 @@ def test_slips_get_the_remedy_of_their_caller(cli):
         tiny("gpt2").generate(["A", "~" * 200])
     with pytest.raises(InputError, match=r"^top_k cannot be 0"):
         tiny("gpt2").generate(["A"], top_k=0)
+    with pytest.raises(InputError, match="single texts"):
+        tiny("gpt2").score(["A"], ["B"])
     with pytest.raises(InputError, match="is a decoder"):
         Pretrained.read(str(FIXTURES / "gpt2"))
     with pytest.raises(InputError, match="is no decoder"):
