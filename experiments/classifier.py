@@ -1,4 +1,4 @@
-"""Label texts from whatever you have: keywords, a few labels, all labels, or a mix.
+"""Label texts from whatever you have: class names, keywords, a few labels, all labels, or a mix.
 
     python launch.py --experiment classifier --data tickets.csv --out runs/tickets
 

@@ -19,6 +19,7 @@ from wordlab.experiments.review.state import FIRST
 from wordlab.experiments.review.workspace import Workspace
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_json
+from wordlab.research.tasks.labelling.keywords.descriptions import as_words
 
 _CUT_OFF = "It was cut off when the server stopped. Retrain again."
 _PROGRESS = re.compile(r"(?P<stage>.+?) (?P<done>\d+)/(?P<total>\d+|\?):")
@@ -48,8 +49,17 @@ def _keywords(workspace: Workspace) -> dict[str, list[str]]:
     return merged
 
 
+def _descriptions(workspace: Workspace) -> dict[str, list[str]]:
+    """A class's old name described it too, and so becomes a part of its description."""
+    merged: dict[str, list[str]] = {}
+    for name, text in read_json(workspace.first.folder / "classes.json").items():
+        (now,) = workspace.renamed([name], FIRST)
+        merged.setdefault(now, []).extend([as_words(name) * (now != name), text])
+    return merged
+
+
 def _flags(workspace: Workspace, name: str) -> list[str]:
-    """The first run's settings, with lasting copies of the present labels and keywords."""
+    """The first run's settings, with lasting copies of the present labels and classes."""
     settings, inputs = workspace.first.config["settings"], workspace.folder / "inputs"
     flags = ["--config", config := inputs / f"{name}.json", "--out", workspace.folder / name]
     if labels := _labels(workspace):
@@ -60,9 +70,10 @@ def _flags(workspace: Workspace, name: str) -> list[str]:
     # A round is a new run, so it too finds edited copies and sets empty answers apart.
     versions = {"split_version": 3} | ({"groups_version": 2} if labels else {})
     write_json(config, workspace.first.config | {"settings": versions | settings})
-    if settings["keywords"]:
-        write_json(inputs / f"{name}-keywords.json", _keywords(workspace))
-        flags += ["--keywords", inputs / f"{name}-keywords.json"]
+    for setting, present in (("keywords", _keywords), ("classes", _descriptions)):
+        if settings.get(setting):
+            write_json(path := inputs / f"{name}-{setting}.json", present(workspace))
+            flags += [f"--{setting}", path]
     return list(map(str, flags))
 
 

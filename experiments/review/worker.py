@@ -67,10 +67,10 @@ def require_same_data(run: Path, answers: Path) -> None:
     """The answers and the page's rows belong to the data that the reviewed run was trained on."""
     first = Round(run)
     settings = first.config["settings"]
-    keywords = str(first.folder / "keywords.json") if settings["keywords"] else None
+    kept = {n: str(first.folder / f"{n}.json") for n in ("keywords", "classes") if settings.get(n)}
     logging.disable()  # training gives the same warnings
     try:
-        cause = _difference(first, ClassifierConfig.restored(settings, keywords=keywords), answers)
+        cause = _difference(first, ClassifierConfig.restored(settings, **kept), answers)
     finally:
         logging.disable(logging.NOTSET)
     if cause:

@@ -35,6 +35,7 @@ class LabellingConfig(RunConfig):
 @dataclass(frozen=True, kw_only=True)
 class ClassifierConfig(LabellingConfig):
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"split_version": 2, "groups_version": 1}
+    SOURCES: ClassVar[tuple[str, ...]] = (*LabellingConfig.SOURCES, "classes")
 
     data: str = "wikipedia_topics"
     """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
@@ -50,6 +51,9 @@ class ClassifierConfig(LabellingConfig):
     """True labels that serve only for scoring, in either of those forms."""
     multi_label: bool = False
     """A cell holds any number of labels, between semicolons. A lone semicolon means none."""
+    classes: str | None = None
+    """The classes' names, or a description for each, in the formats of --keywords or as lines of
+    text. It works best with --encoder."""
     keywords: str | None = None
     """Each class's keywords, in JSON, YAML, TOML or a table."""
     check: bool = False
@@ -66,7 +70,7 @@ class ClassifierConfig(LabellingConfig):
     min_precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Label only the rows that can be labelled this precisely, and leave the others blank."""
     topics: Annotated[int, Field(ge=2, le=500)] | None = None
-    """The number of groups, when there are no keywords and no labels; by default it is chosen.
+    """The number of groups, when there are no classes, keywords or labels; by default it is chosen.
     Empty answers, such as "no comment", make one more."""
     exclude_words: Texts = ()
     """Words to keep out of the groups' names and draft keywords, such as people's names."""

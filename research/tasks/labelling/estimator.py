@@ -1,7 +1,7 @@
 """The classifier as a scikit-learn estimator on raw texts."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -19,8 +19,10 @@ from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder, r
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.inputs.label_files import RowLabels
 from wordlab.research.tasks.labelling.inputs.sampling import without_sorted_sample
+from wordlab.research.tasks.labelling.keywords.class_files import descriptions_in
+from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
-from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
+from wordlab.research.tasks.labelling.keywords.vetting import vet_descriptions, vet_keywords
 from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, estimate_accuracy
 from wordlab.research.tasks.labelling.model.classifier import GIVEN, Classifier
 from wordlab.research.tasks.labelling.model.reasons import Reasons
@@ -48,6 +50,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     encoder : a pretrained encoder's name on the Hugging Face hub, or its folder
+    classes : a list of class names, or a description for each; with them, `y` may be left out
     keywords : a list of keywords for each class; with them, `y` may be left out
     unlabelled : the value of `y` that marks a text without a label, beside None, NaN and ""
     encoder_length : how many tokens of a text the encoder reads
@@ -72,6 +75,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self,
         encoder: str | None = None,
         *,
+        classes: Collection[Any] | Mapping[Any, str | None] | None = None,
         keywords: Mapping[Any, Sequence[str]] | None = None,
         unlabelled: Any = -1,
         encoder_length: int = 128,
@@ -81,6 +85,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.encoder, self.keywords, self.unlabelled = encoder, keywords, unlabelled
         self.encoder_length, self.random_state = encoder_length, random_state
+        self.classes = classes
         self.encoder_int8, self.keep_texts = encoder_int8, keep_texts
 
     def __sklearn_tags__(self) -> Any:
@@ -98,7 +103,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"keep_texts": True, **state}
+        state = {"classes": None, "keep_texts": True, **state}
         if (number := state.pop("_format", 0)) > _FORMAT:
             raise InputError("This TextClassifier was saved by a newer wordlab. Upgrade wordlab.")
         if "classifier_" in state and number:
@@ -126,7 +131,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             spelt = set()
         return {self.unlabelled, *spelt}
 
-    def _single(self, y: np.ndarray) -> tuple[list[RowLabels], dict[str, Any]]:
+    def _single(self, y: np.ndarray, named: list[Any]) -> tuple[list[RowLabels], dict[str, Any]]:
         """Each text's label by name, and the value that each name's key stands for."""
         known = np.array([not pd.isna(value) and bool(label_key(str(value))) for value in y], bool)
         marks = self._marks(values := set(y[known].tolist()))
@@ -139,7 +144,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if len({isinstance(value, str) for value in values - marks}) > 1:
             raise InputError("y mixes strings and numbers. Give its classes one type.")
         cells: list[RowLabels] = [(str(v),) if ok else None for v, ok in zip(y, known, strict=True)]
-        return cells, {label_key(str(v)): v for v in [*y[known], *(self.keywords or ())]}
+        return cells, {label_key(str(v)): v for v in [*named, *y[known], *(self.keywords or ())]}
 
     def _several(self, y: np.ndarray) -> tuple[list[RowLabels], dict[str, Any]]:
         known = ~pd.isna(y).any(axis=1)
@@ -164,16 +169,37 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
                 f"y must have one label for each of the {len(texts):,} texts, or a row of 0 and 1"
                 " as MultiLabelBinarizer makes it."
             )
-        cells, values = self._several(y) if y.ndim == 2 else self._single(y)
+        form = 'Pass ["billing", "delivery"], or {"billing": "charges and refunds"}.'
+        described = {} if self.classes is None else descriptions_in(self.classes, "classes", form)
+        named = list(self.classes) if self.classes is not None else []
+        cells, values = self._several(y) if y.ndim == 2 else self._single(y, named)
+        if unknown := [name for name in described if label_key(name) not in values]:
+            form = (
+                "With a y of several columns, describe each by its number." if y.ndim == 2 else form
+            )
+            raise InputError(f"classes has {unknown[0]!r}, which y cannot name. {form}")
         lists = {str(name): words for name, words in (self.keywords or {}).items()}
         if any(isinstance(words, str) for words in lists.values()):
             raise InputError('keywords needs a list for each class: {"billing": ["refund"]}.')
-        dataset = make_dataset(texts, cells, y.ndim == 2, Keywords(lists) if lists else None)
+        if said := Descriptions.of(described, lists) if described else None:
+            keywords = said.complete_keywords()
+        else:
+            keywords = Keywords(lists) if lists else None
+        dataset = make_dataset(texts, cells, y.ndim == 2, keywords, descriptions=said)
+        if len({isinstance(value, str) for value in values.values()}) > 1:
+            raise InputError(
+                "y, classes and keywords mix strings and numbers. Name each class as y does, as in"
+                ' classes={0: "billing"}.'
+            )
         if not dataset.labels.classes:
-            raise InputError("There is nothing to learn from. Give some labels, or keywords.")
+            raise InputError(
+                "There is nothing to learn from. Give some labels, or keywords, or classes."
+            )
         dataset = without_sorted_sample(dataset)
         if dataset.matches:
-            vet_keywords(dataset.bags, dataset.matches, dataset.labels)
+            vet_keywords(dataset.bags, dataset.matches, dataset.labels, bool(said))
+        if said:
+            vet_descriptions(dataset.bags, said, dataset.labels, bool(self.encoder))
 
         encoding, seed = None, self.random_state
         if self.encoder:

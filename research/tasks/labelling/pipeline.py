@@ -24,8 +24,10 @@ from wordlab.research.tasks.labelling.groups.grouping import DRAFT, Grouping
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset, read_dataset
 from wordlab.research.tasks.labelling.inputs.sampling import without_sorted_sample
 from wordlab.research.tasks.labelling.keywords.check import check_keywords
-from wordlab.research.tasks.labelling.keywords.files import keywords_of
-from wordlab.research.tasks.labelling.keywords.vetting import vet_keywords
+from wordlab.research.tasks.labelling.keywords.class_files import read_classes
+from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions
+from wordlab.research.tasks.labelling.keywords.files import keywords_of, read_lists
+from wordlab.research.tasks.labelling.keywords.vetting import vet_descriptions, vet_keywords
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.estimates import (
     in_random_sample,
@@ -64,20 +66,25 @@ class RunInputs:
 
 
 def dataset_of(config: ClassifierConfig) -> Dataset:
+    descriptions = None
+    if config.classes:
+        lists = read_lists(user_path(config.keywords)) if config.keywords else {}
+        descriptions = Descriptions.of(read_classes(user_path(config.classes)), lists)
     return read_dataset(
         config.source(),
         config.text_column,
         config.label_column,
         config.truth_column,
         list(map(user_path, config.reviewed)),
-        keywords_of(config),
+        descriptions.complete_keywords() if descriptions else keywords_of(config),
         config.multi_label,
         config.strip_boilerplate,
+        descriptions,
     )
 
 
 def check(config: ClassifierConfig, prefix: Path) -> tuple[dict[str, float], str]:
-    if not (matches := (dataset := dataset_of(config)).matches):
+    if not (matches := (dataset := dataset_of(replace(config, classes=None))).matches):
         raise InputError("--check tries keywords. Name a file of them with --keywords.")
     return check_keywords(dataset.bags, matches, prefix)
 
@@ -91,7 +98,9 @@ def read_inputs(config: ClassifierConfig) -> RunInputs:
         )
     check_addable(dataset.table, ADDED)
     if dataset.matches:
-        vet_keywords(dataset.bags, dataset.matches, dataset.labels)
+        vet_keywords(dataset.bags, dataset.matches, dataset.labels, bool(dataset.descriptions))
+    if dataset.descriptions:
+        vet_descriptions(dataset.bags, dataset.descriptions, dataset.labels, bool(config.encoder))
     if config.min_precision and not dataset.labels.classes:
         log.warning("--min-precision needs labels, so every row gets its group.")
     if blanks_may_mean_none(dataset) and not is_from_prodigy(dataset.table):
@@ -150,7 +159,10 @@ def _train_seed(
 
 def train(config: ClassifierConfig, inputs: RunInputs, run: Run) -> Outcome:
     dataset, encoding = inputs.dataset, None
-    if dataset.matches:
+    if described := dataset.descriptions:
+        run.remember("classes.json", lambda: described.texts)
+        run.remember("keywords.json", lambda: described.keywords)
+    elif dataset.matches:
         run.remember("keywords.json", dataset.matches.keywords.lists)
     if inputs.encoder:
         encoding = encode_corpus(inputs.encoder, dataset.stripped_texts(), run)

@@ -30,6 +30,7 @@ from wordlab.research.tasks.labelling.inputs.label_files import (
     read_labels,
 )
 from wordlab.research.tasks.labelling.inputs.review_files import LabelSearch, has_column
+from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
@@ -66,6 +67,9 @@ class Dataset:
     split_version: SplitVersion = 3
     sorted_block: bool = False
     """Whether the labels are of one end of a sorted table, and so none counts as random."""
+    descriptions: Descriptions | None = None
+    """They are no texts of the dataset. With them, `matches` is None unless every class has
+    keywords."""
 
     @property
     def text_of_row(self) -> Int[np.ndarray, "rows"]:
@@ -99,6 +103,8 @@ class Dataset:
         keywords = self.matches and self.matches.keywords.lists()
         outside = [self.texts[text] for text in np.flatnonzero(self.copies == 0)]
         sha = hashlib.sha256(ascii((classes, keywords, outside)).encode())
+        if self.descriptions:
+            sha.update(ascii((self.descriptions.texts, self.descriptions.keywords)).encode())
         for array in arrays:
             sha.update(np.packbits(array).tobytes())
         for row in (self.table.columns, *self.table.rows):
@@ -121,6 +127,7 @@ def read_dataset(
     keywords: Keywords | None = None,
     multi_label: bool = False,
     strip_boilerplate: bool = True,
+    descriptions: Descriptions | None = None,
 ) -> Dataset:
     """A column of true labels is never learnt from, and neither is a source's own test split."""
     table, in_test_split = _table(source, text_columns)
@@ -143,7 +150,7 @@ def read_dataset(
         given = column_labels(table, label_columns, multi_label, "--label-column", version)
         _warn_of_ids(given)
     elif not truths:
-        check_unlabelled(table, text_columns, has_others=bool(reviewed or keywords))
+        check_unlabelled(table, text_columns, has_others=bool(reviewed or keywords or descriptions))
     multi_label |= any(cell is not None and len(cell) != 1 for cell in given)
     truth = [cell if test else None for cell, test in zip(given, in_test_split, strict=True)]
     given = [None if test else cell for cell, test in zip(given, in_test_split, strict=True)]
@@ -153,14 +160,14 @@ def read_dataset(
         keys = list(map(plain, rows))
         given, truth = joined_by_text(keys, given), joined_by_text(keys, truth)
     names = {name for cell in given for name in cell or ()}
-    names.update(keywords.classes if keywords else ())
+    names.update(_named_classes(keywords, descriptions))
     answers: list[ReviewedLabel] = []
     for path in reviewed:
         search = search._replace(multi_label=multi_label, classes=set(map(label_key, names)))
         answers += read_labels(path, rows, column, search, version)
         names.update(name for answer in answers for name in answer.labels)
     dataset = make_dataset(
-        rows, given, multi_label, keywords, answers, strip_boilerplate, in_test_split
+        rows, given, multi_label, keywords, answers, strip_boilerplate, in_test_split, descriptions
     )
     if len(outside := np.flatnonzero(dataset.copies == 0)):
         log.warning(
@@ -208,6 +215,7 @@ def make_dataset(
     answers: Sequence[ReviewedLabel] = (),
     strip_boilerplate: bool = True,
     in_test_split: Bool[np.ndarray, "rows"] | None = None,
+    descriptions: Descriptions | None = None,
 ) -> Dataset:
     """`given` has each row's labels. An answer overrules them, and any earlier answer."""
     in_test_split = np.zeros(len(rows), bool) if in_test_split is None else in_test_split
@@ -231,7 +239,9 @@ def make_dataset(
     standing |= {text: [answer.labels] for text, answer in answered}
     typed = [cell for _, cell in labelled] + [answer.labels for _, answer in answered]
     kept = {name for agreeing in standing.values() for cell in agreeing for name in cell}
-    spelling = _spellings(typed, kept, keywords)
+    named = _named_classes(keywords, descriptions)
+    lacking = "are not among the given classes" if descriptions else "no keywords"
+    spelling = _spellings(typed, kept, named, lacking)
     cells = {text: {spelling[name] for name in agreeing[0]} for text, agreeing in standing.items()}
     random, maybe_random = np.zeros((2, len(bags.texts)), bool)
     whole = len(labelled) == np.sum((bags.text_of_row[: len(rows)] >= 0) & ~in_test_split)
@@ -242,7 +252,12 @@ def make_dataset(
     assumed_random = bool(random.sum() < FEWEST_RANDOM and maybe_random.any())
 
     names = {name for cell in cells.values() for name in cell}
-    classes = sorted(names | set(keywords.classes if keywords else ()), key=label_key)
+    classes = sorted(names | set(named), key=label_key)
+    if descriptions and len(classes) < 2:
+        raise InputError(
+            f"The only class is {classes[0]!r}, and at least two are needed. List each by itself,"
+            " or add `other` for the texts that fit none."
+        )
     _check_classes(classes, len(bags.texts), multi_label, bool(cells))
     ids = {name: index for index, name in enumerate(classes)}
     targets, known = np.zeros((len(random), len(classes)), bool), np.zeros(len(random), bool)
@@ -259,23 +274,28 @@ def make_dataset(
         in_test_split,
         keywords.match(bags) if keywords else None,
         votes,
+        descriptions=descriptions,
     )
 
 
+def _named_classes(keywords: Keywords | None, descriptions: Descriptions | None) -> list[str]:
+    return list(descriptions.texts) if descriptions else keywords.classes if keywords else []
+
+
 def _spellings(
-    cells: Sequence[tuple[str, ...]], kept: Set[str], keywords: Keywords | None
+    cells: Sequence[tuple[str, ...]], kept: Set[str], classes: Sequence[str], lacking: str
 ) -> dict[str, str]:
-    """The class that each label names: as the keywords spell it, or else as most labels do.
+    """The class that each label names: as `classes` spell it, or else as most labels do.
 
     A spelling that is not `kept`, since it is overruled everywhere, has no say.
     """
     typed = [name for cell in cells for name in cell if name in kept]
-    named = {label_key(name): name for name in (keywords.classes if keywords else ())}
+    named = {label_key(name): name for name in classes}
     unified = dict(zip(typed, unify_labels(typed), strict=True))
     spelling = {name: named.get(label_key(name), usual) for name, usual in unified.items()}
-    if keywords and (new := sorted(set(spelling.values()) - set(keywords.classes))):
+    if classes and (new := sorted(set(spelling.values()) - set(classes))):
         shown = ", ".join(repr(name[:40]) for name in new[:5])
-        log.warning("%d class(es) have labels but no keywords: %s.", len(new), shown)
+        log.warning("%d class(es) have labels but %s: %s.", len(new), lacking, shown)
     return spelling
 
 
@@ -326,6 +346,8 @@ def _check_classes(classes: Sequence[str], texts: int, multi_label: bool, labell
         raise InputError(
             f"The labels name {len(classes):,} classes; the limit is {MOST_CLASSES:,}. Check"
             " --label-column, and add --multi-label if a cell holds several."
+            if labelled
+            else f"There are {len(classes):,} classes; the limit is {MOST_CLASSES:,}. Merge some."
         )
     require_few_scores(texts, "texts", len(classes))
     if multi_label and (joined := [name for name in classes if ";" in name]):

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from wordlab.research.data.datasets.labels import unify_spellings
-from wordlab.research.data.io.cells import HEADER_SEARCH, Row, cell_text, filled, fold
+from wordlab.research.data.io.cells import HEADER_SEARCH, HeaderScore, Row, cell_text, filled, fold
 from wordlab.research.data.io.tables import table_records
 from wordlab.research.data.io.textfiles import file_format, held, read_text, require_file
 from wordlab.research.errors import InputError
@@ -23,7 +23,7 @@ from wordlab.research.tasks.labelling.keywords.matching import Keywords
 
 log = logging.getLogger(__name__)
 
-_CLASS_COLUMNS = (
+CLASS_COLUMNS = (
     "class",
     "classes",
     "label",
@@ -44,11 +44,15 @@ Entry = tuple[str, Any, str]
 """A class, what the file gives it, and where."""
 
 
-class _Pairs(tuple):
+class Pairs(tuple):
     """A mapping as it was typed. A dictionary would drop the first of two equal keys."""
 
 
 def read_keywords(path: Path) -> Keywords:
+    return Keywords(read_lists(path), str(path))
+
+
+def read_lists(path: Path) -> dict[str, list[str]]:
     """A class that stands twice gets the keywords of both places."""
     readers = {".json": _json, ".yaml": _yaml, ".yml": _yaml, ".toml": _toml, ".txt": _yaml}
     require_file(path)
@@ -68,7 +72,7 @@ def read_keywords(path: Path) -> Keywords:
         if not all(map(str.strip, value)):
             raise InputError(f"{place}: {name!r} has a blank keyword. Remove it, or quote its #.")
         lists.setdefault(name, []).extend(value)
-    return Keywords(lists, str(path))
+    return lists
 
 
 def keywords_of(config: LabellingConfig) -> Keywords | None:
@@ -81,7 +85,7 @@ def yaml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def _unfenced(path: Path) -> str:
+def unfenced(path: Path) -> str:
     """The file's text, with blank lines for the fences that come with a list copied from a chat."""
     return _FENCE.sub("", read_text(path))
 
@@ -103,52 +107,62 @@ def _place(path: Path, text: str, name: str) -> str:
     return f"{path}, line {len(text[: key.start() + 1].splitlines())}" if key else str(path)
 
 
-def _json(path: Path) -> Iterator[Entry]:
-    text = _unfenced(path)
+def json_content(path: Path, form: str) -> Any:
+    """`form` tells how to write the file, as it does for the other formats."""
     try:
-        content = json.loads(text, object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
+        return json.loads(unfenced(path), object_pairs_hook=Pairs, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}: not valid JSON ({error.msg})"
-        raise InputError(f"{path}, {problem}. {_FORM}") from error
-    if isinstance(content, list) and content and isinstance(content[0], _Pairs):
+        raise InputError(f"{path}, {problem}. {form}") from error
+
+
+def _json(path: Path) -> Iterator[Entry]:
+    text, content = unfenced(path), json_content(path, _FORM)
+    if isinstance(content, list) and content and isinstance(content[0], Pairs):
         return _table(path)
-    if not isinstance(content, _Pairs):
+    if not isinstance(content, Pairs):
         raise InputError(f"{path}, line 1: it does not name its classes. {_FORM}")
     return ((name, value, _place(path, text, name)) for name, value in content)
 
 
-def _toml(path: Path) -> Iterator[Entry]:
-    text = _unfenced(path)
+def toml_content(path: Path, form: str) -> dict[str, Any]:
+    text = unfenced(path)
     try:
-        content = tomllib.loads(text, parse_float=str)
+        return tomllib.loads(text, parse_float=str)
     except tomllib.TOMLDecodeError as error:
         problem = str(error).replace("end of document", f"line {len(text.splitlines())}, the end")
-        raise InputError(
-            f'{path} is not valid TOML: {problem}. Write lines such as billing = ["refund"].'
-        ) from error
+        raise InputError(f"{path} is not valid TOML: {problem}. {form}") from error
+
+
+def _toml(path: Path) -> Iterator[Entry]:
+    text, content = unfenced(path), toml_content(path, 'Write lines such as billing = ["refund"].')
     for name, value in content.items():
         if isinstance(value, list):
             value = [str(word) if type(word) is int else word for word in value]
         yield name, value, _place(path, text, name)
 
 
-def _yaml(path: Path) -> Iterator[Entry]:
+def yaml_root(path: Path, form: str) -> yaml.Node | None:
     """Every scalar stays as it was typed: `no` is a word, and `1.10` is not 1.1."""
-    text = _unfenced(path)
+    text = unfenced(path)
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        return yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = text.count("\n", 0, mark.index if mark else getattr(error, "position", 0)) + 1
         raise InputError(
             f"{path}, line {line}: not valid YAML ({getattr(error, 'problem', 'a control code')})."
-            " Write lines such as `billing: [refund, credit card]`, and quote a keyword that starts"
-            " with a mark."
+            f" {form}"
         ) from error
+
+
+def _yaml(path: Path) -> Iterator[Entry]:
+    form = "Write lines such as `billing: [refund, credit card]`"
+    root = yaml_root(path, f"{form}, and quote a keyword that starts with a mark.")
     if not isinstance(root, yaml.MappingNode):
         raise InputError(
             f"{path}, line {root.start_mark.line + 1 if root else 1}: it does not name its classes."
-            " Write lines such as `billing: [refund, credit card]`, or save a table as .csv."
+            f" {form}, or save a table as .csv."
         )
     for key, node in root.value:
         value = None if node.tag.endswith(":null") else node.value
@@ -162,7 +176,7 @@ def _header_columns(record: Sequence[Any]) -> tuple[list[int], list[int]]:
     """Where a record names a column of classes, and where one of keywords."""
     names = list(map(fold, record))
     return (
-        [i for i, name in enumerate(names) if name in _CLASS_COLUMNS],
+        [i for i, name in enumerate(names) if name in CLASS_COLUMNS],
         [i for i, name in enumerate(names) if name in _KEYWORD_COLUMNS],
     )
 
@@ -199,10 +213,14 @@ def _shown(cells: Row) -> str:
     return ", ".join(repr(cell_text(cell)[:30]) for cell in cells[:4])
 
 
+def filled_records(path: Path, score: HeaderScore) -> list[Row]:
+    found = held(table_records(path, score), path)
+    return [row for row in found if filled(row) and not _FENCE.match(cell_text(row[0]))]
+
+
 def _table(path: Path) -> Iterator[Entry]:
     """A blank class cell belongs to the class above it, as merged cells do."""
-    found = held(table_records(path, _is_header), path)
-    records = [row for row in found if filled(row) and not _FENCE.match(cell_text(row[0]))]
+    records = filled_records(path, _is_header)
     if len(records) < 2:
         raise InputError(
             f"{path} has no rows of keywords below a header `class,keyword`. Add some."

@@ -12,6 +12,7 @@ from wordlab.research.tasks.labelling.keywords.advice import (
     unmatched,
     without_too_common,
 )
+from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 
@@ -65,8 +66,30 @@ def usable_matches(bags: BagOfWords, matches: Matches) -> Matches | None:
     return Keywords(kept).match(bags) if len(kept) > 1 else None
 
 
-def vet_keywords(bags: BagOfWords, matches: Matches, labels: GivenLabels | None = None) -> Matches:
-    """Warn of weak keywords, and refuse a class that neither they nor a label give a text.
+def vet_descriptions(
+    bags: BagOfWords, descriptions: Descriptions, labels: GivenLabels, encoded: bool
+) -> None:
+    """Warn of the classes without a label whose names and descriptions give nothing to go by."""
+    blind = ~descriptions.findable(labels.classes, bags, encoded) & ~labels.targets.any(axis=0)
+    if unknown := [repr(labels.classes[label][:40]) for label in np.flatnonzero(blind)]:
+        log.warning(
+            "%d class(es) are described by no word%s, so their labels are guesses: %s. Describe"
+            " them in the texts' own words.",
+            *(len(unknown), " of the texts" * (not encoded), ", ".join(unknown[:8])),
+        )
+    if not (encoded or labels.known.any()):
+        log.warning(
+            "Without an encoder, a class is found only by the words that its texts share with its"
+            " name or description. One such as sentence-transformers/all-MiniLM-L6-v2 does far"
+            " better."
+        )
+
+
+def vet_keywords(
+    bags: BagOfWords, matches: Matches, labels: GivenLabels | None = None, described: bool = False
+) -> Matches:
+    """Warn of weak keywords, and refuse a class that neither they nor a label give a text,
+    unless the classes are `described`.
 
     Returns the matches without the keywords that are too common to learn from.
     """
@@ -74,7 +97,7 @@ def vet_keywords(bags: BagOfWords, matches: Matches, labels: GivenLabels | None 
     origin = " from its keywords" if labels else ""
     for name in classes_without_texts(usable):
         problem = f"The class {name!r} gets no text{origin}: {_why_no_text(bags, matches, name)}."
-        if not labels or labels.targets.any(axis=0).sum() < 2:
+        if not described and (not labels or labels.targets.any(axis=0).sum() < 2):
             raise InputError(
                 f"{problem} Give it words that its texts use; --check tries keywords without"
                 " training."

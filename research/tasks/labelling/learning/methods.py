@@ -48,7 +48,8 @@ class MethodInputs(NamedTuple):
     encoded: Vectors | None
     """An encoder's vectors."""
     keywords: ClassScores | None
-    """The keywords' log probabilities; with several labels a text, their log odds."""
+    """The keywords' log probabilities; with several labels a text, their log odds. Those of
+    the classes' descriptions take this place too, since they also need no label."""
 
     @classmethod
     def of(

@@ -252,7 +252,9 @@ class Classifier:
         embedding = terms if "axes" in arrays else SentenceEncoder.restore(stored)
         classes, blend = saved["classes"], Blend(*(arrays[f"blend_{n}"] for n in Blend._fields))
         exemplars = Exemplars(*(arrays[f"example_{name}"] for name in Exemplars._fields))
-        trained = blend.weights[: len(blend.weights) - bool(keywords)].any()
+        trained = blend.weights[
+            : len(blend.weights) - bool(keywords or "described" in arrays)
+        ].any()
         return cls(
             Featurizer.restore(arrays, classes, saved["multi_label"], embedding, keywords),
             StackedModel(stored.weights(_STAGE) if trained else {}, blend, exemplars),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from wordlab.research.algorithms.vectors import Vectors
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
@@ -12,6 +13,7 @@ from wordlab.research.tasks.labelling.features.encoder import EncodedTexts, Sent
 from wordlab.research.tasks.labelling.features.graph import Anchors, KnnGraph
 from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.labelling.features.lsa import LSA
+from wordlab.research.tasks.labelling.features.matrix import Weights
 from wordlab.research.tasks.labelling.features.ngrams import IdfTable, NgramVectorizer
 from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.keywords.method import KeywordMethod, KeywordPredictions
@@ -45,6 +47,8 @@ class Featurizer:
     anchors: Anchors | None
     anchor_digests: np.ndarray
     keywords: KeywordMethod | None
+    described: Weights | None = None
+    """The model that the classes' names and descriptions taught, on the features of `svm`."""
 
     @classmethod
     def fit(
@@ -107,7 +111,18 @@ class Featurizer:
             dense | ({} if smoothed is None else {"graph": smoothed}),
             by_keywords.scores(self.classes, self.multi_label) if by_keywords else None,
         )
-        return FeaturizedTexts(bags, vectors, inputs, by_keywords)
+        return self.with_described(FeaturizedTexts(bags, vectors, inputs, by_keywords))
+
+    def with_described(self, featurized: FeaturizedTexts) -> FeaturizedTexts:
+        """The descriptions' scores take the keywords' place, or are averaged with theirs."""
+        if self.described is None:
+            return featurized
+        scores = (inputs := featurized.inputs).features["svm"].dot(self.described)
+        if inputs.keywords is not None:
+            scores = (scores + inputs.keywords) / 2
+        if not self.multi_label:
+            scores = special.log_softmax(scores, axis=1)
+        return featurized._replace(inputs=inputs._replace(keywords=scores))
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What a run stores of it, apart from the terms, the encoder and the keywords' model."""
@@ -116,6 +131,8 @@ class Featurizer:
             arrays |= {f"{kind}_{key}": part for key, part in zip(_IDF_KEYS, table, strict=True)}
         if isinstance(self.embedding, LSA):
             arrays |= {"axes": self.embedding.axes, "mean": self.embedding.mean}
+        if self.described is not None:
+            arrays["described"] = self.described
         return arrays | (self.anchors._asdict() if self.anchors else {})
 
     @classmethod
@@ -140,4 +157,5 @@ class Featurizer:
             Anchors(arrays["vectors"], arrays["smoothed"]) if "smoothed" in arrays else None,
             arrays["digests"],
             keywords,
+            arrays.get("described"),
         )

@@ -33,9 +33,13 @@ def _top_words(
     """The words that raise each text's score for its label the most, and whether by much."""
     bags = featurized.bags
     top_words: list[list[str]] = [[] for _ in labels]
-    if "svm" not in model.weights:
+    weights = model.weights.get("svm")
+    if featurizer.described is not None:
+        described = model.blend.weights[-1].astype(np.float32) * featurizer.described
+        weights = described if weights is None else described + weights
+    if weights is None:
         return top_words, np.zeros(len(labels), bool)
-    features, weights = featurized.inputs.features["svm"], model.weights["svm"]
+    features = featurized.inputs.features["svm"]
     terms, characters, _ = features.split(weights)
     columns = featurizer.ngrams.word_columns(bags)
     # A text's character n-grams are divided by about three times the length of its words and pairs.

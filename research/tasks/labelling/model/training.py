@@ -1,7 +1,7 @@
 """Training a classifier on a dataset, in a run folder or without one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from wordlab.research.tasks.labelling.features.terms import TermVectorizer
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.keywords.method import KeywordMethod
 from wordlab.research.tasks.labelling.keywords.vetting import usable_matches
+from wordlab.research.tasks.labelling.keywords.zero_shot import train_on_descriptions
 from wordlab.research.tasks.labelling.learning.blend import Blend
 from wordlab.research.tasks.labelling.learning.empty_rule import EmptyEvidence
 from wordlab.research.tasks.labelling.learning.fitting import FitOf, in_memory
@@ -81,7 +82,7 @@ class ClassifierTrainer:
         always_smooth: bool = False,
         empty_apart: bool = True,
     ) -> Self:
-        """`fit_of` gives the loop for a stage. The keywords' model is trained here.
+        """`fit_of` gives the loop for a stage. The models that need no label are trained here.
 
         Without `empty_apart`, empty answers are texts like any other.
         """
@@ -98,6 +99,12 @@ class ClassifierTrainer:
         featurizer, featurized = Featurizer.fit(
             bags, labels, ngrams, embedding, graph, encoded, keywords, always_smooth
         )
+        if dataset.descriptions:
+            encoder = None if isinstance(embedding, LSA) else embedding
+            seen = bags, ngrams, encoder, featurized.inputs.features["svm"], graph
+            described = train_on_descriptions(dataset.descriptions, labels, *seen)
+            featurizer = replace(featurizer, described=described)
+            featurized = featurizer.with_described(featurized)
         learner = Learner(featurized.inputs, labels, featurized.vectors)
         lists = dataset.matches.keywords.lists() if dataset.matches else {}
         empty = EmptyEvidence.of(bags.texts, labels, lists) if empty_apart else None

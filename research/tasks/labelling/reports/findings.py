@@ -28,6 +28,9 @@ _FAR_MORE = 10
 def method_titles(evaluation: Evaluation) -> list[str]:
     encoded = not isinstance(evaluation.classifier.featurizer.embedding, LSA)
     titles = TITLES | {"svm": TITLES["svm"] + " and the encoder's vectors" * encoded}
+    if evaluation.dataset.descriptions:
+        taught = "names and descriptions" + " and keywords" * bool(evaluation.dataset.matches)
+        titles["keywords"] = f"the model that the classes' {taught} taught"
     return [titles[name] for name in evaluation.trainer.learner.names]
 
 

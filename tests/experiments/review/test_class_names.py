@@ -1,0 +1,60 @@
+"""From --classes through the page to a retrained run."""
+
+import json
+import threading
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import wordlab
+from wordlab.experiments.review.retraining import Retraining
+from wordlab.experiments.review.workspace import Workspace
+
+CLASSES = "billing: invoice or refund\nlogin: password\nparcel_tracking:\nmortgage:\n"
+
+
+@pytest.mark.slow
+def test_retraining_keeps_the_descriptions_of_renamed_and_merged_classes(cli, tickets, in_process):
+    Path("classes.yaml").write_text(CLASSES)
+    Path("keywords.yaml").write_text("Login: [account]")
+    flags = "--data", str(tickets[0]), "--classes", "classes.yaml", "--keywords", "keywords.yaml"
+    ended = cli("--experiment", "classifier", *flags, "--out", "run")
+    assert ended.code == 0, ended.err
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["labels"], summary["estimate"]) == (0, None)
+    assert len(pd.read_csv("run/predictions.csv")) == len(tickets[1])
+    Path("classes.yaml").unlink()
+
+    (folder := Path("run-review").resolve()).mkdir()
+    workspace = Workspace(Path("run").resolve(), folder)
+    assert workspace.classes() == ["billing", "Login", "mortgage", "parcel_tracking"]
+    workspace.rename("parcel_tracking", "B")
+    workspace.rename("billing", "A")
+    workspace.rename("mortgage", "A")
+    in_process()
+    (retraining := Retraining(workspace, threading.Lock())).start()
+    while retraining.status()["status"] == "running":
+        time.sleep(0.02)
+    assert retraining.status()["status"] == "finished", retraining.status()
+    new = ["a refund of the invoice", "parcel delivery", "my password"]
+    found = wordlab.load(workspace.latest.folder).predict(new)
+    assert found["predicted_label"].tolist() == ["A", "B", "Login"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("with_encoder", [False, True])
+def test_several_labels_a_row_are_predicted_as_the_run_gave_them(
+    with_encoder, cli, tickets, bert_folder
+):
+    Path("classes.yaml").write_text(CLASSES)
+    flags = "--data", str(tickets[0]), "--classes", "classes.yaml", "--multi-label"
+    flags += ("--encoder", str(bert_folder)) * with_encoder
+    ended = cli("--experiment", "classifier", *flags, "--out", "run")
+    assert ended.code == 0, ended.err
+    table, model = pd.read_csv("run/predictions.csv").dropna(), wordlab.load("run")
+    assert model.predict(table["text"])["predicted_label"].tolist() == [*table["predicted_label"]]
+    if not with_encoder:
+        both = model.predict(["invoice refund parcel tracking"])["predicted_label"]
+        assert both.tolist() == ["billing;parcel_tracking"]
