@@ -20,23 +20,24 @@ from wordlab.research.tasks.labelling.features.ngrams import NgramVectorizer
 from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 
-_ROUNDS, _ALPHA, _SHARPNESS, _POWER = 8, 0.9, 5.0, 2.5
-_NAMES = 0.25
-"""The weight of the similarity in each round, beside the regression's."""
-_PRIOR = 1.2
+_ROUNDS, _SHARPNESS, _POWER = 6, 5.0, 2.5
+_MANY = 16
+"""Many classes are small and alike, and some of their names are near everything. So they keep
+closer to their names and neighbours, and their sizes are evened out. This many are halfway."""
+_ALPHA, _NAMES = (0.88, 0.96), (0.2, 0.4)
+"""With few classes and with many: the smoothing, and the similarity's weight in each round."""
+_PRIOR = 1.1
 """The weight of a class's share. With much more, the largest class takes all."""
-_HALF_EVENED = 16
-"""Of many names, some are near everything. With this many, half of a class's mass is undone."""
 _HALF_LEARNT = 20
 """With this many texts a class, the result is half the similarity and half what was learnt."""
-_VECTORS_RIDGE, _RIDGE, _STEPS = 60.0, 10.0, 6
+_VECTORS_RIDGE, _RIDGE, _STEPS = 15.0, 10.0, 6
 _ALL_FEATURES = 0.4
 """With an encoder, the weight of the regression on n-grams too, beside that on vectors alone."""
 _REST = 0.3
 """To start with, a class such as `other` wins the least similar texts: this share of them."""
 _BY_WORDS = 0.8
 """Without an encoder, what was learnt counts this much less."""
-_NGRAMS = 0.125, 0.4
+_NGRAMS = 0.04, 0.4
 """Beside an encoder's cosine, the weights of a description's n-grams and of a keyword's."""
 _SCALE = 1.5
 _LABELS_A_TEXT = 1.5
@@ -71,20 +72,23 @@ def _guesses(
 ) -> tuple[ClassScores, Weights, np.ndarray]:
     """The texts' soft labels, the regression on their vectors, and each class's prior score."""
     scores, classes, vectors = similarity, len(findable), graph.vectors[graph.anchors]
-    ridge = _VECTORS_RIDGE * np.eye(vectors.shape[1], dtype=np.float32)
+    many = classes / (classes + _MANY)
+    alpha, names = (low + many * (high - low) for low, high in (_ALPHA, _NAMES))
+    ridge = _VECTORS_RIDGE * classes * np.eye(vectors.shape[1], dtype=np.float32)
     solution = np.linalg.solve(vectors.T @ vectors + ridge, vectors.T)
     leverage = np.einsum("ij,ji->i", vectors, solution)[:, None]
     for _ in range(_ROUNDS):
         logits = np.where(findable, scores * (_SHARPNESS / _spread(scores)), -np.inf)
-        probs = smooth(graph.adjacency, special.softmax(logits, axis=1), probs, _ALPHA).clip(1e-9)
-        guesses = (probs / probs.mean(axis=0) ** (classes / (classes + _HALF_EVENED))) ** _POWER
+        probs = smooth(graph.adjacency, special.softmax(logits, axis=1), alpha).clip(1e-9)
+        guesses = (probs / probs.mean(axis=0) ** many) ** _POWER
         guesses = guesses * findable / (guesses @ findable)[:, None]
         weights = solution @ (centred := guesses - (shares := guesses.mean(axis=0)))
         left_out = (vectors @ weights - leverage * centred) / (1 - leverage)
-        left_out /= left_out.std(axis=0) + 1e-6
+        norms = np.linalg.norm(weights, axis=0) ** many * left_out.std(axis=0) ** (1 - many) + 1e-9
+        left_out /= norms
         prior = _PRIOR * classes**0.5 * (shares - 1 / classes)
-        scores = _NAMES * similarity + (1 - _NAMES) / _spread(left_out) * left_out + prior
-    return guesses, weights, prior
+        scores = names * similarity + (1 - names) / _spread(left_out) * left_out + prior
+    return guesses, weights / norms, prior
 
 
 def _agreement(ours: ClassScores, theirs: ClassScores) -> float:
@@ -123,7 +127,9 @@ def train_on_similarity(
     if encoded:
         dense = np.zeros_like(learnt)
         dense[features.sparse_size : -1] = on_vectors
-        learnt = _ALL_FEATURES * learnt + (1 - _ALL_FEATURES) * _standardised(features, dense)
+        dense[-1] = -(scores := features.dot(dense)).mean(axis=0)
+        dense /= _spread(scores + dense[-1])
+        learnt = _ALL_FEATURES * learnt + (1 - _ALL_FEATURES) * dense
     share = len(features) / (len(features) + _HALF_LEARNT * classes)
     share *= (1 if encoded else _BY_WORDS) / (1 + multi_label)
     weights = (1 - share) * likeness + share * learnt
