@@ -58,3 +58,16 @@ def test_several_labels_a_row_are_predicted_as_the_run_gave_them(
     if not with_encoder:
         both = model.predict(["invoice refund parcel tracking"])["predicted_label"]
         assert both.tolist() == ["billing;parcel_tracking"]
+
+
+@pytest.mark.slow
+def test_a_run_from_names_is_exported_and_has_no_corrected_shares(cli, tickets):
+    Path("classes.yaml").write_text(CLASSES)
+    flags = "--data", str(tickets[0]), "--classes", "classes.yaml"
+    assert cli("--experiment", "classifier", *flags, "--out", "run").code == 0
+    assert cli("--export", "run", "--output", "model").code == 0
+    assert wordlab.load("model").predict(["my password"])["predicted_label"].tolist() == ["login"]
+    cli("--shares", "run", "--output", "shares.csv")
+    shares = pd.read_csv("shares.csv")
+    assert shares["share"].isna().all()
+    assert set(shares["rows"]) == {len(tickets[1]) - 1}

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +99,7 @@ def _yaml(path: Path, form: str) -> Any:
     return files.Pairs(_LINE.findall(text)) if isinstance(found, str) else found
 
 
-def _columns(record: Row) -> tuple[list[int], list[int]]:
+def _columns(record: Sequence[Any]) -> tuple[list[int], list[int]]:
     """Where a record names columns of classes, the likeliest first, and of descriptions."""
     cells = [fold(cell).replace("_", " ") for cell in record]
     names = [cells.index(name) for name in _NAME_COLUMNS if name in cells]

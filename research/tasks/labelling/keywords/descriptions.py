@@ -30,11 +30,11 @@ class Descriptions(NamedTuple):
 
     texts: Mapping[str, str]
     """Each class's description, which may be blank."""
-    keywords: Mapping[str, list[str]]
+    keywords: Mapping[str, Sequence[str]]
     """The keywords of any of them."""
 
     @classmethod
-    def of(cls, texts: Mapping[str, str], keywords: Mapping[str, list[str]]) -> Self:
+    def of(cls, texts: Mapping[str, str], keywords: Mapping[str, Sequence[str]]) -> Self:
         """The classes of both, as the keywords spell them. One that only they name, with an empty
         list, takes the texts that fit no other."""
         spelling = {label_key(name): name for name in [*texts, *keywords]}
