@@ -39,7 +39,8 @@ _BY_WORDS = 0.8
 """Without an encoder, what was learnt counts this much less."""
 _NGRAMS = 0.04, 0.4
 """Beside an encoder's cosine, the weights of a description's n-grams and of a keyword's."""
-_SCALE = 1.5
+_SCALES = 1.5, 1.0
+"""From scores to logits, with an encoder and without."""
 _LABELS_A_TEXT = 1.5
 """What is expected, where a text may have several."""
 
@@ -135,7 +136,7 @@ def train_on_similarity(
     weights = (1 - share) * likeness + share * learnt
     weights[-1] += prior
     # The less the texts bear the names out, the less sure the model is.
-    scale = _SCALE * max(_agreement(features.dot(weights), similarity), 0.01) ** 0.5
+    scale = _SCALES[not encoded] * max(_agreement(features.dot(weights), similarity), 0.01) ** 0.5
     if multi_label:
         weights[-1] += special.ndtri(_LABELS_A_TEXT / (classes + 2))
     return (scale * weights).astype(np.float32)
