@@ -17,6 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wordlab.experiments.harness.registry import experiment_module, summaries
+from wordlab.research.train.checkpoint_reader import is_unfinished
 
 
 def _train(name: str, out: Path) -> None:
@@ -40,7 +41,8 @@ def _attempt(name: str, out: Path, seconds: float = float("inf"), saving: bool =
 
 
 def _begun(out: Path) -> set[Path]:
-    return {path for stage in ("", "*/") for path in out.glob(f"{stage}checkpoints/*.orbax-*")}
+    saves = (path for stage in ("", "*/") for path in out.glob(f"{stage}checkpoints/*"))
+    return set(filter(is_unfinished, saves))
 
 
 def _ending(out: Path) -> tuple[str, bytes]:

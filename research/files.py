@@ -1,16 +1,21 @@
 """Writing to a run folder: whole files only, one process at a time, and never through a link."""
 
+import errno
 import json
+import logging
 import os
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from wordlab.research.errors import InputError
+
+log = logging.getLogger(__name__)
 
 PARTIAL = ".partial-"
 LOCK = ".lock"
@@ -53,6 +58,20 @@ def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def move_files(source: Path, target: Path, last: str = "") -> None:
+    """Move a folder file by file, since a mounted bucket cannot rename one in a single step.
+
+    The file named `last` shows that all the others have come.
+    """
+    target.mkdir(exist_ok=True)
+    for path in sorted(source.iterdir(), key=lambda path: (path.name == last, path.name)):
+        if path.is_dir() and not path.is_symlink():
+            move_files(path, target / path.name)
+        else:
+            path.replace(target / path.name)
+    shutil.rmtree(source, ignore_errors=True)  # in a bucket, it may have gone with its last file
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
@@ -73,13 +92,29 @@ def refuse_links(folder: Path) -> None:
                 )
 
 
+def _can_lock(path: Path) -> bool:
+    """filelock would take a missing `flock` for a busy folder, or lock in a way that outlives a
+    killed process."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with path.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                return error.errno in (errno.EWOULDBLOCK, errno.EACCES)
+    return True
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Take a folder for writing. The system frees it when the process dies, however it dies."""
     folder.mkdir(parents=True, exist_ok=True)
     refuse_links(folder)
+    if not (can_lock := _can_lock(folder / LOCK)):
+        log.warning("The disk of %s has no locks. Let only one command write there.", folder)
     try:
-        held = FileLock(folder / LOCK).acquire(timeout=0)
+        held = FileLock(folder / LOCK).acquire(timeout=0) if can_lock else nullcontext()
     except Timeout as error:
         raise InputError(
             f"{folder} is in use by another process. Wait for it, or use another folder."

@@ -4,8 +4,13 @@ Under `jit` a step sees whole arrays, and these functions only say where their r
 Under `pmap` it sees one device's rows of the batch, and they slice, gather and sum.
 """
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh
 from jaxtyping import Array, ArrayLike, Int, PyTree
 
@@ -40,6 +45,13 @@ def local(whole: ArrayLike, axis: int = 0, blank: int = 0) -> Array:
     padding = [(0, (rows * axis_size() - n) * (i == axis)) for i, n in enumerate(whole.shape)]
     padded = jnp.pad(whole, padding, constant_values=blank)
     return jax.lax.dynamic_slice_in_dim(padded, axis_index() * rows, rows, axis)
+
+
+def by_rows(x: Array) -> Array:
+    """The same array. Under `jit`, each device has some of its rows, if they divide."""
+    mesh = get_abstract_mesh()
+    divides = AXIS in mesh.auto_axes and jnp.ndim(x) and len(x) % mesh.shape[AXIS] == 0
+    return _placed(x, PartitionSpec(AXIS)) if divides else x
 
 
 def interleaved(whole: Array, parts: int) -> Array:
@@ -79,3 +91,33 @@ def pmean(x: PyTree) -> PyTree:
         x: What this device made of its rows: an array, or a tree of them.
     """
     return jax.lax.pmean(x, AXIS) if axis_size() > 1 else x
+
+
+def is_split(x: Any) -> bool:
+    """Whether it is an array that lies on several devices, as weights do under `--shard`."""
+    is_concrete = isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
+    return is_concrete and len(x.sharding.device_set) > 1
+
+
+def fetched(x: Any) -> np.ndarray:
+    """One array, whole, on the host. If it is split, every host must ask.
+
+    JAX would keep the host's copy for as long as the array, so it is taken from a passing one.
+    """
+    if is_split(x) and isinstance(x.sharding, NamedSharding):
+        x = jax.device_put(x, NamedSharding(x.sharding.mesh, PartitionSpec()))
+    return np.asarray(x)
+
+
+def jit(function: Callable[..., PyTree], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` for a function of weights that may be split. Every host can read its results."""
+
+    @wraps(function)
+    def gathered(*arguments: Any, **named: Any) -> PyTree:
+        for x in jax.tree.leaves(arguments):
+            if isinstance(x, jax.Array) and AXIS in (mesh := jax.typeof(x).sharding.mesh).auto_axes:
+                with jax.sharding.use_abstract_mesh(mesh):
+                    return _placed(function(*arguments, **named), PartitionSpec())
+        return function(*arguments, **named)
+
+    return jax.jit(gathered, **options)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wordlab.research.errors import InputError
-from wordlab.research.files import PARTIAL, write_json, write_text
+from wordlab.research.files import PARTIAL, move_files, write_json, write_text
 from wordlab.research.runs.protection import EXPORT_FILE, refuse_overwriting
 from wordlab.research.runs.stored import ConfigT, StoredRun
 from wordlab.research.train.checkpoint_reader import Arrays, unflatten
@@ -60,6 +60,6 @@ def new_export(folder: Path) -> Iterator[dict[str, Any]]:
                 np.savez(scratch / f"{name}_weights.npz", **arrays)
         if folder.exists():
             folder.rmdir()  # fails if it has gained a file
-        scratch.rename(folder)
+        move_files(scratch, folder, last=EXPORT_FILE)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -9,7 +9,6 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatch
 from os import PathLike
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
@@ -17,9 +16,8 @@ from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from wordlab.research.errors import InputError
-from wordlab.research.files import LOCK, PARTIAL, files_under, locked, user_path
-from wordlab.research.train.checkpoint import UNFINISHED
-from wordlab.research.train.checkpoint_reader import FOLDER
+from wordlab.research.files import LOCK, PARTIAL, files_under, locked, move_files, user_path
+from wordlab.research.train.checkpoint_reader import FOLDER, is_unfinished
 from wordlab.research.train.manifest import MANIFEST, has_checkpoints
 
 log = logging.getLogger(__name__)
@@ -141,10 +139,11 @@ class Backup:
         home = self._home
         with ZipFile(path) as archive, TemporaryDirectory(prefix=PARTIAL, dir=home) as scratch:
             archive.extractall(scratch)
-            for part in sorted(Path(scratch).iterdir(), key=lambda x: x.name == self.SETTINGS):
+            (home / self.SETTINGS).unlink(missing_ok=True)
+            for part in Path(scratch).iterdir():
                 if (home / part.name).is_dir():  # from an attempt that reached no checkpoint
                     shutil.rmtree(home / part.name)
-                part.replace(home / part.name)
+            move_files(Path(scratch), home, last=self.SETTINGS)
 
     def save_if_due(self, wait_for_checkpoints: Callable[[], None]) -> None:
         if time.monotonic() - self._saved >= self._seconds:
@@ -176,10 +175,13 @@ class Backup:
         self._saved = time.monotonic()
 
     def _names(self) -> list[Path]:
+        names = [path.relative_to(self._home) for path in files_under(self._home)]
+        unfinished = {save for save in _saves(names) if is_unfinished(self._home / save)}
         return [
             name
-            for name in (path.relative_to(self._home) for path in files_under(self._home))
-            if not any(p.startswith((LOCK, PARTIAL)) or fnmatch(p, UNFINISHED) for p in name.parts)
+            for name in names
+            if unfinished.isdisjoint(name.parents)
+            and not any(part.startswith((LOCK, PARTIAL)) for part in name.parts)
         ]
 
     def _write(self) -> None:

@@ -1,56 +1,45 @@
-"""The one checkpoint format: named arrays and a JSON note, under one hash, written by Orbax."""
+"""A run's checkpoints: which are kept, and which is trusted after a kill or damage."""
 
-import errno
-import json
 import logging
-import os
-import re
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
+from wordlab.research import shards
 from wordlab.research.errors import InputError, TrainingError
-from wordlab.research.files import files_under
-from wordlab.research.train import hosts
+from wordlab.research.files import move_files
+from wordlab.research.train import hosts, orbax_io
 from wordlab.research.train.checkpoint_reader import (
     BEST,
     FOLDER,
     FROZEN,
     NUMBERED,
     DamagedError,
+    Saved,
     digest_arrays,
-    pack,
+    is_unfinished,
     unflatten,
-    unmerged_store,
-    unpack,
     weights_in,
     with_frozen,
 )
-from wordlab.research.train.orbax_noise import hide_stray_tracebacks
 
 log = logging.getLogger(__name__)
 
 MAX_TO_KEEP = 2
-UNFINISHED = "*.orbax-checkpoint-*"
 _SET_ASIDE = "damaged-"
-_BAD_CONTENT = re.compile(
-    r"\b(DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|FAILED_PRECONDITION): |Error decoding"
-)
-"""How TensorStore reports a wrong checksum, a missing file, and one that is cut short."""
 
 
 class Checkpoint(NamedTuple):
     """What one saved step holds: its arrays by path, and a note in JSON."""
 
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, Any]
     note: dict[str, Any]
 
     def subtree(self, name: str) -> PyTree:
@@ -58,7 +47,7 @@ class Checkpoint(NamedTuple):
         return unflatten(self.arrays, name)
 
     def shaped_like(self, name: str, template: PyTree) -> PyTree:
-        """The arrays saved under a name, in the structure of `template`, which they must fit."""
+        """The arrays saved under a name, in the structure and shardings of `template`."""
         leaves = []
         for path, wanted in _flatten({name: template}).items():
             found = self.arrays.get(path)
@@ -67,8 +56,14 @@ class Checkpoint(NamedTuple):
                     f"The checkpoint has no {path} of type {wanted.dtype} and shape {wanted.shape}:"
                     " it was saved with other settings. Start a new run with another --out."
                 )
-            leaves.append(found)
+            leaves.append(_placed(found, wanted.sharding))
         return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def _placed(array: Any, sharding: jax.sharding.Sharding | None) -> Any:
+    if sharding is None or isinstance(array, jax.Array):
+        return array
+    return jax.make_array_from_callback(array.shape, sharding, lambda at: np.array(array[at]))
 
 
 def _flatten(tree: PyTree) -> dict[str, Any]:
@@ -91,118 +86,19 @@ def _numbered(weights: PyTree) -> list[str]:
 
 
 def digest(tree: PyTree, note: Any = None) -> str:
-    """SHA-256 of a tree's names, types, shapes and bytes."""
-    return digest_arrays(_flatten(tree), note)
+    """SHA-256 of a tree's names, types, shapes and bytes, however it lies on the devices."""
+    return digest_arrays(_flatten(tree), note, shards.fetched)
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """An error and those that led to it, since Orbax wraps some in its own."""
-    while error:
-        yield error
-        error = error.__cause__
-
-
-def _system_cause(error: BaseException) -> str | None:
-    """What the system refused, such as "No space left on device". A missing file is no refusal."""
-    for link in _chain(error):
-        if isinstance(link, MemoryError):
-            return os.strerror(errno.ENOMEM)
-        found = re.search(r"(?:OS error |os_error_code=')(\d+)", str(link))  # from TensorStore
-        code = int(found[1]) if found else getattr(link, "errno", None)
-        if code and code != errno.ENOENT:
-            return os.strerror(code)
-    return None
-
-
-def _summary(error: BaseException) -> str:
-    return _system_cause(error) or f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-
-
-@contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
-    """The folder, or a link to it if its path has characters that Orbax would take for a pattern.
-
-    Where no link can be made, a save ends as an `unmerged_store`, which can still be read.
-    """
-    path = folder.resolve()
-    with ExitStack() as scratch:
-        if re.search(r"[^\w ./@+,()~-]", "/".join(path.parts[1:])):
-            with suppress(OSError):
-                link = Path(scratch.enter_context(TemporaryDirectory()), FOLDER)
-                link.symlink_to(path, target_is_directory=True)
-                path = link
-        yield path
-
-
-def _restore(path: Path) -> Checkpoint:
-    """Each host reads on its own, so that none waits for another that has failed."""
-    hide_stray_tracebacks()
-    this = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=this, active_processes={this})
-
-    def item(folder: Path, handler: Any) -> Any:
-        with closing(ocp.Checkpointer(handler, multiprocessing_options=alone)) as reader:
-            return reader.restore(folder)
-
-    with _plainly_named(path) as folder, ExitStack() as scratch:
-        saved, arrays = item(folder / "note", ocp.JsonCheckpointHandler()), folder / "arrays"
-        if store := unmerged_store(arrays):
-            arrays = Path(scratch.enter_context(TemporaryDirectory()))
-            for file in files_under(store):
-                (copy := arrays / file.relative_to(store)).parent.mkdir(exist_ok=True)
-                shutil.copyfile(file, copy)
-            shutil.copyfile(store.parent / "_METADATA", arrays / "_METADATA")
-        stored = item(arrays, ocp.PyTreeCheckpointHandler(multiprocessing_options=alone))
-    return Checkpoint(*unpack({name: np.asarray(x) for name, x in stored.items()}, saved))
-
-
-def _damage(error: BaseException, path: Path) -> str | None:
-    """What is wrong with the files, if an error shows that they are not as they were written."""
-    if _system_cause(error):
-        return None
-    for link in _chain(error):
-        if isinstance(link, DamagedError):
-            return str(link)
-        unparsed = isinstance(link, json.JSONDecodeError | UnicodeDecodeError)
-        if unparsed or isinstance(link, FileNotFoundError) or _BAD_CONTENT.search(str(link)):
-            return "a file is missing, cut short or changed"
-    if isinstance(error, KeyError):  # a field is missing, unless this Orbax expects other fields
-        for other in set(path.parent.iterdir()) - {path}:
-            with suppress(Exception):
-                _restore(other)
-                return "a file is changed"
-    return None
-
-
-def read_checkpoint(path: Path) -> Checkpoint:
-    """Raises `DamagedError` only for damage, and `TrainingError` for what may pass.
-
-    Orbax takes a file that it cannot look at for a missing one. So damage counts only if every
-    file can be read, and a second attempt then finds damage too.
-    """
-    try:
-        try:
-            return _restore(path)
-        except Exception as error:
-            if not _damage(error, path):
-                raise
-        for file in files_under(path):
-            with file.open("rb") as content:
-                while content.read(2**20):
-                    pass
-        return _restore(path)
-    except Exception as error:
-        if damage := _damage(error, path):
-            raise DamagedError(f"Checkpoint {path} is damaged: {damage}") from error
-        remedy = "Try again once that is mended."
-        if not _system_cause(error):
-            remedy = (
-                "Try again, with the orbax-checkpoint that wrote it, or move that folder away to go"
-                " back to the checkpoint before it."
-            )
-        raise TrainingError(
-            f"Could not read {path}: {_summary(error)}. No checkpoint was changed. {remedy}"
-        ) from error
+def _in_host_memory(tree: PyTree) -> orbax_io.Like:
+    """Where to read a tree's shards only to check them: the devices have no room for a copy."""
+    return {
+        name: jax.ShapeDtypeStruct(
+            x.shape, x.dtype, sharding=x.sharding.with_memory_kind("pinned_host")
+        )
+        for name, x in _flatten(tree).items()
+        if orbax_io.in_shards(x)
+    }
 
 
 class Checkpoints:
@@ -235,11 +131,12 @@ class Checkpoints:
         """A resume writes them again only if they are missing or damaged."""
         if self._frozen_is_stored:
             return
-        whole, path = False, self.folder / FROZEN
+        tree, whole = {"weights": self._frozen}, False
         with suppress(DamagedError):
-            whole = path.exists() and read_checkpoint(path).note.get(FROZEN) == self._mark[FROZEN]
-        if hosts.any_true(not whole):
-            self._write(FROZEN, {"weights": self._frozen}, {}, background=False)
+            _, note = orbax_io.read_together(self.folder / FROZEN, _in_host_memory(tree))
+            whole = note.get(FROZEN) == self._mark[FROZEN]
+        if not whole:
+            self._write(FROZEN, tree, {}, background=False)
         self._frozen_is_stored = True
 
     def require_same_frozen(self, saved: Checkpoint) -> None:
@@ -250,28 +147,13 @@ class Checkpoints:
             )
 
     def _write(self, name: str, tree: PyTree, note: dict[str, Any], background: bool) -> None:
-        """Compressing would save little, and take twice the time and memory."""
         self.wait()
-        hide_stray_tracebacks()
         if numbered := _numbered(tree.get("weights")):
             note = note | {NUMBERED: numbered}
-        arrays, saved = pack(_flatten(tree), note | self._mark)
-        items = ocp.args.Composite(
-            arrays=ocp.args.PyTreeSave(arrays), note=ocp.args.JsonSave(saved)
-        )
-        layout = {"use_ocdbt": True, "use_zarr3": False, "use_compression": False}
-        handlers = ocp.DefaultCheckpointHandlerRegistry()
-        handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(**layout))
-        kind: Any = ocp.AsyncCheckpointer if background else ocp.Checkpointer
+        path, note = self.folder / name, note | self._mark
         with ExitStack() as writing:
-            writing.enter_context(self._saving(self.folder / name))
-            self.folder.mkdir(parents=True, exist_ok=True)
-            folder = writing.enter_context(_plainly_named(self.folder))
-            writer = kind(ocp.CompositeCheckpointHandler(handler_registry=handlers))
-            writer.save(folder / name, items, force=True)
-            if background:
-                writing.enter_context(closing(writer))
-                writing.callback(writer.wait_until_finished)
+            writing.enter_context(self._saving(path, _in_host_memory(tree)))
+            writing.enter_context(orbax_io.writing(path, _flatten(tree), note, background))
             self._writing = writing.pop_all()
         if not background:
             self.wait()
@@ -283,28 +165,33 @@ class Checkpoints:
             writing.close()
 
     @contextmanager
-    def _saving(self, path: Path) -> Iterator[None]:
+    def _saving(self, path: Path, like: orbax_io.Like) -> Iterator[None]:
         """Around one save. Older steps are removed only once it has succeeded."""
         try:
             yield
         except Exception as error:
-            cause = _system_cause(error)
+            cause = orbax_io.system_cause(error)
             if hosts.is_connection_error(error) and not cause:
                 raise
             if hosts.is_primary():
-                for unfinished in self.folder.glob(UNFINISHED):
-                    shutil.rmtree(unfinished, ignore_errors=True)
+                with suppress(OSError):
+                    self._remove_unfinished()
             advice = "Check the disk's free space and the folder's permissions, then resume."
             raise TrainingError(
-                f"Could not save {path}: {_summary(error)}. Earlier checkpoints are whole."
+                f"Could not save {path}: {orbax_io.summary(error)}. Earlier checkpoints are whole."
                 + (f" {advice}" if cause or isinstance(error, OSError) else "")
             ) from error
+        if not self._was_read_back:
+            _read_back(path, like)
         if hosts.is_primary():
-            if not self._was_read_back:
-                _read_back(path)
-            for stale in [*self._newest_first()[MAX_TO_KEEP:], *self.folder.glob(UNFINISHED)]:
+            self._remove_unfinished()
+            for stale in self._newest_first()[MAX_TO_KEEP:]:
                 shutil.rmtree(stale)
         self._was_read_back = True
+
+    def _remove_unfinished(self) -> None:
+        for path in filter(is_unfinished, sorted(self.folder.iterdir())):
+            shutil.rmtree(path)
 
     def _newest_first(self, also: str = "") -> list[Path]:
         """The folders of the saved steps, and `also` those whose names begin so."""
@@ -313,28 +200,39 @@ class Checkpoints:
         except (FileNotFoundError, NotADirectoryError):
             return []
         steps = {path: path.name.removeprefix(also) for path in paths}
-        return sorted((p for p in paths if steps[p].isdecimal()), key=lambda p: -int(steps[p]))
+        saved = [path for path in paths if steps[path].isdecimal() and not is_unfinished(path)]
+        return sorted(saved, key=lambda path: -int(steps[path]))
 
-    def latest(self, set_aside: bool = False) -> Checkpoint | None:
-        """The newest whole checkpoint. `set_aside` renames damaged ones, to free their steps.
+    def latest(self) -> Checkpoint | None:
+        """The newest whole checkpoint, in this host's memory."""
+        return self._first_whole(self._newest_first(also=_SET_ASIDE), orbax_io.read_whole)
 
-        One that was set aside is tried again, since an older wordlab did that to whole ones too.
-        """
+    def resume(self, template: Callable[[], PyTree] = dict) -> Checkpoint | None:
+        """The newest checkpoint that is whole for all hosts, each of which reads its own shards of
+        the `template`. Damaged ones are set aside, to free their steps."""
+        names = hosts.from_first([path.name for path in self._newest_first(also=_SET_ASIDE)])
+        read = partial(orbax_io.read_together, like=_flatten(template()) if names else {})
+        return self._first_whole([self.folder / name for name in names], read, hosts.is_primary())
+
+    def _first_whole(
+        self, paths: list[Path], read: Callable[[Path], Saved], set_aside: bool = False
+    ) -> Checkpoint | None:
+        """One that was set aside is tried again, as an older wordlab did that to whole ones too."""
         found, damaged = None, []
-        for path in self._newest_first(also=_SET_ASIDE):
+        for path in paths:
             try:
-                found = read_checkpoint(path)
+                found = Checkpoint(*read(path))
                 break
             except DamagedError as damage:
                 if path.name.isdecimal():
                     log.warning("%s. Going back to the one before it, or to the start.", damage)
                     damaged.append(path)
-        for old in damaged if set_aside and hosts.is_primary() else ():
+        for old in damaged if set_aside else ():
             aside = old.with_name(_SET_ASIDE + old.name)
             if found and aside == path:  # the only whole copy of this step
                 continue
             shutil.rmtree(aside, ignore_errors=True)
-            old.rename(aside)
+            move_files(old, aside)
         return found
 
     def best(self, members: int | slice = slice(None)) -> PyTree:
@@ -347,7 +245,7 @@ class Checkpoints:
             )
         weights = jax.tree.map(lambda x: x[members], weights)
         try:
-            return with_frozen(weights, note, lambda name: read_checkpoint(self.folder / name))
+            return with_frozen(weights, note, lambda name: orbax_io.read_whole(self.folder / name))
         except DamagedError as damage:
             raise InputError(
                 f"{damage}. Restore {self.folder / FROZEN} from a backup. Or call the same fit"
@@ -357,8 +255,8 @@ class Checkpoints:
     def _trained(self) -> tuple[PyTree, dict[str, Any]]:
         """The final weights that were trained, from `best` or else the last step, and its note."""
         try:
-            best = read_checkpoint(self.folder / BEST)
-            return weights_in(best), best.note
+            best = orbax_io.read_whole(self.folder / BEST)
+            return weights_in(best), best[1]
         except DamagedError as damage:
             log.warning("%s. Looking for the same weights in the last step's.", damage)
         if (last := self.latest()) and last.note["finished"]:
@@ -370,9 +268,9 @@ class Checkpoints:
         )
 
 
-def _read_back(path: Path) -> None:
+def _read_back(path: Path, like: orbax_io.Like) -> None:
     try:
-        read_checkpoint(path)
+        orbax_io.read_together(path, like)
     except DamagedError as damage:
         raise TrainingError(
             f"{damage}, though it was saved a moment ago. Train in a folder on another disk."

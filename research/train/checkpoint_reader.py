@@ -6,7 +6,8 @@ TensorStore. Their layout is Orbax's own affair, so where the shortcut fails, Or
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ FROZEN = "frozen"
 """The checkpoint of the weights that are not trained. The others' notes have its hash."""
 NUMBERED = "numbered"
 """In a note, the paths that end in a dictionary's whole-number key, as NNX's lists have."""
+SHARDS = "shards"
+"""The folder of the arrays that were saved in shards. The note has their shapes and checksums."""
 _NO_ARRAYS = "no_arrays"
 
 Arrays = dict[str, np.ndarray]
@@ -32,12 +35,51 @@ class DamagedError(Exception):
     """A checkpoint lacks a file, or is not what was written."""
 
 
-def digest_arrays(arrays: Mapping[str, Any], note: Any = None) -> str:
-    """SHA-256 of the names, types, shapes and bytes."""
+def is_committed(path: Path) -> bool:
+    """Whether a checkpoint's save came to its end. Orbax 0.11 noted that only in the metadata."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, AttributeError):
+        if any(file.name == "commit_success.txt" for file in path.iterdir()):
+            return True
+        metadata = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())
+        return bool(metadata.get("commit_timestamp_nsecs"))
+    return False
+
+
+def is_unfinished(path: Path) -> bool:
+    """Whether a folder among the checkpoints is one that is being written, or was cut short."""
+    is_ours = path.name.isdecimal() or path.name in (BEST, FROZEN)
+    return ".orbax-checkpoint-" in path.name or (is_ours and not is_committed(path))
+
+
+def checksum(block: np.ndarray, corner: Sequence[int] | None = None) -> int:
+    """Of an array, or of its block that begins at a `corner`. However an array is cut, its blocks'
+    checksums add up to its own, modulo 2**64. SHA-256 would need all the bytes in one place.
+
+    It is the sum of the 32-bit words, each times a random odd factor for its place on each axis.
+    So a change to one word always shows, and any other all but surely does.
+    """
+    total = np.ascontiguousarray(block).view(f"u{min(block.itemsize, 4)}")
+    starts = list(corner or [0] * total.ndim)
+    starts[-1] *= block.itemsize // total.itemsize
+    for axis, start in reversed(list(enumerate(starts))):
+        stream = hashlib.shake_128(bytes([axis])).digest(8 * (start + total.shape[-1]))
+        total = np.einsum("...i,i", total, np.frombuffer(stream, "<u8")[start:] | np.uint64(1))
+    return int(total)
+
+
+def require_checksums(note: Mapping[str, Any], sums: Mapping[str, int]) -> None:
+    if any(total % 2**64 != note[SHARDS][name]["checksum"] for name, total in sums.items()):
+        raise DamagedError("its hash does not match")
+
+
+def digest_arrays(
+    arrays: Mapping[str, Any], note: Any = None, fetch: Callable[[Any], np.ndarray] = np.asarray
+) -> str:
+    """SHA-256 of the names, types, shapes and bytes. It holds one fetched array at a time."""
     sha = hashlib.sha256(json.dumps(note, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         sha.update(f"{name} {array.dtype} {array.shape}".encode())
-        sha.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        sha.update(np.ascontiguousarray(fetch(array)).reshape(-1).view(np.uint8).data)
     return sha.hexdigest()
 
 
@@ -133,7 +175,10 @@ def quick_weights(run: Path, member: int) -> Any:
     def read(name: str) -> Saved:
         path = run / FOLDER / name
         saved = json.loads((path / "note/metadata").read_bytes())
-        return unpack(_read_arrays(path / "arrays"), saved)
+        arrays, note = unpack(_read_arrays(path / "arrays"), saved)
+        joined = _read_arrays(path / SHARDS) if SHARDS in note else {}
+        require_checksums(note, {name: checksum(joined[name]) for name in note.get(SHARDS, ())})
+        return arrays | joined, note
 
     try:
         best = read(BEST)

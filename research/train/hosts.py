@@ -1,4 +1,4 @@
-"""Several processes as one run. All compute the same, on their own devices; the first writes."""
+"""Several processes as one run. All compute the same, on their own devices."""
 
 import hashlib
 import ipaddress
@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
+from jax.experimental.multihost_utils import process_allgather
 
 from wordlab.research.errors import TrainingError
 
@@ -46,7 +46,7 @@ def _is_loopback(address: str) -> bool:
 
 
 def is_primary() -> bool:
-    """Whether this is the first host, which writes the run's files."""
+    """Whether this is the first host, which writes all but the others' shards."""
     return jax.process_index() == 0
 
 
@@ -70,13 +70,19 @@ def any_true(condition: bool) -> bool:
     return bool(process_allgather(np.int32(condition)).any())
 
 
+def gathered(value: Any) -> list[Any]:
+    """Each host's value, which JSON must be able to hold. Every host must ask."""
+    if jax.process_count() == 1:
+        return [value]
+    text = json.dumps(value).encode()
+    longest = int(process_allgather(np.int32(len(text))).max())
+    rows = process_allgather(np.frombuffer(text.ljust(longest), np.uint8))
+    return [json.loads(row.tobytes()) for row in rows]
+
+
 def from_first(value: Any) -> Any:
     """The first host's value, which JSON must be able to hold. Every host must ask."""
-    if jax.process_count() == 1:
-        return value
-    codes = np.frombuffer(json.dumps(value).encode(), np.uint8)
-    codes = np.resize(codes, int(broadcast_one_to_all(np.int32(len(codes)))))
-    return json.loads(np.asarray(broadcast_one_to_all(codes), np.uint8).tobytes())
+    return gathered(value)[0]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from wordlab.research import shards
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_json
 from wordlab.research.train import hosts
@@ -20,6 +21,7 @@ from wordlab.research.train.checkpoint_reader import FOLDER
 from wordlab.research.train.checks.batch_function import BatchFunction
 from wordlab.research.train.job import Job
 from wordlab.research.train.options import Options
+from wordlab.research.train.state import key_data
 from wordlab.research.train.tracing import program_hash, trace
 from wordlab.research.version import __version__
 
@@ -37,13 +39,14 @@ _HASHED = {
 def _hashed(tree: PyTree, as_on_device: bool = True) -> str:
     """By default, of the types that a step sees, so that NumPy's and JAX's arrays are alike."""
 
-    def array(x: Any) -> np.ndarray:
-        is_key = jax.dtypes.issubdtype(getattr(x, "dtype", int), jax.dtypes.prng_key)
-        x = np.asarray(jax.random.key_data(x) if is_key else x)
+    def array(x: Any) -> Any:
+        if shards.is_split(x):
+            return x
+        x = np.asarray(x)
         return x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) if as_on_device else x
 
     with np.errstate(over="ignore"):
-        return digest(jax.tree.map(array, tree))
+        return digest(jax.tree.map(array, key_data(tree)))
 
 
 class Manifest:

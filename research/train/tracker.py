@@ -8,9 +8,11 @@ from dataclasses import asdict
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from wordlab.research import shards
 from wordlab.research.errors import InputError
 from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
@@ -28,9 +30,26 @@ _STATUSES = "standings"
 """The name under which a checkpoint's note stores them."""
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def _read_only(array: Any) -> Any:
     """A view for a frozen weight, since all members and the caller share its memory."""
-    return np.broadcast_to(array, np.shape(array))
+    return array if shards.is_split(array) else np.broadcast_to(array, np.shape(array))
+
+
+def _copy(tree: PyTree) -> PyTree:
+    """One that outlasts the next step. Split arrays stay on their devices."""
+    return jax.tree.map(lambda x: jnp.copy(x) if shards.is_split(x) else np.array(x), tree)
+
+
+@jax.jit
+def _finite_on_devices(arrays: list[jax.Array]) -> jax.Array:
+    return jnp.stack([jnp.isfinite(x).all() for x in arrays]).all()
+
+
+def _is_finite(tree: PyTree) -> bool:
+    leaves = jax.tree.leaves(tree)
+    if any(map(shards.is_split, leaves)):
+        return bool(_finite_on_devices(leaves))
+    return all(np.isfinite(leaf).all() for leaf in leaves)
 
 
 class Tracker:
@@ -52,13 +71,11 @@ class Tracker:
     def restore(self) -> TrainState | None:
         """Go back to the newest whole checkpoint, if any, and give its state. Opens the history."""
         state = None
-        if self._checkpoints and (saved := self._checkpoints.latest(set_aside=True)):
+        if self._checkpoints and (saved := self._checkpoints.resume(self._template)):
             self._checkpoints.require_same_frozen(saved)
-            template = self._members.template(len(self.indices))
-            state = saved.shaped_like("state", template)
+            state = saved.shaped_like("state", (template := self._template())["state"])
             if saved.subtree("weights") is not None:
-                weights = jax.eval_shape(self.job.algorithm.weights, template)
-                self._kept = saved.shaped_like("weights", weights)
+                self._kept = saved.shaped_like("weights", template["weights"])
             self.step = self._saved_step = saved.note["step"]
             self.evaluating = self._saved_evaluating = saved.note.get("evaluating", False)
             self.history = saved.note["history"]
@@ -67,6 +84,10 @@ class Tracker:
         self._write = self._files.enter_context(history_files(self.job.folder, len(self.indices)))
         self._write(self.history)
         return state
+
+    def _template(self) -> dict[str, PyTree]:
+        state = self._members.template(len(self.indices))
+        return {"state": state, "weights": jax.eval_shape(self.job.algorithm.weights, state)}
 
     def close(self) -> None:
         with self._files:
@@ -112,7 +133,7 @@ class Tracker:
 
     def _variables(self, weights: PyTree, row: int) -> PyTree:
         """One member's, as a copy: the next step overwrites the arrays on the device."""
-        return merged(jax.tree.map(np.array, unstack(weights, row)), self._frozen)
+        return merged(_copy(unstack(weights, row)), self._frozen)
 
     def first_variables(self) -> PyTree:
         return self._variables(self._weights(), 0)
@@ -127,7 +148,7 @@ class Tracker:
 
     def _check_finite(self, row: int, what: str, values: PyTree) -> bool:
         """Whether the values are finite. If they are not, the member has failed."""
-        if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
+        if _is_finite(values):
             return True
         status = self._statuses[row]
         status.totals, status.stopped = {}, True
@@ -210,13 +231,19 @@ class Tracker:
             raise
 
     def _keep_weights(self, rows: list[int]) -> None:
-        present = jax.tree.map(np.array, self._weights())
+        present = _copy(self._weights())
         for row in rows:
             self._check_finite(row, "weights", unstack(present, row))
-        if self._kept is not None:
-            others = np.setdiff1d(np.arange(len(self.indices)), rows)
-            for new, old in zip(jax.tree.leaves(present), jax.tree.leaves(self._kept), strict=True):
-                new[others] = old[others]
+        others = np.setdiff1d(np.arange(len(self.indices)), rows)
+
+        def with_others(new: Any, old: Any) -> Any:
+            if shards.is_split(new):
+                return jax.device_put(new.at[others].set(old[others]), new.sharding)
+            new[others] = old[others]
+            return new
+
+        if self._kept is not None and len(others):
+            present = jax.tree.map(with_others, present, self._kept)
         self._kept = present
 
     def save(self) -> None:

@@ -11,7 +11,7 @@ import pytest
 from tests.fixtures import programs
 from wordlab.research.errors import TrainingError
 from wordlab.research.runs.stored import StoredRun
-from wordlab.research.train import checkpoint
+from wordlab.research.train import orbax_io
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.checkpoint_reader import quick_weights
 from wordlab.train import load_weights
@@ -85,22 +85,22 @@ def test_an_error_that_may_pass_gives_its_cause_and_renames_nothing(
     if not isinstance(error, KeyError):
         (saved.folder / "2/note/metadata").unlink()  # real damage, which is met first
     monkeypatch.setattr(ocp.PyTreeCheckpointHandler, "restore", fail)
-    for read in (lambda: saved.latest(set_aside=True), saved.best):
+    for read in (saved.resume, saved.best):
         with pytest.raises(TrainingError, match=cause) as caught:
             read()
         assert "damaged" not in str(caught.value) and names(saved) == ["1", "2", "best"]
 
 
 def test_a_file_that_seems_missing_for_a_moment_is_no_damage(saved, monkeypatch):
-    restore, failures = checkpoint._restore, [FileNotFoundError()]
+    restore, failures = orbax_io._restore, [FileNotFoundError()]
 
-    def flaky(path):
+    def flaky(*given):
         if failures:
             raise failures.pop()
-        return restore(path)
+        return restore(*given)
 
-    monkeypatch.setattr(checkpoint, "_restore", flaky)
-    assert saved.latest(set_aside=True).note["step"] == 2 and names(saved) == ["1", "2", "best"]
+    monkeypatch.setattr(orbax_io, "_restore", flaky)
+    assert saved.resume().note["step"] == 2 and names(saved) == ["1", "2", "best"]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_file_that_seems_missing_for_a_moment_is_no_damage(saved, monkeypatch)
 )
 def test_a_missing_or_changed_file_is_damage(saved, damage):
     damage(saved.folder / "2/arrays")
-    assert saved.latest(set_aside=True).note["step"] == 1
+    assert saved.resume().note["step"] == 1
     assert names(saved) == ["1", "best", "damaged-2"]
 
 
@@ -127,8 +127,8 @@ def test_another_layout_is_read_by_orbax_without_a_word(saved, layout, caplog):
 
 
 def test_a_first_save_that_cannot_be_read_back_stops_and_removes_nothing(saved, monkeypatch):
-    pack = checkpoint.pack
-    monkeypatch.setattr(checkpoint, "pack", lambda *given: (WEIGHTS, pack(*given)[1]))
+    pack = orbax_io.pack
+    monkeypatch.setattr(orbax_io, "pack", lambda *given: (WEIGHTS, pack(*given)[1]))
     with pytest.raises(TrainingError, match="saved a moment ago"):
         Checkpoints(Path("run"), background=True).save(3, {"w": np.ones(2)}, {})
     assert {"1", "2"} <= set(names(saved))
