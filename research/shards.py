@@ -47,6 +47,11 @@ def local(whole: ArrayLike, axis: int = 0, blank: int = 0) -> Array:
     return jax.lax.dynamic_slice_in_dim(padded, axis_index() * rows, rows, axis)
 
 
+def everywhere(x: PyTree) -> PyTree:
+    """The same arrays. Under `jit`, each device has them whole."""
+    return _placed(x, PartitionSpec())
+
+
 def by_rows(x: Array) -> Array:
     """The same array. Under `jit`, each device has some of its rows, if they divide."""
     mesh = get_abstract_mesh()
@@ -71,7 +76,7 @@ def all_gather(x: PyTree, rows: int | None = None) -> PyTree:
         rows: How many rows the whole batch has. Any more are padding, and are cut off.
     """
     if axis_size() == 1:
-        return jax.tree.map(lambda part: _placed(part, PartitionSpec())[:rows], x)
+        return jax.tree.map(lambda part: everywhere(part)[:rows], x)
     return jax.tree.map(lambda part: jax.lax.all_gather(part, AXIS, tiled=True)[:rows], x)
 
 
@@ -117,7 +122,7 @@ def jit(function: Callable[..., PyTree], **options: Any) -> Callable[..., Any]:
         for x in jax.tree.leaves(arguments):
             if isinstance(x, jax.Array) and AXIS in (mesh := jax.typeof(x).sharding.mesh).auto_axes:
                 with jax.sharding.use_abstract_mesh(mesh):
-                    return _placed(function(*arguments, **named), PartitionSpec())
+                    return everywhere(function(*arguments, **named))
         return function(*arguments, **named)
 
     return jax.jit(gathered, **options)

@@ -104,7 +104,8 @@ def _writable(home: RunFolder) -> Iterator[RunFolder]:
 def _require_one_run(config: RunConfig, fingerprint: str, home: RunFolder) -> None:
     """Another process may have begun here while this one was reading, and hosts may disagree."""
     settings = {k: v for k, v in config.settings().items() if k not in config.SOURCES}
-    if not hosts.all_equal(json.dumps([settings, fingerprint, config.stop_after, config.members])):
+    flags = config.stop_after, config.members, config.splits_weights()
+    if not hosts.all_equal(json.dumps([settings, fingerprint, *flags])):
         raise InputError("The hosts differ in their flags or their data. Give each the same.")
     if hosts.any_true(not home.started):
         raise InputError(f"Not every host sees {home.path}. Put --out on a shared file system.")

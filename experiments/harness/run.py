@@ -122,6 +122,7 @@ class FolderRun:
         folder: None = None,
         devices: Sequence[jax.Device] = (),
         parallel: Parallel | None = None,
+        shard: bool | None = None,
         stop_after: int | None = None,
         on_record: OnRecord | None = None,
         on_evaluate: OnEvaluate | None = None,
@@ -135,15 +136,16 @@ class FolderRun:
         self._require_flags(folder, backup=backup, backup_minutes=backup_minutes)
         require_functions(on_record=on_record, on_evaluate=on_evaluate)
         chosen = checked_placement(devices, "jit").devices or self.placement.devices
+        shard = self.placement.shard if shard is None else shard
         placement = replace(
-            checked_placement(chosen, parallel or self.placement.parallel),
+            checked_placement(chosen, parallel or self.placement.parallel, shard),
             precision=self.config.precision,
             members=self.placement.members,
         )
         path, own = self._stages.begin(stage or ""), self.config.user_file()
         seeds = self.seeds if seeds is None else [int(seed) for seed in seeds] or self.seeds
         if own:
-            job = user_job(algorithm, data, fixed, settings, options, path, seeds)
+            job = user_job(algorithm, data, fixed, settings, options, path, seeds, placement)
             self._require_same_training(path, job, data, options)
         else:
             job = make_job(algorithm, data, fixed, settings, options)
@@ -168,7 +170,11 @@ class FolderRun:
             write_history(self.folder, self._history)
         if not fitted.seeds:
             failures, remedy = fitted.failures, f"{LOWER_RATE}, with another --out."
-            raise divergence(job, failures, remedy) if own else DivergedError(failures, remedy)
+            raise (
+                divergence(job, placement, failures, remedy)
+                if own
+                else DivergedError(failures, remedy)
+            )
         self.step, self.sha256 = self.step + fitted.step, fitted.sha256
         self.fail(fitted.failures)
         if hosts.any_true(bool(self.invocation.signals)) or not fitted.finished:

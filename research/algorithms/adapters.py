@@ -10,6 +10,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PRNGKeyArray, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.gradient_descent import Loss, gradient_descent
 from wordlab.research.algorithms.optimizers import Optimizer
 from wordlab.research.models.lora import A, B, adapting, initial_a
@@ -82,7 +83,8 @@ class Adapters:
 
     def tensors(self, weights: PyTree) -> dict[str, np.ndarray]:
         """By their names and in their shapes in PEFT."""
-        flat, tensors = flatten_dict(weights, sep="/"), {}
+        named, tensors = flatten_dict(weights, sep="/").items(), {}
+        flat = {path: shards.fetched(x) for path, x in named if path.endswith((A, B))}
         for name, paths in self.layers.items():
             tensors[f"{name}.lora_A.weight"] = flat[f"{paths[0]}/{A}"].T
             tensors[f"{name}.lora_B.weight"] = np.hstack([flat[f"{x}/{B}"] for x in paths]).T

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from wordlab.research import shards
 from wordlab.research.models.dtypes import matmul
 from wordlab.research.models.linear import flipped
 from wordlab.research.train.state import Metrics
@@ -103,6 +104,7 @@ def cross_entropies(
     targets: Int[Array, "*tokens"],
 ) -> Float[Array, "*tokens"]:
     """-log p of each target under the logits `features @ table.T`, which are never held whole."""
+    table = shards.everywhere(table)  # or a split one would be gathered again for each block
     log_partition = _in_blocks(features.reshape(-1, features.shape[-1]), table)
     return log_partition.reshape(targets.shape) - (features * table[targets]).sum(axis=-1)
 

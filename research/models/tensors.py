@@ -1,15 +1,18 @@
 """Weights from the tensors of a checkpoint: checked, in float32, and never in memory twice."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 
+from wordlab.research import shards
 from wordlab.research.errors import InputError
 
 Shape = tuple[int, ...]
+Place = Callable[[np.ndarray], Any]
+"""Takes each weight as it is read, such as to the devices, so that the host need not hold all."""
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _UNQUANTISED = "Take the checkpoint that it was made from."
@@ -73,7 +76,8 @@ def read_weight(tensor: Tensor | np.ndarray, transposed: bool) -> np.ndarray:
     return weight
 
 
-def holds(tensor: Tensor, weight: np.ndarray) -> bool:
+def holds(tensor: Tensor, weight: Any) -> bool:
+    weight = shards.fetched(weight)
     return tensor.shape == weight.shape and all(
         np.array_equal(tensor[rows], weight[rows]) for rows in _blocks(weight.shape)
     )
@@ -88,6 +92,6 @@ def misfit(given: Mapping[str, Any], wanted: Mapping[str, Shape]) -> str | None:
             return f"have {path}, which this model has not"
         if np.shape(given[path]) != wanted[path]:
             return f"have {path} of shape {np.shape(given[path])}, not {wanted[path]}"
-        if not jnp.issubdtype(dtype := np.asarray(given[path]).dtype, jnp.floating):
+        if not jnp.issubdtype(dtype := shards.fetched(given[path]).dtype, jnp.floating):
             return f"have {path} of type {dtype}, not in floating point"
     return None

@@ -51,7 +51,7 @@ OptimizerName = Annotated[str, AfterValidator(_optimizer)]
 
 INVOCATION = (
     *("out", "stop_after", "max_minutes", "data_dir", "device", "parallel", "members", "profile"),
-    *("coordinator", "hosts", "host_id", "join_seconds", "backup", "backup_minutes"),
+    *("coordinator", "hosts", "host_id", "join_seconds", "backup", "backup_minutes", "shard"),
 )
 """These belong to one invocation: a resume neither restores nor compares them."""
 
@@ -185,7 +185,7 @@ class _Tuned(type):
                 f" ({check.filename}, line {check.lineno})."
             ) from error
         if config.sweep and config.pinned is None:
-            pinned = given.keys() - {*config.chosen(), *INVOCATION, "pinned"}
+            pinned = given.keys() - {*config.chosen(), *cls.invocation_flags(), "pinned"}
             config = dataclasses.replace(config, pinned=tuple(sorted(pinned)))
         object.__setattr__(config, "_given", given)
         return config
@@ -200,6 +200,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"pretrained_version": 1, "reader_version": 1}
     """For a setting that an older run did not store, the value that gives its behaviour, where that
     is not today's default. The base classes' entries count too."""
+    CAN_SHARD: ClassVar[bool] = True
+    """Whether it trains weights by gradients, on batches of rows."""
 
     out: str | None = None
     """The run folder; by default one under runs/. The same command again resumes it."""
@@ -225,6 +227,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     """Where to run; by default the best device that JAX finds."""
     parallel: Literal["jit", "pmap"] = "jit"
     """How a step is shared among several devices."""
+    shard: bool = False
+    """Split the weights, their gradients and the optimiser's state over the devices too."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training: the device's own products, true float32, or activations in bfloat16 too."""
     members: Literal["vmap", "turns"] | None = None
@@ -245,6 +249,28 @@ class RunConfig(Checked, metaclass=_Tuned):
     """How long to wait for the other hosts."""
     data_dir: str | None = None
     """Where benchmarks are kept; by default $WORDLAB_DATA, else your cache folder."""
+
+    @classmethod
+    def invocation_flags(cls) -> set[str]:
+        """`INVOCATION`, less `shard` where an experiment has a setting of its own by that name."""
+        declared = sum("shard" in inspect.get_annotations(base) for base in cls.__mro__)
+        return set(INVOCATION) - ({"shard"} if declared > 1 else set())
+
+    def splits_weights(self) -> bool:
+        """Whether `--shard` was given. It is refused where it cannot work."""
+        if "shard" not in self.invocation_flags() or not self.shard:
+            return False
+        if not self.CAN_SHARD:
+            raise InputError(
+                f"--shard splits a network that learns from batches of examples, and"
+                f" {self.experiment} has none. Leave it out: the devices share the work without it."
+            )
+        if self.parallel == "pmap":
+            raise InputError(
+                "Under --parallel pmap each device holds all the weights, so --shard cannot work."
+                " Leave out one of the two."
+            )
+        return True
 
     @classmethod
     def user_file(cls) -> Path | None:
@@ -274,7 +300,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     def restored(cls, saved: Mapping[str, Any], **changes: Any) -> Self:
         """The settings of a stored `config.json`. It cannot say where to write or connect."""
         older = ChainMap(*(vars(base).get("WHEN_ABSENT", {}) for base in cls.__mro__))
-        stored = {name: value for name, value in saved.items() if name not in INVOCATION}
+        passing = cls.invocation_flags()
+        stored = {name: value for name, value in saved.items() if name not in passing}
         return cls(**{**older, **stored, **changes})
 
     def all_seeds(self) -> range:
@@ -301,8 +328,8 @@ class RunConfig(Checked, metaclass=_Tuned):
 
     def settings(self) -> dict[str, Any]:
         """All that decides the result, in values that JSON can hold."""
-        fields = dataclasses.asdict(self).items()
-        return {name: plain(name, value) for name, value in fields if name not in INVOCATION}
+        fields, passing = dataclasses.asdict(self).items(), self.invocation_flags()
+        return {name: plain(name, value) for name, value in fields if name not in passing}
 
     def chosen(self) -> dict[str, Any]:
         """The settings that are pinned, or not at their defaults."""

@@ -15,6 +15,8 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.models.lora import is_target, merge_adapters
 from wordlab.research.runs.config import Positive, RunConfig, Texts, Whole
+from wordlab.research.train import devices
+from wordlab.research.train.sharding import Placement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,12 @@ class LoraConfig(RunConfig):
             chosen |= found
         kept = {name: paths for name, paths in layers.items() if name in chosen or not chosen}
         return Adapters(self.lora_rank, self.lora_alpha, kept)
+
+    def place(self, weight: np.ndarray) -> Any:
+        """A weight of the checkpoint as it is read. With `--shard`, it goes to its devices."""
+        if not self.splits_weights():
+            return weight
+        return Placement(devices.available(self.device), shard=True).split(weight)
 
     def merged(self, weights: PyTree) -> PyTree:
         """Trained weights as the plain network takes them."""

@@ -35,6 +35,7 @@ class Ensemble:
     """
 
     def __init__(self, jobs: Sequence[Job], placement: Placement, width: int | None = None) -> None:
+        jobs = [job._replace(fixed=placement.split(job.fixed)) for job in jobs]
         self.jobs, self.settings = jobs, jobs[0].settings
         self._chunk_size = placement.chunk(self.settings.chunk)
         self._members = Members(

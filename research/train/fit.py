@@ -46,6 +46,7 @@ def fit(
     *,
     devices: Sequence[jax.Device] = (),
     parallel: Parallel = "jit",
+    shard: bool = False,
     stop_after: int | None = None,
     on_record: OnRecord = lambda record: None,
     on_evaluate: OnEvaluate | None = None,
@@ -65,9 +66,11 @@ def fit(
         folder: Where checkpoints and the history go. The same call again resumes it, and any other
             is refused. An interrupt first saves the present step. Without one, nothing is written.
         seeds: Each seeds one model's weights, dropout and order of examples.
-        devices: They share the rows of each batch. By default, JAX's default device, and under
-            `pmap` all of its kind. A folder resumes on any number of devices.
+        devices: They share the rows of each batch. By default, JAX's default device, and with
+            `pmap` or `shard` all of its kind. A folder resumes on any number of devices.
         parallel: Under "jit" a step sees the whole batch, and under "pmap" one device's rows.
+        shard: Split the weights, their gradients and the optimiser's state over the devices too.
+            Hooks and the result then get split JAX arrays. A folder resumes with or without it.
         stop_after: Pause at this step. It changes neither the schedule nor the final result.
         on_record: Called with each record of the history, such as `print`. A resume first repeats
             the earlier records.
@@ -81,14 +84,15 @@ def fit(
             `log_every`, `save_every`, `monitor`, `mode`, `patience`, `hyper` and `vectorize`: see
             `Options`.
     """
-    placement = checked_placement(devices, parallel)
+    placement = checked_placement(devices, parallel, shard)
     require_functions(on_record=on_record, on_evaluate=on_evaluate)
     path = None if folder is None else user_path(folder)
     control, interrupts = Control(stop_after), list[int]()
     with ExitStack() as stack:
         if backup and not path:
             path = Path(stack.enter_context(TemporaryDirectory()))
-        job = user_job(algorithm, data, fixed, settings, options, path, _checked_seeds(seeds))
+        seeds = _checked_seeds(seeds)
+        job = user_job(algorithm, data, fixed, settings, options, path, seeds, placement)
         job = job._replace(on_record=on_record, on_evaluate=on_evaluate)
         if path:
             copies = _checked_backup(path, backup, backup_minutes) if backup else None
@@ -106,7 +110,7 @@ def fit(
             fitted = train_job(job, control, placement)
         except DivergedError as error:
             remedy = LOWER_RATE + (", in another folder." if folder else ".")
-            raise divergence(job, error.failures, remedy) from None
+            raise divergence(job, placement, error.failures, remedy) from None
     if interrupts:
         raise KeyboardInterrupt(f"Step {fitted.step} is saved. The same call goes on from there.")
     for failure in fitted.failures.values():

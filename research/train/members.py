@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
+from wordlab.research import shards
 from wordlab.research.train.convolutions import convolves
 from wordlab.research.train.precision import Precision, with_exact_products, with_fast_products
 from wordlab.research.train.sharding import Advance, Layout, Placement, on_host
@@ -46,8 +47,20 @@ def shapes(tree: PyTree) -> list[tuple[int, ...]]:
     return [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
 
+def _numpy_for(*arrays: Any) -> Any:
+    """Split arrays stay on their devices."""
+    return jnp if any(map(shards.is_split, arrays)) else np
+
+
 def _concatenate(trees: Sequence[PyTree]) -> PyTree:
-    return trees[0] if len(trees) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *trees)
+    if len(trees) == 1:
+        return trees[0]
+    return jax.tree.map(lambda *x: _numpy_for(*x).concatenate(x), *trees)
+
+
+def _lanes(tree: PyTree, start: int, stop: int) -> PyTree:
+    """A range of members. Taking all of them copies nothing, even on a device."""
+    return jax.tree.map(lambda x: x if (start, stop) == (0, len(x)) else x[start:stop], tree)
 
 
 def blank_state(seed: Int[Array, ""], hyper: Hyper) -> TrainState:
@@ -59,12 +72,13 @@ def _split_fixed(fixed: Sequence[PyTree]) -> tuple[PyTree, PyTree]:
     """The leaves in which members differ, stacked, and the others. Each has None for the rest."""
 
     def differs(first: Any, *others: Any) -> bool:
-        return any(other is not first and not np.array_equal(other, first) for other in others)
+        equal = _numpy_for(first).array_equal
+        return any(other is not first and not equal(other, first) for other in others)
 
     distinct = list({id(tree): tree for tree in fixed}.values())
     marks = jax.tree.map(differs, *distinct)
     return (
-        jax.tree.map(lambda mark, *leaves: np.stack(leaves) if mark else None, marks, *fixed),
+        jax.tree.map(lambda mark, *x: _numpy_for(*x).stack(x) if mark else None, marks, *fixed),
         jax.tree.map(lambda mark, leaf: None if mark else leaf, marks, fixed[0]),
     )
 
@@ -149,7 +163,8 @@ def _programs(
     def evaluate(state: TrainState, varying: PyTree, shared: PyTree) -> Metrics:
         step, batch, common = shared
         assert algorithm.evaluate
-        return algorithm.evaluate(state._replace(step=step), batch, _merge_fixed(varying, common))
+        fixed = _merge_fixed(varying, common)
+        return layout.evaluating(algorithm.evaluate)(state._replace(step=step), batch, fixed)
 
     @with_exact_products
     def trial(devices: int, own: PyTree, lane: Array, shared: PyTree) -> Trial:
@@ -201,7 +216,7 @@ class Members:
         return tree if lanes == members else unstack(tree, np.arange(lanes) % members)
 
     def _put_on_devices(self, tree: PyTree, group: range) -> PyTree:
-        part = unstack(tree, slice(group.start, group.stop))
+        part = _lanes(tree, group.start, group.stop)
         return self._layout.per_member(self._fill_lanes(part, len(group)))
 
     def _init_arguments(self, index: int) -> tuple[PyTree, ...]:
@@ -233,10 +248,15 @@ class Members:
         typed = [jax.random.wrap_key_data(x, impl=kind) if kind else x for x, kind in pairs]
         return jax.tree.unflatten(structure, typed)
 
-    def template(self, members: int) -> TrainState:
-        """The shapes of some members' `snapshot`, without computing anything."""
-        state = self._shapes[0]
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((members, *x.shape[1:]), x.dtype), state)
+    def template(self, members: int, part: Callable[[TrainState], PyTree] | None = None) -> PyTree:
+        """The shapes and shardings of some members' `snapshot`, without computing anything."""
+
+        def like(x: Any) -> jax.ShapeDtypeStruct:
+            shape = members, *x.shape[1:]
+            return jax.ShapeDtypeStruct(shape, x.dtype, sharding=self._layout.sharding(x))
+
+        state = jax.tree.map(like, self._shapes[0])
+        return jax.tree.map(like, jax.eval_shape(part, state)) if part else state
 
     def restore(self, snapshots: Sequence[TrainState]) -> None:
         """Put states on the devices. In order, the snapshots cover every member."""
@@ -248,15 +268,16 @@ class Members:
     ) -> PyTree:
         """Some members' states, or a part of them, stacked on the host, whatever the grouping.
 
-        It is read-only: on the CPU, a lone group's arrays are not copied.
+        It is read-only: on the CPU, a lone group's arrays are not copied. Split ones stay on their
+        devices, and last until the next step.
         """
         pieces = []
         for group, state in zip(self.groups, self._states, strict=True):
             start, stop = max(group.start, members.start), min(group.stop, members.stop)
             if start < stop:
-                lanes = slice(start - group.start, stop - group.start)
-                pieces.append(unstack(on_host(key_data(part(state) if part else state)), lanes))
-        return _concatenate(pieces)
+                whole = self._layout.snapshot(key_data(part(state) if part else state))
+                pieces.append(_lanes(whole, start - group.start, stop - group.start))
+        return self._layout.snapshot(_concatenate(pieces))
 
     def advance(self, group: int, step: int, batches: PyTree, count: int) -> Metrics:
         """Start `count` steps of one group, given batches stacked as [member, capacity, ...].

@@ -101,8 +101,14 @@ def make_job(
     return Job(algorithm, batch_at, fixed, settings)
 
 
-def checked_placement(devices: Sequence[jax.Device], parallel: Parallel) -> Placement:
-    """Without devices, `pmap` takes all of the default device's kind, as `jax.pmap` does."""
+def checked_placement(
+    devices: Sequence[jax.Device], parallel: Parallel, shard: bool = False
+) -> Placement:
+    """Without devices, `pmap` and `shard` take all of the default device's kind."""
+    if not isinstance(shard, bool | np.bool_):
+        raise InputError(f"shard must be True or False, not {shard!r}.")
+    if shard and parallel == "pmap":
+        raise InputError('Under pmap each device holds all the weights. With shard, use "jit".')
     if parallel not in get_args(Parallel):
         raise InputError(f'parallel must be "jit" or "pmap", not {parallel!r}.')
     given = tuple(np.ravel(np.array(devices, object)))
@@ -110,12 +116,15 @@ def checked_placement(devices: Sequence[jax.Device], parallel: Parallel) -> Plac
         raise InputError(
             f"devices must be different devices, such as jax.devices()[:2], not {devices!r}."
         )
+    default = jax.config.values["jax_default_device"]
+    kind = getattr(default, "platform", default)
+    if shard:
+        given = given or tuple(jax.devices(kind))
     if parallel == "pmap":
-        default = jax.config.values["jax_default_device"]
-        given = given or tuple(jax.local_devices(backend=getattr(default, "platform", default)))
+        given = given or tuple(jax.local_devices(backend=kind))
         if any(device.process_index != jax.process_index() for device in given):
             raise InputError('pmap serves one host. For several, use parallel="jit".')
-    return Placement(given, parallel)
+    return Placement(given, parallel, shard=bool(shard))
 
 
 def require_functions(**hooks: Any) -> None:

@@ -1,4 +1,7 @@
-"""Laying one step out over devices: by the rows of its batch or by members, under jit or pmap."""
+"""Laying one step out over devices: by the rows of its batch or by members, under jit or pmap.
+
+With `shard`, the weights are split too, by `weight_spec`.
+"""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -14,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from wordlab.research import shards
+from wordlab.research.errors import InputError
 from wordlab.research.train.precision import Precision
 from wordlab.research.train.state import Algorithm
 
@@ -26,6 +30,18 @@ Advance = Callable[[PyTree, PyTree, PyTree, PyTree], PyTree]
 _MIN_CHUNK = 16
 _ROWS = 2
 """The axis of the rows: batches come as [members, steps, rows, ...]."""
+
+
+def weight_spec(weight: Any, devices: int, member_axes: int = 0) -> PartitionSpec:
+    """Split a matrix of floats along the longest axis that the devices divide. All else is whole.
+
+    A gradient and an optimiser's moments have their weight's shape, and so are split as it is.
+    """
+    shape = np.shape(weight)[member_axes:]
+    fitting = [size for size in shape if size % devices == 0]
+    if len(shape) < 2 or not fitting or not jnp.issubdtype(weight.dtype, jnp.floating):
+        return PartitionSpec()
+    return PartitionSpec(*[None] * (member_axes + shape.index(max(fitting))), shards.AXIS)
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,18 @@ class Layout:
     def per_member(self, tree: PyTree) -> PyTree:
         """A copy, fit to be donated, of arrays that have a member axis."""
         return jax.tree.map(jnp.array, tree)
+
+    def snapshot(self, tree: PyTree) -> PyTree:
+        """Arrays with a member axis, as checkpoints and hooks get them."""
+        return on_host(tree)
+
+    def sharding(self, leaf: Any) -> NamedSharding | None:
+        """That of a leaf of a `snapshot`."""
+        return None
+
+    def evaluating(self, evaluate: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        """`Algorithm.evaluate`, for batches that every device gets whole."""
+        return evaluate
 
     def jit(self, function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
         """`jax.jit`, for a function whose results have a member axis."""
@@ -147,6 +175,44 @@ class _DataParallelJit(_MeshLayout):
 
 
 @dataclass(frozen=True)
+class _FullyShardedJit(_DataParallelJit):
+    """Each device also has only a part of each weight (Rajbhandari 2020), and the compiler gathers
+    a weight where a step uses it. Snapshots stay on the devices."""
+
+    def sharding(self, leaf: Any, member_axes: int = 1) -> NamedSharding:
+        return NamedSharding(self.mesh, weight_spec(leaf, len(self.devices), member_axes))
+
+    def place(self, leaf: Any, member_axes: int = 0) -> jax.Array:
+        sharding = self.sharding(leaf, member_axes)
+        if shards.is_split(leaf) and leaf.sharding.device_set == sharding.device_set:
+            return jax.device_put(leaf, sharding)
+        return self.put(leaf, sharding.spec)
+
+    def replicated(self, tree: PyTree) -> PyTree:
+        return jax.tree.map(self.place, tree)
+
+    def per_member(self, tree: PyTree) -> PyTree:
+        return jax.tree.map(partial(self.place, member_axes=1), tree)
+
+    def snapshot(self, tree: PyTree) -> PyTree:
+        return self.per_member(tree)
+
+    def constrained(self, state: PyTree, member_axes: int = 0) -> PyTree:
+        shardings = jax.tree.map(partial(self.sharding, member_axes=member_axes), state)
+        return jax.lax.with_sharding_constraint(state, shardings)
+
+    def evaluating(self, evaluate: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        def by_rows(state: PyTree, batch: PyTree, fixed: PyTree) -> PyTree:
+            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                return evaluate(state, jax.tree.map(shards.by_rows, batch), fixed)
+
+        return by_rows
+
+    def jit(self, function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
+        return jax.jit(lambda *given: self.constrained(function(*given), 1), **options)
+
+
+@dataclass(frozen=True)
 class _DataParallelPmap(_MeshLayout):
     """Each device runs the step on its own rows, padded to a multiple of `parts`. Or it gets the
     `whole` batch, for a step that picks its own rows."""
@@ -223,8 +289,8 @@ class _MemberParallelPmap(_MemberParallelJit):
 def on_host(tree: PyTree) -> PyTree:
     """Fetch whole arrays. Where their parts lie on other hosts, every host must call this."""
 
-    def whole(leaf: jax.Array) -> Any:
-        here = leaf.is_fully_addressable or leaf.is_fully_replicated
+    def whole(leaf: Any) -> Any:
+        here = not shards.is_split(leaf) or leaf.is_fully_addressable or leaf.is_fully_replicated
         return leaf if here else process_allgather(leaf, tiled=True)
 
     return jax.device_get(jax.tree.map(whole, tree))
@@ -238,6 +304,26 @@ class Placement:
     parallel: Parallel = "jit"
     precision: Precision | None = None
     members: Grouping | None = None
+    shard: bool = False
+
+    @property
+    def splits_weights(self) -> bool:
+        return self.shard and len(self.devices) > 1
+
+    def split(self, tree: PyTree) -> PyTree:
+        """With `shard`, put each weight that can be split on the devices, straight in its parts."""
+        if not self.splits_weights:
+            return tree
+        layout, count = _FullyShardedJit(self.devices), len(self.devices)
+        return jax.tree.map(lambda x: layout.place(x) if weight_spec(x, count) else x, tree)
+
+    def constrained(self, state: PyTree, batch: PyTree) -> tuple[PyTree, PyTree]:
+        """In one member's program: with `shard`, the state in parts and the batch by rows."""
+        if not self.splits_weights:
+            return state, batch
+        layout = _FullyShardedJit(self.devices)
+        with jax.sharding.use_abstract_mesh(layout.mesh.abstract_mesh):
+            return layout.constrained(state), jax.tree.map(shards.by_rows, batch)
 
     @property
     def accelerated(self) -> bool:
@@ -259,6 +345,13 @@ class Placement:
     def layout(self, algorithm: Algorithm, members: int) -> Layout:
         devices = self.devices or tuple(jax.local_devices()[:1])
         by_members = algorithm.splits == "members"
+        if self.shard and by_members:
+            raise InputError(
+                "The devices share out this algorithm's seeds, so its weights cannot be split too."
+                " Leave out shard."
+            )
+        if self.splits_weights:
+            return _FullyShardedJit(devices)
         if by_members and jax.process_count() == 1:
             devices = devices[:members]
         if self.parallel == "pmap" and by_members:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from wordlab.research import shards
 from wordlab.research.train import devices
 from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state
@@ -28,7 +29,10 @@ def trace(job: Job) -> jax.stages.Traced:
 
     hyper = {name: np.float32(value) for name, value in settings.hyper.items()}
     batch = job.batch_at and job.batch_at(job.seeds[0], 0)
-    return jax.jit(once).trace(hyper, np.uint32(0), batch, list(settings.validation[:1]), job.fixed)
+    fixed = jax.tree.map(  # the program is the same wherever the weights lie
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype) if shards.is_split(x) else x, job.fixed
+    )
+    return jax.jit(once).trace(hyper, np.uint32(0), batch, list(settings.validation[:1]), fixed)
 
 
 def program_hash(traced: jax.stages.Traced) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.optimizers import Optimizer, as_factory
 from wordlab.research.algorithms.schedule_free import evaluation_point
 from wordlab.research.algorithms.supervised import division
@@ -193,8 +194,8 @@ def _wrapped(
 def _filled(
     shapes: Variables, given: Variables, draw: Callable[[Any], Variables], batch: Any
 ) -> Variables:
-    """Arrays of these shapes, on the host. Those that are not given are drawn on the CPU, so that a
-    resume on another kind of device has the same."""
+    """Arrays of these shapes, on the host unless they are split. Those that are not given are drawn
+    on the CPU, so that a resume on another kind of device has the same."""
     if missing := by_path(shapes).keys() - by_path(given).keys():
         device = None
         with suppress(RuntimeError):  # JAX was told to leave the CPU alone
@@ -202,7 +203,8 @@ def _filled(
         with jax.default_device(device):
             drawn = jax.jit(lambda batch: partition(draw(batch), missing)[0])(jax.device_get(batch))
         given = by_path(given) | by_path(drawn)
-    return jax.device_get(overridden(shapes, given))
+    filled = overridden(shapes, given)
+    return jax.tree.map(lambda x: x if shards.is_split(x) else jax.device_get(x), filled)
 
 
 def _as_metrics(values: Value | Mapping[str, Value], rows: int) -> Metrics:

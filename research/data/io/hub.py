@@ -6,7 +6,7 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from safetensors.numpy import save_file
 
 from wordlab.research.data.io import peft
 from wordlab.research.errors import InputError
-from wordlab.research.files import replacing, user_path
+from wordlab.research.files import replacing, user_path, write_json
 
 EXPORT = "export"
 """Where a run keeps its model in this form."""
@@ -30,6 +30,7 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _LAST_RESORTS = ("model-*-of-*", "model.fp32", "model.fp16", "model.bf16")
 """Shards without their index, and the variants by precision."""
+_LARGEST_FILE = 2 * 10**9
 _GO_ONLINE = "Check the network and HF_HUB_OFFLINE, or give a folder that holds the model."
 _COMMITS: ContextVar[dict[str, str]] = ContextVar("commits")
 _VERSION = ContextVar("version", default=2)
@@ -71,15 +72,38 @@ def _listed(path: Path) -> Iterator[StoredTensor]:
             yield StoredTensor(path, name, tuple(tensor.get_shape()), tensor.get_dtype())
 
 
-def write_tensors(folder: Path, tensors: dict[str, np.ndarray]) -> None:
-    """As a model's weights, without a second copy in memory."""
-    with replacing(folder / _WEIGHTS) as scratch:
+def write_tensors(folder: Path, tensors: Iterable[tuple[str, np.ndarray]]) -> None:
+    """As a model's weights. A large one gets several files, of which one is in memory at a time."""
+    held: dict[str, np.ndarray] = {}
+    places: dict[str, str] = {}
+
+    def write_part() -> None:
+        (folder / _INDEX).unlink(missing_ok=True)  # so that old and new parts never make a model
+        file = f"model-{len(set(places.values())) + 1:05}.safetensors"
+        _write_file(folder / file, held)
+        places.update(dict.fromkeys(held, file))
+        held.clear()
+
+    for name, tensor in tensors:
+        if held and sum(x.nbytes for x in (*held.values(), tensor)) > _LARGEST_FILE:
+            write_part()
+        held[name] = tensor
+    if not places:
+        _write_file(folder / _WEIGHTS, held)
+        return
+    write_part()
+    write_json(folder / _INDEX, {"metadata": {}, "weight_map": places})
+    (folder / _WEIGHTS).unlink(missing_ok=True)
+
+
+def _write_file(path: Path, tensors: dict[str, np.ndarray]) -> None:
+    with replacing(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode  # the library would let only the owner read the file
         try:
             save_file(tensors, scratch, {"format": "pt"})
         except SafetensorError as error:
-            raise OSError(f"{folder / _WEIGHTS} cannot be written: {error}") from error
+            raise OSError(f"{path} cannot be written: {error}") from error
         scratch.chmod(mode)
 
 

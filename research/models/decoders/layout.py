@@ -1,7 +1,7 @@
 """A `CausalLM` and its weights, to and from the `config.json` and tensors of transformers."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -9,12 +9,14 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
+from wordlab.research import shards
 from wordlab.research.errors import InputError
 from wordlab.research.models.decoders.causal_lm import CausalLM
 from wordlab.research.models.decoders.family import ConfigFile, DecoderFamily
 from wordlab.research.models.decoders.gpt2 import GPT2
 from wordlab.research.models.decoders.llama import LLAMA
 from wordlab.research.models.tensors import (
+    Place,
     Shape,
     Tensor,
     checked,
@@ -89,7 +91,11 @@ def _is_transposed(family: DecoderFamily, path: str) -> bool:
 
 
 def from_tensors(
-    tensors: Mapping[str, Tensor], family: DecoderFamily, model: CausalLM, source: str
+    tensors: Mapping[str, Tensor],
+    family: DecoderFamily,
+    model: CausalLM,
+    source: str,
+    place: Place = np.asarray,
 ) -> PyTree:
     """The weights. Every tensor must have a place among them."""
     try:
@@ -116,7 +122,7 @@ def from_tensors(
         tensor = checked(found, name, shape[::-1] if transposed else shape, source)
         whole = read_weight(tensor, transposed)
         split = (read_weight(part, False) for part in np.split(whole, len(parts), axis=-1))
-        weights.update(zip(parts, split if len(parts) > 1 else [whole], strict=True))
+        weights.update(zip(parts, map(place, split if len(parts) > 1 else [whole]), strict=True))
     if head and not holds(head, weights["tokens/embedding"]):
         raise InputError(
             f"{source} ties its head to its embeddings, but has another {_HEAD}. To use that, set"
@@ -125,11 +131,13 @@ def from_tensors(
     return unflatten_dict(weights, sep="/")
 
 
-def to_tensors(weights: PyTree, family: DecoderFamily, model: CausalLM) -> dict[str, np.ndarray]:
-    flat, tensors = flatten_dict(weights, sep="/"), {}
+def to_tensors(
+    weights: PyTree, family: DecoderFamily, model: CausalLM
+) -> Iterator[tuple[str, np.ndarray]]:
+    """With their names. Each comes to the host only when it is asked for."""
+    flat = flatten_dict(weights, sep="/")
     for name, parts in _layout(family, model).items():
-        first, *others = parts
-        whole = np.hstack([flat[path] for path in parts]) if others else np.asarray(flat[first])
-        stored = whole.T if _is_transposed(family, first) else whole
-        tensors[name] = np.ascontiguousarray(stored, np.float32)
-    return tensors
+        arrays = [shards.fetched(flat[path]) for path in parts]
+        whole = np.hstack(arrays) if len(arrays) > 1 else arrays[0]
+        stored = whole.T if _is_transposed(family, next(iter(parts))) else whole
+        yield name, np.ascontiguousarray(stored, np.float32)

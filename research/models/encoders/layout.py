@@ -5,10 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
+from wordlab.research import shards
 from wordlab.research.errors import InputError
 from wordlab.research.models.blocks import ACTIVATIONS
 from wordlab.research.models.encoders.bert import BERT, HEADS, Bert, BertConfig
@@ -17,6 +19,7 @@ from wordlab.research.models.encoders.mpnet import MPNET
 from wordlab.research.models.encoders.roberta import ROBERTA
 from wordlab.research.models.encoders.xlm_roberta import XLM_ROBERTA
 from wordlab.research.models.tensors import (
+    Place,
     Tensor,
     checked,
     holds,
@@ -154,7 +157,11 @@ def _require_all_used(found: Mapping[str, Tensor], model: Bert, source: str) -> 
 
 
 def from_tensors(
-    tensors: Mapping[str, Tensor], model: Bert, source: str, strict: bool = True
+    tensors: Mapping[str, Tensor],
+    model: Bert,
+    source: str,
+    strict: bool = True,
+    place: Place = np.asarray,
 ) -> PyTree:
     """The encoder, with the model's head for classes or tags, or else any heads of pretraining.
 
@@ -172,7 +179,7 @@ def from_tensors(
         if (part := path.partition("/")[0]) in HEADS and part not in parts:
             continue
         tensor = checked(found, name, shape, source, strict)
-        weights[path] = read_weight(tensor, transposed=path.endswith("kernel"))
+        weights[path] = place(read_weight(tensor, transposed=path.endswith("kernel")))
     if strict:
         _require_all_used(found, model, source)
     table = weights["tokens/embedding"]
@@ -211,5 +218,5 @@ def to_tensors(weights: PyTree, model: Bert) -> dict[str, np.ndarray]:
     layout = _layout(model)
     return {
         layout[path][0]: np.ascontiguousarray(array.T if path.endswith("kernel") else array)
-        for path, array in flatten_dict(weights, sep="/").items()
+        for path, array in flatten_dict(jax.tree.map(shards.fetched, weights), sep="/").items()
     }

@@ -63,7 +63,7 @@ def initial_weights(
     return params
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _softmax(
     model: NeuralClassifier, params: PyTree, tokens: Int[Array, "batch time ids"]

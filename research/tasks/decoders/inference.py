@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.sampling import Samples, Sampling, prompt_keys, sample
 from wordlab.research.models.decoders.causal_lm import CausalLM
 from wordlab.research.tasks.language.scoring import in_windows, target_losses
@@ -49,7 +50,7 @@ def _for_width(model: CausalLM, width: int) -> CausalLM:
     return model.clone(attention_fn=_attention_in_parts) if width > 2 * _QUERIES_AT_ONCE else model
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@partial(shards.jit, static_argnums=(0, 1, 2, 3))
 @with_exact_products
 def _write(
     model: CausalLM,
@@ -95,7 +96,7 @@ def continuations(
     return found
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _features(model: CausalLM, params: PyTree, tokens: Int[Array, "rows width"]) -> Any:
     return _for_width(model, tokens.shape[1]).apply({"params": params}, tokens, method="features")

@@ -20,6 +20,7 @@ class LabellingConfig(RunConfig):
     """What both experiments have. Each declares these flags, in its own order and words."""
 
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "keywords", "reviewed", "encoder")
+    CAN_SHARD: ClassVar[bool] = False
 
     keywords: str | None
     check: bool

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.class_loss import cross_entropy
 from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.algorithms.transfer import Depth
@@ -81,7 +82,7 @@ def pooling_loss(model: PoolingClassifier, dtype: Dtype = None) -> Loss:
     return loss
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(shards.jit, static_argnums=(0, 1))
 @with_exact_products
 def _apply(model: PoolingClassifier, method: str, params: PyTree, *inputs: Any) -> Any:
     return model.apply({"params": params}, *inputs, {}, method=method)

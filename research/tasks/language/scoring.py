@@ -14,6 +14,7 @@ import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.attention_weights import stack_layers
 from wordlab.research.data.text.vocabulary import PADDING
 from wordlab.research.tasks.language.networks import CausalTransformer, LanguageModel, Tokens
@@ -37,13 +38,13 @@ class CharacterModel:
         return -sum(math.log(count / self._total) for count in counts)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _features(model: LanguageModel, params: PyTree, tokens: Tokens, carry: PyTree) -> Any:
     return model.apply({"params": params}, tokens, carry)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _losses(
     model: nn.Module,
@@ -127,7 +128,7 @@ def target_losses(
     return losses
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _attention(model: CausalTransformer, params: PyTree, tokens: Tokens) -> Any:
     _, sown = model.apply({"params": params}, tokens, mutable="intermediates")

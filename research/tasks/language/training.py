@@ -37,12 +37,12 @@ def unigram_start(stream: Stream, words: int) -> PyTree:
 
 def with_new_words(weights: PyTree, old_ids: Int[np.ndarray, "words"]) -> PyTree:
     """The weights for another vocabulary. A word whose old id is -1 starts from the mean."""
-    tables = {name: weights[name] for name in ("embedding", "bias")}
+    tables = {name: shards.fetched(weights[name]) for name in ("embedding", "bias")}
     grown = {name: np.concatenate([x, x.mean(axis=0)[None]])[old_ids] for name, x in tables.items()}
     return {**weights, **grown}
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def score(
     model: LanguageModel, params: PyTree, windows: Int[Array, "windows rows length"]
@@ -133,7 +133,7 @@ def _draw_in_order(
     return ids[jax.random.choice(key, len(ids), p=jax.nn.softmax(logits))]
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(shards.jit, static_argnums=(0, 1, 2))
 @with_exact_products
 def _write(
     model: LanguageModel,

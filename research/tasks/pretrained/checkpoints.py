@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import PyTree
 
@@ -22,6 +23,7 @@ from wordlab.research.models.encoders.layout import (
     read_config,
     to_tensors,
 )
+from wordlab.research.models.tensors import Place
 from wordlab.research.tasks.pretrained.heads import Head, read_head
 from wordlab.research.tasks.pretrained.int8 import quantize
 from wordlab.research.tasks.pretrained.pooling import (
@@ -67,7 +69,7 @@ class Pretrained:
     """What wordlab lacks for a trained head that was left out."""
 
     @classmethod
-    def read(cls, name: str, with_head: bool = False) -> Self:
+    def read(cls, name: str, with_head: bool = False, place: Place = np.asarray) -> Self:
         """From a folder or the Hugging Face hub. Training starts without the trained head."""
         files = ModelFiles(name)
         if is_decoder(settings := files.json("config.json")):
@@ -87,7 +89,7 @@ class Pretrained:
             if needs:
                 log.warning("The head of %s is left out: wordlab does not run %s.", name, needs)
             empty = replace(empty, head=head, head_needs=needs, max_length=declared_length(files))
-        weights = from_tensors(tensors, empty.network, name, strict=not files.legacy)
+        weights = from_tensors(tensors, empty.network, name, not files.legacy, place)
         if not (pooling.lacking or files.legacy):
             pooling = _with_doubts(pooling, files, tensors, "words" in weights)
         return replace(empty, weights=weights, pooling=pooling)

@@ -12,6 +12,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float, PyTree
 from scipy import special
 
+from wordlab.research import shards
 from wordlab.research.data.text.packing import Marked, Packed, in_order
 from wordlab.research.data.text.windows import windows
 from wordlab.research.errors import InputError
@@ -44,7 +45,7 @@ def warn_of_cuts(cut: int, texts: int, limit: int, kind: str = "", remedy: str =
         log.warning("%d of %d %s were cut to %d tokens%s.", cut, texts, what, limit, remedy)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(shards.jit, static_argnums=(0, 1))
 @with_exact_products
 def _apply(model: Bert, method: str, params: PyTree, *inputs: Array, **named: Any) -> Any:
     with nn.intercept_methods(int8_dense):

@@ -79,7 +79,7 @@ def _require_vectors(pooling: Pooling, config: EncoderConfig) -> None:
 
 
 def _checkpoint(config: EncoderConfig) -> Pretrained | None:
-    bert = Pretrained.read(config.checkpoint) if config.checkpoint else None
+    bert = Pretrained.read(config.checkpoint, place=config.place) if config.checkpoint else None
     if config.compares:
         _require_vectors(bert.pooling if bert else Pooling(), config)
     if not bert:

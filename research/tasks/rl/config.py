@@ -1,7 +1,7 @@
 """The settings of a Q-learning agent, and the defaults for each method and kind of observation."""
 
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -74,6 +74,8 @@ class AgentSettings(DQNSettings):
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(DQNSettings, RunConfig):
     """A run of a DQN on flattened observations."""
+
+    CAN_SHARD: ClassVar[bool] = False
 
     env: str = "CartPole-v1"
     """A gymnax environment with discrete actions."""

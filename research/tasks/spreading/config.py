@@ -14,6 +14,7 @@ from wordlab.research.tasks.spreading.points import PointSource
 @dataclass(frozen=True, kw_only=True)
 class SpreadingConfig(RunConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data",)
+    CAN_SHARD: ClassVar[bool] = False
 
     data: str = "digits"
     """A numeric table whose unknown labels are blank; an .npz with x and y, where -1 is unknown;

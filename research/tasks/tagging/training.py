@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.spans import Entity
 from wordlab.research.models.dtypes import Dtype, with_dtype
@@ -35,7 +36,7 @@ def initial_weights(
     return params if encoder is None else params | {"encoder": encoder}
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _best_paths(
     tag_set: TagSet, transitions: crf.Transitions, emissions: crf.Emissions, mask: crf.Mask
@@ -82,7 +83,7 @@ def best_f1(steps: int, entities: int) -> Stopping:
     return Stopping(lambda record: record["validation_f1"] + error * record["step"] / steps)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _apply(tagger: Tagger, params: PyTree, inputs: TokenInputs) -> Any:
     return tagger.apply({"params": params}, inputs)

@@ -68,7 +68,7 @@ def _rows(stream: Stream, window: int, tokenizer: DecoderTokenizer) -> Rows:
 
 def read_tuning_inputs(config: TuningConfig) -> TuningInputs:
     documents = [document for document in config.source().documents() if document.text.strip()]
-    decoder = PretrainedDecoder.read(str(config.checkpoint))
+    decoder = PretrainedDecoder.read(str(config.checkpoint), config.place)
     layers = block_matrices(decoder.family, decoder.network)
     adapters = config.adapters(layers) if config.lora_rank else None
     if config.window > decoder.max_length and "window" in config.chosen():

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.adapters import Adapters
 from wordlab.research.algorithms.gradient_descent import gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
@@ -47,7 +48,10 @@ def _losses(
     return {name: (losses.sum(where=mask), mask.sum()) for name, mask in counted.items()}
 
 
-_scored = jax.jit(with_exact_products(_losses), static_argnums=0)
+@partial(shards.jit, static_argnums=0)
+@with_exact_products
+def _scored(model: CausalLM, params: PyTree, rows: Rows) -> Metrics:
+    return _losses(model, params, shards.by_rows(rows))
 
 
 def next_token_descent(

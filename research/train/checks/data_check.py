@@ -14,10 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, PyTree, Shaped
 
+from wordlab.research import shards
 from wordlab.research.errors import DataError
 from wordlab.research.train.checks.indexing import Index, indexed_sizes
 from wordlab.research.train.job import Job
 from wordlab.research.train.members import blank_state
+from wordlab.research.train.sharding import Placement
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ class _Suspect(NamedTuple):
 
 
 def _if_possible() -> suppress:
-    """A trial has one device, which not every step can run on. The loop reports a true fault."""
+    """Not every step can run outside the loop. The loop reports a true fault."""
     return suppress(Exception)
 
 
@@ -63,11 +65,14 @@ def _is_float(x: Any) -> bool:
 
 
 def _is_finite(tree: PyTree) -> bool:
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+    return all(np.isfinite(shards.fetched(leaf)).all() for leaf in jax.tree.leaves(tree))
 
 
 def _equal(one: PyTree, other: PyTree) -> bool:
-    return jax.tree.all(jax.tree.map(np.array_equal, one, other))
+    def equal(*pair: Any) -> bool:
+        return np.array_equal(*map(shards.fetched, pair))
+
+    return jax.tree.all(jax.tree.map(equal, one, other))
 
 
 class _Trial(NamedTuple):
@@ -76,11 +81,12 @@ class _Trial(NamedTuple):
     metrics: PyTree
 
 
-def _trial(job: Job, training: bool, given: tuple[PyTree, PyTree]) -> _Trial:
+def _trial(job: Job, placement: Placement, training: bool, given: tuple[PyTree, PyTree]) -> _Trial:
     """One step, or one evaluation, from the starting weights."""
     (batch, fixed), algorithm = given, job.algorithm
     hyper = {name: jnp.float32(value) for name, value in job.settings.hyper.items()}
     state = algorithm.init(blank_state(jnp.uint32(job.seeds[0]), hyper), fixed)
+    state, batch = placement.constrained(state, batch)
     if training:
         state, metrics = algorithm.step(state, batch, fixed)
     else:
@@ -92,9 +98,9 @@ def _trial(job: Job, training: bool, given: tuple[PyTree, PyTree]) -> _Trial:
 class DataCheck:
     """Checks a job's training data or, unless `training`, its validation data. Also its `fixed`."""
 
-    def __init__(self, job: Job, training: bool = True) -> None:
+    def __init__(self, job: Job, placement: Placement, training: bool = True) -> None:
         self._job, self._name = job, "data" if training else "validation"
-        self._trial = jax.jit(partial(_trial, job, training))
+        self._trial = jax.jit(partial(_trial, job, placement, training))
         self._indexed: set[Index] | None = None
         self._tried: set[_Suspect] = set()
 
@@ -110,10 +116,11 @@ class DataCheck:
         suspects = [
             suspect
             for suspect in sorted(suspects)
-            if suspect.leaf < len(arrays) and suspect.among(np.asarray(arrays[suspect.leaf])).any()
+            if suspect.leaf < len(arrays)
+            and suspect.among(shards.fetched(arrays[suspect.leaf])).any()
         ]
         for suspect in (suspect for suspect in suspects if suspect not in self._tried):
-            if suspect.has_places_of_its_own(np.asarray(arrays[suspect.leaf])):
+            if suspect.has_places_of_its_own(shards.fetched(arrays[suspect.leaf])):
                 continue
             self._tried.add(suspect)
             fault = None
@@ -134,21 +141,21 @@ class DataCheck:
         """Compare a step on these values with one on harmless values in their place."""
         named, structure = jax.tree.flatten_with_path((data, self._job.fixed))
         leaves, of_data = [leaf for _, leaf in named], len(jax.tree.leaves(data))
-        path, whole = named[suspect.leaf][0], np.asarray(leaves[suspect.leaf])
+        path, whole = named[suspect.leaf][0], shards.fetched(leaves[suspect.leaf])
         marked = suspect.among(whole)
         if batch_size:
             rows = np.arange(len(leaves[0]))
             if suspect.leaf < of_data:
                 rows = np.argsort(~marked.reshape(len(rows), -1).any(axis=1), kind="stable")
             leaves[:of_data] = [x[rows[:batch_size]] for x in leaves[:of_data]]
-        values = np.asarray(leaves[suspect.leaf])
+        values = shards.fetched(leaves[suspect.leaf])
         for other in suspects:
-            leaves[other.leaf] = other.mended(np.asarray(leaves[other.leaf]))
+            leaves[other.leaf] = other.mended(shards.fetched(leaves[other.leaf]))
 
         def trial(replacement: Any) -> _Trial:
             array = np.where(suspect.among(values), replacement, suspect.mended(values))
             leaves[suspect.leaf] = array.astype(values.dtype)
-            return jax.device_get(self._trial(jax.tree.unflatten(structure, leaves)))
+            return self._trial(jax.tree.unflatten(structure, leaves))
 
         place, value = np.argwhere(marked)[0], whole[marked][0]
         name = self._name if suspect.leaf < of_data else "fixed"
@@ -190,7 +197,7 @@ class DataCheck:
     def fault_at_start(self, batch: PyTree) -> str | None:
         """What is wrong if this batch gives NaN before anything is learnt."""
         with _if_possible():
-            trial = jax.device_get(self._trial((batch, self._job.fixed)))
+            trial = self._trial((batch, self._job.fixed))
             if not _is_finite(trial.metrics):
                 return (
                     "That is so with the starting weights already, so the learning rate is not the"

@@ -8,7 +8,7 @@ from jaxtyping import PyTree
 
 _KEEP_VALUES = (
     *("add", "broadcast_in_dim", "concatenate", "convert_element_type", "copy", "dynamic_slice"),
-    *("reshape", "slice", "squeeze", "stack", "transpose"),
+    *("reshape", "sharding_constraint", "slice", "squeeze", "stack", "transpose"),
 )
 """The operations through which an index goes. `add` is how JAX counts from the end."""
 

@@ -17,6 +17,7 @@ from wordlab.research.train.checks.data_check import DataCheck
 from wordlab.research.train.convolutions import convolves
 from wordlab.research.train.job import BatchAt, Job, Settings
 from wordlab.research.train.options import Options, make_job
+from wordlab.research.train.sharding import Placement
 from wordlab.research.train.state import Algorithm
 from wordlab.research.train.tracing import trace
 
@@ -31,17 +32,20 @@ def user_job(
     options: Options,
     folder: Path | None,
     seeds: Sequence[int],
+    placement: Placement,
 ) -> Job:
     """Arrays are checked now, and a function's batches as they come."""
     data = BatchFunction(data, seeds) if callable(data) else data
     job = make_job(algorithm, data, fixed, settings, options)
-    job = job._replace(folder=folder, seeds=seeds, own=True)
+    job = job._replace(folder=folder, seeds=seeds, own=True, fixed=placement.split(job.fixed))
     if isinstance(data, BatchFunction):
-        data.watch(DataCheck(job).check)
+        data.watch(DataCheck(job, placement).check)
     elif data is not None:
-        DataCheck(job).check(jax.tree.map(np.asarray, data), options.get("batch_size", 32))
+        DataCheck(job, placement).check(
+            jax.tree.map(np.asarray, data), options.get("batch_size", 32)
+        )
     if algorithm.evaluate:
-        validation = DataCheck(job, training=False)
+        validation = DataCheck(job, placement, training=False)
         if "validation" in options:
             arrays = jax.tree.map(np.asarray, options["validation"])
             validation.check(arrays, options.get("batch_size", 32))
@@ -56,12 +60,14 @@ def user_job(
     return job
 
 
-def divergence(job: Job, failures: Mapping[int, str], remedy: str) -> DivergedError:
+def divergence(
+    job: Job, placement: Placement, failures: Mapping[int, str], remedy: str
+) -> DivergedError:
     """The error for a job whose every seed failed. `remedy` is for a rate that is too high."""
-    training, batch = DataCheck(job), job.batch_at and job.batch_at(job.seeds[0], 0)
+    training, batch = DataCheck(job, placement), job.batch_at and job.batch_at(job.seeds[0], 0)
     if job.batch_at is None:
         training.check(None)
     cause = training.fault_at_start(batch)
     for batch in job.settings.validation[:1]:
-        cause = cause or DataCheck(job, training=False).fault_at_start(batch)
+        cause = cause or DataCheck(job, placement, training=False).fault_at_start(batch)
     return DivergedError(failures, cause or remedy)

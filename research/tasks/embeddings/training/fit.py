@@ -1,6 +1,7 @@
 """Training vectors in a run, and what the run says of it."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from wordlab.research.data.text.corpus import Corpus
@@ -8,6 +9,7 @@ from wordlab.research.runs.run import Run
 from wordlab.research.tasks.embeddings.training.sgd import Recipe, training
 from wordlab.research.tasks.embeddings.training.subword_rows import SubwordTable
 from wordlab.research.train.job import Fitted
+from wordlab.research.train.sharding import on_host
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ def fit_embeddings(
     log.info("%s", corpus_summary(corpus, recipe))
     with run.clock.training():
         fitted = run.fit(*training(corpus, recipe, subwords, start))
+    fitted = replace(fitted, weights=on_host(fitted.weights))  # the vectors are written as a table
     words = corpus.words_read * recipe.passes(corpus.lexicon) * seeds
     return fitted, words / run.clock.seconds()["train"]
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.attention_weights import stack_layers
 from wordlab.research.algorithms.decoding import Hypotheses, beam_search
 from wordlab.research.data.text.batching import Buckets, Tokens
@@ -50,7 +51,7 @@ def _log_softmax(logits: Logits) -> Logits:
     return jax.nn.log_softmax(logits.at[..., PADDING].set(-jnp.inf))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(shards.jit, static_argnums=(0, 1))
 @with_exact_products
 def _search(
     model: Translator,
@@ -94,7 +95,7 @@ def translate(
     return [found[row] for row in range(len(sources))]
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(shards.jit, static_argnums=0)
 @with_exact_products
 def _forced(
     model: Translator, params: PyTree, pairs: Int[Array, "batch time 2"]
@@ -117,7 +118,7 @@ def log_probabilities(
     return found
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(shards.jit, static_argnums=(0, 1))
 @with_exact_products
 def _attention(
     model: Translator, kind: AttentionKind, params: PyTree, pairs: Int[Array, "batch time 2"]
