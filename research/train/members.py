@@ -14,7 +14,7 @@ from jaxtyping import Array, Int, PyTree
 from wordlab.research import shards
 from wordlab.research.train.convolutions import convolves
 from wordlab.research.train.precision import Precision, with_exact_products, with_fast_products
-from wordlab.research.train.sharding import Advance, Layout, Placement, on_host
+from wordlab.research.train.sharding import Advance, Layout, Placement, on_host, warn_unless_split
 from wordlab.research.train.state import (
     Algorithm,
     Hyper,
@@ -210,6 +210,8 @@ class Members:
         self._states: list[TrainState] = []
         self._compiled: list[list[tuple[int, ...]]] = []
         self._running: Metrics = {}
+        if placement.splits_weights:
+            warn_unless_split(self.template(1), len(placement.devices))
 
     def _fill_lanes(self, tree: PyTree, members: int) -> PyTree:
         lanes = self._layout.lanes(members)

@@ -3,6 +3,7 @@
 With `shard`, the weights are split too, by `weight_spec`.
 """
 
+import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from wordlab.research import shards
 from wordlab.research.errors import InputError
 from wordlab.research.train.precision import Precision
 from wordlab.research.train.state import Algorithm
+
+log = logging.getLogger(__name__)
 
 Parallel = Literal["jit", "pmap"]
 Grouping = Literal["vmap", "turns"]
@@ -42,6 +45,17 @@ def weight_spec(weight: Any, devices: int, member_axes: int = 0) -> PartitionSpe
     if len(shape) < 2 or not fitting or not jnp.issubdtype(weight.dtype, jnp.floating):
         return PartitionSpec()
     return PartitionSpec(*[None] * (member_axes + shape.index(max(fitting))), shards.AXIS)
+
+
+def warn_unless_split(state: PyTree, devices: int) -> None:
+    leaves = jax.tree.leaves(state)
+    whole = sum(x.size for x in leaves if x.sharding.is_fully_replicated)
+    if 2 * whole > (total := sum(x.size for x in leaves)):
+        log.warning(
+            "Each device still holds %.0f%% of the training state whole, since only a matrix with a"
+            " side that is a multiple of %d, the number of devices, is split.",
+            100 * whole / total, devices,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True)

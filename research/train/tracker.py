@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import jax
@@ -86,8 +87,8 @@ class Tracker:
         return state
 
     def _template(self) -> dict[str, PyTree]:
-        state = self._members.template(len(self.indices))
-        return {"state": state, "weights": jax.eval_shape(self.job.algorithm.weights, state)}
+        of = partial(self._members.template, len(self.indices))
+        return {"state": of(), "weights": of(self.job.algorithm.weights)}
 
     def close(self) -> None:
         with self._files:

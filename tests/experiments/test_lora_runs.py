@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 
 from wordlab import InputError, load, load_checkpoint
 from wordlab.experiments import language_model
+from wordlab.research.tasks.tuning.inputs import read_tuning_inputs
 from wordlab.research.train.checkpoint import Checkpoints
 
 pytestmark = pytest.mark.slow
@@ -110,10 +111,14 @@ def perplexities(checkpoint):
     return pytest.approx(np.exp([losses.mean(), losses[~np.array(of_unk)].mean()]), 1e-4)
 
 
-def test_gpt2_learns_with_adapters_and_outlives_its_base(cli):
+def test_gpt2_learns_with_adapters_and_outlives_its_base(cli, on_devices):
     base, config = tuning("gpt2", lora_rank=2, lora_alpha=3, dropout=0.1)
     assert language_model.run(replace(config, stop_after=5))["status"] == "paused"
-    metrics = language_model.run(config)["metrics"]
+    on_devices(2)
+    metrics = language_model.run(replace(config, shard=True))["metrics"]
+    table = read_tuning_inputs(replace(config, shard=True)).decoder.weights["tokens"]["embedding"]
+    assert table.addressable_shards[0].data.size == table.size // 2
+    on_devices(1)
     for prefix, checkpoint in {"untuned_": base, "": "run/export"}.items():
         wanted = perplexities(checkpoint)
         for name in (f"{prefix}test_perplexity", f"{prefix}validation_perplexity"):

@@ -69,8 +69,8 @@ def _is_finite(tree: PyTree) -> bool:
 
 
 def _equal(one: PyTree, other: PyTree) -> bool:
-    def equal(*pair: Any) -> bool:
-        return np.array_equal(*map(shards.fetched, pair))
+    def equal(x: Any, y: Any) -> bool:
+        return np.array_equal(shards.fetched(x), shards.fetched(y))
 
     return jax.tree.all(jax.tree.map(equal, one, other))
 
