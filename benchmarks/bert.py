@@ -25,6 +25,7 @@ SMALLEST = "google/bert_uncased_L-2_H-128_A-2"
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MODERN_BERT = "answerdotai/ModernBERT-base"
 CHECKPOINTS = [
     MINI_LM,
     "sentence-transformers/all-mpnet-base-v2",
@@ -35,13 +36,24 @@ CHECKPOINTS = [
     SST2,
     "dslim/bert-base-NER",
     "cross-encoder/ms-marco-MiniLM-L6-v2",
+    MODERN_BERT,
 ]
 FIXTURES = ROOT / "tests/fixtures/encoders"
 
 _TOLERANCES = {"ForMaskedLM": 2e-4}
 """Else 1e-4. The logits of words are far larger than the other outputs, and round more coarsely."""
+_MODERN_TOLERANCES = {"states": 3e-3, "ForMaskedLM": 4e-3}
+"""ModernBERT magnifies rounding: padding alone moves transformers' own states by up to 4e-3."""
 _CLASSES = {"id2label": dict(enumerate(["no", "maybe", "yes"]))}
 _TAGS = {"id2label": dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))}
+_MODERN: dict[str, Any] = {
+    "num_hidden_layers": 3,
+    "global_attn_every_n_layers": 2,
+    "local_attention": 9,
+}
+_MODERN |= {"global_rope_theta": 300.0, "local_rope_theta": 20.0}
+_MEAN = _CLASSES | {"classifier_pooling": "mean", "classifier_activation": "silu", "mlp_bias": True}
+_BIASED = {"attention_bias": True, "norm_bias": True, "classifier_bias": True, "norm_eps": 1e-2}
 _TINY = {
     "bert-tagger": ("bert", "ForTokenClassification", _TAGS),
     "bert-scorer": ("bert", "ForSequenceClassification", {"num_labels": 1}),
@@ -52,6 +64,13 @@ _TINY = {
     "xlm-roberta-classifier": ("xlm-roberta", "ForSequenceClassification", _CLASSES),
     "mpnet-sentences": ("mpnet", "", {}),
     "mpnet-masked": ("mpnet", "ForMaskedLM", {}),
+    "modernbert-masked": ("modernbert", "ForMaskedLM", _MODERN | {"classifier_pooling": "mean"}),
+    "modernbert-classifier": (
+        "modernbert",
+        "ForSequenceClassification",
+        _MODERN | _MEAN,
+    ),
+    "modernbert-tagger": ("modernbert", "ForTokenClassification", _MODERN | _TAGS | _BIASED),
 }
 _MEMORY = """
 import resource, sys
@@ -81,7 +100,8 @@ def _compare(names: Mapping[str, Any], python: str, folder: Path) -> None:
     for name, path in files.items():
         found = gaps(names[name] or load_checkpoint(name), dict(np.load(path)), corpus)
         print(f"{name}:", ", ".join(f"{kind} {gap:.2g}" for kind, gap in found.items()), flush=True)
-        agreed &= all(gap <= _TOLERANCES.get(kind, 1e-4) for kind, gap in found.items())
+        tolerances = _MODERN_TOLERANCES if name == MODERN_BERT else _TOLERANCES
+        agreed &= all(gap <= tolerances.get(kind, 1e-4) for kind, gap in found.items())
     print(f"Tokens were compared on {len(corpus):,} paragraphs too.")
     if not agreed:
         sys.exit("wordlab and transformers disagree.")
@@ -112,12 +132,13 @@ def export(python: str) -> None:
         _compare(models, python, Path(scratch))
 
 
-def fixtures(python: str) -> None:
-    checkpoints = {str(FIXTURES / name): recipe for name, recipe in _TINY.items()}
+def fixtures(python: str, names: list[str] | None) -> None:
+    checkpoints = {str(FIXTURES / name): _TINY[name] for name in names or _TINY}
     texts = [*JOB["texts"], *JOB["words"], "query: "]
     _ask("tiny", {"texts": texts, "limit": 126, "checkpoints": checkpoints}, python)
     files = {folder: f"{folder}/transformers.npz" for folder in checkpoints}
-    files[SMALLEST] = str(FIXTURES / "smallest_bert.npz")
+    if not names:
+        files[SMALLEST] = str(FIXTURES / "smallest_bert.npz")
     _ask("outputs", JOB | {"corpus": [], "checkpoints": files}, python)
 
 
@@ -169,7 +190,7 @@ def main() -> None:
     parts = {
         "parity": lambda: parity(args.checkpoints or CHECKPOINTS, args.peer_python, args.keep),
         "export": lambda: export(args.peer_python),
-        "fixtures": lambda: fixtures(args.peer_python),
+        "fixtures": lambda: fixtures(args.peer_python, args.checkpoints),
         "memory": lambda: memory(args.checkpoints or CHECKPOINTS),
         "heads": heads,
         "multilingual": lambda: multilingual(

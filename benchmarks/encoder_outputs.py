@@ -39,7 +39,7 @@ TEXTS = [
     "A dull, overlong mess.",
     " ".join(f"On day {day} the river rose again." for day in range(90)),
 ]
-"""The last is past every checkpoint's limit."""
+"""The last is past every checkpoint's limit but ModernBERT's, and past its local window."""
 
 PAIRS = [
     ["How many people live in Berlin?", "Berlin has 3.5 million registered inhabitants."],
@@ -71,7 +71,10 @@ def gaps(
     found = {"tokens": float(sum(a != b for a, b in zip(ids, wanted, strict=True)))}
     if "tags" in theirs:
         found["tags"] = float(checkpoint.tag([WORDS]) != [json.loads(theirs["tags"].item())])
-    states = [row[::_STRIDE] for _, row in sorted(reader.states(rows), key=lambda x: x[0])]
+    whole = [row for _, row in sorted(reader.states(rows), key=lambda x: x[0])]
+    states = [row[::_STRIDE] for row in whole]
+    read = slice(None if checkpoint.module.config.pooling == "mean" else 1)
+    pooled = [row[read].mean(axis=0, keepdims=True) for row in whole]
 
     def logits(method: str, given: Sequence[np.ndarray]) -> np.ndarray:
         outputs = np.stack(list(reader.logits(method, np.concatenate(given))))
@@ -81,7 +84,7 @@ def gaps(
         "states": lambda: np.concatenate(states),
         "ForMaskedLM": lambda: logits("word_logits", states),
         "ForTokenClassification": lambda: logits("tag_logits", states),
-        "ForSequenceClassification": lambda: logits("class_logits", [x[:1] for x in states]),
+        "ForSequenceClassification": lambda: logits("class_logits", pooled),
         "scores": lambda: checkpoint.score(*sides),
         "vectors": lambda: checkpoint.embed(TEXTS),
         "query_vectors": lambda: checkpoint.embed(TEXTS, prompt_name="query"),

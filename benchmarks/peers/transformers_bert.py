@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
 BATCH = 32
@@ -89,6 +90,15 @@ def outputs(job: dict) -> dict:
 def _small_tokenizer(
     family: str, head: str, texts: list[str]
 ) -> transformers.PreTrainedTokenizerBase:
+    if family == "modernbert":
+        whole = AutoTokenizer.from_pretrained("answerdotai/ModernBERT-base")
+        content = json.loads(whole.backend_tokenizer.to_str())
+        content["added_tokens"] = [x for x in content["added_tokens"] if x["special"]]
+        content["pre_tokenizer"]["add_prefix_space"] = head == "ForTokenClassification"
+        backend = Tokenizer.from_str(json.dumps(content))
+        roles = whole.special_tokens_map | {"model_input_names": whole.model_input_names}
+        whole = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **roles)
+        return whole.train_new_from_iterator([texts], 320, show_progress=False)
     names = {"distilbert": "DistilBert", "xlm-roberta": "XLMRoberta", "mpnet": "MPNet"}
     marks = {name: index for index, name in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>"])}
     given: dict = {"vocab": marks} if family in ("roberta", "mpnet") else {}
@@ -108,7 +118,12 @@ def tiny(job: dict) -> dict:
         inner = "hidden_dim" if family == "distilbert" else "intermediate_size"
         sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 2, inner: 12}
         sizes |= {"vocab_size": len(tokenizer), "max_position_embeddings": job["limit"] + 2}
-        config = AutoConfig.for_model(family, **sizes, **settings)
+        if family == "modernbert":
+            roles = {"pad": "pad", "cls": "cls", "sep": "sep", "bos": "cls", "eos": "sep"}
+            sizes |= {
+                f"{k}_token_id": getattr(tokenizer, f"{x}_token_id") for k, x in roles.items()
+            }
+        config = AutoConfig.for_model(family, **sizes | settings)
         model = getattr(transformers, f"AutoModel{head}").from_config(config)
         for name, weight in model.named_parameters():
             weight.normal_(name.lower().endswith("norm.weight"), 0.4)

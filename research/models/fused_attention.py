@@ -1,4 +1,4 @@
-"""Attention on an accelerator: cuDNN's fused kernel where it can be had, and otherwise XLA's."""
+"""Attention in little memory: cuDNN's fused kernel where it can be had, or a block at a time."""
 
 import functools
 from collections.abc import Callable
@@ -27,6 +27,33 @@ def fused_if_possible(
         sees = mask.any(axis=-1, keepdims=True)
         query, mask = jnp.where(sees.swapaxes(1, 2), query, 0), mask | ~sees
     return _fused(query, key, value, mask)
+
+
+def in_blocks(
+    query: TimeFirst,
+    key: TimeFirst,
+    value: TimeFirst,
+    mask: Mask = None,
+    reach: int | None = None,
+    size: int = 256,
+) -> TimeFirst:
+    """Self-attention for `size` queries at a time, so that only their scores are in memory.
+
+    `reach` says that the mask hides every key that is farther away. Those are then not read.
+    """
+    length, cut = query.shape[1], jax.lax.dynamic_slice_in_dim
+    span = length if reach is None else min(size + 2 * reach, length)
+
+    @jax.checkpoint
+    def attend(start: Array) -> TimeFirst:
+        first = jnp.clip(start - (reach or 0), 0, length - span)
+        visible = None if mask is None else cut(cut(mask, start, size, 2), first, span, 3)
+        keys, values = cut(key, first, span, 1), cut(value, first, span, 1)
+        return fused_if_possible(cut(query, start, size, 1), keys, values, visible)
+
+    # The last block ends with the row, so it may begin with queries of the one before.
+    *blocks, last = jax.lax.map(attend, jnp.minimum(jnp.arange(0, length, size), length - size))
+    return jnp.concatenate([*blocks, last[:, -length % size :]], axis=1)
 
 
 def _suits_cudnn(query: Any, key: Any, mask: Any) -> bool:

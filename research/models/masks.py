@@ -2,7 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from flax import linen as nn
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from wordlab.research.models.dtypes import upcast
 
@@ -41,6 +42,27 @@ def require_attention_shape(array: ArrayLike, scores: tuple[int, ...], name: str
             " nn.make_attention_mask and nn.make_causal_mask give that shape."
         )
     return jnp.asarray(array)
+
+
+def self_attention_mask(
+    x: Float[Array, "*batch time width"],
+    heads: int,
+    mask: PaddingMask | AttentionMask | None,
+    segment_ids: Int[Array, "*batch time"] | None,
+    causal: bool = False,
+) -> AttentionMask | None:
+    *batch, length, _ = x.shape
+    if mask is not None and jnp.ndim(mask) < x.ndim:
+        mask = padding_mask(mask, x)[..., None, None, :]
+    elif mask is not None:
+        mask = require_attention_shape(mask, (*batch, heads, length, length), "mask")
+    masks = [mask]
+    if segment_ids is not None:
+        ids = require_shape(segment_ids, (*batch, length), "segment_ids")
+        masks.append(nn.make_attention_mask(ids, ids, jnp.equal, dtype=bool))
+    if causal:
+        masks.append(jnp.expand_dims(jnp.tri(length, dtype=bool), range(x.ndim - 1)))
+    return nn.combine_masks(*masks, dtype=bool)
 
 
 def masked_softmax(

@@ -97,9 +97,12 @@ class Rotary(PositionScheme):
                 f"Rotary positions turn pairs of features, and a head has {heads.shape[-1]}."
                 " Make the width a multiple of twice the number of heads."
             )
-        angles = position_ids[..., None, :, None] / self.periods(2 * half)
+        angles = self.angles(position_ids[..., None, :, None], 2 * half)
         cos, sin, x, y = jnp.cos(angles), jnp.sin(angles), heads[..., :half], heads[..., half:]
         return jnp.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1).astype(heads.dtype)
+
+    def angles(self, positions: Int[Array, "*batch 1"], size: int) -> Float[Array, "*batch size/2"]:
+        return positions / self.periods(size)
 
     def periods(self, size: int) -> Float[Array, "size/2"]:
         """For each pair of a head's features, the positions over which it turns by one radian."""

@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from flax import linen as nn
 from jaxtyping import Array, Int
 
 from wordlab.research.models.blocks import BlockSettings, DecoderBlock, EncoderBlock
@@ -14,8 +13,7 @@ from wordlab.research.models.masks import (
     AttentionMask,
     PaddingMask,
     padding_mask,
-    require_attention_shape,
-    require_shape,
+    self_attention_mask,
 )
 from wordlab.research.models.multi_head import AttentionFunction, Bias, KeysValues
 from wordlab.research.models.positions import (
@@ -101,26 +99,10 @@ class TransformerEncoder(BlockSettings):
         bias: Bias | None = None,
     ) -> Sequences:
         """A call, for inputs that the position scheme has already changed."""
-        mask = self._attention_mask(x, mask, segment_ids)
+        mask = self_attention_mask(x, self.heads, mask, segment_ids, self.causal)
         for block in self.blocks:
             x = block(x, mask, dropout, bias, position_ids)
         return cast(self.norm(x) if self.pre_norm else x, self.dtype)
-
-    def _attention_mask(
-        self, x: Sequences, mask: Array | None, segment_ids: Array | None
-    ) -> AttentionMask | None:
-        *batch, length, _ = x.shape
-        if mask is not None and jnp.ndim(mask) < x.ndim:
-            mask = padding_mask(mask, x)[..., None, None, :]
-        elif mask is not None:
-            mask = require_attention_shape(mask, (*batch, self.heads, length, length), "mask")
-        masks = [mask]
-        if segment_ids is not None:
-            ids = require_shape(segment_ids, (*batch, length), "segment_ids")
-            masks.append(nn.make_attention_mask(ids, ids, jnp.equal, dtype=bool))
-        if self.causal:
-            masks.append(jnp.expand_dims(jnp.tri(length, dtype=bool), range(x.ndim - 1)))
-        return nn.combine_masks(*masks, dtype=bool)
 
 
 class TransformerMemory(NamedTuple):

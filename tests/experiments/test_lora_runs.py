@@ -67,6 +67,17 @@ def test_an_encoder_learns_with_adapters_and_a_new_head(bert_folder, reviews, cl
     pd.testing.assert_frame_equal(load("run").predict(texts), load_checkpoint("run").predict(texts))
 
 
+def test_joined_matrices_of_an_encoder_share_an_adapter(reviews, cli):
+    base = (DECODERS.parent / "encoders/modernbert-masked").resolve()
+    flags = "--lora-rank 2 --lora-targets value Wi --epochs 1 --out run"
+    ended = cli("--experiment", "bert", "--checkpoint", base, "--data", reviews, *flags.split())
+    assert ended.code == 0, ended.err
+    require_the_export_from_the_adapters(base, Path("run"))
+    settings = json.loads(Path("run/adapter/adapter_config.json").read_text())
+    assert {name.rpartition(".")[2] for name in settings["target_modules"]} == {"Wqkv", "Wi"}
+    assert settings["modules_to_save"] == ["classifier", "head.dense", "head.norm"]
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

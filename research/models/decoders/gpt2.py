@@ -1,8 +1,9 @@
 """GPT-2 (Radford 2019): learned positions, and LayerNorm before each sublayer."""
 
 from wordlab.research.models.blocks import ACTIVATIONS
+from wordlab.research.models.config_file import ConfigFile
 from wordlab.research.models.decoders.causal_lm import CausalLM
-from wordlab.research.models.decoders.family import ConfigFile, DecoderFamily
+from wordlab.research.models.decoders.family import DecoderFamily
 from wordlab.research.models.positions import LearnedPositions
 
 

@@ -11,8 +11,9 @@ from jaxtyping import PyTree
 
 from wordlab.research import shards
 from wordlab.research.errors import InputError
+from wordlab.research.models.config_file import ConfigFile
 from wordlab.research.models.decoders.causal_lm import CausalLM
-from wordlab.research.models.decoders.family import ConfigFile, DecoderFamily
+from wordlab.research.models.decoders.family import DecoderFamily
 from wordlab.research.models.decoders.gpt2 import GPT2
 from wordlab.research.models.decoders.llama import LLAMA
 from wordlab.research.models.tensors import (

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from wordlab.research.models.blocks import ACTIVATIONS
+from wordlab.research.models.config_file import ConfigFile
 from wordlab.research.models.decoders.causal_lm import CausalLM
-from wordlab.research.models.decoders.family import ConfigFile, DecoderFamily
+from wordlab.research.models.decoders.family import DecoderFamily
 from wordlab.research.models.positions import Rotary
 
 

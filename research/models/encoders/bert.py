@@ -1,6 +1,6 @@
 """BERT (Devlin 2019): a post-norm Transformer encoder with learned positions, and its heads.
 
-The other families are this module with other settings.
+The other families, but for ModernBERT, are this module with other settings.
 """
 
 from dataclasses import KW_ONLY
@@ -26,7 +26,7 @@ HEADS = ("pooler", "words", "follows", "classifier", "tagger")
 
 Ids = Int[Array, "*batch time"]
 
-_START = nn.initializers.normal(0.02)
+START = nn.initializers.normal(0.02)
 
 
 class BertConfig(NamedTuple):
@@ -72,6 +72,11 @@ class BertConfig(NamedTuple):
         """The row of the position table for a text's first token."""
         return 0 if self.padding_id is None else self.padding_id + 1
 
+    @property
+    def pooling(self) -> str:
+        """The classifier reads a text's first state."""
+        return "cls"
+
 
 def distance_buckets(length: int, buckets: int, farthest: int = 128) -> Int[np.ndarray, "q k"]:
     """Half are for later keys. Near distances have one each, and far ones share by logarithm."""
@@ -92,7 +97,7 @@ class WordHead(nn.Module):
     def __call__(
         self, states: Float[Array, "*batch width"], table: Float[Array, "words width"]
     ) -> Float[Array, "*batch words"]:
-        dense = nn.Dense(self.config.width, kernel_init=_START, dtype=self.dtype, name="dense")
+        dense = nn.Dense(self.config.width, kernel_init=START, dtype=self.dtype, name="dense")
         states = ACTIVATIONS[self.config.word_activation or self.config.activation](dense(states))
         states = nn.LayerNorm(self.config.epsilon, name="norm")(states)
         bias = self.param("bias", nn.initializers.zeros, (len(table),))
@@ -118,9 +123,10 @@ class Bert(nn.Module):
     dtype: Dtype = None
 
     def setup(self) -> None:
-        config = self.config
-        embed = partial(nn.Embed, features=config.width, embedding_init=_START)
-        dense = partial(nn.Dense, kernel_init=_START, dtype=self.dtype)
+        if not isinstance(config := self.config, BertConfig):
+            raise TypeError("Bert takes a BertConfig. Use checkpoint.module.clone(classes=...).")
+        embed = partial(nn.Embed, features=config.width, embedding_init=START)
+        dense = partial(nn.Dense, kernel_init=START, dtype=self.dtype)
         self.tokens = embed(config.vocabulary)
         self.positions = embed(config.first_position + config.max_length)
         if config.token_types:
@@ -177,6 +183,20 @@ class Bert(nn.Module):
             position_ids = jnp.broadcast_to(jnp.arange(length), tokens.shape)
         require_shape(token_type_ids, tokens.shape, "token_type_ids")
         require_shape(position_ids, tokens.shape, "position_ids")
+        states = self._states(tokens, mask, dropout, token_type_ids, position_ids, segment_ids)
+        if self.is_initializing():  # Flax makes a head's weights only when it is called
+            self._make_heads(states[..., 0, :])
+        return states
+
+    def _states(
+        self,
+        tokens: Ids,
+        mask: Array | None,
+        dropout: Rate,
+        token_type_ids: Ids,
+        position_ids: Ids,
+        segment_ids: Ids | None,
+    ) -> Sequences:
         x = self.tokens(tokens)
         if self.config.token_types:
             x += self.token_types(token_type_ids)
@@ -185,10 +205,7 @@ class Bert(nn.Module):
         if buckets := self.config.distance_buckets:
             bias = self.distances(jnp.asarray(distance_buckets(tokens.shape[-1], buckets)))
             bias = jnp.expand_dims(jnp.moveaxis(bias, -1, 0), range(tokens.ndim - 1))
-        states = self.encoder(x, mask, dropout, segment_ids=segment_ids, bias=bias)
-        if self.is_initializing():  # Flax makes a head's weights only when it is called
-            self._make_heads(states[..., 0, :])
-        return states
+        return self.encoder(x, mask, dropout, segment_ids=segment_ids, bias=bias)
 
     def _position_rows(self, tokens: Ids, position_ids: Ids) -> Ids:
         if (padding_id := self.config.padding_id) is None:
@@ -224,7 +241,7 @@ class Bert(nn.Module):
     def class_logits(
         self, first: Float[Array, "*batch width"], dropout: Rate = None
     ) -> Float[Array, "*batch classes"]:
-        """From a text's first state."""
+        """From a text's first state, or from its mean state where `config.pooling` says so."""
         return upcast(self.classifier(self.drop(self._pooled(first), dropout)))
 
     def tag_logits(
@@ -248,7 +265,6 @@ BERT = Family(
         "activation": "hidden_act",
         "epsilon": "layer_norm_eps",
     },
-    defaults={},
     special_tokens={
         f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")
     },

@@ -1,7 +1,7 @@
 """How transformers stores the encoders of one family."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -14,9 +14,11 @@ class Family:
     """How the names of its classes begin, as in `BertForMaskedLM`."""
     prefix: str
     """Stands before the encoder's tensors in a checkpoint that has a head."""
-    settings: Mapping[str, str]
+    roots: tuple[str, ...] = ("embeddings", "encoder", "transformer")
+    """How the names of the encoder's tensors begin, after that."""
+    settings: Mapping[str, str] = field(default_factory=dict)
     """The key in `config.json` for each field of `BertConfig` that is stored there."""
-    defaults: Mapping[str, Any]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     """The fields in which the family differs from BERT, unless `config.json` says otherwise."""
     special_tokens: Mapping[str, str]
     """Their spellings, unless the tokeniser's files give others."""
@@ -24,7 +26,11 @@ class Family:
     """The weights under `prefix`, apart from the layers."""
     layers: str
     layer: Mapping[str, str]
-    """The weights of one layer, under `prefix`, `layers` and its number."""
+    """The weights of one layer, under `prefix`, `layers` and its number. Modules with the same
+    name share a tensor, one after another."""
     pretraining_heads: Mapping[str, str]
     classifier: Mapping[str, str]
     """The head for a whole text, which may bring a pooler of its own."""
+    tagger: Mapping[str, str] = field(default_factory=lambda: {"tagger": "classifier"})
+    pooled: tuple[str, ...] = ("classifier",)
+    """The heads that cannot do without the pooler."""

@@ -15,11 +15,13 @@ from wordlab.research.data.io.hub import EXPORT, ModelFiles
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, write_json
 from wordlab.research.models.decoders.layout import DECODERS
-from wordlab.research.models.encoders.bert import HEADS, Bert, BertConfig
+from wordlab.research.models.encoders.bert import HEADS, Bert
 from wordlab.research.models.encoders.layout import (
     FAMILIES,
+    Architecture,
     config_settings,
     from_tensors,
+    network,
     read_config,
     to_tensors,
 )
@@ -56,7 +58,7 @@ def is_decoder(settings: Mapping[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class Pretrained:
-    config: BertConfig
+    config: Architecture
     pieces: WordPieces
     pooling: Pooling
     weights: PyTree
@@ -129,8 +131,8 @@ class Pretrained:
     def network(self) -> Bert:
         outputs = len(self.head.labels) if self.head else 0
         if self.head and self.head.kind == "tags":
-            return Bert(self.config, tags=outputs)
-        return Bert(self.config, outputs)
+            return network(self.config, tags=outputs)
+        return network(self.config, outputs)
 
     @property
     def is_sentence_encoder(self) -> bool:
@@ -161,7 +163,8 @@ class Pretrained:
 
         blank = {name for name in weights.keys() & HEADS if is_blank(weights[name])}
         blank -= {name for name in blank & self.weights.keys() if is_blank(self.weights[name])}
-        if weights.keys() & {"follows", "classifier"} - blank:  # they learnt from what it gives
+        pooled = {"follows", *FAMILIES[self.config.family].pooled}
+        if weights.keys() & pooled - blank:  # they learnt from what it gives
             blank.discard("pooler")
         elif "classifier" in blank:
             blank.add("pooler")

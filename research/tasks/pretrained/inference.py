@@ -93,8 +93,9 @@ class Reader:
     def outputs(self, texts: Sequence[Marked]) -> Float[np.ndarray, "texts outputs"]:
         """The head's probabilities, or its score."""
         assert (head := self.bert.head)
-        first = {text: states[0].copy() for text, states in self.states(texts)}
-        logits = list(self.logits("class_logits", (first[text] for text in range(len(texts)))))
+        read = slice(None if self.bert.config.pooling == "mean" else 1)
+        pooled = {text: states[read].mean(axis=0) for text, states in self.states(texts)}
+        logits = list(self.logits("class_logits", (pooled[text] for text in range(len(texts)))))
         return head.outputs(np.reshape(logits, (len(texts), len(head.labels))))
 
     def tags(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:

@@ -40,4 +40,4 @@ def int8_dense(
     scale = jnp.maximum(jnp.abs(inputs).max(axis=-1, keepdims=True) / _LARGEST, _SMALLEST_SCALE)
     integers = jnp.round(inputs / scale).astype(jnp.int8)
     sums = flat_dot(integers, weights["kernel"], preferred_element_type=jnp.int32)
-    return sums * scale * weights["scale"] + weights["bias"]
+    return sums * scale * weights["scale"] + weights.get("bias", 0)

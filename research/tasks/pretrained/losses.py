@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 from wordlab.research.algorithms.class_loss import cross_entropy
 from wordlab.research.algorithms.gradient_descent import Loss
 from wordlab.research.data.text.packing import Packed
-from wordlab.research.models.dtypes import Dtype, with_dtype
+from wordlab.research.models.dtypes import Dtype, upcast, with_dtype
 from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.pretraining import Cloze
 from wordlab.research.train.state import Hyper, Metrics
@@ -43,6 +43,16 @@ def gather_positions(
     return jnp.take_along_axis(states, places[..., None], axis=1)
 
 
+def _pooled(
+    model: Bert, states: Float[Array, "rows time width"], packed: Packed
+) -> Float[Array, "rows slots width"]:
+    """What the classifier reads of each text."""
+    if model.config.pooling == "cls":
+        return gather_positions(states, packed.starts)
+    member = packed.owners[:, None] == jnp.arange(packed.starts.shape[1])[:, None]
+    return member @ upcast(states) / jnp.maximum(member.sum(axis=-1, keepdims=True), 1)
+
+
 def bound(
     model: Bert, dtype: Dtype, params: PyTree, hyper: Hyper, key: PRNGKeyArray | None
 ) -> tuple[Bert, Any]:
@@ -60,7 +70,7 @@ def class_loss(model: Bert, dtype: Dtype = None) -> Loss:
     ) -> tuple[Float[Array, ""], Metrics]:
         (bert, dropout), packed = bound(model, dtype, params, hyper, key), batch.packed
         states = bert(packed.tokens, dropout=dropout, **packed.ids())
-        logits = bert.class_logits(gather_positions(states, packed.starts), dropout)
+        logits = bert.class_logits(_pooled(model, states, packed), dropout)
         return cross_entropy(logits, batch.labels, packed.texts >= 0)
 
     return loss
@@ -74,7 +84,7 @@ def score_loss(model: Bert, dtype: Dtype = None) -> Loss:
     ) -> tuple[Float[Array, ""], Metrics]:
         (bert, dropout), packed = bound(model, dtype, params, hyper, key), batch.packed
         states, real = bert(packed.tokens, dropout=dropout, **packed.ids()), packed.texts >= 0
-        scores = bert.class_logits(gather_positions(states, packed.starts), dropout)[..., 0]
+        scores = bert.class_logits(_pooled(model, states, packed), dropout)[..., 0]
         total, count = ((scores - batch.labels) ** 2 * real).sum(), real.sum()
         return total / jnp.maximum(count, 1), {"loss": (total, count)}
 

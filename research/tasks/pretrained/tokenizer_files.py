@@ -13,6 +13,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.files import write_json, write_text
 from wordlab.research.models.decoders.family import DecoderFamily
 from wordlab.research.models.encoders.family import Family
+from wordlab.research.models.encoders.modernbert import MODERNBERT
 from wordlab.research.tasks.pretrained.tokenizers import WordPieces, bert_tokenizer
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,8 @@ def read_wordpieces(
             if normalizer["lowercase"] and "do_lower_case" not in settings:
                 _warn_if_cased(files.name, content["model"]["vocab"])
         splitter = content.get("pre_tokenizer") or {}
-        if splitter.get("type") == "ByteLevel" and "add_prefix_space" in settings:
+        as_it_is = family is MODERNBERT  # transformers has no class that builds its tokeniser
+        if splitter.get("type") == "ByteLevel" and "add_prefix_space" in settings and not as_it_is:
             splitter["add_prefix_space"] = settings["add_prefix_space"]
         if isinstance(family, DecoderFamily):  # many got a token for padding, but no row for it
             added = content.get("added_tokens", [])
@@ -86,7 +88,7 @@ def _options(
     inputs = settings.get("model_input_names")
     if inputs and "token_type_ids" not in inputs and family.model_type == "bert":
         options["model_input_names"] = inputs
-    if isinstance(family, DecoderFamily):
+    if isinstance(family, DecoderFamily) or family is MODERNBERT:
         options["model_input_names"] = ["input_ids", "attention_mask"]
     return options
 

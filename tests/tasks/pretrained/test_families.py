@@ -17,7 +17,6 @@ from scipy import special
 
 from benchmarks.encoder_outputs import PAIRS, TEXTS, WORDS, gaps
 from wordlab import InputError, load_checkpoint
-from wordlab.research.models.encoders.bert import Bert
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/encoders"
@@ -70,6 +69,9 @@ def test_a_saved_checkpoint_has_the_tensors_and_settings_that_transformers_wrote
     ours, theirs = (
         json.loads(Path(x, "config.json").read_text()) for x in ("saved", FIXTURES / name)
     )
+    if rope := theirs.get("rope_parameters"):  # version 4's spelling, which 5 reads too
+        theirs["global_rope_theta"] = rope["full_attention"]["rope_theta"]
+        theirs["local_rope_theta"] = rope["sliding_attention"]["rope_theta"]
     assert (ours | {"label2id": None}).items() <= (theirs | {"label2id": None}).items()
 
 
@@ -109,17 +111,18 @@ def test_loading_holds_no_tensor_twice(tiny_bert, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["roberta-tagger", "mpnet-masked"])
+@pytest.mark.parametrize("name", ["roberta-tagger", "mpnet-masked", "modernbert-masked"])
 def test_the_bare_module_reads_padded_rows_as_embed_reads_texts(name):
     checkpoint = tiny(name).without_heads()
     ids = checkpoint.with_marks(np.concatenate(checkpoint.word_pieces(["the", "river"])))
     tokens = np.pad(ids, (0, 3))[None]
     mask = np.arange(tokens.size)[None] < len(ids)
     states = jax.jit(checkpoint.module.apply)(checkpoint.variables, tokens, mask)
-    wanted = tiny(name).embed(["the river"])[0]
+    wanted = tiny(name).embed([" the river"])[0]
     np.testing.assert_allclose(np.asarray(states)[mask].mean(axis=0), wanted, atol=1e-5)
-    fresh = jax.eval_shape(Bert(checkpoint.module.config).init, jax.random.key(0), tokens)
-    assert fresh["params"].keys() == {"words", *checkpoint.variables["params"]}
+    fresh = jax.eval_shape(checkpoint.module.init, jax.random.key(0), tokens)
+    heads = {"words", "pooler"} if name.startswith("modernbert") else {"words"}
+    assert fresh["params"].keys() == {*heads, *checkpoint.variables["params"]}
 
 
 @pytest.mark.parametrize(
