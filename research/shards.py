@@ -114,6 +114,11 @@ def fetched(x: Any) -> np.ndarray:
     return np.asarray(x)
 
 
+def device_put(tree: PyTree) -> PyTree:
+    """`jax.device_put` for weights. Split ones stay as they lie."""
+    return jax.tree.map(lambda x: x if is_split(x) else jax.device_put(x), tree)
+
+
 def jit(function: Callable[..., PyTree], **options: Any) -> Callable[..., Any]:
     """`jax.jit` for a function of weights that may be split. Every host can read its results."""
 

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float
 
+from wordlab.research import shards
+
 _FEW_ROWS, _LARGE, _PARTS = 32, 100_000, 8
 
 
@@ -21,8 +23,10 @@ def flat_dot(
     *_: Any,
     **options: Any,
 ) -> Float[Array, "*batch outputs"]:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    return jnp.dot(rows, kernel, **options).reshape(*inputs.shape[:-1], kernel.shape[1])
+    """The rows stay on their devices, so a kernel that is split must come to them."""
+    rows = shards.by_rows(inputs).reshape(-1, inputs.shape[-1])
+    outputs = jnp.dot(rows, kernel, **options)
+    return shards.by_rows(outputs.reshape(*inputs.shape[:-1], kernel.shape[1]))
 
 
 def in_memory(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -69,6 +69,14 @@ def first_as_default(devices: Sequence[jax.Device]) -> AbstractContextManager[ob
     return jax.default_device(here[0]) if here else nullcontext()
 
 
+def on_cpu() -> AbstractContextManager[object]:
+    """Compute in the host's memory, unless JAX was told to leave the CPU alone."""
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:
+        return nullcontext()
+
+
 @contextmanager
 def using(kind: str | None) -> Iterator[tuple[jax.Device, ...]]:
     """Every host's devices of a kind, or of JAX's choice. This host's first is the default.

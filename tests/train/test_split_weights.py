@@ -10,8 +10,9 @@ from jax.sharding import PartitionSpec as P
 
 from wordlab import InputError
 from wordlab.algorithms import supervised
+from wordlab.research import shards
 from wordlab.research.train.members import Members
-from wordlab.research.train.sharding import weight_spec
+from wordlab.research.train.sharding import Placement, weight_spec
 from wordlab.train import fit, load_weights
 
 MATRICES = "['kernel']", "['embedding']"
@@ -123,3 +124,25 @@ def test_what_cannot_be_split_is_explained(job, four_devices, caplog):
         fit(algorithm, *others, shard="no")
     fit(algorithm, *others, shard=True, devices=four_devices[:3], stop_after=0)
     assert "still holds 100% of the training state whole" in caplog.text
+
+
+def test_an_nnx_builder_is_not_run_to_learn_its_structure():
+    concrete = []
+
+    def build(rngs):
+        module = Nnx(rngs)
+        concrete.append(not isinstance(module.head.kernel[...], jax.core.Tracer))
+        return module
+
+    supervised(build, loss, optax.sgd(0.1), trainable=lambda _, weight: weight[...].ndim > 1)
+    assert concrete == [False]
+
+
+def test_scoring_leaves_weights_split_and_gives_whole_results(four_devices):
+    kernel, x = RNG.normal(size=(4, 8)).astype("f"), RNG.normal(size=(3, 4)).astype("f")
+    with jax.default_device(four_devices[0]):
+        weights = shards.device_put(Placement(four_devices, shard=True).split({"kernel": kernel}))
+        found = shards.jit(lambda weights, x: x @ weights["kernel"])(weights, x)
+    assert_split(weights)
+    assert found.is_fully_replicated
+    np.testing.assert_allclose(found, x @ kernel, atol=1e-6)

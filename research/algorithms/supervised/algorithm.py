@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +32,7 @@ from wordlab.research.algorithms.supervised.variables import (
 from wordlab.research.algorithms.update import asked_for, checked_parts, update
 from wordlab.research.errors import InputError
 from wordlab.research.train.checkpoint_reader import merged
+from wordlab.research.train.devices import on_cpu
 from wordlab.research.train.members import blank_state
 from wordlab.research.train.state import Algorithm, Hyper, Metrics, TrainState, Trial
 
@@ -197,10 +197,7 @@ def _filled(
     """Arrays of these shapes, on the host unless they are split. Those that are not given are drawn
     on the CPU, so that a resume on another kind of device has the same."""
     if missing := by_path(shapes).keys() - by_path(given).keys():
-        device = None
-        with suppress(RuntimeError):  # JAX was told to leave the CPU alone
-            device = jax.local_devices(backend="cpu")[0]
-        with jax.default_device(device):
+        with on_cpu():
             drawn = jax.jit(lambda batch: partition(draw(batch), missing)[0])(jax.device_get(batch))
         given = by_path(given) | by_path(drawn)
     filled = overridden(shapes, given)

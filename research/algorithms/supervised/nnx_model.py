@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from wordlab.research.algorithms.supervised.variables import (
     partition,
 )
 from wordlab.research.errors import InputError
+from wordlab.research.train.devices import on_cpu
 from wordlab.research.train.state import Metrics, is_key, key_data
 
 Builder = Callable[[nnx.Rngs], nnx.Module]
@@ -47,7 +49,7 @@ class NNXModel:
         if isinstance(variables, nnx.State):
             variables = nnx.to_pure_dict(nnx.filter_state(variables, nnx.Not(nnx.RngState)))
         self._builder = None if isinstance(module, nnx.Module) else module
-        example = module if isinstance(module, nnx.Module) else self._built(jax.random.key(0))
+        example = module if isinstance(module, nnx.Module) else self._example()
         own = overridden(self._learn_structure(example), variables or {}, _ADVICE)
         self._template = jax.tree.map(lambda x: x if is_key(x) else _like(x), own)
         if self._builder:  # Flax takes a traced array outside a Variable for a static value
@@ -67,6 +69,22 @@ class NNXModel:
                 f" {type(module).__name__}. Give a Linen module itself."
             )
         return module
+
+    def _example(self) -> nnx.Module:
+        """What the builder gives, with zeros that take no memory, since no device may have room for
+        the weights. An array outside a `Variable` needs its value, so such a module is built."""
+
+        def blank(x: jax.ShapeDtypeStruct) -> Any:
+            return (
+                jnp.zeros_like(x) if is_key(x) else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+            )
+
+        with suppress(Exception), jax.checking_leaks():
+            graph, state = nnx.split(nnx.eval_shape(lambda: self._built(jax.random.key(0))))
+            if all(isinstance(x, nnx.Variable) for _, x in nnx.to_flat_state(state)):
+                return nnx.merge(graph, jax.tree.map(blank, state))
+        with on_cpu():
+            return self._built(jax.random.key(0))
 
     def _learn_structure(self, module: nnx.Module) -> Variables:
         """Note all but the values, and give those. What earlier calls sowed is left out."""

@@ -75,7 +75,7 @@ def probabilities(
     model: NeuralClassifier, params: PyTree, sequences: Sequence[Tokens], batch_size: int = 64
 ) -> Float[np.ndarray, "texts classes"]:
     """A row for each sequence, in their order."""
-    params = jax.device_put(params)
+    params = shards.device_put(params)
     result = np.zeros((len(sequences), model.classes), np.float32)
     for rows, tokens in Buckets(sequences, batch_size).in_order():
         result[rows[rows >= 0]] = np.asarray(_softmax(model, params, tokens))[rows >= 0]

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import jax
 import numpy as np
 import pandas as pd
 from flax.traverse_util import flatten_dict
 from jaxtyping import PyTree
 
+from wordlab.research import shards
 from wordlab.research.algorithms.attention_weights import END_TOKEN
 from wordlab.research.data.io.frames import as_texts
 from wordlab.research.errors import InputError
@@ -44,7 +44,7 @@ class DecoderCheckpoint(TextModel):
 
     @cached_property
     def _on_device(self) -> PyTree:
-        return jax.device_put(self.pretrained.weights)
+        return shards.device_put(self.pretrained.weights)
 
     def generate(
         self,

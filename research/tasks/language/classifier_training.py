@@ -92,7 +92,7 @@ def probabilities(
     model: PoolingClassifier, params: PyTree, texts: Sequence[Stream]
 ) -> Float[np.ndarray, "texts classes"]:
     """Texts of like length go together, a chunk at a time, so one compiled shape serves all."""
-    params, rows = jax.device_put(params), _TEXTS_AT_ONCE if len(texts) > 16 else 4
+    params, rows = shards.device_put(params), _TEXTS_AT_ONCE if len(texts) > 16 else 4
     order = np.argsort([len(text) for text in texts], kind="stable")
     result = np.zeros((len(texts), model.classes), np.float32)
     for start in range(0, len(order), rows):

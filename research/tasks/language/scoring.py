@@ -65,7 +65,7 @@ def surprisals(
     reads a text whole. A Transformer reads a long one in windows that overlap by half.
     """
     framed = [np.concatenate([[END], text, [END]]) for text in texts]
-    params = jax.device_put(params)
+    params = shards.device_put(params)
     if not isinstance(model, CausalTransformer):
         return _read(model, params, framed, _CHUNK)
     return in_windows(partial(_read, model, params, chunk=model.window), framed, model.window)

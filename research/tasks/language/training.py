@@ -169,7 +169,7 @@ def continuations(
     seed: int,
 ) -> list[Stream]:
     keys = prompt_keys(prompts, seed)
-    params, found = jax.device_put(params), dict[int, Stream]()
+    params, found = shards.device_put(params), dict[int, Stream]()
     for rows, batch in Buckets(prompts, _PROMPTS_AT_ONCE).in_order():
         lines = np.asarray(_write(model, sampling, most, params, keys[rows], batch))
         found.update(zip(rows, lines, strict=True))

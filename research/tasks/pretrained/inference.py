@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, Float, PyTree
@@ -60,7 +59,7 @@ class Reader:
 
     @cached_property
     def _params(self) -> PyTree:
-        return jax.device_put(self.bert.weights)
+        return shards.device_put(self.bert.weights)
 
     def states(self, texts: Sequence[Marked]) -> Iterator[tuple[int, Float[np.ndarray, "t width"]]]:
         """Each text's number and last hidden states. The host packs while the device computes."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
@@ -93,7 +92,7 @@ def find_entities(
     tagger: Tagger, params: PyTree, reader: SentenceReader, sentences: Sequence[Sequence[str]]
 ) -> list[list[Entity]]:
     """The encoder reads a long sentence in windows, and the CRF then decodes it whole."""
-    params, tags = jax.device_put(params), len(tagger.tag_set.names)
+    params, tags = shards.device_put(params), len(tagger.tag_set.names)
     batches = TaggedBatches(reader, sentences, EVALUATION_TOKENS)
     emissions = [np.zeros((len(words), tags), np.float32) for words in sentences]
     for places, batch in batches.in_order():

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
@@ -113,7 +112,7 @@ def tune(config: TuningConfig, inputs: TuningInputs, run: Run) -> Outcome:
     fitted = run.fit(algorithm, train, fixed, settings, batch_size=config.batch_size)
 
     def losses(weights: PyTree, split: Any, whose: str = "") -> dict[str, float]:
-        batches, params = _in_batches(config, rows[split]), jax.device_put(weights)
+        batches, params = _in_batches(config, rows[split]), shards.device_put(weights)
         sums: Any = Counter()
         with run.progress(f"{whose}{split}".replace("_", " "), len(batches)) as show:
             for done, batch in enumerate(batches, 1):

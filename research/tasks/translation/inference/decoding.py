@@ -83,7 +83,7 @@ def translate(
     batch_tokens: int = _TOKENS_IN_SEARCH,
 ) -> list[list[tuple[Tokens, float]]]:
     """Each source's best translations, with their scores. Like a source, each closes with `END`."""
-    params = jax.device_put(params)
+    params = shards.device_put(params)
     found = {}
     for rows, source in Buckets(sources, batch_tokens // search.beams, by_tokens=True).in_order():
         limits = np.where(rows >= 0, search.limit(np.count_nonzero(source, axis=1)), 1)
@@ -110,7 +110,7 @@ def log_probabilities(
     model: Translator, params: PyTree, pairs: Sequence[tuple[Tokens, Tokens]]
 ) -> Float[np.ndarray, "pairs"]:
     """log p(target | source), by forced decoding."""
-    params, found = jax.device_put(params), np.zeros(len(pairs))
+    params, found = shards.device_put(params), np.zeros(len(pairs))
     joined = [stack_pair(*pair) for pair in pairs]
     for rows, batch in Buckets(joined, _TOKENS_SCORED, by_tokens=True).in_order():
         sums = np.asarray(_forced(model, params, batch)).sum(axis=1, dtype=float)
@@ -135,7 +135,7 @@ def attention_weights(
     kind: AttentionKind = "cross",
 ) -> list[Float[np.ndarray, "layers heads queries keys"]]:
     """An array for each pair, or none at all if the model has no such attention."""
-    params, found = jax.device_put(params), {}
+    params, found = shards.device_put(params), {}
     joined = [stack_pair(*pair) for pair in pairs]
     for rows, batch in Buckets(joined, _TOKENS_SHOWN, by_tokens=True).in_order():
         if (maps := _attention(model, kind, params, batch)) is None:
