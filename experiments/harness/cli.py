@@ -297,24 +297,22 @@ def _export(argv: Sequence[str]) -> None:
 
 def _shares(argv: Sequence[str]) -> None:
     from wordlab.experiments.harness.terminal import notes
-    from wordlab.experiments.review.shares import shares_of
-    from wordlab.research.data.io.cells import cell_text
+    from wordlab.experiments.review.shares import printed, shares_of
     from wordlab.research.data.io.outputs import write_table
 
     parser = _Parser(prog="launch.py", allow_abbrev=False)
     parser.add_argument("--shares", type=user_path, metavar="RUN", help="or its review folder")
-    about = "columns of the run's data; a date may end in :year, :quarter, :month, :week or :day"
+    about = "columns to cross; a date's is NAME:year|quarter|month|week|day[:dmy|mdy]"
     parser.add_argument("--by", nargs="+", action="extend", default=[], help=about)
     parser.add_argument("--output", type=user_path, help="a table; by default it is printed")
-    args = parser.parse_args(argv)
+    args = parser.parse_args(["--help"] if {"-h", "--help"} & set(argv) else argv)
     with notes():
         table = shares_of(args.shares, args.by, args.output)
         if args.output:
             write_table(args.output, table)
             _wrote(args.output)
-        else:  # a year is no amount
-            rows = [[*map(cell_text, row[:-6]), *row[-6:]] for row in table.rows]
-            _print_rows([table.columns, *rows])
+        else:
+            _print_rows([[*table.columns[:-2], "95% interval"], *map(printed, table.rows)])
 
 
 def _compare(runs: Sequence[str], argv: Sequence[str]) -> None:

@@ -32,7 +32,7 @@ def label_cell(labels: Names) -> str:
     return "; ".join(labels) or ";"
 
 
-def _lines(answers: Iterable[Answer]) -> bytes:
+def _lines(answers: Iterable[Answer], skipped: Iterable[str] = ()) -> bytes:
     def guarded(cell: str) -> str:
         """A spreadsheet would run it as a formula."""
         return "'" + cell if cell.startswith(("=", "+", "-", "@")) else cell
@@ -42,11 +42,12 @@ def _lines(answers: Iterable[Answer]) -> bytes:
         (row, guarded(text), guarded(label_cell(labels)), drawn)
         for row, text, labels, drawn in answers
     )
+    csv.writer(lines).writerows(("", guarded(text), "", "skipped") for text in skipped)
     return lines.getvalue().encode(errors="replace")
 
 
-def table_bytes(answers: Iterable[Answer]) -> bytes:
-    return b"row,text,label,drawn\r\n" + _lines(answers)
+def table_bytes(answers: Iterable[Answer], skipped: Iterable[str] = ()) -> bytes:
+    return b"row,text,label,drawn\r\n" + _lines(answers, skipped)
 
 
 def write_synced(path: Path, content: bytes, mode: Literal["wb", "ab"] = "wb") -> None:

@@ -65,7 +65,9 @@ def _flags(workspace: Workspace, name: str) -> list[str]:
     if labels := _labels(workspace):
         if workspace.multi_label:  # a last semicolon says that no other mark parts the names
             labels = [answer._replace(labels=(*answer.labels, "")) for answer in labels]
-        write_durably(inputs / f"{name}.csv", table_bytes(labels))
+        skipped = sorted(workspace.awaited().intersection(workspace.state.skipped))
+        texts = [workspace.latest.record(key)["text"] for key in skipped]
+        write_durably(inputs / f"{name}.csv", table_bytes(labels, texts))
         flags += ["--reviewed", *settings["reviewed"], inputs / f"{name}.csv"]
     # A round is a new run, so it too finds edited copies and sets empty answers apart.
     versions = {"split_version": 3} | ({"groups_version": 2} if labels else {})

@@ -13,6 +13,7 @@ from wordlab.research.data.io.tables import Table
 from wordlab.research.errors import InputError
 from wordlab.research.files import user_path
 from wordlab.research.runs.requests import protect_run
+from wordlab.research.tasks.labelling.shares.display import printed as printed
 from wordlab.research.tasks.labelling.shares.stored import stored_table
 from wordlab.research.tasks.labelling.shares.table import shares_table
 
@@ -46,6 +47,7 @@ def shares_of(named: Path, by: Sequence[str], output: Path | None) -> Table:
     if is_review:
         names = ClassNames(state.aliases)
         census = census.renamed([names.renamed([old], name)[0] for old in census.classes])
-        if skipped := set(state.skipped) & {*state.drawn, *run.drawn} - run.given.keys():
+        skipped = set(state.skipped) & {*state.drawn, *run.drawn} - run.given.keys()
+        if skipped and not census.skipped.any():
             log.warning("You skipped %d random row(s), which may bias the shares.", len(skipped))
     return shares_table(census, stored_table(run.stored) if by else Table("", [], []), by)

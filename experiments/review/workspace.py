@@ -35,6 +35,8 @@ from wordlab.experiments.review.suspects import read_suspects
 from wordlab.research.data.datasets.labels import label_key
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing
+from wordlab.research.tasks.labelling.features.hashes import text_id
+from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed, skipped_rows
 
 Changes = Mapping[str, Answer | None]
 """New answers by text id. None takes one back."""
@@ -308,6 +310,8 @@ class Workspace:
             answer = self._answer(key, labels) if settled else found[key]
             changes[key] = answer._replace(labels=labels)
         earlier = [(answer, self.labels(key)) for key, answer in changes.items()]
-        self._save(changes, imported=self.state.imported | {name: cells})
+        passed = skipped_rows(read_reviewed(path, self._rows, may_be_blank=True))
+        skipped = sorted({*self.state.skipped, *map(text_id, passed)})
+        self._save(changes, imported=self.state.imported | {name: cells}, skipped=skipped)
         cleared = [self.answers[k] for k in before if k not in found and k in self.answers]
         return sheet_notice(path, earlier, cleared)

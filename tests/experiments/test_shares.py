@@ -46,20 +46,23 @@ def test_shares_cover_rows_that_are_held_back_but_not_empty_ones(cli, sampled):
     assert table["predicted_share"].sum() < 0.99
     assert table["share"].sum() == pytest.approx(1)
     assert ((table["share_low"] < true) & (true < table["share_high"])).all()
-    assert "assumes that the labelled rows were picked at random" in said
-    assert f"{table['share'][0]:.3f}" in cli("--shares", str(run)).out
-    assert f"{table['share'][0]:.3f}" in (run / "report.html").read_text()
+    assert "Unless it was at random, the shares are wrong" in said
+    share, low, high = table.loc[0, COLUMNS[3:]]
+    for shown in (cli("--shares", str(run)).out, (run / "report.html").read_text()):
+        assert f"{share:.3f}" in shown
+        assert f"{np.floor(1000 * low) / 1000:.3f} to {np.ceil(1000 * high) / 1000:.3f}" in shown
+    assert "--by" in cli("--shares", "--help").out
 
 
 def test_groups_come_in_order_with_the_blank_last(cli, sampled):
     table, _ = shares(cli, sampled[0], "--by", "day:month", "FLOOR")
     assert list(table) == ["day:month", "floor", *COLUMNS]
     assert table["day:month"].unique().tolist() == ["2025-01", "2025-02", "2025-03"]
-    assert table["floor"].fillna(0)[:9:3].tolist() == [9, 10, 0]
+    assert table["floor"][:9:3].tolist() == ["9", "10", "(blank)"]
     assert table["rows"].sum() == 3 * 238
     table, said = shares(cli, sampled[0], "--by", "id")
     assert table["share"].notna().tolist() == (table["id"] % 2 == 0).tolist()
-    assert "118 of 240 groups have no random label" in said
+    assert "118 of 240 groups have no fair sample" in said
 
 
 def test_an_older_run_gives_the_same_from_its_other_files(cli, sampled):

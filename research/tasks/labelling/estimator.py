@@ -20,7 +20,7 @@ from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.inputs.label_files import RowLabels
 from wordlab.research.tasks.labelling.inputs.sampling import without_sorted_sample
 from wordlab.research.tasks.labelling.keywords.class_files import descriptions_in
-from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions
+from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions, spelling_of
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.vetting import vet_descriptions, vet_keywords
 from wordlab.research.tasks.labelling.learning.estimates import AccuracyEstimate, estimate_accuracy
@@ -182,7 +182,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if any(isinstance(words, str) for words in lists.values()):
             raise InputError('keywords needs a list for each class: {"billing": ["refund"]}.')
         if said := Descriptions.of(described, lists) if described else None:
-            keywords = said.complete_keywords()
+            keywords, spelt = said.complete_keywords(), spelling_of(said.texts)
+            cells = [cell and tuple(map(spelt, cell)) for cell in cells]
+            values = {label_key(spelt(key)): value for key, value in values.items()}
         else:
             keywords = Keywords(lists) if lists else None
         dataset = make_dataset(texts, cells, y.ndim == 2, keywords, descriptions=said)

@@ -194,7 +194,8 @@ def train(config: ClassifierConfig, inputs: RunInputs, run: Run) -> Outcome:
     if suspects := first.suspects():
         write_table(run.folder / "suspect_labels.csv", suspects)
     own = own_labels(config, dataset.table, dataset.labels.multi_label)
-    census = take_census(dataset, first.predictions, first.validation, own)
+    unaided = first.featurized.inputs.keywords
+    census = take_census(dataset, first.predictions, first.validation, own, unaided)
     run.keep_arrays(CENSUS, census.arrays())
     sections = report_sections(first)
     return Outcome(members, [*sections[:2], shares_section(census), *sections[2:]])

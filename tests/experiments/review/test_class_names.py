@@ -10,6 +10,7 @@ import pytest
 
 import wordlab
 from wordlab.experiments.review.retraining import Retraining
+from wordlab.experiments.review.views import progress
 from wordlab.experiments.review.workspace import Workspace
 
 CLASSES = "billing: invoice or refund\nlogin: password\nparcel_tracking:\nmortgage:\n"
@@ -29,7 +30,7 @@ def test_retraining_keeps_the_descriptions_of_renamed_and_merged_classes(cli, ti
 
     (folder := Path("run-review").resolve()).mkdir()
     workspace = Workspace(Path("run").resolve(), folder)
-    assert workspace.classes() == ["billing", "Login", "mortgage", "parcel_tracking"]
+    assert workspace.classes() == ["billing", "login", "mortgage", "parcel_tracking"]
     workspace.rename("parcel_tracking", "B")
     workspace.rename("billing", "A")
     workspace.rename("mortgage", "A")
@@ -40,7 +41,7 @@ def test_retraining_keeps_the_descriptions_of_renamed_and_merged_classes(cli, ti
     assert retraining.status()["status"] == "finished", retraining.status()
     new = ["a refund of the invoice", "parcel delivery", "my password"]
     found = wordlab.load(workspace.latest.folder).predict(new)
-    assert found["predicted_label"].tolist() == ["A", "B", "Login"]
+    assert found["predicted_label"].tolist() == ["A", "B", "login"]
 
 
 @pytest.mark.slow
@@ -71,3 +72,24 @@ def test_a_run_from_names_is_exported_and_has_no_corrected_shares(cli, tickets):
     shares = pd.read_csv("shares.csv")
     assert shares["share"].isna().all()
     assert set(shares["rows"]) == {len(tickets[1]) - 1}
+
+
+@pytest.mark.slow
+def test_rows_that_are_skipped_in_a_sheet_or_the_page_widen_the_shares(cli, tickets, in_process):
+    Path("classes.yaml").write_text(CLASSES)
+    flags = "--data", str(tickets[0]), "--classes", "classes.yaml", "--random-share", "1"
+    assert cli("--experiment", "classifier", *flags, "--out", "run").code == 0
+    sheet = pd.read_csv("run/review.csv")
+    sheet["label"] = [tickets[1][row - 1] for row in sheet["row"]]
+    sheet.loc[[3, 5, *range(40, 100)], "label"] = ""
+    sheet.to_csv("run/review.csv", index=False)
+    (folder := Path("run-review").resolve()).mkdir()
+    workspace = Workspace(Path("run").resolve(), folder)
+    workspace.skip([workspace.first.drawn[40]], True)
+    in_process()
+    (retraining := Retraining(workspace, threading.Lock())).start()
+    while retraining.status()["status"] == "running":
+        time.sleep(0.02)
+    report = (workspace.latest.folder / "report.html").read_text()
+    for said in (cli("--shares", "run-review").err, report, progress(workspace)["shares"]["about"]):
+        assert "3 random row(s) were skipped" in said

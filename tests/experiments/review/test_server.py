@@ -96,7 +96,7 @@ def test_answers_are_in_a_table_that_reviewed_reads_and_outlast_the_server(
     for number, name in enumerate(names, 1):
         page.answer(page.row(number), name)
     texts = pd.read_csv(tickets[0], keep_default_na=False)["text"].tolist()
-    saved = read_labels(page.space.file.path, texts)
+    saved, _ = read_labels(page.space.file.path, texts)
     assert [(a.text, *a.labels) for a in saved] == list(zip(texts, names, strict=False))
     assert "\n=" not in (table := page.space.file.path.read_text()) and ",=" not in table
     page = open_page(run)

@@ -127,7 +127,9 @@ def test_a_filled_in_workbook_that_libreoffice_has_saved(run, tickets):
         assert b"LibreOffice" in saved.read("docProps/app.xml")
 
     meant = [(texts[row - 1], (label,), how) for row, _, label, how in filled]
-    assert [(a.text, a.labels, a.drawn) for a in read_labels(run / "review.xlsx", texts)] == meant
+    assert [
+        (a.text, a.labels, a.drawn) for a in read_labels(run / "review.xlsx", texts)[0]
+    ] == meant
     with opened(run) as workspace:
         assert [(a.text, a.labels, a.drawn) for a in workspace.answers.values()] == meant
 

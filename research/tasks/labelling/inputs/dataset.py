@@ -30,7 +30,7 @@ from wordlab.research.tasks.labelling.inputs.label_files import (
     read_labels,
 )
 from wordlab.research.tasks.labelling.inputs.review_files import LabelSearch, has_column
-from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions
+from wordlab.research.tasks.labelling.keywords.descriptions import Descriptions, spelling_of
 from wordlab.research.tasks.labelling.keywords.matching import Keywords, Matches
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
@@ -70,6 +70,8 @@ class Dataset:
     descriptions: Descriptions | None = None
     """They are no texts of the dataset. With them, `matches` is None unless every class has
     keywords."""
+    skipped: Sequence[int] = ()
+    """The texts that were drawn at random, and passed over in a review."""
 
     @property
     def text_of_row(self) -> Int[np.ndarray, "rows"]:
@@ -156,15 +158,20 @@ def read_dataset(
     given = [None if test else cell for cell, test in zip(given, in_test_split, strict=True)]
     if truth_columns:
         truth = column_labels(table, truth_columns, multi_label, "--truth-column", version)
+    if descriptions:
+        search = search._replace(spelt=spelling_of(descriptions.texts))
+        spelt = {cell: cell and tuple(map(search.spelt, cell)) for cell in {*given, *truth}}
+        given, truth = [spelt[cell] for cell in given], [spelt[cell] for cell in truth]
     if multi_label and version > 1:
         keys = list(map(plain, rows))
         given, truth = joined_by_text(keys, given), joined_by_text(keys, truth)
     names = {name for cell in given for name in cell or ()}
     names.update(_named_classes(keywords, descriptions))
-    answers: list[ReviewedLabel] = []
+    answers, skipped = list[ReviewedLabel](), set[str]()
     for path in reviewed:
         search = search._replace(multi_label=multi_label, classes=set(map(label_key, names)))
-        answers += read_labels(path, rows, column, search, version)
+        found, passed = read_labels(path, rows, column, search, version)
+        answers, skipped = answers + found, skipped | passed
         names.update(name for answer in answers for name in answer.labels)
     dataset = make_dataset(
         rows, given, multi_label, keywords, answers, strip_boilerplate, in_test_split, descriptions
@@ -175,7 +182,8 @@ def read_dataset(
             " row. If they were edited, restore them.",
             *(len(outside), dataset.texts[outside[0]][:60]),
         )
-    return replace(dataset, table=table, truth=truth)
+    texts = [text for row, text in zip(rows, dataset.text_of_row, strict=True) if row in skipped]
+    return replace(dataset, table=table, truth=truth, skipped=texts)
 
 
 def _label_search(

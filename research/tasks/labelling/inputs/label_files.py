@@ -16,6 +16,7 @@ from wordlab.research.tasks.labelling.inputs.review_files import (
     OWN_FORM,
     LabelSearch,
     read_reviewed,
+    skipped_rows,
 )
 
 log = logging.getLogger(__name__)
@@ -76,8 +77,9 @@ def read_labels(
     text_column: str = "text",
     search: LabelSearch = OWN_FORM,
     version: ReaderVersion = 2,
-) -> list[ReviewedLabel]:
-    """The labelled rows of a reviewed file, in order. `texts` are those of the data's rows."""
+) -> tuple[list[ReviewedLabel], set[str]]:
+    """The labelled rows of a reviewed file, in order, and the random texts that were skipped.
+    `texts` are those of the data's rows."""
     rows = read_reviewed(path, texts, text_column, version=version, search=search)
     cells = parse_labels([row.label for row in rows], search.multi_label, version)
     stated = any(row.drawn for row in rows)
@@ -89,7 +91,7 @@ def read_labels(
         if cell is not None and not row.text.strip():
             raise InputError(f"{row.place} has a label but no text. Restore it, or remove the row.")
         if cell is not None:
-            answers.append(ReviewedLabel(row.text, cell, drawn))
+            answers.append(ReviewedLabel(row.text, tuple(map(search.spelt, cell)), drawn))
         elif drawn == "random":
             skipped.add(row.text)
     if skipped := skipped - {answer.text for answer in answers}:
@@ -105,4 +107,4 @@ def read_labels(
             " overrule those. If they mean the same classes, name them alike.",
             *(path, new[min(new)][:40], min(search.classes)[:40]),
         )
-    return answers
+    return answers, skipped_rows(rows) | {row.text for row in rows if row.drawn == "skipped"}

@@ -8,9 +8,10 @@ undoes what Excel did to a CSV.
 import bisect
 import csv
 import io
+import itertools
 import re
 import unicodedata
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,6 +61,8 @@ class LabelSearch(NamedTuple):
     multi_label: bool = False
     classes: Set[str] = frozenset()
     """The keys of those that the run has from elsewhere."""
+    spelt: Callable[[str], str] = str
+    """Gives the class that a label names."""
 
 
 OWN_FORM = LabelSearch()
@@ -132,6 +135,17 @@ def read_reviewed(
             f"{path} has no label yet. Write each row's class in its `label` column.{other}"
         )
     return rows
+
+
+def skipped_rows(rows: Sequence[ReviewedRow]) -> set[str]:
+    """The random texts that were passed over. Those after the last answer were only not reached,
+    unless the file has been sorted by its labels."""
+    drawn = [row for row in rows if row.drawn == "random"]
+    runs = [label for label, _ in itertools.groupby(row.label for row in drawn if row.label)]
+    answered = [place for place, row in enumerate(drawn) if row.label]
+    is_sorted = 1 < len(runs) == len(set(runs)) <= len(answered) / 3
+    reached = drawn if is_sorted else drawn[: max(answered, default=0)]
+    return {row.text for row in reached if not row.label}
 
 
 def has_column(path: Path, text_column: str, name: str) -> bool:

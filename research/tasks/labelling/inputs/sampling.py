@@ -14,20 +14,21 @@ from wordlab.research.tasks.labelling.learning.validation import equal_class_siz
 
 log = logging.getLogger(__name__)
 
-_SURPRISE = np.log(1000)
-"""Minus the log of the chance, below which a stretch of rows lacks random labels for a reason."""
 _SORTED = 0.25
 """Sorted labels change from one row to the next at most this often, against shuffled ones."""
 _COMPARED, _SHUFFLES, _DEVIATIONS = 2000, 100, 4
 
 
-def unsampled_rows(dataset: Dataset) -> tuple[int, int] | None:
-    """The first and the last row, from 1, of a stretch that a random draw would not neglect so."""
+def unsampled_rows(
+    dataset: Dataset, among: np.ndarray | bool = True, odds: int = 1000
+) -> tuple[int, int] | None:
+    """The first and the last row, from 1, of a stretch that a random draw would neglect so only
+    against these `odds`. `among` marks the texts to judge by."""
     labels, rows = dataset.labels, np.flatnonzero(dataset.text_of_row >= 0)
     rows = np.random.default_rng(0).permutation(rows[~dataset.in_test_split[rows]])
     # Any one row stands for a text: the first ones of frequent texts would crowd at the top.
     texts, some = np.unique(dataset.text_of_row[rows], return_index=True)
-    rows = np.sort(rows[some][(labels.random | ~labels.known)[texts]])
+    rows = np.sort(rows[some][((labels.random | ~labels.known) & among)[texts]])
     if not (count := len(drawn := np.flatnonzero(labels.random[dataset.text_of_row[rows]]))):
         return None
     # The stretches that end before a random label, begin after one, or lie between two.
@@ -36,7 +37,7 @@ def unsampled_rows(dataset: Dataset) -> tuple[int, int] | None:
     found, due = np.r_[passed, count - passed, 0 * passed] / count, (ends - starts) / len(rows)
     surprise = count * (special.rel_entr(found, due) + special.rel_entr(1 - found, 1 - due))
     surprise[-len(passed) :] -= np.log(len(passed))  # of so many gaps, one is bound to be long
-    if (surprise := np.where(found < due, surprise, 0)).max() < _SURPRISE:
+    if (surprise := np.where(found < due, surprise, 0)).max() < np.log(odds):
         return None
     worst = surprise.argmax()
     return int(rows[starts[worst]]) + 1, int(rows[ends[worst] - 1]) + 1

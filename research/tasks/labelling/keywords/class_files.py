@@ -84,7 +84,7 @@ def _item(item: Any) -> list[Described]:
 
 
 def _yaml(path: Path, form: str) -> Any:
-    """Plain lines of text are a name each, with any description after a colon or a tab."""
+    """Plain lines of text are a name each, with any description after a colon, a tab or a dash."""
 
     def content(node: yaml.Node | None) -> Any:
         if isinstance(node, yaml.MappingNode):
@@ -96,7 +96,16 @@ def _yaml(path: Path, form: str) -> Any:
     text = files.unfenced(path)
     plain = file_format(path) == ".txt" and not re.search(r"(?m)^ +\S|^[\[{]", text)
     found = text if plain else content(files.yaml_root(path, form))
-    return files.Pairs(_LINE.findall(text)) if isinstance(found, str) else found
+    return files.Pairs(_at_dashes(_LINE.findall(text))) if isinstance(found, str) else found
+
+
+def _at_dashes(lines: list[Described]) -> list[Described]:
+    """Dashes belong to the names if few lines have one, or as in `card - lost`, `card - new`."""
+    parts = [
+        re.sub(r" +(--?|[–—]) +", "\t", name, count=1).partition("\t")[::2] for name, _ in lines
+    ]
+    usual = 2 * sum(bool(said) for _, said in parts) >= len(parts) == len(dict(parts))
+    return parts if usual and not any(said for _, said in lines) else lines
 
 
 def _columns(record: Sequence[Any]) -> tuple[list[int], list[int]]:

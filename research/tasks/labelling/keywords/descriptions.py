@@ -1,6 +1,6 @@
 """What the user says of the classes: their names, read as words, and a description of each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 
 _BREAK = regex.compile(r"[_/\\|.:>]|(?<=\p{Ll}{2})(?=\p{Lu}\p{Ll})|(?<=\p{L})-(?=\p{L})")
+_JOINT = regex.compile(r"(?<=\p{L})[\s_-]+(?=[\p{L}\d])|(?<=\d)[\s_-]+(?=\p{L})")
 _CODE = regex.compile(r"[a-z]?\d*")
 _REST = regex.compile(
     r"(all )?others?|misc|miscellaneous|(something|anything|everything) else|unknown|oos"
@@ -25,6 +26,19 @@ def as_words(name: str) -> str:
     return " ".join(_BREAK.sub(" ", name).split())
 
 
+def spelling_of(classes: Iterable[str]) -> Callable[[str], str]:
+    """Spells a name as its class is spelt: `Top up` is `top_up`, unless `top-up` is a class too."""
+    exact, loose = {label_key(name): name for name in classes}, dict[str, list[str]]()
+    for key, name in exact.items():
+        loose.setdefault(_JOINT.sub("", key), []).append(name)
+
+    def spelt(name: str) -> str:
+        alike = loose.get(_JOINT.sub("", key := label_key(name)), [])
+        return alike[0] if len(alike) == 1 else exact.get(key, name)
+
+    return spelt
+
+
 class Descriptions(NamedTuple):
     """A class that is in neither mapping, since only labels name it, is known by its name."""
 
@@ -35,12 +49,13 @@ class Descriptions(NamedTuple):
 
     @classmethod
     def of(cls, texts: Mapping[str, str], keywords: Mapping[str, Sequence[str]]) -> Self:
-        """The classes of both, as the keywords spell them. One that only they name, with an empty
-        list, takes the texts that fit no other."""
-        spelling = {label_key(name): name for name in [*texts, *keywords]}
-        described = {spelling[label_key(name)]: text for name, text in texts.items()}
-        theirs = {name: "" if words else "other" for name, words in keywords.items()}
-        return cls(dict(sorted((theirs | described).items())), dict(sorted(keywords.items())))
+        """The classes of both, as `texts` spells them. One that only the keywords name, with an
+        empty list, takes the texts that fit no other."""
+        spelt, lists = spelling_of(texts), dict[str, list[str]]()
+        for name, words in keywords.items():
+            lists.setdefault(spelt(name), []).extend(words)
+        theirs = {name: "" if words else "other" for name, words in lists.items()}
+        return cls(dict(sorted({**theirs, **texts}.items())), dict(sorted(lists.items())))
 
     def complete_keywords(self) -> Keywords | None:
         """The keywords, if they can teach a model of their own: all classes have some, but for

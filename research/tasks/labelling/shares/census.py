@@ -8,19 +8,27 @@ from jaxtyping import Bool, Float, Int
 from scipy import optimize, stats
 
 from wordlab.research.data.datasets.labels import label_key
+from wordlab.research.tasks.labelling.features.matrix import ClassScores
 from wordlab.research.tasks.labelling.inputs.dataset import Dataset
 from wordlab.research.tasks.labelling.inputs.label_files import RowLabels
+from wordlab.research.tasks.labelling.inputs.sampling import unsampled_rows
+from wordlab.research.tasks.labelling.keywords.descriptions import spelling_of
 from wordlab.research.tasks.labelling.learning.estimates import FEWEST_RANDOM, in_random_sample
 from wordlab.research.tasks.labelling.learning.methods import Targets
 from wordlab.research.tasks.labelling.learning.validation import Validation, equal_class_size
 from wordlab.research.tasks.labelling.model.classifier import Predictions
-from wordlab.research.tasks.labelling.reports.caveats import caveats
+from wordlab.research.tasks.labelling.reports.caveats import blanks_may_mean_none, caveats
+from wordlab.research.tasks.labelling.review.selection import margins
 
 CENSUS = "shares.npz"
+ASSUMED = (
+    "Nothing says how these labels were picked. Unless it was at random, the shares are wrong."
+)
+REMEDY = "Label the rows that wordlab --review draws at random, and retrain."
+SIGNIFICANCE = 0.001
 
 _AGREEING = 0.9
 """Near copies are a form, and count one by one, unless this share of them has the same labels."""
-_SIGNIFICANCE = 0.001
 
 
 class Census(NamedTuple):
@@ -43,6 +51,10 @@ class Census(NamedTuple):
     """What a random unit's row counts, in labels. A text that was sure to be drawn counts 0."""
     chosen: Float[np.ndarray, "units"]
     """For a unit whose label is not random, how likely it is to have been in the draw."""
+    skipped: Bool[np.ndarray, "units"]
+    """Drawn at random, and passed over."""
+    unsampled: Bool[np.ndarray, "units"]
+    """In a stretch of rows that the draw missed, as it does those that are added later."""
     notes: list[str]
     """Why there is no fair sample, or else what the sample assumes."""
 
@@ -65,7 +77,8 @@ class Census(NamedTuple):
         if self.labelled[counted].all():
             said.append("All have a label, so the shares are exact.")
         elif draws := self.draws.sum():
-            said.append(f"They are corrected for the model's errors on {draws:,} random labels.")
+            kind = "labels, assumed to be random" if ASSUMED in self.notes else "random labels"
+            said.append(f"They are corrected for the model's errors on {draws:,} {kind}.")
         if held := self.held_back.sum():
             said.append(f"The plain count lacks the {held:,} row(s) that are held back.")
         return said + self.notes
@@ -122,7 +135,7 @@ def _unlikely(tables: np.ndarray, drawn: Bool[np.ndarray, "units"], chance: np.n
     due = drawn.sum(), np.minimum(np.einsum("u,uc->c", chance, tables[2]) / chance.sum(), 1)
     tail = np.minimum(stats.binom.cdf(found, *due), stats.binom.sf(found - 1, *due)).min()
     by_quota = np.count_nonzero(given) > 1 and not np.ptp(given[given > 0])
-    return 2 * len(found) * tail < (0.1 if by_quota else _SIGNIFICANCE)
+    return 2 * len(found) * tail < (0.1 if by_quota else SIGNIFICANCE)
 
 
 def take_census(
@@ -130,8 +143,10 @@ def take_census(
     predictions: Predictions,
     validation: Validation | None,
     own: Sequence[RowLabels] = (),
+    unaided: ClassScores | None = None,
 ) -> Census:
-    """`own` has each row's labels in the table. They stand where the rows of a text disagree."""
+    """`own` has each row's labels in the table. They stand where the rows of a text disagree.
+    `unaided` has the scores that keywords or descriptions give without any label."""
     labels, classes, text = dataset.labels, predictions.classes, dataset.text_of_row
     guessed, held_out = predictions.chosen.copy(), np.zeros_like(labels.known)
     if validation:
@@ -141,16 +156,18 @@ def take_census(
     labelled, key = labels.known[text] & counted, _joined(dataset, predictions.chosen)[text]
 
     ids = {label_key(name): number for number, name in enumerate(classes)}
+    spelt = spelling_of(classes if dataset.descriptions else ())
     own = [None if test else cell for cell, test in zip(own, dataset.in_test_split, strict=False)]
     apart, stated = _row_by_row(dataset) & bool(own), {}
     for row in np.flatnonzero(counted & apart[text]):
         key[row], labelled[row] = -1 - row, own[row] is not None
-        if labelled[row] and (names := set(map(label_key, own[row] or ()))) <= ids.keys():
+        if labelled[row] and (names := {label_key(spelt(n)) for n in own[row] or ()}) <= ids.keys():
             stated[row] = [ids[name] for name in names]
     filled_down = apart & (dataset.votes.sum(axis=1) == dataset.copies)  # its rows are no sample
     held_out &= ~filled_down
 
-    random = labelled & (labels.random & ~filled_down)[text]
+    passed = np.isin(text, dataset.skipped) & counted
+    random = labelled & (labels.random[text] | passed) & ~filled_down[text]
     sampled = random & held_out[text]
     rows = np.flatnonzero(counted)
     rows = rows[np.lexsort((~labelled[rows], ~sampled[rows]))]
@@ -163,29 +180,54 @@ def take_census(
     pairs = np.unique(np.c_[unit_of_row, text][sampled], axis=0)
     draws, known = np.bincount(pairs[:, 0], minlength=len(sizes)), labelled[firsts]
 
-    missed, single = _log_chance_of_missing(sizes, random[firsts], ~known)
+    skipped = (np.bincount(unit_of_row[passed], minlength=len(sizes)) > 0) & ~known
+    drawn, left = random[firsts] | skipped, ~known & ~skipped
+
+    missed, single = _log_chance_of_missing(sizes, drawn, left)
     weight = np.exp(missed - single) * np.expm1(single) / np.expm1(missed)
     chosen = np.exp(missed - single) * (known & ~random[firsts] & held_out[text[firsts]])
     if sum(cell is not None for cell in own) > np.sum(counted & ~labelled):
         chosen *= [own[row] is None for row in firsts]  # so many were there before the draw
 
-    notes, cause = caveats(dataset), ""
-    if draws.sum() < FEWEST_RANDOM or not (
-        validation and in_random_sample(validation, labels).any()
-    ):
+    # A stretch that the draw neglected is weighted up, if it has enough labels for that.
+    lone = (sizes == 1) & (dataset.copies[text[firsts]] == 1)  # copies are drawn more often
+    among = np.bincount(text[firsts[lone]], minlength=len(dataset.texts)) > 0
+    first, last = unsampled_rows(dataset, among, odds=5000) or (0, 0)
+    inside = (first <= firsts + 1) & (firsts < last)
+    found, pool = (np.bincount(inside, side & lone, 2) for side in (drawn, drawn | left))
+    density = np.divide(*(found / pool)[::-1]) if found.min() >= FEWEST_RANDOM else 0
+    weight[inside] /= density or 1
+    chance, cause = -np.expm1(missed) * np.where(inside, density, 1), ""
+    assumed, few = dataset.assumed_random, f"rows {first:,} to {last:,} have few labels"
+    measured = validation and in_random_sample(validation, labels).any()
+    if draws.sum() < FEWEST_RANDOM or not measured:
         cause = f"fewer than {FEWEST_RANDOM} different rows of the table have a random label"
-    elif notes and _unlikely(tables, random[firsts], -np.expm1(missed)):
+    elif assumed and last:
+        cause = f"{few} or none, so the labels are no random sample of the table"
+    elif caveats(dataset) and _unlikely(tables, drawn & (chance > 0), chance):
         cause = "the labelled rows differ from the others more than a random sample would"
+    elif assumed and unaided is not None:
+        margin = margins(unaided, labels.multi_label)[text[firsts]]
+        sides = [margin[side & lone] for side in (drawn, left)]
+        if all(map(len, sides)) and stats.mannwhitneyu(*sides).pvalue < SIGNIFICANCE:
+            cause = "the labelled rows are harder or easier than a random sample would be"
     if size := equal_class_size(labels):
         cause = f"{size} label(s) for each class are no random sample of the rows"
     if dataset.sorted_block:
         cause = "the labelled rows are one block of a sorted table"
-    if cause:
-        draws[:] = 0
-        notes = [
-            f"There are no corrected shares: {cause}. Label the rows that wordlab --review draws at"
-            " random, and retrain."
-        ]
-    held_back, weight = predictions.held_back[text] & counted, weight * (draws > 0)
-    parts = unit_of_row, labelled, held_back, tables, draws, weight, chosen
+    draws, unsampled = draws * (not cause), inside & ~known & (not density)
+    remarks = {
+        ASSUMED: assumed,
+        "Every labelled row has a class. If a blank means that none applies, the shares are too"
+        " high: write a lone ; in it.": blanks_may_mean_none(dataset),
+        f"{skipped.sum():,} random row(s) were skipped, and may be of any class, so the intervals"
+        " are wider, and a share may lie near an end. Label them, if need be as `other`, and"
+        " retrain.": skipped.any(),
+        f"As if they were added after the draw, {few} or none, so shares that rest on them are"
+        f" blank. {REMEDY}": unsampled.any(),
+    }
+    notes = [remark for remark, applies in remarks.items() if applies]
+    notes = [f"There are no corrected shares: {cause}. {REMEDY}"] if cause else notes
+    held_back, weight = predictions.held_back[text] & counted, weight * ((draws > 0) | skipped)
+    parts = unit_of_row, labelled, held_back, tables, draws, weight, chosen, skipped, unsampled
     return Census(classes, labels.multi_label, *parts, notes * bool(np.any(counted & ~labelled)))

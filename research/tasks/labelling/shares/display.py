@@ -1,10 +1,12 @@
 """The shares among all rows, as the report and the review page show them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from wordlab.research.data.io.cells import cell_text
 from wordlab.research.reporting.intervals import INTERVAL, Proportion
 from wordlab.research.reporting.page import Grid, Section, excerpt
 from wordlab.research.reporting.plots import GREY, plot
@@ -32,6 +34,13 @@ def overall(census: Census) -> list[dict[str, Any]]:
     return sorted(records, key=lambda r: -(r["share"]["value"] if r["share"] else r["predicted"]))
 
 
+def printed(row: Sequence[Any]) -> list[Any]:
+    """A row that ends in a count, a plain share, a share and its interval, rounded for reading."""
+    *names, rows, plain, share, _, _ = row
+    ends = "" if share is None else Proportion(*row[-3:]).interval()
+    return [*map(cell_text, names), rows, *(x and round(x, 3) for x in (plain, share)), ends]
+
+
 def shares_section(census: Census) -> Section:
     records, said = overall(census), " ".join(census.explanation())
     if not (records and records[0]["share"]):
@@ -57,7 +66,7 @@ def shares_section(census: Census) -> Section:
     caption = "Each class's share of the rows, beside a plain count of predicted_label."
     caption += f" These are the {len(drawn)} largest." * (len(records) > len(drawn))
     rows = [
-        [r["label"], r["count"], r["predicted"], *Proportion(**r["share"]).cells()] for r in records
+        printed([r["label"], r["count"], r["predicted"], *r["share"].values()]) for r in records
     ]
     columns = ["Class", "Rows in the output", "Counted share", "Share", INTERVAL]
     grid = Grid(columns, rows, "wordlab --shares RUN --by COLUMN gives these for groups of rows.")

@@ -21,11 +21,12 @@ Parts = Float[np.ndarray, "2 groups classes"]
 
 _BORROWED = 2
 """A group's share leans on the other groups as on this many labels. Its interval does not."""
+_MOST_UNSAMPLED = 0.1
 _TINY = 1e-9
 
 
 class Shares(NamedTuple):
-    """The corrected shares are NaN for a group that has unlabelled rows and no random label."""
+    """The corrected shares are NaN for a group that has unlabelled rows and no fair sample."""
 
     rows: Int[np.ndarray, "groups"]
     predicted: Cells
@@ -74,10 +75,28 @@ def _smoothed(rate: Parts, labels: Parts) -> Parts:
 
 
 def estimate_shares(census: Census, group_of_row: Int[np.ndarray, "rows"] | None = None) -> Shares:
-    """The shares among all rows, or in each of the groups, which are numbered from 0."""
+    """The shares among all rows, or in each of the groups, which are numbered from 0.
+
+    The intervals hold whatever the classes of the skipped and the unsampled rows (Manski 1989).
+    """
     unit = census.unit_of_row
     group = np.zeros_like(unit) if group_of_row is None else group_of_row
-    shape = group.max() + 1, len(census.draws)
+    rows, predicted, share, low, high = _from_answers(census, group)
+    for has_class in (False, True) if census.skipped.any() else ():
+        tables, labelled = census.tables.copy(), census.labelled | census.skipped[unit]
+        tables[1, census.skipped] = has_class
+        filled = census._replace(multi_label=True, tables=tables, labelled=labelled)
+        bounds = _from_answers(filled, group)
+        low, high = np.minimum(low, bounds.low), np.maximum(high, bounds.high)
+    doubt = (np.bincount(group, census.unsampled[unit] & (unit >= 0)) / np.maximum(rows, 1))[
+        :, None
+    ]
+    figures = np.clip([share, low - doubt, high + doubt], 0, 1)
+    return Shares(rows, predicted, *np.where(doubt > _MOST_UNSAMPLED, np.nan, figures))
+
+
+def _from_answers(census: Census, group: Int[np.ndarray, "rows"]) -> Shares:
+    unit, shape = census.unit_of_row, (group.max() + 1, len(census.draws))
 
     def counts(rows: np.ndarray) -> sparse.csr_array:
         rows = rows & (unit >= 0)

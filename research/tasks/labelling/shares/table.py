@@ -1,15 +1,17 @@
 """The table of --shares: a row for each class, in each group of rows."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from wordlab.research.data.io.cells import cell_text, inferred
 from wordlab.research.data.io.tables import Table, fold
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.shares.census import Census
+from wordlab.research.tasks.labelling.shares.census import ASSUMED, REMEDY, SIGNIFICANCE, Census
 from wordlab.research.tasks.labelling.shares.estimation import estimate_shares
 
 log = logging.getLogger(__name__)
@@ -18,22 +20,43 @@ COLUMNS = ("label", "rows", "predicted_share", "share", "share_low", "share_high
 PERIODS = {"year": "Y", "quarter": "Q", "month": "M", "week": "W", "day": "D"}
 
 _MOST_CELLS = 5_000_000
+_ASKED = re.compile(rf"(.+):({'|'.join(PERIODS)})(?::(dmy|mdy))?")
+_TIME = (
+    r"(?i)(T|,? +(at )?)\d\d?:\d\d[\d:.,]*( ?[ap]m)?( ?(z|utc|gmt|[a-z]{1,3}t)\b)?( ?[+-][\d:]+)?"
+)
+_NUMBERS = r"^(\D*)(\d\d?)[./ -]+(\d\d?)[./ -]+(\d{4}|\d\d)$"
+
+
+def _days(cells: pd.Series, asked: str, order: str | None) -> pd.Series:
+    """The dates as they are written, whatever their time zone. A day above 12 tells the order."""
+    dates = cells.str.replace(_TIME, "", regex=True)
+    numbers = dates.str.extract(_NUMBERS)[[1, 2]].astype(float)
+    day_first, month_first = (numbers > 12).any()
+    if not order and day_first == month_first and (numbers[1] - numbers[2]).any():
+        raise InputError(
+            f"The dates of --by {asked} {'mix two orders' if day_first else 'fit two orders'}. Give"
+            f" --by {asked}:dmy if the day comes first, or --by {asked}:mdy if the month does."
+        )
+    day_first = order == "dmy" if order else day_first
+    dates = dates.str.replace(_NUMBERS, r"\3/\2/\4" if day_first else r"\2/\3/\4", regex=True)
+    whole = dates.str.contains(r"\d{8}|\d\W+\w+\W+\d|\d{4}\W+\w|\w\W+\d{4}")  # not 7, or May 5
+    fits = whole & ~(numbers[1 + day_first] > 12)
+    return pd.to_datetime(dates.where(fits), format="mixed", errors="coerce")
 
 
 def _column(table: Table, asked: str) -> tuple[str, pd.Series]:
     """A column's name in the output, and its cells. `date:month` gives the months of `date`."""
-    name, _, period = asked.rpartition(":")
-    if table.has(asked) or not (name and period in PERIODS):
-        name, period = asked, ""
+    found = None if table.has(asked) else _ASKED.fullmatch(asked)
+    name, period, order = found.groups() if found else (asked, "", None)
     cells = pd.Series(table.texts(name, "--by"), dtype=object).str.strip()
     name = table.columns[table.index(name, "--by")]
     if not period:
         return f"by_{name}" if fold(name) in COLUMNS else name, cells
-    days = pd.to_datetime(cells.str[:10].str.replace("/", "-"), format="%Y-%m-%d", errors="coerce")
+    days = _days(cells, asked, order)
     if len(unread := cells[days.isna() & (cells != "")]):
         raise InputError(
-            f"--by {asked} needs dates such as 2025-12-31, but row {unread.index[0] + 1} has"
-            f" {unread.iloc[0][:40]!r}. Give --by {name} for each value, or another column."
+            f"--by {asked} needs dates such as 31/12/2025, but row {unread.index[0] + 1} has"
+            f" {unread.iloc[0][:40]!r}. Correct it in {table.source}, or name another column."
         )
     return asked, days.dt.to_period(PERIODS[period]).astype(str).where(cells != "", "")
 
@@ -45,7 +68,20 @@ def _levels(cells: pd.Series) -> tuple[list[object], np.ndarray]:
     order = sorted(range(len(texts)), key=values.__getitem__)
     values = values if list(map(cell_text, values)) == texts else texts  # 1.10 is not 1.1
     places = pd.Index([*(texts[i] for i in order), ""]).get_indexer(cells)
-    return [*(values[i] for i in order), None], places
+    return [*(values[i] for i in order), "(blank)"], places
+
+
+def _uneven(census: Census, group: np.ndarray) -> bool:
+    """Whether some group has more or fewer random labels than chance allows, whether the chosen
+    rows were in the draw or not. Copies have a chance of their own, and are left out."""
+    unit = census.unit_of_row
+    lone = (unit >= 0) & (np.bincount(unit + 1)[unit + 1] == 1)
+    drawn = lone & ((census.draws > 0) | census.skipped)[unit]
+    found, tails = np.bincount(group, drawn), []
+    for pool in (lone, drawn | lone & ~census.labelled):
+        due = pool.sum(), np.bincount(group, pool), drawn.sum()
+        tails += [np.minimum(stats.hypergeom.cdf(found, *due), stats.hypergeom.sf(found - 1, *due))]
+    return 2 * len(found) * np.max(tails, axis=0).min() < SIGNIFICANCE
 
 
 def shares_table(census: Census, table: Table, by: Sequence[str]) -> Table:
@@ -61,14 +97,28 @@ def shares_table(census: Census, table: Table, by: Sequence[str]) -> Table:
             f"--by makes {len(groups):,} groups, too many for {len(census.classes)} classes. Name"
             " fewer columns, or a period of a date, as in --by date:month."
         )
-    rows, *shares = estimate_shares(census, group_of_row.ravel())
+    group_of_row = group_of_row.ravel()
+    if census.draws.any() and _uneven(census, group_of_row):
+        uneven = "the labels are spread over these groups as no random sample would be"
+        if ASSUMED in census.notes:
+            notes = [f"There are no corrected shares: {uneven}. {REMEDY}"]
+            census = census._replace(draws=0 * census.draws, notes=notes)
+        else:
+            log.warning("Trust each group's shares, but not those of all rows: %s.", uneven)
+    rows, *shares = estimate_shares(census, group_of_row)
+    unit = census.unit_of_row + 1  # a label of a text with copies is split among their groups
+    own = np.bincount(group_of_row, np.r_[0, census.draws][unit] / np.bincount(unit)[unit])
+    for figures in shares[1:]:
+        figures[(own < 0.999) & (np.bincount(group_of_row, (unit > 0) & ~census.labelled) > 0)] = (
+            np.nan
+        )
     for note in census.explanation():
         log.log(logging.WARNING if note in census.notes else logging.INFO, "%s", note)
     if census.draws.any() and (blank := np.sum(np.isnan(shares[1][:, 0]) & (rows > 0))):
         log.warning(
-            "%d of %d groups have no random label, so their shares are blank: the model may err"
-            " otherwise there. Label more random rows, or make larger groups, as with --by"
-            " date:month.",
+            "%d of %d groups have no fair sample of their own, so their shares are blank: the"
+            " model may err otherwise there. Label more random rows, or make larger groups, by"
+            " fewer columns or a longer period.",
             *(blank, len(groups)),
         )
     cells = (

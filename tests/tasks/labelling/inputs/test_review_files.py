@@ -6,7 +6,12 @@ import pytest
 
 from wordlab.research.data.io.tables import Table, read_table
 from wordlab.research.errors import InputError
-from wordlab.research.tasks.labelling.inputs.review_files import read_reviewed, write_review
+from wordlab.research.tasks.labelling.inputs.review_files import (
+    ReviewedRow,
+    read_reviewed,
+    skipped_rows,
+    write_review,
+)
 
 TEXTS = [
     "it’s urgent, für mich 😀",
@@ -118,3 +123,12 @@ def test_a_text_that_was_cut_short_or_lost_its_accents_is_still_found():
     texts = [f"zażółć 😀 {HEADER}", f"first {HEADER}", HEADER * 60 + "one", HEADER * 60 + "two"]
     cells = [f"zazólc ?? {HEADER}", texts[1][:254] + "…", texts[2][:16383], texts[3][:16383]]
     assert positions(cells, texts) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("labels", "skipped"), [("a.b.a...", {"1", "3"}), ("abab....", set()), ("aaabbb..", {"6", "7"})]
+)
+def test_random_rows_are_skipped_unless_they_were_not_reached(labels, skipped):
+    rows = [ReviewedRow(str(n), x.strip("."), "random", n, "") for n, x in enumerate(labels)]
+    chosen = [ReviewedRow(x, x, "chosen", 0, "") for x in ("", "a")]
+    assert skipped_rows(rows + chosen) == skipped

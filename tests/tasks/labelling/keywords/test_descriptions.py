@@ -5,9 +5,15 @@ import numpy as np
 import pytest
 
 from wordlab.estimators import TextClassifier
+from wordlab.research.data.datasets.sources import TextSource
 from wordlab.research.errors import InputError
+from wordlab.research.tasks.labelling.inputs.dataset import read_dataset
 from wordlab.research.tasks.labelling.keywords.class_files import read_classes
-from wordlab.research.tasks.labelling.keywords.descriptions import as_words
+from wordlab.research.tasks.labelling.keywords.descriptions import (
+    Descriptions,
+    as_words,
+    spelling_of,
+)
 
 DESCRIBED = {"billing": "charges, and refunds", "no": "", "Sci/Tech": "computers"}
 NAMED = dict.fromkeys(DESCRIBED, "")
@@ -24,6 +30,8 @@ FILES = [
     ("a.yaml", "billing: charges, and\n  refunds\nno:\nSci/Tech:\n  description: computers", None),
     ("a.yaml", "- billing: charges, and refunds\n- no\n- {name: Sci/Tech, about: computers}", None),
     ("a.txt", "1. billing: charges, and refunds\n2. no:\n3. Sci/Tech\tcomputers\n", None),
+    ("a.txt", "1. billing - charges, and refunds\n2. no\n3. Sci/Tech – computers\n", None),
+    ("a.txt", "card - lost\ncard - new\n", {"card - lost": "", "card - new": ""}),
     ("a.tsv", "billing\tcharges, and refunds\nno\t\nSci/Tech\tcomputers\n", None),
     ("a.csv", "Codes;\nmeaning;label\ncharges, and refunds;billing\n;no\ncomputers;Sci/Tech", None),
 ]
@@ -61,6 +69,29 @@ def test_names_are_read_as_words():
     names = "card_arrival", "Sci/Tech", "CardArrival", "iPhone", "rec.sport", "C++"
     words = "card arrival", "Sci Tech", "Card Arrival", "iPhone", "rec sport", "C++"
     assert tuple(map(as_words, names)) == words
+
+
+def test_only_a_name_that_fits_one_class_is_spelt_as_that_class():
+    spelt = spelling_of(["top_up", "re-sign", "resign", "A", "12", "1"])
+    typed = ["Top up", "TopUp", "top - up", "Re-Sign", "re sign", "A-", "1-2", "-1"]
+    assert list(map(spelt, typed)) == [*["top_up"] * 3, "re-sign", *typed[4:]]
+
+
+def test_keywords_and_labels_of_any_spelling_are_of_the_given_classes(tmp_path):
+    (data := tmp_path / "a.csv").write_text("text,label\nadd money,Top up\nstolen,\nrefill,\n")
+    (reviewed := tmp_path / "b.csv").write_text("text,label\nstolen,lost-card\n")
+    said = Descriptions.of(
+        {"top_up": "", "lost card": ""}, {"TopUp": ["add"], "top-up": ["refill"]}
+    )
+    assert said.keywords == {"top_up": ["add", "refill"]}
+    labels = read_dataset(
+        TextSource(str(data)), ["text"], reviewed=[reviewed], descriptions=said
+    ).labels
+    assert labels.classes == ["lost card", "top_up"]
+    assert labels.targets.sum(axis=0).tolist() == [1, 1]
+    model = TextClassifier(classes=["top_up", "lost"]).fit(["add money", "lost"], ["Top up", None])
+    assert model.classes_.tolist() == ["Top up", "lost"]
+    assert model.predict(["add money"]).tolist() == ["Top up"]
 
 
 def corpus(sizes, seed=0):

@@ -4,15 +4,19 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+from wordlab.research.data.io.tables import Table
+from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.inputs.dataset import make_dataset
 from wordlab.research.tasks.labelling.learning.methods import GivenLabels
 from wordlab.research.tasks.labelling.learning.validation import Validation
 from wordlab.research.tasks.labelling.model.classifier import Predictions
 from wordlab.research.tasks.labelling.shares.census import take_census
 from wordlab.research.tasks.labelling.shares.estimation import estimate_shares
+from wordlab.research.tasks.labelling.shares.table import shares_table
 
 SIZE, DRAWS = 1000, 20
 RNG = np.random.default_rng(0)
@@ -34,15 +38,15 @@ def table(rows):
     return make_dataset([f"{text:04}" for text in rows], [None] * len(rows))
 
 
-def census(random, chosen=(), rows=ONCE, assumed=False, groups=ONCE):
+def census(random, chosen=(), rows=ONCE, assumed=False, groups=ONCE, skipped=(), unaided=None):
     drawn, known = (np.isin(ONCE, texts) for texts in (random, [*random, *chosen]))
     labels = GivenLabels(list("abcd"), False, TRUTH & known[:, None], known, drawn)
-    dataset = replace(table(rows), labels=labels, assumed_random=assumed)
+    dataset = replace(table(rows), labels=labels, assumed_random=assumed, skipped=skipped)
     vars(dataset)["copy_group"] = np.array(groups)
     output, held = np.where(known[:, None], TRUTH, GUESSED), np.flatnonzero(known)
     predictions = Predictions(labels.classes, output, output, np.ones(SIZE), [], known & False)
     validation = Validation(held, known[held], GUESSED[held], *[held] * 6)
-    return take_census(dataset, predictions, validation)
+    return take_census(dataset, predictions, validation, (), unaided)
 
 
 def sample(seed, size, among=ONCE):
@@ -111,13 +115,101 @@ def test_a_group_without_a_random_label_is_blank_unless_all_of_it_is_labelled():
     ("random", "cause"),
     [
         (ONCE[:9], "fewer than 10"),
-        (np.concatenate([sample(0, 50, np.flatnonzero(c == TRUE)) for c in range(3)]), "differ"),
+        (ONCE[:150], "rows 151 to 1,000 have few labels"),
+        (ONCE[400:550], "rows 551 to 1,000 have few labels"),
+        (np.concatenate([sample(c, 50, np.flatnonzero(c == TRUE)) for c in range(3)]), "differ"),
     ],
 )
 def test_labels_that_are_no_fair_sample_correct_nothing(random, cause):
     taken = census(random, assumed=True)
     assert np.isnan(estimate_shares(taken).share).all()
     assert cause in taken.notes[0]
+
+
+def test_the_intervals_hold_whatever_the_skipped_rows_are():
+    drawn, true = sample(0, 300), TRUTH.mean(axis=0)
+    skipped = drawn[np.isin(drawn, MISTAKEN)]
+    answered = np.setdiff1d(drawn, skipped)
+    assert estimate_shares(census(answered)).low[0, 0] > true[0]
+    shares = estimate_shares(taken := census(answered, skipped=skipped))
+    assert np.all((shares.low < true) & (true < shares.high))
+    assert np.all(shares.high - shares.low < 0.07 + len(skipped) / 300)
+    assert f"{len(skipped)} random row(s) were skipped" in taken.notes[0]
+    late, whole = census(answered, skipped, skipped=skipped), census(drawn)
+    assert estimate_shares(late).low == pytest.approx(estimate_shares(whole).low)
+
+
+def test_rows_that_are_added_after_the_draw_need_labels_of_their_own():
+    new, drawn = (np.array(ONCE) >= 600).astype(int), sample(0, 300, ONCE[:600])
+    taken = census(drawn)
+    assert np.isnan(estimate_shares(taken).share).all()
+    assert "added after the draw" in taken.notes[0]
+    shares, true = estimate_shares(taken, new), TRUTH[:600].mean(axis=0)
+    assert np.all((shares.low[0] <= true) & (true <= shares.high[0]))
+    assert np.isnan(shares.share[1]).all()
+    taken = census([*drawn, *ONCE[619::20]])
+    assert taken.weight[600:].sum() / taken.weight.sum() == pytest.approx(0.4, abs=0.03)
+    assert np.isfinite(estimate_shares(taken).share).all()
+
+
+def test_labels_of_the_rows_that_the_names_were_unsure_of_correct_nothing():
+    unaided = GUESSED * (np.random.default_rng(0).random(SIZE) + np.array(ONCE) % 2)[:, None]
+    assert "harder" in census(sample(0, 80, ONCE[::2]), assumed=True, unaided=unaided).notes[0]
+    fair = census(sample(0, 80), assumed=True, unaided=unaided)
+    assert "on 80 labels, assumed to be random" in " ".join(fair.explanation())
+
+
+def by(taken, cells, period=""):
+    table = shares_table(taken, Table("rows", ["x"], [[cell] for cell in cells]), ["x" + period])
+    return pd.DataFrame(table.rows, columns=["x", *table.columns[1:]]).groupby("x").first()
+
+
+def test_groups_are_blank_if_labels_are_uneven_over_them_or_only_of_copies(caplog):
+    odd = [str(row % 2) for row in ONCE]
+    uneven = [*sample(0, 150, ONCE[::2]), *sample(0, 15, ONCE[1::2])]
+    assert by(census(uneven, assumed=True), odd)["share"].isna().all()
+    assert by(census(sample(0, 165), assumed=True), odd)["share"].notna().all()
+    assert by(census(uneven), odd)["share"].notna().all()
+    assert "not those of all rows" in caplog.text
+    drawn = sample(0, 100, ONCE[5:])
+    cells = ["few"] * 5 + ["many"] * (SIZE - 5) + ["few"]
+    assert by(census(drawn, rows=(*ONCE, drawn[0])), cells)["share"].isna().tolist() == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dates", "order"),
+    [
+        (("2026-02-01T23:30:00-05:00", "2026/1/13 00:10+02:00"), ""),
+        (("01/02/2026", "13.1.26 09:00"), ""),
+        (("2/1/26 3:05 PM", "01-13-2026"), ""),
+        (("Sun Feb 01 10:00:00 +0000 2026", "13 Jan 2026"), ""),
+        (("February 1st, 2026 at 3:05pm EST", "20260113"), ""),
+        (("01/02/2026", "2026-01-12"), ":dmy"),
+        (("02/01/2026", "01/12/2026"), ":mdy"),
+    ],
+)
+def test_dates_are_read_as_people_write_them(dates, order):
+    cells = [dates[0]] * 700 + [dates[1]] * 299 + [""]
+    found = by(census(sample(0, 50)), cells, ":month" + order)["rows"]
+    assert found.to_dict() == {"2026-02": 700, "2026-01": 299, "(blank)": 1}
+
+
+@pytest.mark.parametrize(
+    ("dates", "order", "cause"),
+    [
+        (("01/02/2026", "03/02/2026"), "", "fit two orders. Give --by x:month:dmy"),
+        (("13/02/2026", "02/14/2026"), "", "mix two orders"),
+        (("01/02/2026", "13/02/2026"), ":mdy", "row 2 has '13/02/2026'"),
+        (("2026-01-01", "May 5"), "", "row 2 has 'May 5'"),
+        (("2026", "46023"), "", "row 1 has '2026'"),
+    ],
+)
+def test_dates_in_doubt_are_refused(dates, order, cause):
+    with pytest.raises(InputError, match=cause):
+        by(census(sample(0, 50)), dates * 500, ":month" + order)
 
 
 def test_merged_classes_are_estimated_as_one():
