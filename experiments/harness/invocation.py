@@ -141,6 +141,8 @@ def _out_of_memory(config: RunConfig) -> InputError:
     settings = config.settings()
     remedies = [f"lower {', '.join(flag(name) for name in _SIZES if settings.get(name))}"]
     remedies += ["raise --accumulate"] * ("accumulate" in settings)
+    layered = config.CAN_SHARD and "layers" in settings and "remat" not in settings
+    remedies += ["give --remat"] * (layered and not config.remat)
     several = len(devices.available(config.device)) > 1 and config.CAN_SHARD
     remedies += ["give --shard"] * (several and "shard" not in settings and not config.shard)
     remedies += ["give --members turns"] * bool(config.seeds > 1 or config.sweep)
@@ -152,6 +154,7 @@ def invoked(config: RunConfig) -> Iterator[Invocation]:
     started = time.time()
     minutes = float("inf") if config.max_minutes is None else config.max_minutes
     shard = config.splits_weights()
+    config.recomputes_layers()
     _join(config)
     with terminal.notes() as notes, devices.using(config.device) as found:
         placement = Placement(found, config.parallel, members=config.members, shard=shard)

@@ -33,6 +33,7 @@ from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.members import stack
 from wordlab.research.train.options import Options, checked_placement, make_job, require_functions
 from wordlab.research.train.progress import progress_bar
+from wordlab.research.train.recomputing import with_remat
 from wordlab.research.train.sharding import Parallel
 from wordlab.research.train.state import Algorithm
 
@@ -123,6 +124,7 @@ class FolderRun:
         devices: Sequence[jax.Device] = (),
         parallel: Parallel | None = None,
         shard: bool | None = None,
+        remat: bool | None = None,
         stop_after: int | None = None,
         on_record: OnRecord | None = None,
         on_evaluate: OnEvaluate | None = None,
@@ -151,6 +153,8 @@ class FolderRun:
             job = make_job(algorithm, data, fixed, settings, options)
             job = job._replace(folder=path, seeds=seeds)
         job = job._replace(on_record=on_record, on_evaluate=on_evaluate)
+        if self.config.recomputes_layers() if remat is None else remat:
+            job = job._replace(algorithm=with_remat(job.algorithm))
         by_flag = None if self.config.stop_after is None else self.config.stop_after - self.step
         stop = min((step for step in (stop_after, by_flag) if step is not None), default=None)
         title = stage or "training"

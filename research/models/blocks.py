@@ -25,6 +25,7 @@ from wordlab.research.models.multi_head import (
     dense,
 )
 from wordlab.research.models.positions import PositionIds, Positions, Sequences
+from wordlab.research.remat import recomputable
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
@@ -136,6 +137,7 @@ class _Block(BlockSettings):
 class EncoderBlock(_Block):
     """Self-attention, then a feed-forward network."""
 
+    @recomputable
     def __call__(
         self,
         x: Sequences,
@@ -155,6 +157,7 @@ class EncoderBlock(_Block):
 class CausalBlock(_Block):
     """Self-attention to the past, then a feed-forward network."""
 
+    @recomputable
     def __call__(
         self,
         x: Sequences,
@@ -179,6 +182,7 @@ class DecoderBlock(_Block):
         self.cross_attention = self._attention(None, name="source")
         self.cross_residual = Residual(self.pre_norm, self.make_norm, name="around_source")
 
+    @recomputable
     def __call__(
         self,
         x: Sequences,

@@ -18,6 +18,7 @@ from wordlab.research.models.dropout import Dropout, Rate
 from wordlab.research.models.dtypes import Dtype, cast, matmul, upcast, with_dtype
 from wordlab.research.models.linear import Dense, flat_dot
 from wordlab.research.models.masks import PaddingMask, padding_mask
+from wordlab.research.remat import recomputable
 
 Hidden = Float[Array, "*batch features"]
 Gates = Float[Array, "*batch gates"]
@@ -168,6 +169,7 @@ def initial_carry(cell: nn.RNNCellBase, input_shape: tuple[int, ...]) -> PyTree:
     return cell.initialize_carry(jax.random.key(0), input_shape)
 
 
+@recomputable
 def unroll(
     cell: nn.RNNCellBase,
     inputs: Float[Array, "*batch time width"],

@@ -52,6 +52,7 @@ OptimizerName = Annotated[str, AfterValidator(_optimizer)]
 INVOCATION = (
     *("out", "stop_after", "max_minutes", "data_dir", "device", "parallel", "members", "profile"),
     *("coordinator", "hosts", "host_id", "join_seconds", "backup", "backup_minutes", "shard"),
+    "remat",
 )
 """These belong to one invocation: a resume neither restores nor compares them."""
 
@@ -229,6 +230,8 @@ class RunConfig(Checked, metaclass=_Tuned):
     """How a step is shared among several devices."""
     shard: bool = False
     """Split the weights, their gradients and the optimiser's state over the devices too."""
+    remat: bool = False
+    """Recompute each layer in the backward pass, which takes less memory and more time."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training: the device's own products, true float32, or activations in bfloat16 too."""
     members: Literal["vmap", "turns"] | None = None
@@ -252,9 +255,16 @@ class RunConfig(Checked, metaclass=_Tuned):
 
     @classmethod
     def invocation_flags(cls) -> set[str]:
-        """`INVOCATION`, less `shard` where an experiment has a setting of its own by that name."""
-        declared = sum("shard" in inspect.get_annotations(base) for base in cls.__mro__)
-        return set(INVOCATION) - ({"shard"} if declared > 1 else set())
+        """`INVOCATION`, less any newer flag for which an experiment has a setting of its own."""
+        declared = [name for base in cls.__mro__ for name in inspect.get_annotations(base)]
+        return set(INVOCATION) - {name for name in ("shard", "remat") if declared.count(name) > 1}
+
+    def recomputes_layers(self) -> bool:
+        """Whether `--remat` was given. It is refused where no network learns from batches."""
+        given = "remat" in self.invocation_flags() and self.remat
+        if given and not self.CAN_SHARD:
+            raise InputError(f"{self.experiment} has no layers for --remat to recompute. Omit it.")
+        return given
 
     def splits_weights(self) -> bool:
         """Whether `--shard` was given. It is refused where it cannot work."""

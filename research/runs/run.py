@@ -73,6 +73,7 @@ class Run(Protocol):
         devices: Sequence[jax.Device] = (),
         parallel: Parallel | None = None,
         shard: bool | None = None,
+        remat: bool | None = None,
         stop_after: int | None = None,
         on_record: OnRecord | None = None,
         on_evaluate: OnEvaluate | None = None,
@@ -95,6 +96,7 @@ class Run(Protocol):
             devices: In place of the run's own.
             parallel: "jit" or "pmap", in place of `--parallel`.
             shard: Whether to split the weights over the devices, in place of `--shard`.
+            remat: Whether to recompute each layer in the backward pass, in place of `--remat`.
             stop_after: Pause the run at this step of this call, unless `--stop-after` comes first.
             on_record: Called with each record of the history.
             on_evaluate: Called with each seed's record and variables at each evaluation.

@@ -29,6 +29,7 @@ from wordlab.research.train.loop import Control, train
 from wordlab.research.train.manifest import MANIFEST, Manifest, has_checkpoints
 from wordlab.research.train.options import Options, checked_placement, require_functions
 from wordlab.research.train.progress import training_bar
+from wordlab.research.train.recomputing import with_remat
 from wordlab.research.train.sharding import Parallel, Placement
 from wordlab.research.train.signals import deferred
 from wordlab.research.train.state import Algorithm
@@ -47,6 +48,7 @@ def fit(
     devices: Sequence[jax.Device] = (),
     parallel: Parallel = "jit",
     shard: bool = False,
+    remat: bool = False,
     stop_after: int | None = None,
     on_record: OnRecord = lambda record: None,
     on_evaluate: OnEvaluate | None = None,
@@ -71,6 +73,9 @@ def fit(
         parallel: Under "jit" a step sees the whole batch, and under "pmap" one device's rows.
         shard: Split the weights, their gradients and the optimiser's state over the devices too.
             Hooks and the result then get split JAX arrays. A folder resumes with or without it.
+        remat: Recompute each of wordlab's Transformer blocks and recurrent layers in the backward
+            pass, which takes less memory and more time. A folder resumes with or without it.
+            `jax.jvp` of such a layer then fails.
         stop_after: Pause at this step. It changes neither the schedule nor the final result.
         on_record: Called with each record of the history, such as `print`. A resume first repeats
             the earlier records.
@@ -102,6 +107,8 @@ def fit(
                 stack.enter_context(deferred([signal.SIGINT], interrupts))
             control = replace(control, should_pause=hosts.polled(lambda: bool(interrupts)))
             control = replace(control, on_save=copies.save_if_due) if copies else control
+        if remat:
+            job = job._replace(algorithm=with_remat(job.algorithm))
         if progress:
             bar = training_bar("training", job.settings, log_ends=True)
             control = replace(control, on_progress=stack.enter_context(bar))
