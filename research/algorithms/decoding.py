@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from wordlab.research.models.decoders.causal_lm import Room
+
 Step = Callable[
     [PyTree, Int[Array, "rows"], Int[Array, ""]], tuple[Float[Array, "rows tokens"], PyTree]
 ]
@@ -35,6 +37,12 @@ class _BeamState(NamedTuple):
 def length_penalty(length: Any, alpha: float) -> Any:
     """((5 + length) / 6)^α (Wu 2016), of a number or an array."""
     return ((5 + length) / 6) ** alpha
+
+
+def require_room(state: PyTree, steps: int) -> None:
+    for part in jax.tree.leaves(state, is_leaf=lambda x: isinstance(x, Room)):
+        if isinstance(part, Room) and part < steps:
+            raise ValueError(f"steps is {steps}, but start_decoding made room for only {part}.")
 
 
 def beam_search(
@@ -79,6 +87,7 @@ def beam_search(
     texts = jnp.arange(batch)[:, None]
     if min(beams, kept) < 1:
         raise ValueError(f"beams and n_best must be at least 1, not {beams} and {n_best}.")
+    require_room(state, steps)
     for leaf in jax.tree.leaves(state if beams > 1 else None):
         if jnp.shape(leaf)[:1] != (batch * beams,):
             raise ValueError(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from wordlab.research.algorithms.decoding import Step
+from wordlab.research.algorithms.decoding import Step, require_room
 from wordlab.research.models.dropout import quick_uniform
 
 
@@ -39,6 +39,11 @@ class Sampling(NamedTuple):
     top_k: int | None = None
     top_p: float = 1.0
     """Keep the fewest tokens that hold this much of the probability (Holtzman 2020)."""
+
+    def bounded(self) -> "Sampling":
+        """Within what float32 can compute. A temperature below 1e-5 is greedy."""
+        temperature = 0 if self.temperature < 1e-5 else min(self.temperature, 1e30)
+        return Sampling(temperature, self.top_k, max(self.top_p, 1e-30))
 
     def draw(self, key: PRNGKeyArray, logits: Float[Array, "tokens"]) -> Int[Array, ""]:
         """By the Gumbel-max trick, with noise for each token. Logits that are rounded another way,
@@ -109,7 +114,8 @@ def sample(
             "temperature must be at least 0, top_k at least 1 or None, and top_p above 0 and at"
             f" most 1, not {temperature}, {top_k} and {top_p}."
         )
-    draw = Sampling(temperature, top_k, top_p).draw
+    require_room(state, steps)
+    draw = Sampling(temperature, top_k, top_p).bounded().draw
     return sample_with(draw, step, state, limits, key, end, steps, start)
 
 

@@ -1,7 +1,6 @@
 """Low-rank adapters (Hu 2021): a dense layer gives x·W + (α/r)·x·A·B, and only A and B learn."""
 
 import inspect
-import logging
 import math
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
@@ -16,8 +15,6 @@ from jaxtyping import Array, PyTree
 
 from wordlab.research.errors import InputError
 
-log = logging.getLogger(__name__)
-
 A, B = "lora_a", "lora_b"
 """They lie beside the layer's `kernel`, as [inputs, rank] and [rank, outputs]."""
 
@@ -29,13 +26,19 @@ _DENSE_CALLS = inspect.unwrap(nn.Dense.__call__), inspect.unwrap(nn.DenseGeneral
 
 def adapting(rank: int, alpha: float, chosen: Callable[[nn.Module], bool]) -> Any:
     """A context in which the chosen dense layers add their adapters' products to their own."""
+    adapted: list[str] = []
 
     def intercept(method: Callable[..., Array], args: Any, named: Any, context: Any) -> Array:
-        outputs, layer = method(*args, **named), context.module
+        before, layer = len(adapted), context.module
+        outputs = method(*args, **named)
+        if isinstance(layer, nn.WeightNorm | nn.SpectralNorm) and adapted[before:]:
+            cause = f"{type(layer).__name__} rescales the kernel of {adapted[before]}"
+            raise InputError(f"{cause}, so no adapter can be merged. Leave it out of the targets.")
         if inspect.unwrap(context.orig_method.func) not in _DENSE_CALLS or not chosen(layer):
             return outputs
         if getattr(layer, "batch_dims", ()):
             raise InputError(f"{'/'.join(layer.path)} has batch_dims. Leave it out of the targets.")
+        adapted.append("/".join(layer.path))
         inputs = jnp.asarray(args[0] if args else named["inputs"], outputs.dtype)
         axes = sorted(np.atleast_1d(getattr(layer, "axis", -1)) % inputs.ndim)
         width = math.prod(inputs.shape[axis] for axis in axes)
@@ -74,8 +77,8 @@ class LoRA(nn.Module):
         module: The module to adapt.
         rank: Of each adapter.
         alpha: An adapter's product is multiplied by `alpha / rank`.
-        target_modules: The ends of the layers' paths, such as `("query", "value")`, or a function
-            from a path to whether it is chosen. By default, all are.
+        target_modules: The ends of the layers' paths, in whole names: "out" takes `out` and
+            `attention/out`. Or a function from a path to whether it is chosen. By default, all are.
     """
 
     module: nn.Module
@@ -95,16 +98,21 @@ class LoRA(nn.Module):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """What the module gives, with the adapters."""
         outputs = self._part("__call__")(*args, **kwargs)
-        if self.is_initializing() and isinstance(self.target_modules, tuple):
+        if self.is_initializing():
             paths = ["/".join(x[1:-1]) for x in flatten_dict(self.variables) if x[-1] == A]
-            for target in self.target_modules:
+            for target in self.target_modules if isinstance(self.target_modules, tuple) else ():
                 if not any(is_target(path, target) for path in paths):
-                    log.warning("No dense layer was called whose path ends in %s.", target)
+                    raise InputError(f"No dense layer was called whose path ends in {target}.")
+            if not paths:
+                raise InputError("LoRA has nothing to adapt: no chosen dense layer was called.")
         return outputs
 
     @nn.nowrap
     def merge(self, variables: Mapping[str, PyTree]) -> dict[str, PyTree]:
         """Variables for the plain `module`, with which it gives the same outputs.
+
+        An adapter acts only in its layer's call. If other code reads or changes that kernel, as a
+        tied output does, the outputs differ: leave such a layer out of `target_modules`.
 
         Args:
             variables: Those of this module, or of one that holds it.

@@ -1,5 +1,6 @@
 """The settings of an experiment that can tune a checkpoint with LoRA."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,14 @@ import numpy as np
 from jaxtyping import PyTree
 
 from wordlab.research.algorithms.adapters import Adapters
-from wordlab.research.data.io.hub import EXPORT
 from wordlab.research.data.io.peft import ADAPTER, write_adapter
 from wordlab.research.errors import InputError
-from wordlab.research.files import user_path
 from wordlab.research.models.lora import is_target, merge_adapters
 from wordlab.research.runs.config import Positive, RunConfig, Texts, Whole
 from wordlab.research.train import devices
 from wordlab.research.train.sharding import Placement
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +63,13 @@ class LoraConfig(RunConfig):
         """Trained weights as the plain network takes them."""
         return merge_adapters(weights, self.lora_alpha) if self.lora_rank else weights
 
-    def write_adapter(self, run: Path, tensors: Mapping[str, np.ndarray], **settings: Any) -> None:
-        """With more `settings` for PEFT."""
-        base: Path | str = str(self.checkpoint)
-        if (path := user_path(base)).is_dir():
-            base = (path / EXPORT if (path / EXPORT).is_dir() else path).resolve()
+    def write_adapter(
+        self, run: Path, base: Path | str | None, tensors: Mapping[str, np.ndarray], **settings: Any
+    ) -> None:
+        """With more `settings` for PEFT. See `ModelFiles.as_base`."""
+        if not base:
+            message = "No adapter is written, as %s is an adapter itself, or lies in a subfolder."
+            log.warning(f"{message} To get one, start from a run's export.", self.checkpoint)
+            return
         sizes = {"r": self.lora_rank, "lora_alpha": self.lora_alpha}
         write_adapter(run / ADAPTER, base, tensors, **sizes, **settings)

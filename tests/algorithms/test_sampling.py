@@ -65,3 +65,10 @@ def test_the_nucleus_is_that_of_a_sort_also_among_equals():
 def test_a_mistake_is_named(slip):
     with pytest.raises(ValueError, match=next(iter(slip))):
         sample(step, None, [1], **{"key": KEYS[0], "end": 0, "steps": 1, **slip})
+
+
+@pytest.mark.parametrize("options", [{"temperature": 1e-40}, {"top_p": 1e-50}])
+def test_numbers_too_small_for_float32_are_greedy(options):
+    given = {"key": KEYS[0], "end": 0, "steps": 1, "start": np.arange(6), **options}
+    drawn = jax.jit(lambda: sample(step, None, np.ones(6, int), **given))()
+    assert drawn.tokens[:, 0].tolist() == BIGRAMS.argmax(axis=1).tolist()

@@ -33,6 +33,7 @@ def test_plain_lora_is_merged_into_its_base(prefix, stabilised, scale, bert_fold
     ("change", "cause"),
     [
         ({"use_dora": True}, "use_dora is True"),
+        ({"modules_to_save": ["classifier"]}, "modules_to_save"),
         ({"peft_type": "IA3"}, "peft_type is 'IA3'"),
         ({"init_lora_weights": "pissa"}, "init_lora_weights"),
         ({"alpha_pattern": {"key": 1}}, "alpha_pattern"),

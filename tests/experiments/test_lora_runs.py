@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,7 +16,9 @@ from tokenizers import Tokenizer
 
 from wordlab import InputError, load, load_checkpoint
 from wordlab.experiments import language_model
+from wordlab.research.data.io.peft import write_adapter
 from wordlab.research.tasks.tuning.inputs import read_tuning_inputs
+from wordlab.research.tasks.tuning.report import _prompts
 from wordlab.research.train.checkpoint import Checkpoints
 
 pytestmark = pytest.mark.slow
@@ -59,11 +62,11 @@ def test_an_encoder_learns_with_adapters_and_a_new_head(bert_folder, reviews, cl
     saved = Checkpoints(Path("run/fine_tuning")).latest().arrays
     encoder = [name for name in saved if "/encoder/" in name or "/tokens/" in name]
     assert encoder and all("lora_" in name for name in encoder)
-    with pytest.raises(InputError, match=r"its modules_to_save is .* give that run"):
-        load_checkpoint("run/adapter")
+    texts = ["a lovely thing", "it came broken"]
+    found, wanted = (load_checkpoint(x).predict_proba(texts) for x in ("run/adapter", "run"))
+    pd.testing.assert_frame_equal(found, wanted, atol=1e-5)
 
     shutil.rmtree(bert_folder)
-    texts = ["a lovely thing", "it came broken"]
     pd.testing.assert_frame_equal(load("run").predict(texts), load_checkpoint("run").predict(texts))
 
 
@@ -76,6 +79,8 @@ def test_joined_matrices_of_an_encoder_share_an_adapter(reviews, cli):
     settings = json.loads(Path("run/adapter/adapter_config.json").read_text())
     assert {name.rpartition(".")[2] for name in settings["target_modules"]} == {"Wqkv", "Wi"}
     assert settings["modules_to_save"] == ["classifier", "head.dense", "head.norm"]
+    found, wanted = (load_checkpoint(x).variables for x in ("run/adapter", "run"))
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-6), found, wanted)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +154,28 @@ def test_gpt2_learns_with_adapters_and_outlives_its_base(cli, on_devices):
     shutil.rmtree("run/export")
     with pytest.raises(InputError, match="export is missing"):
         load("run")
+
+
+def test_tuning_an_adapter_writes_no_adapter_and_says_why(capsys):
+    base, config = tuning("llama", lora_rank=2, lora_targets=("q_proj",), steps=1)
+    layer = "model.layers.0.self_attn.k_proj"
+    kernel = load_file(base / "model.safetensors")[f"{layer}.weight"]
+    a, b = np.ones((1, kernel.shape[1]), "f"), np.ones((len(kernel), 1), "f")
+    tensors = {f"{layer}.lora_A.weight": a, f"{layer}.lora_B.weight": b}
+    write_adapter(Path("first"), base, tensors, r=1, lora_alpha=0.5)
+    language_model.run(replace(config, checkpoint="first"))
+    assert not Path("run/adapter").exists() and "first is an adapter" in capsys.readouterr().err
+    exported = load_file("run/export/model.safetensors")[f"{layer}.weight"]
+    np.testing.assert_allclose(exported, kernel + 0.5, atol=1e-6)
+
+
+def test_the_prompts_of_the_report_are_whole_words():
+    _, config = tuning("gpt2", window=64)
+    words = ["keyboard", "software", "because"]
+    Path("texts/test/00.txt").write_text(" ".join(words * 30))
+    prompts = _prompts(read_tuning_inputs(config))
+    assert len(prompts) == 6 and all(prompts)
+    assert set(" ".join(prompts).split()) <= {*words, *" ".join(TEXTS).split()}
 
 
 def test_a_llama_learns_in_all_its_weights_on_two_devices(on_devices):

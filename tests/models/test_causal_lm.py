@@ -131,6 +131,18 @@ def test_a_text_past_the_learned_positions_is_refused(random_variables):
         jax.eval_shape(apply, np.tile(TEXT, 2))
     with pytest.raises(ValueError, match="7 tokens exceed max_length, 6"):
         jax.eval_shape(lambda: apply(PROMPTS, MASK, steps=4, method="start_decoding"))
+    with pytest.raises(ValueError, match="7 tokens exceed max_length, 6"):
+        jax.eval_shape(partial(apply, steps=7, method="start_decoding"), PROMPTS, MASK)
+
+
+@pytest.mark.parametrize(
+    "search", [partial(sample, key=np.zeros(2, "uint32")), partial(beam_search, beams=1, alpha=0)]
+)
+def test_more_steps_than_the_cache_holds_are_refused(search, random_variables):
+    apply = partial(MODELS["gpt2"].apply, random_variables(MODELS["gpt2"], TEXT))
+    cache, _ = jax.eval_shape(partial(apply, steps=2, method="start_decoding"), PROMPTS, MASK)
+    with pytest.raises(ValueError, match=r"steps is 3, but .* only 2"):
+        search(partial(apply, method="decode_step"), cache, np.full(3, 3), end=0, steps=3)
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_adapters_start_as_nothing_and_merge_into_the_same_function():
     np.testing.assert_allclose(merged["kernel"], wanted, atol=1e-6)
 
 
-def test_layers_are_chosen_by_their_paths_within_the_module(caplog):
+def test_layers_are_chosen_by_their_paths_within_the_module():
     def chosen(targets):
         holder = nn.Sequential([LoRA(NETWORK, target_modules=targets), nn.Dense(1)])
         paths = adapted(jax.eval_shape(holder.init, jax.random.key(0), X))
@@ -77,7 +77,10 @@ def test_layers_are_chosen_by_their_paths_within_the_module(caplog):
 
     assert chosen(["query", "stack.inner"]) == {"attention/query", "stack/inner"}
     assert chosen(lambda path: path.startswith("mixers")) == {"mixers_0", "mixers_1"}
-    assert not caplog.text and chosen("uery") == set() and "ends in uery" in caplog.text
+    with pytest.raises(InputError, match="ends in uery"):
+        chosen(["query", "uery"])
+    with pytest.raises(InputError, match="nothing to adapt"):
+        chosen(lambda path: False)
     with pytest.raises(InputError, match="rank must be"):
         LoRA(NETWORK, rank=0)
     with pytest.raises(InputError, match=r"nnx\.LoRA"):
@@ -105,3 +108,19 @@ def test_only_the_adapters_learn_and_no_frozen_matrix_gets_a_gradient():
     steps = jax.make_jaxpr(jax.grad(loss))(np.ones((6, 2), "f")).eqns
     made = {x.outvars[0].aval.shape for x in steps if x.primitive.name == "dot_general"}
     assert made and not made & {(6, 7), (7, 6), (7, 5), (5, 7)}
+
+
+@pytest.mark.parametrize("norm", [nn.WeightNorm, nn.SpectralNorm])
+def test_a_rescaled_kernel_is_refused_unless_it_is_left_out(norm):
+    class Rescaled(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            options = {"update_stats": False} if norm is nn.SpectralNorm else {}
+            return norm(nn.Dense(4, name="second"))(nn.Dense(4, name="first")(x), **options)
+
+    def init(**options):
+        return jax.eval_shape(LoRA(Rescaled(), **options).init, jax.random.key(0), X)
+
+    assert adapted(init(target_modules="first")) == {"first"}
+    with pytest.raises(InputError, match=f"{norm.__name__} rescales the kernel of second"):
+        init()

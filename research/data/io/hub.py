@@ -142,12 +142,21 @@ class ModelFiles:
         if (self.folder / peft.SETTINGS).is_file():
             if self.modules or (self.folder / "config.json").is_file() or not may_adapt:
                 raise peft.refusal(name, "it lies among a model's own files, or under another")
-            base = peft.base_model(self.json(peft.SETTINGS), name)
+            has_head = (self.folder / peft.HEAD).exists()
+            base = peft.base_model(self.json(peft.SETTINGS), name, has_head)
             try:
                 vars(self).update(vars(ModelFiles(base, False)), adapter=copy.copy(self))
             except InputError as error:
                 raise InputError(f"{name} holds an adapter for {base}. {error}") from error
         self._require_an_encoder()
+
+    @property
+    def as_base(self) -> Path | str | None:
+        """What names these very weights to PEFT: a folder, or NAME@COMMIT. Nothing does if they
+        include an adapter, or lie in a subfolder that the name does not lead to."""
+        if self.adapter or self.folder != (self._top if self._repository else self.root):
+            return None
+        return f"{self._repository}@{self._revision}" if self._repository else self.root.resolve()
 
     def _snapshot(self) -> Path:
         self._repository, at, revision = self.name.partition("@")

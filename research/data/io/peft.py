@@ -14,6 +14,8 @@ from wordlab.research.files import replacing, write_json
 ADAPTER = "adapter"
 """Where a run keeps its adapters in this form."""
 SETTINGS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+HEAD = "head.json"
+"""What the head of a run's encoder predicts, for which PEFT's settings have no place."""
 
 _PREFIX, _A, _B = "base_model.model.", ".lora_A.weight", ".lora_B.weight"
 _PLAIN = {
@@ -50,10 +52,11 @@ def refusal(source: str, cause: str) -> InputError:
     )
 
 
-def base_model(settings: Mapping[str, Any], source: str) -> str:
+def base_model(settings: Mapping[str, Any], source: str, has_head: bool) -> str:
     """The name of the checkpoint that an adapter of plain LoRA was trained on."""
     name, revision = settings.get("base_model_name_or_path"), settings.get("revision")
-    wrong = {key for key, value in settings.items() if value and key not in _PLAIN}
+    known = _PLAIN | {"modules_to_save"} if has_head else _PLAIN
+    wrong = {key for key, value in settings.items() if value and key not in known}
     valid = {
         "peft_type": settings.get("peft_type") == "LORA",
         "init_lora_weights": settings.get("init_lora_weights", True) in (True, False, "gaussian"),
@@ -95,6 +98,8 @@ def merged_tensors(
             if (len(left), *right.shape[1:]) != base[name].shape:
                 raise refusal(source, f"its {layer} has another shape in the base model")
             tensors[name] = _MergedTensor(base[name], left, right)
+    saved = tuple(f"{name}." for name in settings.get("modules_to_save") or ())
+    tensors |= {name: added.pop(name) for name in list(added) if name.startswith(saved)}
     if added:
         raise refusal(source, f"{min(added)} is no adapter of a matrix of the base model")
     return tensors

@@ -27,6 +27,11 @@ from wordlab.research.models.positions import (
 from wordlab.research.models.translator import Tokens
 
 
+@jax.tree_util.register_static
+class Room(int):
+    """How many steps a cache was made for. It is known under `jit` too."""
+
+
 class Cache(NamedTuple):
     """What a decoder has read. Every array begins with the batch, so a search can reorder it."""
 
@@ -36,6 +41,7 @@ class Cache(NamedTuple):
     position_ids: Int[Array, "*batch places"]
     filled: Int[Array, "*batch"]
     """The place of the next token, which is the same in all rows."""
+    room: Room
 
 
 class CausalLM(BlockOptions):
@@ -177,6 +183,7 @@ class CausalLM(BlockOptions):
             jnp.pad(mask, room, constant_values=True),
             jnp.concatenate([ids, ids[..., -1:] + jnp.arange(steps)], axis=-1),
             jnp.full(tokens.shape[:-1], tokens.shape[-1]),
+            Room(steps),
         )
         return cache, jnp.sum(tokens, axis=-1, where=is_last)
 
@@ -195,8 +202,9 @@ class CausalLM(BlockOptions):
         return nn.log_softmax(self.logits(x)[..., 0, :]), cache
 
     def _require_positions(self, tokens: Tokens, mask: PaddingMask | None, more: int = 0) -> None:
-        """Under `jit`, the lengths of padded rows are not known."""
+        """Under `jit`, the lengths of padded rows are not known, but each has a token."""
         if isinstance(self.positions, LearnedPositions):
             length = more + (tokens.shape[-1] if mask is None else (mask != 0).sum(axis=-1).max())
-            if not isinstance(length, jax.core.Tracer) and length > self.positions.max_length:
+            length = more + 1 if isinstance(length, jax.core.Tracer) else length
+            if length > self.positions.max_length:
                 raise ValueError(f"{length} tokens exceed max_length, {self.positions.max_length}.")

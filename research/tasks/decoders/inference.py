@@ -82,6 +82,7 @@ def continuations(
 ) -> list[list[int]]:
     """Up to `most` tokens after each prompt, without the end. Those of like length go together."""
     keys, steps = prompt_keys(prompts, seed), most + -most % 32
+    steps = min(steps, getattr(model.positions, "max_length", steps))
     waiting = sorted(range(len(prompts)), key=lambda row: len(prompts[row]), reverse=True)
     found: list[list[int]] = [[] for _ in prompts]
     while waiting:

@@ -42,6 +42,8 @@ class PretrainedDecoder:
     """What `config.json` holds."""
     kept_files: Mapping[Path, bytes]
     """Those that a saved copy has as they were, such as the chat template."""
+    as_base: Path | str | None
+    """How an adapter names the checkpoint that was read."""
 
     @classmethod
     def read(cls, name: str, place: Place = np.asarray) -> Self:
@@ -58,7 +60,7 @@ class PretrainedDecoder:
         tokenizer = DecoderTokenizer(files, family, network.vocabulary)
         weights = from_tensors(files.tensors(), family, network, name, place)
         kept = {path.relative_to(files.folder): path.read_bytes() for path in _kept(files.folder)}
-        return cls(family, network, max_length, tokenizer, weights, settings, kept)
+        return cls(family, network, max_length, tokenizer, weights, settings, kept, files.as_base)
 
     def export(self, folder: Path) -> None:
         """Write what `from_pretrained` opens, in float32. Of split weights, every host gives its

@@ -18,6 +18,8 @@ from wordlab.research.tasks.pretrained.tokenizers import Pieces, encodable
 
 log = logging.getLogger(__name__)
 
+_BETWEEN_DOCUMENTS = "<|endoftext|>"
+
 
 class DecoderTokenizer:
     """It cuts texts as `tokenizer.json` says.
@@ -50,6 +52,9 @@ class DecoderTokenizer:
         self.end, self.ends = (own or listed)[0], tuple(listed or own)
         self.lead = list(takewhile((-1).__ne__, pieces.marked(np.array([-1]))[:, 0].tolist()))
         self.start = self.lead or [*chain(*ids("bos_token")), self.end][:1]
+        between = pieces.index(_BETWEEN_DOCUMENTS)
+        if not self.lead and between is not None and pieces.joined(self.start) in _template(files):
+            self.start = [between]  # after a mark of a chat's turns, the model expects a role
 
     def cut(self, texts: Sequence[str]) -> list[Pieces]:
         """The ids of each text, without marks."""
@@ -83,3 +88,9 @@ class DecoderTokenizer:
 
     def write(self, folder: Path, max_length: int) -> None:
         write_wordpieces(self.pieces, self._family, max_length, folder, self._settings)
+
+
+def _template(files: ModelFiles) -> str:
+    """The text of the chat template, wherever it is kept."""
+    kept = [path.read_text("utf-8", "replace") for path in files.folder.glob("chat_template.*")]
+    return str([*kept, files.json("tokenizer_config.json").get("chat_template", "")])

@@ -37,7 +37,7 @@ class Generation(Checked):
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.temperature, self.top_k, self.top_p)
+        return Sampling(self.temperature, self.top_k, self.top_p).bounded()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,4 +59,4 @@ def fit_language_model(
 
 def loss_curve(history: Sequence[Record], caption: str) -> Picture:
     lines = {"training": series(history, "loss"), "validation": series(history, "validation_loss")}
-    return curves(lines, "loss a token", caption)
+    return curves(lines, "loss per token", caption)

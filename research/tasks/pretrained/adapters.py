@@ -5,6 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from wordlab.research.algorithms.adapters import Adapters
+from wordlab.research.data.io.peft import ADAPTER, HEAD
+from wordlab.research.files import write_json
 from wordlab.research.models.encoders.layout import FAMILIES, block_matrices, to_tensors
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
@@ -31,4 +33,7 @@ def export_adapters(
     if config.compares:  # a model without a head has no prefix
         prefix, task = FAMILIES[bert.config.family].prefix + ".", "FEATURE_EXTRACTION"
         tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
-    config.write_adapter(folder, tensors, task_type=task, modules_to_save=sorted(saved) or None)
+    settings = {"task_type": task, "modules_to_save": sorted(saved) or None}
+    config.write_adapter(folder, bert.as_base, tensors, **settings)
+    if bert.as_base:
+        write_json(folder / ADAPTER / HEAD, bert.head._asdict() if bert.head else {})

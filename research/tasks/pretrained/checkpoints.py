@@ -69,6 +69,8 @@ class Pretrained:
     """Those of a pooling that wordlab cannot follow, which a saved copy keeps as they are."""
     head_needs: str = ""
     """What wordlab lacks for a trained head that was left out."""
+    as_base: Path | str | None = None
+    """How an adapter names the checkpoint that was read."""
 
     @classmethod
     def read(cls, name: str, with_head: bool = False, place: Place = np.asarray) -> Self:
@@ -85,7 +87,7 @@ class Pretrained:
         pieces = read_wordpieces(files, FAMILIES[config.family], config.vocabulary)
         pooling, tensors = read_pooling(files), files.tensors()
         kept = module_files(files) if pooling.lacking else None
-        empty = cls(config, pieces, pooling, {}, module_files=kept)
+        empty = cls(config, pieces, pooling, {}, module_files=kept, as_base=files.as_base)
         if with_head:
             head, needs = read_head(files, tensors)
             if needs:

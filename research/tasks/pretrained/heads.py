@@ -8,6 +8,7 @@ from jaxtyping import Float
 from scipy import special
 
 from wordlab.research.data.io.hub import ModelFiles
+from wordlab.research.data.io.peft import HEAD
 from wordlab.research.errors import InputError
 
 _FOR_TEXTS, _FOR_WORDS = "ForSequenceClassification", "ForTokenClassification"
@@ -80,6 +81,8 @@ def _further_step(files: ModelFiles, tensors: Collection[str]) -> str | None:
 
 def read_head(files: ModelFiles, tensors: Collection[str]) -> tuple[Head | None, str]:
     """Any head that wordlab runs, or else what it lacks for the checkpoint's own."""
+    if files.adapter and (files.adapter.folder / HEAD).exists():
+        return Head(**own) if (own := files.adapter.json(HEAD)) else None, ""
     settings = files.json("config.json")
     declared = tuple(map(str, settings.get("architectures") or ()))
     if not any(name.endswith((_FOR_TEXTS, _FOR_WORDS)) for name in declared):

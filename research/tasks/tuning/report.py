@@ -16,7 +16,7 @@ from wordlab.research.train.job import Fitted
 
 WITHOUT_UNK = "_without_unk"
 
-_SAMPLES, _PROMPT, _CONTINUATION = 6, 6, 40
+_SAMPLES, _PROMPT, _WORDS, _CONTINUATION = 6, 24, 4, 40
 
 
 def tuning_sections(
@@ -37,11 +37,11 @@ def tuning_sections(
         if not name.startswith("untuned_")
     ]
     size = {split: np.sum(x[:, 1:] % KINDS != UNSCORED) for split, x in inputs.rows.items()}
-    how = f"adapters of rank {config.lora_rank}" if config.lora_rank else "all its weights"
+    how = f"with adapters of rank {config.lora_rank}" if config.lora_rank else "in all its weights"
     window = inputs.rows["test"].shape[1] - 1
     about = (
-        f"{config.checkpoint} tuned {how} on {config.data}, which has {size['train']:,} training"
-        f" tokens. Perplexity is that of {size['test']:,} test and {size['validation']:,}"
+        f"{config.checkpoint} was tuned {how} on {config.data}, which has {size['train']:,}"
+        f" training tokens. Perplexity is that of {size['test']:,} test and {size['validation']:,}"
         f" validation tokens, with the end of each text, in windows of {window}."
     )
     prompts, most = _prompts(inputs), min(_CONTINUATION, tuned.max_length // 2)
@@ -52,25 +52,29 @@ def tuning_sections(
     samples = list(zip(prompts, before, after, strict=True))
     lines = ("\\n".join((prompt + text).splitlines()) + "\n" for prompt, _, text in samples)
     write_text(folder / "samples.txt", "".join(lines))
-    caption = "Both are drawn with --top-k 40, from the same seed."
+    caption = (
+        "The prompts come from the test texts. Both are drawn with --top-k 40, from the same seed."
+    )
     return [
         Section("Result", [Grid(["Measure", "Before", "After"], results), about]),
         Section(
             "Training", [loss_curve(fitted.history, "The best weights in validation are kept.")]
         ),
-        Section("Samples", [Grid(["A test text's start", "Before", "After"], samples, caption)]),
+        Section("Samples", [Grid(["Prompt", "Before", "After"], samples, caption)]),
     ]
 
 
 def _prompts(inputs: TuningInputs) -> list[str]:
-    """The first tokens of some test texts, or in a long text of some windows."""
+    """The first whole words of some test texts, or in a long text of some windows."""
     tokenizer, length = inputs.decoder.tokenizer, min(_PROMPT, inputs.decoder.max_length // 4)
     starts, others = [], []
     for tokens, kinds in zip(*np.divmod(inputs.rows["test"], KINDS), strict=True):
         marks = np.flatnonzero((kinds == UNSCORED) | (tokens == tokenizer.end))
         first, *later = (part[1 : length + 1] for part in np.split(tokens, marks))
-        others += [first] * bool(len(first))
-        starts += [ids for ids in later if len(ids)]
-    found = starts if len(starts) >= _SAMPLES else starts + others
-    chosen = found[:: max(len(found) // _SAMPLES, 1)][:_SAMPLES]
-    return [tokenizer.pieces.joined(ids.tolist()).strip("\ufffd") for ids in chosen] or [""]
+        others += [(first, 1)] * bool(len(first))
+        starts += [(ids, 0) for ids in later if len(ids)]
+    found, prompts = starts if len(starts) >= _SAMPLES else starts + others, []
+    for ids, skipped in found[:: max(len(found) // _SAMPLES, 1)][:_SAMPLES]:
+        words = tokenizer.pieces.joined(ids.tolist()).strip("\ufffd").split()
+        prompts.append(" ".join(words[skipped:-1][:_WORDS] or words))
+    return prompts or [""]

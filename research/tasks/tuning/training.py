@@ -139,5 +139,7 @@ def tune(config: TuningConfig, inputs: TuningInputs, run: Run) -> Outcome:
     tuned.export(run.folder / EXPORT)
     if adapters:
         peft = {"task_type": "CAUSAL_LM", "fan_in_fan_out": not decoder.family.transposed}
-        config.write_adapter(run.folder, adapters.tensors(fitted.weights[0]), **peft)
+        config.write_adapter(
+            run.folder, decoder.as_base, adapters.tensors(fitted.weights[0]), **peft
+        )
     return Outcome(members, tuning_sections(config, inputs, tuned, fitted, members, run.folder))

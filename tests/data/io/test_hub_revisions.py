@@ -10,6 +10,7 @@ from huggingface_hub import constants
 
 from wordlab import InputError, load_checkpoint
 from wordlab.experiments.bert import Config, run
+from wordlab.research.data.io.hub import ModelFiles
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/encoders"
 REPOSITORY = Path("hub/models--owner--model")
@@ -87,3 +88,11 @@ def test_a_failed_download_gives_its_remedy(error, remedy, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
     with pytest.raises(InputError, match=remedy):
         load_checkpoint("owner/model")
+
+
+def test_the_base_of_an_adapter_is_a_commit_with_the_model_at_its_top():
+    top = cached("bert-tagger", OLD)
+    assert ModelFiles("owner/model").as_base == f"owner/model@{OLD}"
+    shutil.copytree(FIXTURES / "bert-tagger", top / "export")
+    assert ModelFiles("owner/model").as_base is None
+    assert ModelFiles(str(top)).as_base == top.resolve() / "export"

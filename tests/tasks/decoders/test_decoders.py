@@ -201,3 +201,24 @@ def test_predict_writes_a_line_for_each_line_and_a_table_as_it_is(cli, monkeypat
         assert cli("--predict", FIXTURES / "gpt2", "--input=in.txt", "--output", output).code == 0
     assert Path("out.txt").read_text() == " a\\nb\n" * 2
     assert pd.read_csv("out.csv")["continuation"].tolist() == [" a\nb"] * 2
+
+
+@pytest.mark.parametrize(
+    ("file", "template", "start"),
+    [
+        ("chat_template.jinja", "{{ 'Q' + role }}", "<|endoftext|>"),
+        ("tokenizer_config.json", "{{ 'Q' + role }}", "<|endoftext|>"),
+        ("tokenizer_config.json", "{{ bos_token + role }}", "Q"),
+    ],
+)
+def test_a_plain_text_does_not_start_after_the_mark_of_a_turn(file, template, start):
+    path = Path(edited("llama"), "tokenizer_config.json")
+    settings = json.loads(path.read_text()) | {"bos_token": "Q"}
+    path.with_name(file).write_text(template)
+    path.write_text(
+        json.dumps(settings | ({"chat_template": template} if file == path.name else {}))
+    )
+    load_checkpoint("llama").save("copy")
+    for name in ("llama", "copy"):
+        tokenizer = PretrainedDecoder.read(name).tokenizer
+        assert tokenizer.pieces.joined(tokenizer.start) == start
