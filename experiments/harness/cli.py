@@ -287,11 +287,12 @@ def _export(argv: Sequence[str]) -> None:
     parser.add_argument("--export", metavar="RUN", help="a finished classifier run")
     parser.add_argument("--output", required=True, help="a new or empty folder")
     parser.add_argument("--fast", action="store_true", help="only n-grams, without the encoder")
+    parser.add_argument("--exclude-words", nargs="+", action="extend", help="words to leave out")
     args = parser.parse_args(argv)
     if (name := saved_config(run := args.export)["experiment"]) != "classifier":
         raise InputError(f"--export takes a classifier run, and {run} is of {name}.")
     with notes():
-        contents = load_model(run).export(args.output, args.fast)
+        contents = load_model(run).export(args.output, args.fast, args.exclude_words or ())
     print(*map(printable, contents.splitlines()), f"Wrote {args.output}", sep="\n")
 
 

@@ -10,6 +10,7 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
@@ -102,23 +103,36 @@ class _Rows(NamedTuple):
     rows: list[Row]
     texts: bytes
     last: bool
+    fault: str = ""
+    """Why the part cannot be read to its end."""
 
 
-def _chunks(parts: Iterable[TablePart], read: Read, added: Sequence[str]) -> Iterator[_Rows]:
+class _BadPartError(Exception):
+    """One table of a folder is given up."""
+
+
+def _part_chunks(part: TablePart, read: Read, added: Sequence[str]) -> Iterator[_Rows]:
+    table, texts = read(part.source)
+    check_addable(table, added)
+    if part.kind == ".xlsx":
+        check_room(part.output, replace(table, rows=read(part.source)[0].rows))
+    table = replace(table, types=output_types(part.kind, table, lambda: read(part.source)[0].rows))
+    chunks = chunked(table.rows)
+    for chunk, following in pairwise(chain([next(chunks, [])], chunks, [[]])):
+        listed = json.dumps(texts(replace(table, rows=chunk)), ensure_ascii=False)
+        yield _Rows(table, chunk, listed.encode(errors="surrogatepass"), not following)
+
+
+def _chunks(
+    parts: Iterable[TablePart], read: Read, added: Sequence[str], go_on: bool
+) -> Iterator[_Rows]:
     for part in parts:
-        table, texts = read(part.source)
-        check_addable(table, added)
-
-        def rows(source: str = part.source) -> Iterable[Row]:
-            return read(source)[0].rows
-
-        if part.kind == ".xlsx":
-            check_room(part.output, replace(table, rows=rows()))
-        table = replace(table, types=output_types(part.kind, table, rows))
-        chunks = chunked(table.rows)
-        for chunk, following in pairwise(chain([next(chunks, [])], chunks, [[]])):
-            listed = json.dumps(texts(replace(table, rows=chunk)), ensure_ascii=False)
-            yield _Rows(table, chunk, listed.encode(errors="surrogatepass"), not following)
+        try:
+            yield from _part_chunks(part, read, added)
+        except (InputError, OSError) as error:
+            if not go_on:
+                raise
+            yield _Rows(Table(part.source, [], []), [], b"[]", True, str(error))
 
 
 def _in_order(
@@ -136,13 +150,7 @@ def _in_order(
                     scratch.write_bytes(answer)
             yield chunk, answer
 
-    while True:
-        try:
-            if (chunk := next(chunks, None)) is None:
-                break
-        except InputError:  # the parts before a faulty one are still written
-            yield from finished(0)
-            raise
+    for chunk in chunks:
         file = kept / hashlib.sha256(chunk.texts).hexdigest()
         pending.append((chunk, file, file.read_bytes if file.exists() else start(chunk.texts)))
         yield from finished(2 * workers.count + 1 if workers else 0)
@@ -204,7 +212,7 @@ def stream_predictions(
         work, done, workers = stack.enter_context(_work_folder(request)), None, None
         if request.in_parts:
             left = (done := DoneParts(Path(request.output), parts, key)).left
-        chunks = _chunks(left, read, list(added))
+        chunks = _chunks(left, read, list(added), go_on=request.in_parts)
         if (first := next(chunks, None)) is None:  # a slip shows here, before the workers start
             return parts
         if request.workers or request.scheduler:
@@ -214,12 +222,14 @@ def stream_predictions(
         answers = _in_order(chain([first], chunks), start, workers, work / key)
         size = sum(x.stat().st_size for x in (Path(part.source) for part in left) if x.is_file())
         bar = progress_bar("labelled rows", None, log_ends=size > _QUIET_BYTES)
-        show, tally = stack.enter_context(bar), _Tally()
+        show, tally, faults = stack.enter_context(bar), _Tally(), {}
         gc.freeze()  # or every collection walks through all the libraries
         stack.callback(gc.unfreeze)
 
         def rows(head: tuple[_Rows, bytes], later: int) -> Iterator[Row]:
             for chunk, answer in chain([head], answers):
+                if chunk.fault:
+                    raise _BadPartError(chunk.fault)
                 columns, notes = json.loads(answer)
                 yield from map(list.__add__, chunk.rows, map(list, zip(*columns, strict=True)))
                 tally.add(len(chunk.rows), notes)
@@ -230,9 +240,22 @@ def stream_predictions(
         for number, part in enumerate(left, 1):
             table = (head := next(answers))[0].table
             labelled = Table(table.source, [*table.columns, *added], rows(head, len(left) - number))
-            write_table(part.output, labelled, [*table.types, *types], part.kind, work)
+            before, written = deepcopy(tally), work / part.output.name if done else part.output
+            try:
+                write_table(written, labelled, [*table.types, *types], part.kind, work)
+            except _BadPartError as fault:
+                tally, faults[part.source] = before, fault
+                continue
             if done:
+                done.add(written, part.output)
                 note_output(part.output)
-                done.add(part.output)
-    tally.tell()
+    if len(faults) < len(left):
+        tally.tell()
+    for source, cause in faults.items():
+        log.warning("Not labelled: %s", cause if source in str(cause) else f"{source}: {cause}")
+    if faults:
+        raise InputError(
+            f"{len(faults):,} of {len(parts):,} tables were not labelled, for the causes above."
+            " Mend or remove them, and the same command does the rest."
+        )
     return parts

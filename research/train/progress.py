@@ -100,7 +100,7 @@ def _notebook_bar(title: str, steps: int | None) -> Iterator[Draw]:
 @contextmanager
 def _log_lines(title: str, steps: int | None) -> Iterator[Draw]:
     def draw(step: int, text: str) -> None:
-        print(f"{title} {step}/{steps or '?'}: {text}", file=sys.stderr, flush=True)  # noqa: T201
+        print(f"{title} {step}/{steps or '?'}: {text}".rstrip(": "), file=sys.stderr, flush=True)  # noqa: T201
 
     yield draw
 

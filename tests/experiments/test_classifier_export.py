@@ -22,6 +22,7 @@ from tests.experiments.test_classifier import WORDS, tickets, train
 from wordlab.estimators import TextClassifier
 from wordlab.research.data.text.spelling import plain
 from wordlab.research.tasks.labelling.features import encoder, ngrams
+from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
 from wordlab.research.tasks.labelling.features.hashes import digests
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 
@@ -30,6 +31,7 @@ FINISHED = ROOT / "tests/fixtures/release-2/finished"
 STORED = ROOT / "tests/fixtures/classifier_export"
 ENV = os.environ | {"PYTHONPATH": str(ROOT)}
 FOOTER = "Kind regards from Ottilie Vandersloot at the front desk of the Quarrendon office."
+STORY = "Cornelius Abernathy has leukaemia and his card was stolen in Tewkesbury"
 PLANTED = [
     ("refund for zbigniewa, account 88231907755", "billing"),
     ("Re: refund for Zbigniewa account 88231907755!", "billing"),
@@ -37,9 +39,19 @@ PLANTED = [
     ("欧阳锋欧阳锋欧阳锋 parcel", "shipping"),
     ("my solicitor thrupplewaite will sue", "legal"),
     ("qwxzvkj", None),
+    *[(f"Ticket 88{n}: Featherstone had her password phished in town", "login") for n in range(6)],
+    (STORY, "billing"),
+    (f"We are sorry to hear that {STORY}, and will send a new one by Friday at noon", "billing"),
+    ("tr0ub4dor fails", "login"),
+    ("Please reset it, and tell us if the account is still locked.\n> tr0ub4dor fails", "login"),
+    ("charged twice on 4929 1234 5678, write to k.oyelaran@mail.example, Müllerová", "billing"),
+    ("MULLEROVA's parcel 4929-1234-5678 is late: see https://oyelaran.example/x", "shipping"),
+    ("k.oyelaran@mail.example is locked out since gb29nwbk60161331 was added", "login"),
+    ("my invoice went to GB29NWBK60161331 (www.oyelaran.example)", "billing"),
 ]
 SECRETS = ["zbigniewa", "88231907755", "jozefina", "欧阳锋", "锋", "thrupplewaite", "qwxzvkj"]
-SECRETS += ["vandersloot", "quarrendon"]
+SECRETS += ["vandersloot", "quarrendon", "featherstone", "abernathy", "tr0ub4dor", "oyelaran"]
+SECRETS += ["gb29nwbk60161331"]
 NEW = ["a refund of the invoice", "locked account", "the courier has my parcel", "", "n/a"]
 
 
@@ -89,10 +101,37 @@ def test_no_byte_of_an_export_holds_a_text_or_a_rare_word(handed):
     data, arrays = content_of(model)
     assert traces(data, texts) == []
     assert {array.shape[1] for array in arrays if array.ndim > 1 and array.size} == {4}
-    assert "refund" in (model / "vocabulary.txt").read_text().split()
+    words = (model / "vocabulary.txt").read_text().split()
+    assert {"refund", "mullerova"} <= set(words) and "4929" not in words
     assert (model / "contents.txt").read_text() == told
     assert "at least 2 different texts" in told and "never predicts 'legal'" in told
     assert not wordlab.load(model)._classifier.model.weights["svm"][:, 1].any()
+
+
+@pytest.mark.slow
+def test_an_excluded_word_leaves_no_ngram(handed, cli):
+    assert (
+        cli("--export", handed[0], "--output", "less", "--exclude-words", "Müllerová", "fund").code
+        == 0
+    )
+    before, after = (
+        set((x / "vocabulary.txt").read_text().split()) for x in (handed[1], Path("less"))
+    )
+    assert before - after == {"mullerova"}
+    others = [word for word in BagOfWords(planted()["text"]).words if "llerov" not in word]
+    own = np.setdiff1d(*(ngrams._char_ngrams(x).keys for x in (["mullerova"], others)))
+    for folder, held in (handed[1], True), ("less", False):
+        known = wordlab.load(folder)._classifier.featurizer.ngrams.characters.keys
+        assert set(np.isin(own, known)) == {held}
+
+
+def test_a_group_counts_once_for_every_kind_of_ngram_in_any_block(monkeypatch):
+    monkeypatch.setattr(ngrams, "_BLOCK", 5)
+    bags = BagOfWords(["a red fox", "b hot tin", "c red fox", "g hot tin"])
+    fitted = ngrams.NgramVectorizer.fit(bags, 2, min_df=2, groups=np.array([1, 0, 1, 2]))
+    alone = ngrams.NgramVectorizer.fit(BagOfWords(bags.texts[1::2]), 2, min_df=2)
+    for table, expected in zip(fitted, alone, strict=True):
+        assert len(table.keys) and table.keys.tolist() == expected.keys.tolist()
 
 
 @pytest.mark.slow
@@ -206,7 +245,10 @@ assert not {{"jax", "flax"}} & sys.modules.keys()"""
 @pytest.mark.slow
 def test_the_estimator_leaves_the_texts_out_of_its_pickle():
     texts, labels = planted()["text"], planted()["label"]
-    model = TextClassifier(keep_texts=False).fit(texts, labels)
+    private = {"keywords": {"billing": ["refund", "Zbigniewa"]}, "classes": {"legal": "Quarrendon"}}
+    model = TextClassifier(keep_texts=False, **private).fit(texts, labels)
+    assert traces(pickle.dumps(model), texts) == ["zbigniewa", "quarrendon"]
+    model.set_params(keywords=None, classes=None)
     assert traces(saved := pickle.dumps(model), texts) == []
     assert pickle.loads(saved).predict(NEW[:3]).tolist() == list(WORDS)
     assert model.agreement_ > 0.85 and model.estimate_ is None and "refund" in model.vocabulary_

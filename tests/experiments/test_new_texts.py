@@ -1,10 +1,12 @@
 """`new_subjects`, and --predict with --report, --truth-column and --min-confidence."""
 
+import json
 import random
 import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -118,8 +120,36 @@ def test_the_report_names_subjects_and_marks_only_real_shifts(predict, monkeypat
     frame["text"] += " <b>" * (frame["truth"] == "space").to_numpy(object)
     ended = predict(frame, "--report", "new.html")
     assert "1 group(s)" in (page := page_text()) and "New subject: " in ended.err
-    assert re.search(r"login 0\.3\d+ 0\.[6-8]\d+ up", page) and "It fell" in page
+    assert re.search(r"login 0\.3\d+ 0\.3\d+ 0\.[6-8]\d+ up", page) and "It fell" in page
     assert "random sample of 250" in page and "&lt;b&gt;" in page
+
+
+def test_a_weak_cross_validation_is_no_shift_but_what_lies_beyond_it_is(predict):
+    usual(8, 20).rename(columns={"truth": "label"}).to_csv("all.csv", index=False)
+    run(Config(data="all.csv", out="all", folds=2))
+    stored = dict(np.load(path := "all/validation_0.npz"))
+    stored["confidence"][:30] = 0.4  # as where the folds hold most of a class out at once
+    np.savez(path, **stored)
+    flags = "--report", "new.html", "--min-confidence", 0.5
+    predict(usual(9, 100), *flags, model="all")
+    assert "None of 4 shares" in (page := page_text()) and "no clear shift" in page
+    assert "(held back) 0.000 0.500 0.0" in page
+    predict(usual(9, 10, login=200), *flags, model="all")
+    assert re.search(r"login 0\.333 0\.\d+ 0\.9\d+ up", page_text())
+
+
+def test_a_run_from_keywords_is_not_held_to_its_confidence_in_its_own_texts(predict):
+    usual(8, 30)[["text"]].to_csv("texts.csv", index=False)
+    Path("words.json").write_text(json.dumps({name: WORDS[name].split()[:3] for name in KNOWN}))
+    run(Config(data="texts.csv", keywords="words.json", out="guessed"))
+    usual_confidence = pd.read_csv("guessed/predictions.csv")["confidence"].quantile(0.3)
+    flags = "--report", "new.html", "--min-confidence", usual_confidence
+    predict(usual(9, 60, space=300), *flags, model="guessed")
+    assert pd.read_csv("out.csv")["predicted_label"].isna().mean() > 0.6
+    assert "None of 4 shares" in (page := page_text()) and "It fell" not in page
+    assert "surer of its own texts" in page
+    predict(usual(9, 10, login=200), *flags, model="guessed")
+    assert re.search(r"login( 0\.\d+){3} up", page_text())
 
 
 def test_scores_follow_the_runs_rules_and_count_held_back_rows(predict, model):

@@ -12,6 +12,7 @@ import time
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ import wordlab
 from wordlab.research.algorithms.graphs import Kernel
 from wordlab.research.data.io import cells, delimited, textfiles
 from wordlab.research.errors import InputError
-from wordlab.research.runs import workers
+from wordlab.research.runs import streaming, workers
 from wordlab.research.tasks.labelling.predictor import StoredClassifier
 
 ROOT = Path(__file__).parents[2]
@@ -212,6 +213,7 @@ def test_a_folder_of_tables_becomes_a_folder_of_outputs(predict):
     for _ in range(2):
         ended = predict("in", "in/out/")
         assert ended.code == 0 and "notes.md" in ended.err and "_temporary" in ended.err
+        assert "2 table(s) are empty files" in ended.err
         found = outputs("in/out")
         for name in ("a.csv", "a.csv.gz.csv", "day=1/b.csv"):
             assert found.pop(name) == Path("one.csv").read_bytes()
@@ -231,16 +233,58 @@ def test_only_parts_from_the_same_input_model_and_flags_are_skipped(predict, ask
         write(f"in/{count}.csv", csv_of(count))
     assert [rows_done(), rows_done(), rows_done(model=shutil.copytree(RUN, "copy"))] == [7, 0, 0]
     write("in/1.csv", csv_of(1, seed=1))
-    write("out/2.csv", "id,te")
+    Path("out/2.csv").unlink()
     assert rows_done() == 3
     assert predict("in", "out/", "--text-column", "slip").code == 2 and rows_done() == 0
     Path("copy/classifier.json").write_bytes((RUN / "classifier.json").read_bytes() + b" ")
     assert [rows_done(model="copy"), rows_done("--reasons", "none", model="copy")] == [7, 7]
     write("in/2.csv", "id,other\n1,2\n")
     assert "2.csv has no column" in predict("in", "out/").err
-    assert outputs("out").keys() == {"1.csv"}
+    assert outputs("out").keys() == {"1.csv", "4.csv"}
     Path("in/1.csv").unlink()
-    assert "not in --input" in predict("in", "out/").err
+    write("in/2.csv", csv_of(2))
+    assert "no table in --input" in predict("in", "out/").err and rows_done() == 0
+    assert outputs("out").keys() == {"1.csv", "2.csv", "4.csv"}
+
+
+def test_only_files_as_wordlab_wrote_them_are_replaced(predict, monkeypatch):
+    for name in ("in/a.csv", "in/b.csv"):
+        write(name, csv_of(2))
+    with monkeypatch.context() as patch:  # a kill, just as an output has appeared
+        patch.setattr(streaming, "note_output", Mock(side_effect=KeyboardInterrupt))
+        assert predict("in", "out/").code == 130 and outputs("out").keys() == {"a.csv"}
+    assert predict("in", "out/").code == 0
+    for folder in "mine", "out":
+        write(f"{folder}/b.csv", "precious")
+        before, ended = outputs(folder), predict("in", f"{folder}/", "--reasons", "none")
+        assert ended.code == 2 and "1 file(s) that wordlab did not write" in ended.err
+        assert outputs(folder) == before
+
+
+def test_good_parts_are_done_and_every_bad_one_is_told(predict, asked):
+    bad = {
+        "b.csv": ("id,other\n1,2\n", "no column"),
+        "c.csv": ("text,confidence\ngreat,2\n", "already has a column"),
+        "d.csv": ("id,text\n" + "1,\n" * 20 + csv_of(40)[8:] + "1,a,b\n", "row 62"),
+        "e.parquet": ("PAR1", "Parquet"),
+        "f.csv.zip": ("PK", "not a whole zip"),
+        "g.json.gz": ("", "not a whole gzip"),
+    }
+    for name in ("a.csv", "z.csv"):
+        write(f"in/{name}", csv_of(5))
+    predict("in", "expected/")
+    for name, (content, _) in bad.items():
+        write(f"in/{name}", content)
+    Path("in/g.json.gz").write_bytes(gzip.compress(b'{"text": "great"}')[:15])
+    ended = predict("in", "out/")
+    assert ended.code == 2 and "6 of 8 tables" in ended.err and "empty text" not in ended.err
+    assert outputs("out") == outputs("expected")
+    for name, (_, cause) in bad.items():
+        assert any(name in line and cause in line for line in ended.err.splitlines()), name
+        Path("in", name).unlink()
+    write("in/d.csv", csv_of(3))
+    asked.clear()
+    assert predict("in", "out/").code == 0 and len(asked) == 3
 
 
 @pytest.mark.parametrize(
@@ -249,6 +293,7 @@ def test_only_parts_from_the_same_input_model_and_flags_are_skipped(predict, ask
         ("in in/", "would overwrite"),
         ("in .", "would overwrite"),
         ("in/in/a.csv out/", "is a folder"),
+        ("in out.csv", "ends in a slash"),
         ("documents out/", "holds no tables"),
         ("in out/ --workers 2 --scheduler tcp://127.0.0.1:1", "either --workers"),
         ("in out/ --workers 2", "wordlab[dask]"),

@@ -31,7 +31,8 @@ def folder_documents(root: Path, encoding: str | None) -> Iterator[tuple[str, Do
         if is_table(path) and path.suffix.lower() != ".json":
             raise InputError(
                 f"{path} is a table, but each file in a folder is read as one document. Give the"
-                " table itself, joining several into one, or move it out of the folder."
+                " table itself, joining several into one, or move it out of the folder. With a"
+                " classifier's --predict, an --output that ends in a slash takes every table."
             )
         folders = list(parts[:-1])
         split = splits[folders.pop(0)] if splits and folders else "train"

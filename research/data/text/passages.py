@@ -6,14 +6,20 @@ wider than `copy_groups`. Stored splits depend on it, so a change needs a new `S
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from wordlab.research.data.text.copies import LARGE_GROUP, is_reply, significant_words
+from wordlab.research.data.text.copies import (
+    LARGE_GROUP,
+    in_template,
+    is_reply,
+    parted,
+    significant_words,
+)
 from wordlab.research.data.text.likeness import Pairs, texts_with, words_and_pairs
 
 MOST_JOINED, _FEWEST_ALLOWED = 50, 8
@@ -155,3 +161,10 @@ def with_shared_passages(
     after = np.zeros(copies.max() + 1, int)
     after[copies[rows]] = group
     return after[copies]
+
+
+def related_groups(
+    copies: Int[np.ndarray, "texts"], texts: Sequence[str], labels: Sequence[Hashable]
+) -> Int[np.ndarray, "texts"]:
+    """The groups that are held out as one: those `with_shared_passages`, but for templates."""
+    return parted(with_shared_passages(copies, texts), texts, in_template(copies, labels, fewest=2))

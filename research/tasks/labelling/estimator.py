@@ -57,7 +57,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     encoder_int8 : whether the encoder multiplies 8-bit integers
     random_state : seeds the folds of the cross-validation, and the samples
     keep_texts : if False, the model is replaced by one that learns from its answers and holds none
-        of the texts, as by --export; `estimate_` is then None and `methods_` empty
+        of the texts, as by --export; `estimate_` is then None and `methods_` empty. Parameters are
+        still pickled, so clear private ones after `fit`: `set_params(keywords=None, classes=None)`
 
     Attributes
     ----------

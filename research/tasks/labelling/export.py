@@ -11,7 +11,7 @@ from wordlab.research.tasks.labelling.config import ClassifierConfig
 from wordlab.research.tasks.labelling.features.encoder import SentenceEncoder
 from wordlab.research.tasks.labelling.learning.estimates import sample_estimate
 from wordlab.research.tasks.labelling.model.classifier import Classifier
-from wordlab.research.tasks.labelling.model.student import TEMPLATE, Student, distil
+from wordlab.research.tasks.labelling.model.student import Student, distil
 from wordlab.research.tasks.labelling.review.worklist import read_worklist
 
 _VOCABULARY, _CONTENTS = "vocabulary.txt", "contents.txt"
@@ -49,8 +49,10 @@ def _contents(student: Student, teacher: Classifier, run: ClassifierConfig, enco
         "This model learnt from a run's answers. It holds no text, excerpt or vector of a text.",
         "It does hold:",
         *(f"- {item}." for item in held),
-        f"Each word, pair and run is in at least {student.min_df} different texts, where fewer than"
-        f" {TEMPLATE} near copies count as one. So a name that recurs may be among them.",
+        f"Each word, pair and run is in at least {student.min_df} different texts, where near"
+        " copies and texts that share a rare passage count as one. None is from a long number, or"
+        " an e-mail or web address. If a name that recurs is among them, export again with"
+        " --exclude-words.",
         "It does not recognise the texts that were labelled, and has no rules for keywords or"
         " footers: it learnt from their effect.",
     ]
@@ -75,7 +77,7 @@ def _contents(student: Student, teacher: Classifier, run: ClassifierConfig, enco
 
 
 def export_run(
-    run: StoredRun[ClassifierConfig], teacher: Classifier, folder: Path, fast: bool
+    run: StoredRun[ClassifierConfig], teacher: Classifier, folder: Path, fast: bool, omit: list[str]
 ) -> str:
     """Write the folder, and give the text that says what it holds."""
     if isinstance(run, StoredExport):
@@ -83,7 +85,7 @@ def export_run(
     config = run.config
     with new_export(folder) as files:
         texts = read_worklist(run.folder)["text"].to_pylist()
-        student = distil(teacher, texts, fast, config.max_terms)
+        student = distil(teacher, texts, fast, config.max_terms, [*config.exclude_words, *omit])
         files |= student.classifier.in_memory().content
         encoder = student.classifier.featurizer.embedding
         kept = _keep_encoder(encoder, run, files) if isinstance(encoder, SentenceEncoder) else ""

@@ -111,12 +111,15 @@ class StoredClassifier:
             text_of_row = featurized.bags.text_of_row
         return score_frame(scores[text_of_row], self.classes, (text_of_row < 0).tolist(), texts)
 
-    def export(self, folder: str | PathLike[str], fast: bool = False) -> str:
+    def export(
+        self, folder: str | PathLike[str], fast: bool = False, exclude_words: Iterable[str] = ()
+    ) -> str:
         """Write a model without the training texts to a new folder, and say what it holds.
 
-        With `fast`, it needs no encoder.
+        With `fast`, it needs no encoder. `exclude_words` stay out of its vocabulary.
         """
-        return export_run(self._stored, self._classifier, user_path(folder), fast)
+        words = [exclude_words] if isinstance(exclude_words, str) else list(exclude_words)
+        return export_run(self._stored, self._classifier, user_path(folder), fast, words)
 
     def answer(self, request: ColumnsRequest) -> None:
         stored = replace(self._stored, folder=self._stored.folder.absolute())

@@ -67,8 +67,12 @@ class _Counts(NamedTuple):
         matrix.data = 1 + np.log(matrix.data)
         return cls(matrix, keys)
 
-    def frequencies(self) -> Int[np.ndarray, "keys"]:
-        return np.bincount(self.matrix.indices, minlength=len(self.keys))
+    def frequencies(self, groups: Int[np.ndarray, "rows"]) -> Int[np.ndarray, "keys"]:
+        """How many groups of rows hold each key."""
+        matrix, rows = self.matrix, np.arange(len(groups))
+        if len(np.unique(groups)) < len(groups):
+            matrix = sparse.csr_array((np.ones(len(rows), np.float32), (groups, rows))) @ matrix
+        return np.bincount(matrix.indices, minlength=len(self.keys))
 
 
 def _ngram_keys(
@@ -128,8 +132,10 @@ def _char_ngrams(words: Sequence[str]) -> _Counts:
     return _Counts.of([(rows[: len(ok)][ok], keys[ok]) for ok, keys in ngrams], len(words))
 
 
-def _blocks(texts: Sequence[str]) -> list[slice]:
+def _blocks(texts: Sequence[str], groups: Int[np.ndarray, "texts"] | None = None) -> list[slice]:
+    """None of the sorted `groups` is cut in two."""
     ends = np.cumsum([len(text) for text in texts]) // _BLOCK
+    ends = ends if groups is None else ends[np.searchsorted(groups, groups)]
     edges = [0, *(np.flatnonzero(np.diff(ends)) + 1), len(texts)]
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
@@ -197,26 +203,37 @@ class NgramVectorizer(NamedTuple):
 
     @classmethod
     def fit(
-        cls, bags: BagOfWords, classes: int, max_terms: int = MAX_TERMS, min_df: int = 1
+        cls,
+        bags: BagOfWords,
+        classes: int,
+        max_terms: int = MAX_TERMS,
+        min_df: int = 1,
+        groups: Int[np.ndarray, "texts"] | None = None,
     ) -> Self:
-        """The n-grams of a corpus. With many classes, only the commoner ones are kept."""
+        """The n-grams of a corpus. With many classes, only the commoner ones are kept.
+
+        The texts of each of the `groups` count as one.
+        """
         max_features, size = min(_MOST_WEIGHTS // classes, max_terms), len(bags.texts)
-        words, chars = _words(bags)
+        (words, chars), groups = _words(bags), np.arange(size) if groups is None else groups
         sample = np.random.default_rng(0).permutation(size)
-        sample = np.sort(sample[: 1 + _SAMPLE * size // sum(map(len, bags.texts))])
+        sample = sample[: 1 + _SAMPLE * size // sum(map(len, bags.texts))]
+        sample = sample[np.argsort(groups[sample])]
         texts, tf = [bags.texts[row] for row in sample], words.matrix[sample]
         short = bool(np.median(np.diff(tf.indptr)) <= _SHORT)
         pairs, characters = [], np.zeros(len(chars.keys), int)
-        for block in _blocks(texts):
-            pairs.append([(kind.keys, kind.frequencies()) for kind in _pairs(texts[block], short)])
-            characters += _Counts(tf[block] @ chars.matrix, chars.keys).frequencies()
+        for block in _blocks(texts, groups[sample]):
+            own = groups[sample[block]]
+            pairs.append([(x.keys, x.frequencies(own)) for x in _pairs(texts[block], short)])
+            characters += _Counts(tf[block] @ chars.matrix, chars.keys).frequencies(own)
         adjacent, nearby, junctions = zip(*pairs, strict=True)
+        size, sampled = len(np.unique(groups)), len(np.unique(groups[sample]))
         return cls(
-            IdfTable.fit([(words.keys, words.frequencies())], size, max_features, min_df),
-            IdfTable.fit(adjacent, len(texts), max_features, min_df),
-            IdfTable.fit(nearby, len(texts), max_features, max(min_df, 2)),
-            IdfTable.fit(junctions, len(texts), max_features, max(min_df, 2)),
-            IdfTable.fit([(chars.keys, characters)], len(texts), max_features, min_df),
+            IdfTable.fit([(words.keys, words.frequencies(groups))], size, max_features, min_df),
+            IdfTable.fit(adjacent, sampled, max_features, min_df),
+            IdfTable.fit(nearby, sampled, max_features, max(min_df, 2)),
+            IdfTable.fit(junctions, sampled, max_features, max(min_df, 2)),
+            IdfTable.fit([(chars.keys, characters)], sampled, max_features, min_df),
         )
 
     def word_columns(self, bags: BagOfWords) -> sparse.csr_array:

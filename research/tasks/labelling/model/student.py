@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import regex
 from jaxtyping import Bool, Int
 
 from wordlab.research.data.text.boilerplate import NO_BOILERPLATE
 from wordlab.research.data.text.copies import copy_groups
-from wordlab.research.data.text.spelling import unmarked
+from wordlab.research.data.text.passages import related_groups
+from wordlab.research.data.text.spelling import plain, unmarked
+from wordlab.research.data.text.tokens import UNSPACED
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.bag_of_words import BagOfWords
@@ -37,8 +40,13 @@ from wordlab.research.tasks.labelling.model.featurizer import FeaturizedTexts, F
 
 log = logging.getLogger(__name__)
 
-TEMPLATE = 5
-"""Fewer near copies count as one text. This many are a stock phrase, and each counts."""
+_LETTER, _IN_ADDRESS = rf"[\p{{L}}\p{{N}}\p{{M}}--[{UNSPACED}]]", rf"[\w.+\---[{UNSPACED}]]"
+_QUOTED = regex.compile(r"^[ \t]*>.*", regex.MULTILINE)
+_PRIVATE = (
+    rf"(?<!{_IN_ADDRESS}){_IN_ADDRESS}++@{_IN_ADDRESS}+|(?:https?://|\bwww\.)[\S--[{UNSPACED}]]+"
+    rf"|(?<!{_LETTER}){_LETTER}*?\d(?:[ ./()-]{{0,2}}\d){{4,}}{_LETTER}*"
+)
+"""E-mail and web addresses, and numbers of five digits or more, with any gaps in them."""
 _LARGE = 1000
 """An n-gram must be in two texts, or in three if there are this many."""
 _FOLDS, _HELD_OUT = 10, 1500
@@ -60,12 +68,26 @@ class Student(NamedTuple):
     if there are too few."""
 
 
-def _shared_words(texts: Sequence[str], costs: Costs, min_df: int) -> BagOfWords:
-    """The texts' words, where a script without spaces is cut only into pieces that texts share."""
-    bags = BagOfWords(map(unmarked, texts), costs)
-    shared = {bags.words[word] for word in np.flatnonzero(bags.document_frequency >= min_df)}
-    kept = {piece: costs[piece] for piece in sorted(shared & costs.keys())}
-    return BagOfWords(bags.texts, kept) if costs else bags
+def _keepable(texts: Sequence[str], exclude_words: Sequence[str]) -> list[str]:
+    """The texts with a full stop for each line that they quote, and for what must not be kept."""
+    words = sorted({unmarked(plain(word)) for word in exclude_words} - {""})
+    edge = rf"(?!(?<={_LETTER}){_LETTER})"
+    pattern = _PRIVATE + rf"|{edge}\L<words>{edge}" * bool(words)
+    dropped = regex.compile(pattern, regex.VERSION1, ignore_unused=True, words=words)
+    return [dropped.sub(" . ", unmarked(plain(_QUOTED.sub(".", text)))) for text in texts]
+
+
+def _shared_words(
+    texts: Sequence[str], groups: Int[np.ndarray, "texts"], costs: Costs, min_df: int
+) -> BagOfWords:
+    """The texts' words, where a script without spaces is cut only into pieces that groups share."""
+    groups = groups[(bags := BagOfWords(texts, costs)).first_row]
+    kept = {
+        piece: costs[piece]
+        for piece in sorted(bags.ids.keys() & costs.keys())
+        if len(set(groups[bags.texts_with(bags.ids[piece])])) >= min_df
+    }
+    return BagOfWords(texts, kept) if costs else bags
 
 
 def _held_out_scores(methods: Methods, fold: Int[np.ndarray, "texts"], blend: Blend) -> Stacked:
@@ -83,21 +105,21 @@ def _held_out_scores(methods: Methods, fold: Int[np.ndarray, "texts"], blend: Bl
 class _Answers:
     """What a teacher says of its own distinct texts, and the folds that hold some of them out."""
 
-    def __init__(self, teacher: Classifier, seen: FeaturizedTexts) -> None:
+    def __init__(self, teacher: Classifier, seen: FeaturizedTexts, texts: list[str]) -> None:
         predicted, everything = teacher.predict(seen, False), np.ones(len(seen.vectors), bool)
         self.blend, self.inputs, self.chosen = teacher.model.blend, seen.inputs, predicted.chosen
         self.given = np.array(predicted.reasons) == GIVEN
         self.probs = np.where(self.given[:, None], self.chosen, predicted.probabilities)
         self.real = ~teacher.rule.covers(teacher.kinds(seen))
         """The texts that the rule for empty answers does not decide."""
-        groups = copy_groups(seen.bags.texts)
-        self.counted = np.bincount(groups)[groups] >= TEMPLATE
-        self.counted[np.unique(groups, return_index=True)[1]] = True
-        self.learnt = self.chosen[self.counted].sum(axis=0) > 1
+        copies = copy_groups(texts)
+        self.groups = related_groups(copies, texts, list(map(bytes, np.packbits(self.chosen, 1))))
+        """A group counts as one text, so that a reply does not repeat the words that it quotes."""
+        self.learnt = np.array([len(set(copies[members])) > 1 for members in self.chosen.T])
         """The classes of several texts. The weights of any other would be its one text's vector."""
         targets, multi_label = self.chosen & self.learnt, self.blend.multi_label
         self.labels = GivenLabels(teacher.classes, multi_label, targets, everything, everything)
-        self.fold = fold = make_folds(groups, everything, 0, _FOLDS).fold
+        self.fold = fold = make_folds(copies, everything, 0, _FOLDS).fold
         fold[fold > np.searchsorted(np.bincount(fold[fold >= 0]).cumsum(), _HELD_OUT)] = -1
         self.held = np.flatnonzero(fold >= 0)
 
@@ -142,12 +164,18 @@ class _Answers:
 
 
 def distil(
-    teacher: Classifier, texts: Sequence[str], fast: bool = False, max_terms: int = MAX_TERMS
+    teacher: Classifier,
+    texts: Sequence[str],
+    fast: bool = False,
+    max_terms: int = MAX_TERMS,
+    exclude_words: Sequence[str] = (),
 ) -> Student:
     """Learn the given labels, and the teacher's for the other texts. `fast` drops the encoder."""
     seen, classes = teacher.featurize(texts), teacher.classes
     assert seen
-    labels = (answers := _Answers(teacher, seen)).labels
+    typed = [texts[row] for row in seen.bags.first_row]
+    stripped = list(map(teacher.boilerplate.strip, typed))
+    labels = (answers := _Answers(teacher, seen, stripped)).labels
     if answers.learnt.sum() < 2 - labels.multi_label:
         raise InputError(
             "A model that holds no text needs two classes of at least two different texts each."
@@ -158,9 +186,11 @@ def distil(
         log.warning(message, len(lost), ", ".join(map(repr, lost)))
 
     # Footers add no words, but stay in the texts, so that the student learns to ignore them.
-    counted = [seen.bags.texts[text] for text in np.flatnonzero(answers.counted)]
-    shared = _shared_words(counted, teacher.costs, min_df := 2 + (len(counted) >= _LARGE))
-    bags = BagOfWords(typed := [texts[row] for row in seen.bags.first_row], shared.costs)
+    min_df = 2 + (len(set(answers.groups)) >= _LARGE)
+    shared = _shared_words(
+        _keepable(stripped, exclude_words), answers.groups, teacher.costs, min_df
+    )
+    bags, groups = BagOfWords(typed, shared.costs), answers.groups[shared.first_row]
     embedding, dense = teacher.featurizer.embedding, {}
     if isinstance(embedding, SentenceEncoder) and not fast:
         dense["vectors"] = (
@@ -172,7 +202,7 @@ def distil(
         embedding = _NO_VECTORS
 
     def features(min_df: int) -> tuple[NgramVectorizer, MethodInputs]:
-        ngrams = NgramVectorizer.fit(shared, len(classes), max_terms, min_df)
+        ngrams = NgramVectorizer.fit(shared, len(classes), max_terms, min_df, groups)
         matrix = ngrams.transform(bags).rows(bags.text_of_row)
         return ngrams, MethodInputs.of(matrix, dense.get("vectors"), dense)._replace(encoded=None)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool
 
-from wordlab.research.data.text.copies import copy_groups, in_large_group, in_template, parted
-from wordlab.research.data.text.passages import with_shared_passages
+from wordlab.research.data.text.copies import copy_groups, in_large_group
+from wordlab.research.data.text.passages import related_groups
 from wordlab.research.reporting.page import excerpt
 from wordlab.research.tasks.labelling.config import MAX_TERMS
 from wordlab.research.tasks.labelling.features.encoder import EncodedTexts, SentenceEncoder
@@ -123,9 +123,7 @@ class ClassifierTrainer:
             groups = copy_groups(texts, dataset.split_version) if dataset.fully_labelled else None
             return self.learner.validate(seed, groups, on_progress, folds, empty=self.empty)
         labels = [targets.tobytes() for targets in np.packbits(self.labels.targets[rows], axis=1)]
-        copies = dataset.copy_group[rows]
-        templates = in_template(copies, labels, fewest=2)
-        groups = parted(with_shared_passages(copies, texts), texts, templates)
+        groups = related_groups(dataset.copy_group[rows], texts, labels)
         crowded = in_large_group(groups)
         return self.learner.validate(
             seed, groups, on_progress, folds, crowded, self.empty, any_member=True

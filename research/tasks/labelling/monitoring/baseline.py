@@ -26,6 +26,11 @@ class Baseline:
             )
         self._run, self._classifier = run, classifier
         self._texts = read_worklist(run.folder).drop_columns(["id", "reasons"]).to_pydict()
+        stored = (run.folder / (name := f"validation_{run.config.seed}.npz")).exists()
+        self._validation = found = Validation.restore(run.arrays(name)) if stored else None
+        guessed = classifier.featurizer.keywords or classifier.featurizer.described is not None
+        self.self_taught = bool(guessed and (not found or found.method_share[-1] > 0.5))
+        """Whether it mostly learnt its own guesses, so that it is surer of any training text."""
 
     def _encode(self, old: list[str], new: list[str]) -> Vectors:
         from wordlab.research.tasks.pretrained.cache import cached_vectors  # imports JAX
@@ -41,22 +46,28 @@ class Baseline:
         return new_subjects(old, classes, new, encode)
 
     def predictions(self, threshold: float) -> pd.DataFrame:
-        """Each text's `rows`, `labels` and `confidence`, by a model that had not learnt its label.
+        """Each text's `rows`, its `labels` and `confidence` as the run gave them, and its
+        `held_out_labels` and `held_out_confidence`. Labels are None where it is held back.
 
-        The labels are None where it would be held back. A text without such a model is left out.
+        The two differ for a labelled text, and neither is how the model treats a new one. The run
+        knows it by heart, while a fold's model had fewer labels, and none of related texts. So new
+        texts are expected between the two. A labelled text that no fold held out is left out.
         """
         classifier, texts = self._classifier, self._texts
         labels, confidence = list(map(tuple, texts["predicted"])), np.array(texts["confidence"])
+
+        def columns(prefix: str) -> pd.DataFrame:
+            sure = (confidence >= max(threshold, classifier.threshold)) & (confidence > 0)
+            sure &= [bool(names) or classifier.featurizer.multi_label for names in labels]
+            both = {"labels": pd.Series(labels).where(sure), "confidence": confidence.copy()}
+            return pd.DataFrame(both).add_prefix(prefix)
+
+        frame = columns("").assign(rows=list(map(len, texts["rows"])))
         kept = np.array([given is None for given in texts["given"]])
-        if (self._run.folder / (name := f"validation_{self._run.config.seed}.npz")).exists():
-            validation = Validation.restore(self._run.arrays(name))
+        if validation := self._validation:
             keys = np.array([plain(classifier.boilerplate.strip(x)) for x in texts["text"]], object)
             held = np.argsort(keys)[validation.rows]
             kept[held], confidence[held] = True, validation.confidence
             for text, chosen in zip(held, validation.predicted, strict=True):
                 labels[text] = tuple(classifier.classes[n] for n in np.flatnonzero(chosen))
-        sure = (confidence >= max(threshold, classifier.threshold)) & (confidence > 0)
-        sure &= [bool(names) or classifier.featurizer.multi_label for names in labels]
-        frame = pd.DataFrame({"labels": labels, "confidence": confidence})
-        frame["rows"], frame["labels"] = list(map(len, texts["rows"])), frame["labels"].where(sure)
-        return frame[kept & (frame["rows"] > 0)]
+        return frame.join(columns("held_out_"))[kept & (frame["rows"] > 0)]

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,13 +27,22 @@ _CHANCE = 0.02
 _LEAST_SHIFT = 0.03
 """Of the mean confidence. Training texts and new ones differ a little in any case."""
 _TYPICAL = 5
+_HELD_BACK = "(held back)"
+_SELF_TAUGHT = (
+    "A run that rests on keywords or class names is surer of its own texts than of any others. So"
+    " lower confidence and more held-back rows do not count as shifts, until it has more labels."
+)
+_BETWEEN = (
+    "The run knows its labelled texts by heart, and cross-validation, with fewer labels, is less"
+    " sure of them than the run is of new ones. So only what lies beyond both counts as a shift."
+)
 
 
 def _shares(labels: Iterable[object], rows: Iterable[int]) -> Counter[str]:
     """Each class's share of the rows, and that of the rows without one."""
     counts, total = Counter[str](), 0
     for names, count in zip(labels, rows, strict=True):
-        names = names or ["(no label)"] if isinstance(names, tuple) else ["(held back)"]
+        names = names or ["(no label)"] if isinstance(names, tuple) else [_HELD_BACK]
         counts.update(dict.fromkeys(names, count))
         total += count
     return Counter({name: count / total for name, count in counts.items()})
@@ -60,45 +70,50 @@ def _subjects(sample: pd.DataFrame, baseline: Baseline) -> Section:
     return Section("New subjects", [said, *blocks])
 
 
-def _share_shifts(tally: Tally, old: pd.DataFrame | None) -> Section:
+def _share_shifts(tally: Tally, old: pd.DataFrame | None, self_taught: bool) -> Section:
     """Fisher's test for each class, as if there were only as many rows as different texts."""
     now = _shares((kind.labels for kind in tally.kinds), tally.kinds.values())
     if old is None:
         cells = [(name, round(x * tally.kinds.total()), x) for name, x in now.most_common()]
         return Section("Shares of the labels", [Grid(["Label", "Rows", "Share"], cells)])
-    before, sizes = _shares(old["labels"], old["rows"]), [len(old), len(set(tally.sample["text"]))]
-    rows = []
-    for name in (names := before | now):
-        hits = np.round(np.multiply([before[name], now[name]], sizes))
+    given, held_out = (_shares(old[name], old["rows"]) for name in ("labels", "held_out_labels"))
+    sizes, rows = [len(old), len(set(tally.sample["text"]))], list[tuple[Any, ...]]()
+    for name in (names := given | held_out | now):
+        ends, share = [float(given[name]), float(held_out[name])], float(now[name])
+        if self_taught and now[_HELD_BACK] > given[_HELD_BACK]:
+            left = (1 - now[_HELD_BACK]) / (1 - given[_HELD_BACK])
+            ends.append(share if name == _HELD_BACK else left * ends[0])
+        before = np.clip(share, min(ends), max(ends))
+        hits = np.round(np.multiply([before, share], sizes))
         chance = stats.fisher_exact([hits, sizes - hits]).pvalue * len(names)
-        mark = ("up" if now[name] > before[name] else "down") * bool(chance < _CHANCE)
-        rows.append((name, float(before[name]), float(now[name]), mark))
-    rows.sort(key=lambda row: (not row[3], -abs(row[2] - row[1])))
-    marked = sum(bool(row[3]) for row in rows)
+        mark = ("up" if share > before else "down") * bool(chance < _CHANCE)
+        rows.append((name, *ends[:2], share, mark))
+    rows.sort(key=lambda row: (not row[4], -abs(row[3] - row[1])))
+    marked = sum(bool(row[4]) for row in rows)
     said = (
         f"{marked or 'None'} of {len(rows)} shares shifted by more than chance allows. These are"
         " shares of predicted labels, and not of true ones."
     )
-    shades = [[0.3 * bool(row[3])] * 4 for row in rows]
-    grid = Grid(["Label", "Training rows", "New rows", "Shift"], rows, shades=shades)
+    shades = [[0.3 * bool(row[4])] * 5 for row in rows]
+    columns = ["Label", "Training rows", "Cross-validated", "New rows", "Shift"]
+    grid = Grid(columns, rows, _BETWEEN, shades=shades)
     return Section("Shares of the labels", [said, grid])
 
 
-def _confidence(sample: pd.DataFrame, old: pd.DataFrame | None) -> Section:
+def _confidence(sample: pd.DataFrame, old: pd.DataFrame | None, self_taught: bool) -> Section:
     new = sample[~sample["taught"].astype(bool)].drop_duplicates("text")["confidence"]
     if len(new) < 2:
         return Section("Confidence", ["Too few of the texts are new."])
     sides, said = {"new texts": new}, f"The mean confidence of the new texts is {new.mean():.3f}."
     if old is not None:
-        before = sides["training texts"] = old["confidence"]
-        shift, error = (
-            new.mean() - before.mean(),
-            np.sqrt(before.var() / len(before) + max(new.var(), before.var()) / len(new)),
-        )
+        before = sides["training texts, cross-validated"] = old["held_out_confidence"]
+        ends = old["confidence"].mean(), before.mean()
+        shift = new.mean() - np.clip(new.mean(), 0 if self_taught else min(ends), max(ends))
+        error = np.sqrt(before.var() / len(before) + max(new.var(), before.var()) / len(new))
         marked = abs(shift) > max(_LEAST_SHIFT, stats.norm.isf(_CHANCE / 2) * error)
         verdict = f"It {'rose' if shift > 0 else 'fell'} by more than chance allows."
-        said += f" In training it was {before.mean():.3f}. "
-        said += verdict if marked else "That is no clear shift."
+        said += f" In training it was {ends[0]:.3f}, or {ends[1]:.3f} cross-validated. "
+        said += verdict if marked else _SELF_TAUGHT if self_taught else "That is no clear shift."
 
     def draw(axes: Axes) -> None:
         for name, values in sides.items():
@@ -121,13 +136,18 @@ def comparison(tally: Tally, run: StoredRun[ClassifierConfig], threshold: float)
         "This model holds no training texts, as no export does, so it can find no new subjects and"
         " no shifts. For those, give --predict the whole run."
     )
-    first, old = Section("New subjects", [lacking]), None
+    first, old, self_taught = Section("New subjects", [lacking]), None, False
     if (run.folder / WORKLIST).exists():
         first = _subjects(tally.sample, baseline := Baseline(run, tally.classifier))
         old = known if len(known := baseline.predictions(threshold)) > 1 else None
+        self_taught = baseline.self_taught
     else:
         log.warning(lacking)
-    return [first, _share_shifts(tally, old), _confidence(tally.sample, old)]
+    return [
+        first,
+        _share_shifts(tally, old, self_taught),
+        _confidence(tally.sample, old, self_taught),
+    ]
 
 
 def write(path: Path, source: str, tally: Tally, sections: list[Section]) -> None:
