@@ -1,5 +1,6 @@
 """Hiding the tracebacks that follow a failed read or save, whose cause is told in one message."""
 
+import inspect
 import logging
 import sys
 import traceback
@@ -15,8 +16,10 @@ def hide_stray_tracebacks() -> None:
 
     def unless_loop_closed(unraisable: Any) -> None:
         frames = traceback.walk_tb(unraisable.exc_traceback)
-        from_asyncio = any(frame.f_globals.get("__package__") == "asyncio" for frame, _ in frames)
-        if not (from_asyncio and "Event loop is closed" in str(unraisable.exc_value)):
+        packages = [str(frame.f_globals.get("__package__")) for frame, _ in frames]
+        closed = "asyncio" in packages and "Event loop is closed" in str(unraisable.exc_value)
+        from_orbax = any(package.startswith("orbax.") for package in packages)
+        if not (closed or (from_orbax and inspect.iscoroutine(unraisable.object))):
             usual(unraisable)
 
     def is_not_tensorstores(record: logging.LogRecord) -> bool:

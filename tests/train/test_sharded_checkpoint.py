@@ -82,6 +82,14 @@ def test_best_and_frozen_shards_predict_on_one_device(saved):
         assert len(orbax_io.read_whole(saved.folder / name)[1]["shards"]) == 1 + (name != "frozen")
 
 
+def test_stored_shards_still_open():
+    """They are `split(WEIGHTS, 4, 1)`, as the first version with shards saved them."""
+    stored = Path(__file__).parents[1] / "fixtures/sharded"
+    wanted = like(split(WEIGHTS, 2, 2))
+    found = Checkpoints(Path(shutil.copytree(stored, "run"))).resume(lambda: {"weights": wanted})
+    assert digest(found.shaped_like("weights", wanted)) == digest(WEIGHTS)
+
+
 def flip_a_bit(folder, value):
     pattern = np.float32([value, value + 1]).tobytes()
     (path,) = [x for x in folder.glob("shards/**/d/*") if pattern in x.read_bytes()]

@@ -1,10 +1,12 @@
 import gzip
 import json
+import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -15,8 +17,6 @@ from wordlab import InputError, load
 from wordlab.experiments.harness import invocation
 from wordlab.research.train import devices
 from wordlab.research.train.history import read_history
-
-LAUNCH = [sys.executable, str(Path(__file__).parents[3] / "launch.py")]
 
 
 @pytest.fixture(scope="module")
@@ -53,46 +53,94 @@ def test_the_profile_shows_steps(alone):
     assert list(alone.glob("profile/plugins/profile/*/*.xplane.pb"))
 
 
-def hosts(words, numbers):
+HOST = """
+import json, os, signal, sys
+import orbax.checkpoint as ocp
+from wordlab.experiments.harness.cli import main
+
+def save_or_die(handler, path, *given, save=ocp.CompositeCheckpointHandler.save, **named):
+    save(handler, path, *given, **named)
+    if sys.argv[-1] == "1" and path.parents[1].name == "killed" and len(os.listdir(path.parent)) > 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+ocp.CompositeCheckpointHandler.save = save_or_die
+for words in json.loads(sys.argv[1]):
+    main([*words, *sys.argv[2:]])
+"""
+"""Runs some commands. The second host dies in the second save of the run `killed`."""
+
+
+@contextmanager
+def hosts(commands, numbers, **environment):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         where = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--hosts", "2"]
-    return [
-        subprocess.Popen(
-            [*LAUNCH, *words, *where, "--host-id", str(n)], stderr=subprocess.PIPE, text=True
-        )
-        for n in numbers
-    ]
+    command = [sys.executable, "-c", HOST, json.dumps(commands), *where, "--host-id"]
+    options = {"stderr": subprocess.PIPE, "text": True, "env": os.environ | environment}
+    processes = [subprocess.Popen([*command, str(n)], **options) for n in numbers]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def pod(tmp_path):
+    """The environment of a host with two devices, whose disks are like a mounted bucket."""
+    environment = {"JAX_NUM_CPU_DEVICES": "2"}
+    if sys.platform == "linux" and shutil.which("cc"):
+        source = Path(__file__).parents[2] / "fixtures/bucket.c"
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", "bucket.so", source], check=True)
+        environment["LD_PRELOAD"] = str(tmp_path / "bucket.so")
+    return environment
+
+
+def ending(run):
+    result = json.loads(Path(run, "result.json").read_text())
+    return result["params_sha256"], Path(run, "metrics.jsonl").read_text()
 
 
 @pytest.mark.slow
-def test_two_hosts_match_one_after_a_kill(small, alone):
-    first, second = pair = hosts([*small, "--out", "run"], [0, 1])
-    try:
-        while not Path("run/checkpoints").exists() or not any(
-            p.name.isdecimal() for p in Path("run/checkpoints").iterdir()
-        ):
-            assert first.poll() is None, first.stderr.read()
-            time.sleep(0.005)
-        second.kill()
-        with suppress(subprocess.TimeoutExpired):  # it may be waiting in the middle of a save
-            assert "another host" in first.communicate(timeout=3)[1]
-        first.kill()
-        first.wait()
-        assert not Path("run/result.json").exists()
-        for process in (pair := hosts(["--resume", "run"], [0, 1])):
-            error = process.communicate(timeout=200)[1]
-            assert process.returncode == 0, error
-    finally:
-        for process in pair:
-            process.kill()
+def test_two_hosts_save_their_own_shards_and_resume_anywhere_after_a_kill(cli, small, alone, pod):
+    commands = [[*small, "--shard", "--out", out] for out in ("whole", "killed")]
+    with hosts(commands, [0, 1], **pod) as (first, second):
+        error = second.communicate(timeout=300)[1]
+        assert second.returncode == -signal.SIGKILL, error
+        error = first.communicate(timeout=100)[1]
+        assert "another host" in error and ("has no locks" in error) == ("LD_PRELOAD" in pod)
+    Path("killed").rename("run")
+    shutil.copytree("run", "moved")
+    assert not Path("run/result.json").exists()
+
+    shutil.copytree("whole", "flipped", ignore=shutil.ignore_patterns("result.json", "best"))
+    last = max(Path("flipped/checkpoints").iterdir(), key=lambda path: int(path.name))
+    stores = [list(last.glob(f"shards/ocdbt.process_{n}/d/*")) for n in (0, 1)]
+    sizes = [sum(path.stat().st_size for path in store) for store in stores]
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.3)
+    shards = max(stores[1], key=lambda path: path.stat().st_size)
+    content = bytearray(shards.read_bytes())
+    content[0] ^= 1
+    shards.write_bytes(content)
+
+    with hosts([["--resume", "run"], ["--resume", "flipped"]], [0, 1], **pod) as pair:
+        errors = [process.communicate(timeout=300)[1] for process in pair]
+        assert [process.returncode for process in pair] == [0, 0], errors
+    assert errors[0].count("is damaged") == 1 and f"{last} is damaged: its hash" in errors[0]
+    assert ending("run") == ending("flipped") == ending("whole")
     assert_like("run", alone)
+
+    stopped = cli("--resume", "moved", "--stop-after", 1)
+    assert json.loads(Path("moved/result.json").read_text())["step"] > 1, stopped.err
+    assert cli("--resume", "moved").code == 0
+    assert_like("moved", Path("whole"))
 
 
 @pytest.mark.slow
 def test_a_host_that_never_joins_is_an_error_in_bounded_time(small):
-    (lonely,) = hosts([*small, "--out", "run", "--join-seconds", "1"], [0])
-    assert "Not every host joined" in lonely.communicate(timeout=100)[1]
+    with hosts([[*small, "--out", "run", "--join-seconds", "1"]], [0]) as (lonely,):
+        assert "Not every host joined" in lonely.communicate(timeout=100)[1]
     assert lonely.returncode == 2 and not Path("run").exists()
 
 
