@@ -87,6 +87,8 @@ def test_an_export_that_was_cut_off_is_no_model(cli, cut_after):
     cut_after(len(list(Path("model").iterdir())) - 1, "half")
     with pytest.raises(Killed):
         cli("--export", CLASSIFIER, "--output", "half")
-    assert set(os.listdir("model")) - set(os.listdir("half")) == {"export.json"}
+    assert [x.name for x in Path("model").iterdir() if not Path("half", x.name).exists()] == [
+        "export.json"
+    ]
     with pytest.raises(InputError):
         load("half")

@@ -15,6 +15,7 @@ import pytest
 
 from wordlab import InputError, load
 from wordlab.experiments.harness import invocation
+from wordlab.research.tasks.classification import pipeline
 from wordlab.research.train import devices
 from wordlab.research.train.history import read_history
 
@@ -57,13 +58,16 @@ HOST = """
 import json, os, signal, sys
 import orbax.checkpoint as ocp
 from wordlab.experiments.harness.cli import main
+from wordlab.research.tasks.classification import pipeline
 
 def save_or_die(handler, path, *given, save=ocp.CompositeCheckpointHandler.save, **named):
     save(handler, path, *given, **named)
-    if sys.argv[-1] == "1" and path.parents[1].name == "killed" and len(os.listdir(path.parent)) > 1:
+    doomed = sys.argv[-1] == "1" and path.parents[1].name == "killed"
+    if doomed and len(os.listdir(path.parent)) > 1:
         os.kill(os.getpid(), signal.SIGKILL)
 
 ocp.CompositeCheckpointHandler.save = save_or_die
+pipeline.SHORTEST_EPOCH = 1
 for words in json.loads(sys.argv[1]):
     main([*words, *sys.argv[2:]])
 """
@@ -87,8 +91,9 @@ def hosts(commands, numbers, **environment):
 
 
 @pytest.fixture
-def pod(tmp_path):
+def pod(tmp_path, monkeypatch):
     """The environment of a host with two devices, whose disks are like a mounted bucket."""
+    monkeypatch.setattr(pipeline, "SHORTEST_EPOCH", 1)  # a step over loopback is slow
     environment = {"JAX_NUM_CPU_DEVICES": "2"}
     if sys.platform == "linux" and shutil.which("cc"):
         source = Path(__file__).parents[2] / "fixtures/bucket.c"
@@ -103,14 +108,14 @@ def ending(run):
 
 
 @pytest.mark.slow
-def test_two_hosts_save_their_own_shards_and_resume_anywhere_after_a_kill(cli, small, alone, pod):
+def test_two_hosts_save_their_own_shards_and_resume_anywhere_after_a_kill(cli, small, pod):
     commands = [[*small, "--shard", "--out", out] for out in ("whole", "killed")]
     with hosts(commands, [0, 1], **pod) as (first, second):
         error = second.communicate(timeout=300)[1]
         assert second.returncode == -signal.SIGKILL, error
         error = first.communicate(timeout=100)[1]
         assert "another host" in error and ("has no locks" in error) == ("LD_PRELOAD" in pod)
-    Path("killed").rename("run")
+    Path("killed").rename("run")  # where no host dies
     shutil.copytree("run", "moved")
     assert not Path("run/result.json").exists()
 
@@ -124,16 +129,17 @@ def test_two_hosts_save_their_own_shards_and_resume_anywhere_after_a_kill(cli, s
     content[0] ^= 1
     shards.write_bytes(content)
 
-    with hosts([["--resume", "run"], ["--resume", "flipped"]], [0, 1], **pod) as pair:
+    commands = [["--resume", run, "--shard"] for run in ("run", "flipped")]
+    with hosts(commands, [0, 1], **pod) as pair:
         errors = [process.communicate(timeout=300)[1] for process in pair]
         assert [process.returncode for process in pair] == [0, 0], errors
     assert errors[0].count("is damaged") == 1 and f"{last} is damaged: its hash" in errors[0]
     assert ending("run") == ending("flipped") == ending("whole")
-    assert_like("run", alone)
 
     stopped = cli("--resume", "moved", "--stop-after", 1)
     assert json.loads(Path("moved/result.json").read_text())["step"] > 1, stopped.err
-    assert cli("--resume", "moved").code == 0
+    assert cli("--resume", "moved").code == cli(*small, "--out", "alone").code == 0
+    assert_like("whole", Path("alone"))
     assert_like("moved", Path("whole"))
 
 
