@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -13,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from wordlab.research.train import orbax_io
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.checkpoint_reader import checksum, quick_weights
+from wordlab.train import Algorithm, fit, load_weights
 
 WEIGHTS = {
     "w": np.arange(48 * 120, dtype="f").reshape(1, 48, 120),
@@ -122,3 +124,22 @@ def test_a_checkpoint_without_orbaxs_last_file_is_whole_if_its_metadata_says_so(
     assert saved.resume().note["step"] == 1 and not caplog.text
     saved.save(3, {"w": np.ones(1)}, {})
     assert {path.name for path in saved.folder.iterdir()} == {"1", "3", "best", "frozen"}
+
+
+def test_each_seed_keeps_its_own_best_shards(four_devices):
+    def init(state, fixed):
+        return state._replace(params=jnp.zeros((4, 4)))
+
+    def step(state, batch, fixed):
+        return state._replace(params=state.params + 1), {}
+
+    def evaluate(state, batch, fixed):
+        return {"validation_gap": (jnp.abs(state.params.mean() - state.key[1]), 1)}
+
+    algorithm = Algorithm(init, step, evaluate)
+    options = {"steps": 4, "evaluate_every": 1, "save_every": 4, "monitor": "validation_gap"}
+    train = partial(fit, algorithm, folder="run", seeds=[1, 3], mode="min", shard=True, **options)
+    train(devices=four_devices, stop_after=2)
+    fitted = train(devices=four_devices[:2])
+    assert [weights.addressable_shards[0].data.size for weights in fitted.weights] == [8, 8]
+    assert [load_weights("run", n).tolist() for n in (0, 1)] == [[[x] * 4] * 4 for x in (1, 3)]
