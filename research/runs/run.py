@@ -86,7 +86,8 @@ class Run(Protocol):
 
         Args:
             algorithm: The learning rule.
-            data: Arrays with a row for each example, or a function `(seed, step) -> batch`.
+            data: Arrays with a row for each example, a function `(seed, step) -> batch`, or a Grain
+                dataset of batches.
             fixed: Arrays that every step is given, and none changes.
             settings: The loop's settings, in place of `options`.
             stage: In a pipeline, this call's name, which gets a subfolder. Steps count on across

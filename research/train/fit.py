@@ -62,7 +62,8 @@ def fit(
     Args:
         algorithm: What one step does, such as `supervised(model, loss, optimizer)`.
         data: An array, or a tuple or dictionary of arrays, with a row for each example. Or a pure
-            function `(seed, step) -> batch`. Or None, for an algorithm that makes its own data.
+            function `(seed, step) -> batch`, or a Grain dataset of batches. Or None, for an
+            algorithm that makes its own data.
         fixed: Arrays that every step sees and none changes.
         settings: A `Settings`, in place of the options.
         folder: Where checkpoints and the history go. The same call again resumes it, and any other

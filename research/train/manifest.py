@@ -19,6 +19,8 @@ from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import digest
 from wordlab.research.train.checkpoint_reader import FOLDER
 from wordlab.research.train.checks.batch_function import BatchFunction
+from wordlab.research.train.checks.grain_batches import is_dataset
+from wordlab.research.train.checks.mapped import is_mapped, sample
 from wordlab.research.train.job import Job
 from wordlab.research.train.options import Options
 from wordlab.research.train.state import key_data
@@ -50,15 +52,18 @@ def _hashed(tree: PyTree, as_on_device: bool = True) -> str:
 
 
 class Manifest:
-    """Of one job, at `path`. Of a function that makes batches, only the first counts."""
+    """Of one job, at `path`. Of a function or a dataset only the first batch counts, and of a
+    memory-mapped array a sample."""
 
     def __init__(self, path: Path, job: Job, data: Any, options: Options) -> None:
         self._path, self._job, settings = path, job, job.settings
+        drawn = callable(data) or is_dataset(data)
         self._arrays = {
-            "data": job.batch_at(job.seeds[0], 0) if job.batch_at and callable(data) else data,
+            "data": job.batch_at(job.seeds[0], 0) if job.batch_at and drawn else data,
             "validation": settings.validation,
             "fixed": job.fixed,
         }
+        sampled = [name for name in ("data", "validation") if is_mapped(self._arrays[name])]
         program = None
         with suppress(Exception):  # such as a kernel that a CPU lacks. The loop reports a fault
             program = program_hash(trace(job))
@@ -76,10 +81,15 @@ class Manifest:
             "monitor": options.get("monitor"),
             "mode": options.get("mode"),
             "patience": settings.stopping.patience and int(settings.stopping.patience),
-            **{name: _hashed(tree) for name, tree in self._arrays.items()},
+            **{name: self._hash(name, sampled) for name in self._arrays},
+            "sampled": sampled,
             "program": program,
             "versions": {"wordlab": __version__, **libraries},
         }
+
+    def _hash(self, name: str, sampled: list[str], as_on_device: bool = True) -> str:
+        tree = self._arrays[name]
+        return _hashed(sample(tree) if name in sampled else tree, as_on_device)
 
     def write(self) -> None:
         if hosts.is_primary():
@@ -88,9 +98,12 @@ class Manifest:
     def changes(self, copy: bytes | None = None) -> str:
         """How this training differs from the one in the file, or in a `copy` of it, if at all."""
         saved, now = self._read(copy or self._path.read_bytes()), self._content
+        if (sampled := saved.get("sampled", [])) != now["sampled"]:
+            now = now | {name: self._hash(name, sampled) for name in self._arrays}
+            now["sampled"] = sampled
         differing = [name for name, value in now.items() if saved.get(name, value) != value]
         for name in self._arrays.keys() & differing:  # version 0.2 hashed the types as given
-            if saved[name] == _hashed(self._arrays[name], as_on_device=False):
+            if saved[name] == self._hash(name, sampled, as_on_device=False):
                 differing.remove(name)
         if "data" in differing and isinstance(self._job.batch_at, BatchFunction):
             self._job.batch_at.require_pure(self._job.settings.steps)

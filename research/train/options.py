@@ -26,11 +26,11 @@ class Options(TypedDict, total=False):
     steps: int
     """How many steps to take."""
     epochs: float
-    """How many passes to make over the arrays."""
+    """How many passes to make over the arrays, or over a finite `MapDataset`."""
     batch_size: int
     """The rows in a batch: 32 by default."""
     validation: PyTree
-    """Arrays like those of the training data."""
+    """Arrays like those of the training data, or a finite `MapDataset` of batches."""
     evaluate: Evaluate
     """`evaluate(variables)` gives metrics of the whole validation set, such as `{"bleu": 27.3}`.
     It runs on the host at each evaluation, and each name gains `validation_`."""
@@ -65,7 +65,7 @@ def make_job(
 ) -> Job:
     """A job without a folder. `settings` replaces all options but `batch_size` and `evaluate`."""
     _check(options, settings)
-    batch_at, epoch, batch_size = data, None, options.get("batch_size", 32)
+    batch_at, epoch, batch_size = data, getattr(data, "epoch", None), options.get("batch_size", 32)
     if data is not None and not callable(data):
         arrays, rows = _as_arrays(data, "data")
         batch_at = _shuffled_batches(arrays, rows, min(batch_size, rows))
@@ -81,7 +81,7 @@ def make_job(
     if ("steps" in options) == ("epochs" in options):
         raise InputError("Say how long to train, with either steps= or epochs=.")
     if "epochs" in options and epoch is None:
-        raise InputError("Only arrays have epochs. Give steps= instead.")
+        raise InputError("Only arrays and a finite MapDataset have epochs. Give steps= instead.")
     steps = options.get("steps") or math.ceil(options["epochs"] * (epoch or 1))
     validation: list[PyTree] = [None] if data is None else []
     if "validation" in options:
@@ -149,6 +149,8 @@ def _check(options: Options, settings: Settings | None) -> None:
 
 def _as_arrays(tree: PyTree, name: str) -> tuple[PyTree, int]:
     """NumPy arrays, and the number of rows that they share."""
+    if any(type(x).__module__.startswith("grain.") for x in jax.tree.leaves(tree)):
+        raise InputError(f"{name} takes one MapDataset or IterDataset, and no loader or iterator.")
     arrays = jax.tree.map(np.asarray, tree)
     leaves = jax.tree.leaves(arrays)
     if not leaves or any(x.ndim == 0 or x.dtype.kind in "OSU" for x in leaves):

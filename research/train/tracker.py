@@ -18,6 +18,7 @@ from wordlab.research.errors import InputError
 from wordlab.research.train import hosts
 from wordlab.research.train.checkpoint import Checkpoints, digest
 from wordlab.research.train.checkpoint_reader import merged
+from wordlab.research.train.checks.batch_function import BatchFunction
 from wordlab.research.train.history import Record, add, history_files, means
 from wordlab.research.train.host_metrics import host_metrics
 from wordlab.research.train.job import Fitted, Job
@@ -82,6 +83,8 @@ class Tracker:
             self.history = saved.note["history"]
             self._statuses = [MemberStatus(**status) for status in saved.note[_STATUSES]]
             self._require_same_plan(saved.note.get("plan", self._plan))
+            if isinstance(self.job.batch_at, BatchFunction) and not self.finished:
+                self.job.batch_at.restore(self.step, saved.note.get("batches"))
         self._write = self._files.enter_context(history_files(self.job.folder, len(self.indices)))
         self._write(self.history)
         return state
@@ -266,6 +269,8 @@ class Tracker:
             "survivors": self._survivors,
             "history": self.history,
         }
+        if isinstance(self.job.batch_at, BatchFunction):
+            note["batches"] = self.job.batch_at.position(self.step)
         self._checkpoints.save(self.step, {"state": state, "weights": self._kept}, note)
         self._saved_step, self._saved_evaluating = self.step, self.evaluating
 

@@ -4,6 +4,7 @@ import dis
 import inspect
 import logging
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,11 +17,6 @@ log = logging.getLogger(__name__)
 
 _FIRST = 4
 """So many of the first batches are kept, and else only the latest."""
-_IMPURE = "The batch function gives different batches for the same seed and step"
-_REMEDY = (
-    "Compute each batch from the seed and the step alone: index the data by the step, and draw"
-    " from np.random.default_rng([seed, step])"
-)
 
 
 def _reads_argument(function: Callable[..., PyTree], position: int) -> bool:
@@ -38,6 +34,16 @@ class BatchFunction:
 
     So one that draws from an iterator loses nothing, and keeps its order.
     """
+
+    epoch: int | None = None
+    """The steps of one pass, where that is known."""
+    sequential = False
+    """Whether a batch costs all those before it."""
+    impure = "The batch function gives different batches for the same seed and step"
+    remedy = (
+        "Compute each batch from the seed and the step alone: index the data by the step, and draw"
+        " from np.random.default_rng([seed, step])"
+    )
 
     def __init__(self, function: Callable[[int, int], PyTree], seeds: Sequence[int]) -> None:
         self._function, self._seeds = function, seeds
@@ -67,9 +73,15 @@ class BatchFunction:
             batch = self._function(seed, step)
         except StopIteration:
             raise InputError(
-                f"The batch function ran out of batches at step {step}. {_REMEDY}."
+                f"The batch function ran out of batches at step {step}. {self.remedy}."
             ) from None
         return jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, batch)
+
+    def position(self, step: int) -> Any:
+        """What a checkpoint of this step must hold, as JSON, for the batches to go on from it."""
+
+    def restore(self, step: int, position: Any) -> None:
+        """Go on from a checkpoint's `position`."""
 
     def _is_pure(self, steps: int) -> bool:
         def mark(batch: PyTree) -> str:
@@ -87,11 +99,11 @@ class BatchFunction:
         """Before a resume."""
         if not self._is_pure(steps):
             raise InputError(
-                f"{_IMPURE}, so a resume would lose or repeat batches. {_REMEDY}. Then begin again"
-                " in another folder."
+                f"{self.impure}, so a resume would lose or repeat batches. {self.remedy}. Then"
+                " begin again in another folder."
             )
 
     def warn_unless_pure(self, steps: int, trained: bool) -> None:
         """Call it before training and after. A test that needs further calls waits until after."""
         if trained == self._reads_step and not self._is_pure(steps):
-            log.warning("%s, so this training cannot be resumed. %s.", _IMPURE, _REMEDY)
+            log.warning("%s, so this training cannot be resumed. %s.", self.impure, self.remedy)

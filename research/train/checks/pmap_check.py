@@ -89,6 +89,8 @@ class PmapCheck:
     def _ahead(self, first: int) -> Iterator[tuple[int, PyTree]]:
         """The next steps and some later ones, which a schedule may change. A batch of a new shape
         must be compiled for, so it is tried only if it is of a new kind."""
+        if getattr(self._job.batch_at, "sequential", False):
+            return
         batch_at = partial(self._job.batch_at or (lambda *_: None), self._job.seeds[0])
         twice = (jax.tree.leaves(batch_at(first)) for _ in range(2))
         if not all(map(partial(np.array_equal, equal_nan=True), *twice)):

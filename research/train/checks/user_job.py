@@ -14,6 +14,12 @@ from jaxtyping import PyTree
 from wordlab.research.errors import DivergedError
 from wordlab.research.train.checks.batch_function import BatchFunction
 from wordlab.research.train.checks.data_check import DataCheck
+from wordlab.research.train.checks.grain_batches import (
+    dataset_batches,
+    is_dataset,
+    validation_batches,
+)
+from wordlab.research.train.checks.mapped import is_mapped, spaced
 from wordlab.research.train.convolutions import convolves
 from wordlab.research.train.job import BatchAt, Job, Settings
 from wordlab.research.train.options import Options, make_job
@@ -22,6 +28,18 @@ from wordlab.research.train.state import Algorithm
 from wordlab.research.train.tracing import trace
 
 log = logging.getLogger(__name__)
+
+
+def _job(
+    algorithm: Algorithm, data: Any, fixed: Any, settings: Settings | None, options: Options
+) -> Job:
+    """`make_job`, where `validation` may be a dataset too."""
+    if settings or not is_dataset(options.get("validation")):
+        return make_job(algorithm, data, fixed, settings, options)
+    others = options.copy()
+    batches = validation_batches(others.pop("validation"))
+    job = make_job(algorithm, data, fixed, None, others)
+    return job._replace(settings=replace(job.settings, validation=batches))
 
 
 def user_job(
@@ -34,9 +52,14 @@ def user_job(
     seeds: Sequence[int],
     placement: Placement,
 ) -> Job:
-    """Arrays are checked now, and a function's batches as they come."""
-    data = BatchFunction(data, seeds) if callable(data) else data
-    job = make_job(algorithm, data, fixed, settings, options)
+    """Arrays in memory are checked now, and other batches as they come."""
+    if is_dataset(data):
+        data = dataset_batches(data, seeds, options, saved=bool(folder))
+    elif callable(data):
+        data = BatchFunction(data, seeds)
+    job = _job(algorithm, data, fixed, settings, options)
+    if is_mapped(data) and job.batch_at:
+        job = job._replace(batch_at=(data := BatchFunction(job.batch_at, seeds)))
     job = job._replace(folder=folder, seeds=seeds, own=True, fixed=placement.split(job.fixed))
     if isinstance(data, BatchFunction):
         data.watch(DataCheck(job, placement).check)
@@ -46,7 +69,10 @@ def user_job(
         )
     if algorithm.evaluate:
         validation = DataCheck(job, placement, training=False)
-        if "validation" in options:
+        if is_mapped(options.get("validation")) or is_dataset(options.get("validation")):
+            for batch in spaced(job.settings.validation):
+                validation.check(batch)
+        elif "validation" in options:
             arrays = jax.tree.map(np.asarray, options["validation"])
             validation.check(arrays, options.get("batch_size", 32))
         elif data is not None:
