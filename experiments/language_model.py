@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from wordlab.experiments.harness.launch import launch
+from wordlab.research.data.datasets.corpus_files import corpus_documents
+from wordlab.research.data.datasets.sampled_corpus import SAMPLE
 from wordlab.research.runs.presets import traits_of
 from wordlab.research.runs.run import Result
 from wordlab.research.runs.transformer_checks import warn_of_unused_positions
@@ -42,7 +44,7 @@ class Config(TuningConfig):
     def suited_preset(self) -> str | None:
         if self.checkpoint:
             return None
-        data = traits_of(self.source().streamed())
+        data = traits_of(corpus_documents(self.source(), SAMPLE))
         return "ptb" if data.marks_unknown and data.words >= 500_000 else None
 
     def tuned(self) -> Mapping[str, Any]:

@@ -46,7 +46,8 @@ def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
     """Give a scratch path that takes the place of `path` if the block succeeds. It lies beside it,
     or `within` a folder that this process has locked."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = within / PARTIAL if within else path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    own = f"{PARTIAL}{os.urandom(4).hex()}-{path.name}"  # two hosts may have one process id
+    scratch = within / PARTIAL if within else path.with_name(own)
     try:
         yield scratch
         scratch.replace(path)

@@ -67,6 +67,7 @@ def cli(capsys):
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WORDLAB_DATA", raising=False)
+    monkeypatch.setenv("WORDLAB_TOKENS", str(tmp_path / "tokens"))
 
 
 @pytest.fixture(scope="session")

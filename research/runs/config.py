@@ -1,6 +1,7 @@
 """The settings that every experiment has, and how settings are checked, tuned and stored."""
 
 import dataclasses
+import glob
 import inspect
 import math
 import os
@@ -25,6 +26,8 @@ from pydantic import (
 from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.benchmarks import PUBLISHED_SPLITS
+from wordlab.research.data.datasets.corpus_files import is_pattern
+from wordlab.research.data.datasets.sampled_corpus import SampledCorpus, sampled_corpus
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.io.cells import ReaderVersion
 from wordlab.research.data.text.copies import SplitVersion
@@ -352,14 +355,20 @@ class RunConfig(Checked, metaclass=_Tuned):
     def with_absolute_paths(self) -> Self:
         """So that the run resumes from any working directory."""
 
-        def absolute(value: Any) -> Any:
+        def absolute(name: str, value: Any) -> Any:
             if isinstance(value, tuple | list):
-                return type(value)(map(absolute, value))
+                return type(value)(absolute(name, x) for x in value)
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
+            if (
+                name in ("data", "corpus")
+                and isinstance(self, CorpusConfig)
+                and is_pattern(value or "")
+            ):
+                return str(glob.escape(str(Path.cwd())) / user_path(value))
             is_path = value and not is_named(value) and user_path(value).exists()
             return str(user_path(value).resolve()) if is_path else value
 
-        paths = {name: absolute(getattr(self, name)) for name in self.SOURCES}
+        paths = {name: absolute(name, getattr(self, name)) for name in self.SOURCES}
         return dataclasses.replace(self, **paths)
 
 
@@ -397,3 +406,17 @@ class TextConfig(RunConfig):
         return TextSource(
             self.data, *columns, self.encoding, self.data_dir, self.sheet, self.reader_version
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusConfig(TextConfig):
+    """For an experiment that learns from text of any size."""
+
+    WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"streaming_version": 1}
+
+    streaming_version: Annotated[Literal[1, 2], Suppress] = 2
+    """No flag. Version 1 held a whole corpus in memory, and read no folder of tables."""
+
+    def sampled(self, name: str) -> SampledCorpus:
+        source = dataclasses.replace(self.source(), name=name)
+        return sampled_corpus(source, self.streaming_version)

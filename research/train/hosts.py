@@ -50,6 +50,11 @@ def is_primary() -> bool:
     return jax.process_index() == 0
 
 
+def place() -> tuple[int, int]:
+    """This host's number, and how many there are."""
+    return jax.process_index(), jax.process_count()
+
+
 def is_connection_error(error: Exception) -> bool:
     signs = ("gloo", "nccl", "unavailable", "deadline_exceeded")
     return jax.process_count() > 1 and any(sign in str(error).lower() for sign in signs)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import islice
 from pathlib import Path
 
 import grain
@@ -13,6 +14,7 @@ from wordlab import InputError
 from wordlab.train import fit
 
 ROWS = np.random.default_rng(0).normal(size=(22, 4)).astype("f")
+AHEAD = grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)
 
 
 def shuffled(rows=ROWS):
@@ -20,7 +22,7 @@ def shuffled(rows=ROWS):
 
 
 def filtered(rows=ROWS):
-    kept = shuffled(rows).repeat().filter(lambda row: row[1] > -1).to_iter_dataset()
+    kept = shuffled(rows).repeat().filter(lambda row: row[1] > -1).to_iter_dataset(AHEAD)
     return grain.experimental.WindowShuffleIterDataset(kept, window_size=7, seed=2).batch(5)
 
 
@@ -40,13 +42,14 @@ def train(job):
         (lambda: shuffled().batch(5), {"epochs": 9}),
         (lambda: shuffled().repeat().batch(5), {"steps": 45}),
         (filtered, {"steps": 45}),
-        (lambda: shuffled().to_iter_dataset().batch(5), {"steps": 45}),
+        (lambda: shuffled().to_iter_dataset(AHEAD).batch(5), {"steps": 45}),
     ],
 )
 def test_a_dataset_gives_its_batches_in_order_and_resumes(train, make, length):
     dataset = make()
-    endless = dataset.repeat() if "epochs" in length else dataset
-    batches = [batch for _ in range(9) for _, batch in zip(range(45), endless, strict=False)]
+    if isinstance(dataset, grain.MapDataset):
+        dataset = (dataset.repeat() if "epochs" in length else dataset).to_iter_dataset(AHEAD)
+    batches = list(islice(dataset, 45)) * 9
     options = {"seeds": [0, 1], "evaluate_every": 20}
     wanted = train(lambda seed, step: batches[step], steps=45, **options)
     for stop in (4, 40, None):

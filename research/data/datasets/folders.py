@@ -22,10 +22,10 @@ _SPLIT_WORDS: dict[Split, str] = {
 
 def folder_documents(root: Path, encoding: str | None) -> Iterator[tuple[str, Document]]:
     """Each file's path below `root`, and its document. The classes may lie in split folders."""
-    files = sorted(path.relative_to(root).parts for path in _walk(root))
+    files = sorted(path.relative_to(root).parts for path in walk(root))
     if not files:
         raise InputError(f"{root} is empty. Put each class's text files in a folder inside it.")
-    splits = _split_folders(root, files)
+    splits = split_folders(root, files)
     for parts in files:
         path = root.joinpath(*parts)
         if is_table(path) and path.suffix.lower() != ".json":
@@ -48,7 +48,7 @@ def split_of(name: str) -> Split | None:
     return None
 
 
-def _split_folders(root: Path, files: Sequence[tuple[str, ...]]) -> dict[str, Split]:
+def split_folders(root: Path, files: Sequence[tuple[str, ...]]) -> dict[str, Split]:
     """The split of each top folder; none if they are classes, as `training` may be."""
     tops = sorted({parts[0] for parts in files if len(parts) > 1})
     splits = {top: split for top in tops if (split := split_of(top))}
@@ -73,8 +73,8 @@ def _split_folders(root: Path, files: Sequence[tuple[str, ...]]) -> dict[str, Sp
     return {}
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def walk(folder: Path) -> Iterator[Path]:
     """The files below a folder, through links too, without what file managers leave there."""
     for path in folder.iterdir():
         if not is_clutter(path.name):
-            yield from _walk(path) if path.is_dir() else [path]
+            yield from walk(path) if path.is_dir() else [path]

@@ -20,6 +20,11 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
+def is_about(name: str) -> bool:
+    """Whether a file tells of the data beside it."""
+    return PurePosixPath(name).stem.lower() in _ABOUT
+
+
 def require_file(path: Path) -> None:
     if not path.is_file():
         problem = "is a folder, not a file" if path.is_dir() else "does not exist"
@@ -66,7 +71,7 @@ def _member(path: Path) -> zipfile.ZipInfo:
             for member in archive.infolist()
             if not member.is_dir()
             and not any(map(is_clutter, PurePosixPath(member.filename).parts))
-            and PurePosixPath(member.filename).stem.lower() not in _ABOUT
+            and not is_about(member.filename)
         ]
     if len(files) != 1:
         names = ", ".join(repr(member.filename) for member in files[:5])

@@ -8,9 +8,11 @@ from pydantic import Field
 from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.documents import Document, Split
+from wordlab.research.data.datasets.sampled_corpus import SampledCorpus
 from wordlab.research.data.text.corpus import Tokenizer
 from wordlab.research.models.positions import PositionName
 from wordlab.research.runs.config import (
+    CorpusConfig,
     Count,
     NonNegative,
     OptimizerName,
@@ -24,6 +26,7 @@ from wordlab.research.runs.labelled import HeldOut, LabelledConfig
 from wordlab.research.runs.transformer_checks import require_heads
 from wordlab.research.tasks.language.networks import AwdLstm, CausalTransformer, LanguageModel
 from wordlab.research.tasks.language.streams import Streams, Windows, read_streams
+from wordlab.research.train import hosts
 
 _SCORED_ROWS = 32
 HEADS = 4
@@ -71,16 +74,22 @@ class LanguageConfig(TextConfig, SplitConfig):
     """The kept weights are a moving average over about this many steps; 1 turns it off."""
 
     def streams(
-        self, documents: Iterable[Document], held_out: Sequence[Split], name: str
+        self,
+        documents: Iterable[Document],
+        held_out: Sequence[Split],
+        name: str,
+        rest: SampledCorpus | None = None,
     ) -> Streams:
+        """`rest` is the corpus that the documents are the sample of."""
         spelling = self.tokenizer, self.lowercase, self.min_count, self.max_vocabulary
         streams = read_streams(documents, *spelling, held_out, self.data_seed, self.split_version)
+        streams = streams.with_rest(rest, hosts.place()) if rest else streams
         self.windows(streams, "train").require_a_batch(name)
         return streams
 
     def windows(self, streams: Streams, split: Split) -> Windows:
         """Each row starts without context, so a short text is scored in few rows."""
-        stream = streams.splits[split]
+        stream = streams.train if split == "train" else streams.splits[split]
         scored = min(_SCORED_ROWS, len(stream) // (32 * self.window) + 1)
         return Windows(stream, self.batch_size if split == "train" else scored, self.window)
 
@@ -97,9 +106,9 @@ class LanguageConfig(TextConfig, SplitConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LanguageModelConfig(LanguageConfig):
+class LanguageModelConfig(LanguageConfig, CorpusConfig):
     data: str = "wikipedia"
-    """A file, a folder, a built-in or benchmark name, or tfds:NAME."""
+    """A file, a folder, a pattern in quotes, a built-in or benchmark name, or tfds:NAME."""
     model: Literal["lstm", "transformer"] = "lstm"
     """AWD-LSTM, or a causal Transformer with four heads."""
     positions: PositionName = "sinusoidal"

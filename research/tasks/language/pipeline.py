@@ -26,8 +26,9 @@ from wordlab.research.tasks.language.training import (
 _SAMPLES, _PROMPT = 6, 4
 
 
-def read_corpus(config: LanguageConfig) -> Streams:
-    return config.streams(config.source().documents(), ("test", "validation"), config.data)
+def read_corpus(config: LanguageModelConfig) -> Streams:
+    corpus = config.sampled(config.data)
+    return config.streams(corpus.sample, ("test", "validation"), config.data, corpus)
 
 
 def train_language_model(config: LanguageModelConfig, data: Streams, run: Run) -> Outcome:
@@ -52,10 +53,12 @@ def train_language_model(config: LanguageModelConfig, data: Streams, run: Run) -
         ("Word frequencies alone", unigram),
     ]
     about = (
-        f"{config.data}: {len(train):,} training and {len(test):,} test tokens, with the end of"
-        f" each text. {np.mean(test == UNKNOWN):.1%} of the test tokens count as one unknown word,"
-        f" so compare only with models that know the same {len(words.words) - 1:,} words."
+        f"{config.data}: {len(data.train):,} training and {len(test):,} test tokens, with the end"
+        f" of each text. {np.mean(test == UNKNOWN):.1%} of the test tokens count as one unknown"
+        f" word, so compare only with models that know the same {len(words.words) - 1:,} words."
     )
+    if data.whole:
+        about += f" The words and their frequencies come from a sample of {len(train):,} tokens."
     caption = "Training figures are measured with dropout on, from the sampled words."
     sections = [
         Section("Result", [Grid(["Model", "Test perplexity"], results), about]),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from jaxtyping import PyTree
@@ -17,6 +18,7 @@ from wordlab.research.tasks.language.training import language_modelling
 from wordlab.research.train.history import Record
 from wordlab.research.train.job import Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
+from wordlab.research.train.reading import ReadAhead, own_rows
 from wordlab.research.train.stopping import Stopping
 
 WORDS = "words.json"
@@ -54,7 +56,10 @@ def fit_language_model(
     algorithm = language_modelling(
         network, optimizer(steps), *sizes, compute_dtype(config.precision)
     )
-    return run.fit(algorithm, train.at, start, settings, **stage)
+    batch_at = partial(train.at, own=own_rows(run.placement, train.rows))
+    return run.fit(
+        algorithm, ReadAhead(batch_at) if streams.whole else batch_at, start, settings, **stage
+    )
 
 
 def loss_curve(history: Sequence[Record], caption: str) -> Picture:

@@ -5,14 +5,17 @@ import itertools
 import logging
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from wordlab.research.data.datasets.documents import Document, Split
+from wordlab.research.data.datasets.sampled_corpus import SampledCorpus
+from wordlab.research.data.datasets.token_cache import TokenStream, cached_tokens
 from wordlab.research.data.text.copies import SplitVersion, copy_groups
 from wordlab.research.data.text.corpus import Tokenizer, split_text
 from wordlab.research.data.text.vocabulary import END_WORD, PADDING, UNKNOWN_WORD, Vocabulary
@@ -36,6 +39,23 @@ _SHORTEST_COPY = 6
 class Streams:
     words: Vocabulary
     splits: dict[Split, Stream]
+    """Those of the corpus's sample."""
+    held_out: list[str]
+    """The texts that were drawn from its training text."""
+    whole: TokenStream | None = None
+    """All the training tokens of a corpus that is larger than its sample."""
+    corpus: SampledCorpus | None = None
+
+    @property
+    def train(self) -> Stream | TokenStream:
+        return self.whole or self.splits["train"]
+
+    def with_rest(self, corpus: SampledCorpus, host: tuple[int, int]) -> "Streams":
+        if not corpus.parts:
+            return self
+        given = partial(_encoded, self.words), self.words.stored(), self.held_out, host
+        whole = TokenStream(self.splits["train"], cached_tokens(corpus, *given))
+        return replace(self, whole=whole, corpus=corpus)
 
     @property
     def fingerprint(self) -> str:
@@ -44,7 +64,11 @@ class Streams:
         )
         for stream in self.splits.values():
             sha.update(stream.tobytes())
-        return sha.hexdigest()
+        return self.corpus.fingerprint(sha.hexdigest()) if self.corpus else sha.hexdigest()
+
+
+def _encoded(words: Vocabulary, texts: list[str]) -> Iterator[Stream]:
+    return (words.lookup([*words.split(text), END_WORD]) for text in texts)
 
 
 def _draw(
@@ -52,8 +76,9 @@ def _draw(
     missing: Sequence[Split],
     copies: Sequence[Sequence[slice]],
     rng: np.random.Generator,
-) -> dict[Split, Stream]:
-    """Divide a stream by blocks. Each group of copies then goes where one of them fell."""
+) -> tuple[dict[Split, Stream], Bool[np.ndarray, "tokens"]]:
+    """Divide a stream by blocks, and mark what is held out. Each group of copies then goes where
+    one of them fell."""
     sides = np.zeros(len(stream), np.int8)  # 0 is training
     count = max(_BLOCKS, len(stream) // _LARGEST_BLOCK)
     blocks, side_blocks = np.array_split(stream, count), np.array_split(sides, count)
@@ -77,9 +102,11 @@ def _draw(
             log.warning("Nearly every text is a copy of another, so the perplexity is too low.")
             grouped = sides
     if (grouped != sides).any():
-        return {split: stream[grouped == side] for side, split in enumerate(("train", *missing))}
-    drawn["train"] = sorted(left)
-    return {split: np.concatenate([blocks[i] for i in chosen]) for split, chosen in drawn.items()}
+        parts = {split: stream[grouped == side] for side, split in enumerate(("train", *missing))}
+    else:
+        drawn["train"] = sorted(left)
+        parts = {split: np.concatenate([blocks[i] for i in some]) for split, some in drawn.items()}
+    return parts, grouped > 0
 
 
 def joined_splits(
@@ -87,9 +114,9 @@ def joined_splits(
     held_out: Sequence[Split],
     data_seed: int,
     version: SplitVersion,
-) -> dict[Split, Stream]:
+) -> tuple[dict[Split, Stream], list[str]]:
     """The documents' tokens, end to end. A split that the source lacks is five of a hundred or
-    more stretches of its training text."""
+    more stretches of its training text. Also the texts that so leave training, with all copies."""
     read = {split: array("i") for split in ("train", *held_out)}
     texts, places = [], []
     for (text, _, split), tokens in documents:
@@ -105,7 +132,8 @@ def joined_splits(
         raise InputError(f"The corpus has only {len(train)} training tokens. Give more text.")
     missing = [split for split in held_out if not len(splits[split])]
     copies: defaultdict[int, list[slice]] = defaultdict(list)
-    for group, place in zip(copy_groups(texts if missing else (), version), places, strict=False):
+    numbers = copy_groups(texts if missing else (), version).tolist()
+    for group, place in zip(numbers, places, strict=False):
         copies[group].append(place)
     groups = [spans for spans in copies.values() if len(spans) > 1]
     small = [
@@ -116,7 +144,9 @@ def joined_splits(
     if missing and len(small) < len(groups):
         message = "%d stock text(s) recur in every split, which lowers the perplexity."
         log.warning(message, len(groups) - len(small))
-    return splits | _draw(train, missing, small, np.random.default_rng(data_seed))
+    drawn, held = _draw(train, missing, small, np.random.default_rng(data_seed))
+    left = {group for group, spans in copies.items() if all(held[x].any() for x in spans)}
+    return splits | drawn, [x for x, group in zip(texts, numbers, strict=False) if group in left]
 
 
 def read_streams(
@@ -139,7 +169,7 @@ def read_streams(
     encoded = (
         (document, numbered(document.text)) for document in documents if document.text.strip()
     )
-    splits = joined_splits(encoded, held_out, data_seed, version)
+    splits, texts = joined_splits(encoded, held_out, data_seed, version)
 
     names, counts = list(ids), np.bincount(splits["train"], minlength=len(ids))
     counts[[end, unknown]] = 0
@@ -148,13 +178,13 @@ def read_streams(
         raise InputError(f"No word occurs {min_count} times in training. Lower --min-count.")
     words = Vocabulary.of_words([END_WORD, *(names[index] for index in kept)], tokenizer, lowercase)
     new_ids = words.lookup(names)
-    return Streams(words, {split: new_ids[stream] for split, stream in splits.items()})
+    return Streams(words, {split: new_ids[stream] for split, stream in splits.items()}, texts)
 
 
 class Windows(NamedTuple):
     """Rows spaced evenly round the stream as a ring, so that each goes on where it stopped."""
 
-    stream: Stream
+    stream: Stream | TokenStream
     rows: int
     length: int
 
@@ -170,20 +200,27 @@ class Windows(NamedTuple):
                 " --window."
             )
 
-    def at(self, seed: int, step: int) -> Int[np.ndarray, "rows length+1"]:
-        """One token more than the length: each but the last predicts the next."""
+    def at(
+        self, seed: int, step: int, own: Bool[np.ndarray, "rows"] | None = None
+    ) -> Int[np.ndarray, "rows length+1"]:
+        """One token more than the length: each but the last predicts the next. Only the `own` rows
+        are read."""
         size = len(self.stream)
         starts = (
             np.random.default_rng(seed).integers(size) + np.arange(self.rows) * size // self.rows
         )
-        return self.stream[
-            (starts[:, None] + step * self.length + np.arange(self.length + 1)) % size
-        ]
+        batch = np.zeros((self.rows, self.length + 1), np.int32)
+        for row in range(self.rows) if own is None else np.flatnonzero(own):
+            start = (starts[row] + step * self.length) % size
+            tokens = self.stream[start : start + self.length + 1]
+            batch[row, : len(tokens)] = tokens
+            batch[row, len(tokens) :] = self.stream[: self.length + 1 - len(tokens)]
+        return batch
 
     def once(self) -> Int[np.ndarray, "windows rows length+1"]:
         """Every token as a target exactly once, and then padding."""
         windows = -(-len(self.stream) // (self.rows * self.length))
         padded = np.full(windows * self.rows * self.length + 1, PADDING, np.int32)
-        padded[0], padded[1 : len(self.stream) + 1] = END, self.stream
+        padded[0], padded[1 : len(self.stream) + 1] = END, self.stream[:]
         views = np.lib.stride_tricks.sliding_window_view(padded, self.length + 1)[:: self.length]
         return views.reshape(self.rows, windows, -1).swapaxes(0, 1)

@@ -9,7 +9,15 @@ from tyro.conf import Suppress
 
 from wordlab.research.data.datasets.benchmarks import PAIRED
 from wordlab.research.errors import InputError
-from wordlab.research.runs.config import Count, NonNegative, OptimizerName, Positive, Share, Whole
+from wordlab.research.runs.config import (
+    CorpusConfig,
+    Count,
+    NonNegative,
+    OptimizerName,
+    Positive,
+    Share,
+    Whole,
+)
 from wordlab.research.runs.labelled import LabelledConfig
 from wordlab.research.runs.lora import LoraConfig
 
@@ -18,7 +26,7 @@ _HEAD_WIDTH = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncoderConfig(LoraConfig, LabelledConfig):
+class EncoderConfig(LoraConfig, LabelledConfig, CorpusConfig):
     SOURCES: ClassVar[tuple[str, ...]] = ("data", "corpus", "checkpoint")
     WHEN_ABSENT: ClassVar[Mapping[str, Any]] = {"corpus_version": 1, "score_split_version": 1}
 
@@ -34,7 +42,7 @@ class EncoderConfig(LoraConfig, LabelledConfig):
     pair_prompt_name: str | None = None
     """The same for each second text."""
     corpus: str | None = None
-    """Text to pretrain on; by default the training and unlabelled rows of --data."""
+    """Text to pretrain on, or a pattern of files; by default the rows of --data not held out."""
     corpus_version: Annotated[Literal[1, 2], Suppress] = 2
     """No flag. Version 1 kept a held-out pair from pretraining, but not its two texts."""
     score_split_version: Annotated[Literal[1, 2], Suppress] = 2

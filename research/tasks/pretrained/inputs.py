@@ -2,15 +2,17 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from wordlab.research.data.datasets.documents import Document
+from wordlab.research.data.datasets.sampled_corpus import SampledCorpus
 from wordlab.research.data.datasets.splits import Labelled, training_texts
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.pretrained.adapters import encoder_adapters
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
 from wordlab.research.tasks.pretrained.config import EncoderConfig
-from wordlab.research.tasks.pretrained.pairs import pair_documents, training_sides
+from wordlab.research.tasks.pretrained.pairs import pair_documents, training_sides, with_sides
 from wordlab.research.tasks.pretrained.pooling import Pooling
 from wordlab.research.tasks.pretrained.scores import are_scores, split_scored
 from wordlab.research.tasks.pretrained.similarity_inputs import read_compared
@@ -23,9 +25,13 @@ class BertInputs:
     labelled: Labelled | None
     """Without classes, its labels are scores. Pairs alone have none."""
     corpus: list[str]
+    """The texts to pretrain on, or those of a large corpus's sample."""
     checkpoint: Pretrained | None
     whole: Pretrained | None = None
     """Where nothing is trained, the checkpoint with its head."""
+    rest: SampledCorpus | None = None
+    held_out: Sequence[str] = ()
+    """The texts whose copies in the rest are not pretrained on."""
 
     @property
     def fingerprint(self) -> str:
@@ -33,7 +39,7 @@ class BertInputs:
         sha = hashlib.sha256()
         for text in (*parts, *self.corpus):
             sha.update(ascii(text).encode())
-        return sha.hexdigest()
+        return self.rest.fingerprint(sha.hexdigest()) if self.rest else sha.hexdigest()
 
 
 def read_inputs(config: EncoderConfig) -> BertInputs:
@@ -45,19 +51,22 @@ def read_inputs(config: EncoderConfig) -> BertInputs:
         pairs = pair_documents(source, config.pair_column)
         documents = list(pairs if config.paired else source.documents(labelled=True))
         data = _split(config, documents)
-    corpus = []
+    corpus, rest, held_out = [], None, []
     if config.pretrains or not config.checkpoint:
         if config.corpus or not data:
-            documents = list(replace(source, name=config.corpus or config.data).documents())
+            rest = config.sampled(config.corpus or config.data)
+            documents = rest.sample
         by_side = config.paired and config.corpus_version > 1
         held_out = [*data.validation.texts, *data.test.texts] if data else []
         corpus = (training_sides if by_side else training_texts)(
             documents, held_out, config.split_version
         )
+        held_out = with_sides(held_out) if by_side else held_out
+        held_out += [document.text for document in documents if document.split == "test"]
     whole = None
     if config.checkpoint and not (data or config.pretrains):
         whole = Pretrained.read(config.checkpoint, with_head=True)
-    return BertInputs(data, corpus, _checkpoint(config), whole)
+    return BertInputs(data, corpus, _checkpoint(config), whole, rest, held_out)
 
 
 def _split(config: EncoderConfig, documents: list[Document]) -> Labelled:

@@ -88,13 +88,16 @@ def split_unlabelled(
     ]
 
 
+def with_sides(texts: Iterable[str]) -> list[str]:
+    return [side for text in texts for side in (text, *text.split(_BETWEEN))]
+
+
 def training_sides(
     documents: Sequence[Document], held_out: Iterable[str], version: SplitVersion = 3
 ) -> list[str]:
     """As `training_texts`, where each side of a held-out pair is held out wherever it stands."""
     sides = [d._replace(text=side) for d in documents for side in d.text.split(_BETWEEN)]
-    held = [side for text in held_out for side in (text, *text.split(_BETWEEN))]
-    allowed = set(training_texts(sides, held, version))
+    allowed = set(training_texts(sides, with_sides(held_out), version))
     kept = ([side for side in d.text.split(_BETWEEN) if side in allowed] for d in documents)
     return [" ".join(parts) for parts in kept if parts]
 

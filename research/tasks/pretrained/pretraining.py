@@ -1,11 +1,14 @@
 """Pretraining examples: text with words hidden, for BERT in two segments that may not follow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
+from wordlab.research.data.datasets.token_cache import TokenStream
 from wordlab.research.data.text.packing import Marked, Packed, pack, slots
 from wordlab.research.errors import InputError
 from wordlab.research.tasks.pretrained.tokenizers import Pieces, WordPieces
@@ -18,6 +21,8 @@ _HELD_OUT = 20
 _STOPS = set(".!?。！？।؟")
 _LEAST_ROOM = 8
 _TRIES = 8
+_END = -1
+"""Follows each text in a stream."""
 
 
 class Cloze(NamedTuple):
@@ -99,7 +104,9 @@ class ClozeBatches:
         return self._pieces.marked(first, second), apart
 
     def at(self, seed: int, step: int) -> Cloze:
-        rng = np.random.default_rng([seed, step])
+        return self._drawn(np.random.default_rng([seed, step]))
+
+    def _drawn(self, rng: np.random.Generator) -> Cloze:
         examples: list[Marked] = []
         truths, rows = [], [list[int]() for _ in range(self._rows)]
         for row in rows:
@@ -124,3 +131,50 @@ class ClozeBatches:
         shown = np.where(draw < 0.8, self._pieces.mask or 0, rng.choice(self._ordinary, draw.shape))
         tokens[rows, places] = np.where(used & (draw < 0.9), shown, words)
         return places.astype(np.int32), np.where(used, words, -1).astype(np.int32)
+
+
+def ended(pieces: WordPieces, texts: list[str]) -> Iterator[Pieces]:
+    """The texts as a stream holds them."""
+    return (np.append(ids, _END) for ids in pieces.cut(texts) if len(ids) > 1)
+
+
+class StreamedCloze(ClozeBatches):
+    """From a sample's passages and the files of the rest. Each row has draws of its own, so that a
+    host reads only its `own` rows."""
+
+    def __init__(
+        self,
+        texts: Sequence[Pieces],
+        files: Sequence[Path],
+        pieces: WordPieces,
+        own: Bool[np.ndarray, "rows"],
+        width: int,
+        next_sentence: bool,
+    ) -> None:
+        super().__init__([np.append(text, _END) for text in texts], pieces, 1, width, next_sentence)
+        self.stream, self._own = TokenStream(self._tokens, files), own
+
+    def _stretch(self, rng: np.random.Generator, length: int, avoided: int) -> tuple[int, Pieces]:
+        """Around a random token, within its text. Among so many, no text needs avoiding."""
+        while True:
+            place = int(rng.integers(len(self.stream)))
+            first = max(place - length + 1, 0)
+            near, place = self.stream[first : place + length], place - first
+            if near[place] != _END:
+                break
+        ends = np.flatnonzero(near == _END)
+        start = ends[ends < place].max(initial=-1) + 1
+        stop = ends[ends > place].min(initial=len(near))
+        start += rng.integers(max(stop - start - length, 0) + 1)
+        return first, near[start : min(start + length, stop)]
+
+    def at(self, seed: int, step: int) -> Cloze:
+        numbers = np.flatnonzero(self._own).tolist() or [0]
+        rows = [self._drawn(np.random.default_rng([seed, step, row])) for row in numbers]
+
+        def placed(*parts: np.ndarray) -> np.ndarray:
+            whole = np.zeros((len(self._own), *parts[0].shape[1:]), parts[0].dtype)
+            whole[numbers] = np.concatenate(parts)
+            return whole
+
+        return jax.tree.map(placed, *rows)

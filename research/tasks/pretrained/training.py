@@ -15,6 +15,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 from wordlab.research.algorithms.gradient_descent import Loss, gradient_descent
 from wordlab.research.algorithms.optimizers import scheduled
 from wordlab.research.data.datasets.splits import Labelled
+from wordlab.research.data.datasets.token_cache import cached_tokens
 from wordlab.research.data.io.hub import EXPORT
 from wordlab.research.data.text.packing import Marked, PackedBatches, in_order
 from wordlab.research.models.encoders.bert import HEADS, BertConfig
@@ -37,7 +38,12 @@ from wordlab.research.tasks.pretrained.losses import (
 from wordlab.research.tasks.pretrained.model import FINE_TUNING, PRETRAINING, SCALE
 from wordlab.research.tasks.pretrained.pairs import columns, legible
 from wordlab.research.tasks.pretrained.pooling import Pooling
-from wordlab.research.tasks.pretrained.pretraining import ClozeBatches, passages
+from wordlab.research.tasks.pretrained.pretraining import (
+    ClozeBatches,
+    StreamedCloze,
+    ended,
+    passages,
+)
 from wordlab.research.tasks.pretrained.report import (
     pretraining_outcome,
     regression_outcome,
@@ -51,8 +57,10 @@ from wordlab.research.tasks.pretrained.similarity_report import (
     warn_if_reversed,
 )
 from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
+from wordlab.research.train import hosts
 from wordlab.research.train.job import BatchAt, Fitted, Settings
 from wordlab.research.train.precision import compute_dtype
+from wordlab.research.train.reading import ReadAhead, own_rows
 from wordlab.research.train.stopping import Monitor, Stopping, best_accuracy
 
 log = logging.getLogger(__name__)
@@ -177,6 +185,14 @@ def _pretrain(
         ClozeBatches(part, bert.pieces, *size, bert.config.next_sentence)
         for part in (train, held_out)
     )
+    batch_at: BatchAt = batches.at
+    tokens = sum(map(len, train))
+    if inputs.rest and inputs.rest.parts:
+        rules = partial(ended, bert.pieces), bert.pieces.stored(), inputs.held_out
+        files = cached_tokens(inputs.rest, *rules, hosts.place())
+        shape = own_rows(run.placement, config.batch_size), config.pretrain_length
+        streamed = StreamedCloze(train, files, bert.pieces, *shape, bert.config.next_sentence)
+        batch_at, tokens = ReadAhead(streamed.at), len(streamed.stream)
     settings = Settings(
         steps=config.pretrains,
         evaluate_every=min(max(config.pretrains // 6, 4), 1000),
@@ -186,13 +202,14 @@ def _pretrain(
     fitted = _fit(
         config, run, bert, pretraining_loss(bert.network, compute_dtype(config.precision)),
         config.pretrain_rate or usual,
-        batches.at, settings, stage=PRETRAINING,
+        batch_at, settings, stage=PRETRAINING,
         seeds=[config.data_seed] if inputs.labelled else None,
     )  # fmt: skip
     bert = replace(bert, weights=fitted.weights[0])
     ranked = run.swept and not inputs.labelled
-    plain, tokens = _merged(config, bert), sum(map(len, train))
-    return bert, pretraining_outcome(config, plain, fitted, tokens, held_out, ranked)
+    return bert, pretraining_outcome(
+        config, _merged(config, bert), fitted, tokens, held_out, ranked
+    )
 
 
 def _fine_tune(

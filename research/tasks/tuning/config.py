@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from wordlab.research.errors import InputError
-from wordlab.research.runs.config import Count, Positive, SplitConfig, TextConfig, flag
+from wordlab.research.runs.config import CorpusConfig, Count, Positive, SplitConfig, flag
 from wordlab.research.runs.lora import LoraConfig
 from wordlab.research.tasks.language.config import LanguageModelConfig
 
@@ -45,7 +45,7 @@ class TuningConfig(LoraConfig, LanguageModelConfig):
             return
         typed = vars(self)["_given"]  # a stored run gives every setting
         given = {*self.chosen(), *(typed if "reader_version" not in typed else ())}
-        given -= {x.name for base in (TextConfig, SplitConfig) for x in fields(base)}
+        given -= {x.name for base in (CorpusConfig, SplitConfig) for x in fields(base)}
         given -= {*self.checkpoint_defaults(), "optimizer"}
         if others := [flag(x.name) for x in fields(LanguageModelConfig) if x.name in given]:
             raise InputError(

@@ -37,6 +37,7 @@ def tuning_sections(
         if not name.startswith("untuned_")
     ]
     size = {split: np.sum(x[:, 1:] % KINDS != UNSCORED) for split, x in inputs.rows.items()}
+    size["train"] = len(inputs.whole.stream) - 1 if inputs.whole else size["train"]
     how = f"with adapters of rank {config.lora_rank}" if config.lora_rank else "in all its weights"
     window = inputs.rows["test"].shape[1] - 1
     about = (

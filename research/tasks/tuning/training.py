@@ -25,6 +25,7 @@ from wordlab.research.tasks.tuning.inputs import KINDS, ORDINARY, UNSCORED, Rows
 from wordlab.research.tasks.tuning.report import WITHOUT_UNK, tuning_sections
 from wordlab.research.train.job import Settings
 from wordlab.research.train.precision import compute_dtype, with_exact_products
+from wordlab.research.train.reading import ReadAhead, own_rows
 from wordlab.research.train.state import Algorithm, Hyper, Metrics
 from wordlab.research.train.stopping import Monitor, Stopping
 
@@ -90,9 +91,9 @@ def _in_batches(config: TuningConfig, rows: Rows) -> list[Int[np.ndarray, "rows 
 
 
 def tune(config: TuningConfig, inputs: TuningInputs, run: Run) -> Outcome:
-    decoder, adapters, rows = inputs
+    decoder, adapters, rows, _, whole = inputs
     model, train = decoder.network, rows["train"]
-    epoch = math.ceil(len(train) / config.batch_size)
+    epoch = math.ceil(len(whole or train) / config.batch_size)
     steps = config.steps or math.ceil((config.epochs or _EPOCHS) * epoch)
     if not (config.steps or config.epochs):
         steps = min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
@@ -107,7 +108,9 @@ def tune(config: TuningConfig, inputs: TuningInputs, run: Run) -> Outcome:
     )
     given = config, model, decoder.weights, adapters, steps
     algorithm, fixed = next_token_descent(*given, inputs.marks_unknown)
-    if len(train) < config.batch_size:
+    if whole:
+        train = ReadAhead(partial(whole.at, own=own_rows(run.placement, config.batch_size)))
+    elif len(train) < config.batch_size:
         train = np.pad(train, [(0, config.batch_size - len(train)), (0, 0)])
     fitted = run.fit(algorithm, train, fixed, settings, batch_size=config.batch_size)
 
