@@ -53,7 +53,7 @@ bench: .venv/installed
 	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" sentence_vectors start \
 	    "decoders parity" "decoders export" "decoders perplexity" "decoders speed" \
 	    ulmfit "label_spreading agreement speed" \
-	    "streaming memory" "streaming workers" "review groups" "review rounds" "review speed" "review page" \
+	    corpus "streaming memory" "streaming workers" "review groups" "review rounds" "review speed" "review page" \
 	    dqn minatar remat "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
 

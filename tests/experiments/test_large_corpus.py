@@ -1,0 +1,202 @@
+"""A corpus that is larger than its sample, which is made small here."""
+
+import gzip
+import json
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import loky
+import numpy as np
+import pandas as pd
+import pytest
+
+from wordlab import InputError
+from wordlab.experiments import bert, language_model
+from wordlab.research.data.datasets import sampled_corpus, token_cache
+from wordlab.research.data.datasets.corpus_files import corpus_documents
+from wordlab.research.data.datasets.sources import TextSource
+from wordlab.research.data.datasets.token_cache import TokenStream, cached_tokens
+from wordlab.research.tasks.language.pipeline import read_corpus
+from wordlab.research.tasks.language.streams import END
+from wordlab.research.tasks.pretrained.pretraining import StreamedCloze, ended, passages
+from wordlab.research.tasks.pretrained.tokenizers import learn_wordpieces
+from wordlab.research.tasks.tuning.inputs import StreamedRows
+from wordlab.research.train.reading import own_rows
+from wordlab.research.train.sharding import Placement
+
+WORDS = [a + b + c for a in "bdgkm" for b in "aiou" for c in "lt"]
+TEXTS = [" ".join(random.Random(n).choices(WORDS, k=12)) for n in range(900)]
+DECODER = Path(__file__).parents[1] / "fixtures/decoders/gpt2"
+SMALL = {"width": 8, "layers": 1, "batch_size": 6, "window": 8, "min_count": 1, "epochs": 0.05}
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    monkeypatch.setattr(sampled_corpus, "SAMPLE", 1 << 14)
+    Path("text").mkdir()
+    lines = "".join(json.dumps({"Text": text}) + "\n" for text in TEXTS[:300])
+    Path("text/a.json.gz").write_bytes(gzip.compress(lines.encode()))
+    pd.DataFrame({"text": TEXTS[300:600]}).to_parquet("text/b.parquet")
+    pd.DataFrame({"text": TEXTS[600:]}).to_csv("text/c.csv")
+    Path("one.txt").write_text("\n".join(TEXTS))
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """The parts that get tokenised. Threads stand in for the processes, which are slow to start."""
+
+    class Pool(ThreadPoolExecutor):
+        def __init__(self, workers, initializer, initargs, env):
+            super().__init__(1)
+            monkeypatch.setattr(token_cache, "_worker", initargs[1])
+
+        def submit(self, function, part, texts):
+            parts.append(part)
+            return super().submit(function, part, texts)
+
+        def shutdown(self, kill_workers):
+            super().shutdown()
+
+    parts = []
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", Pool)
+    return parts
+
+
+def streams(data, **settings):
+    return read_corpus(language_model.Config(**SMALL | settings, data=data))
+
+
+def texts_in(words, stream):
+    return [words.decode(ids) for ids in np.split(stream, np.flatnonzero(stream == END) + 1)]
+
+
+def test_each_text_is_learnt_once_whatever_holds_it():
+    found = streams("text")
+    assert len(found.splits["train"]) < len(found.train) / 3
+    held = len(found.splits["test"]) + len(found.splits["validation"])
+    assert len(found.train) + held == 13 * len(TEXTS)
+    rest = texts_in(found.words, found.train[len(found.splits["train"]) :])[:-1]
+    assert sorted(rest + [x.text for x in found.corpus.sample]) == sorted(TEXTS)
+    assert {TEXTS.index(x.text) // 100 for x in found.corpus.sample} == set(range(9))
+    assert streams("text/*").fingerprint == streams("one.txt").fingerprint == found.fingerprint
+
+
+def test_no_copy_of_a_held_out_text_is_learnt(made):
+    Path("one.txt").write_text("\n".join(TEXTS + [text.upper() for text in TEXTS]))
+    found = streams("one.txt")
+    tested = set(texts_in(found.words, found.splits["test"])) & set(TEXTS)
+    assert tested and tested.isdisjoint(texts_in(found.words, found.train[:]))
+
+
+def test_only_what_is_missing_or_changed_is_made_again(made, monkeypatch):
+    first, parts = streams("text"), list(made)
+    tokens = first.train[:]
+    with monkeypatch.context() as patch:
+        patch.setattr(sampled_corpus, "corpus_documents", None)
+        assert streams("text").fingerprint == first.fingerprint and made == parts
+
+    gone, cut, *_ = Path("tokens").glob("*/*.tokens")
+    gone.rename(gone.with_name(".partial-left-by-a-kill"))
+    os.truncate(cut, 40)
+    os.truncate(next(Path("tokens").glob("*.json")), 40)
+    assert np.array_equal(streams("text").train[:], tokens) and len(made) == len(parts) + 2
+
+    streams("text", tokenizer="whitespace")
+    assert len(made) == 2 * len(parts) + 2
+    before = (table := Path("text/c.csv")).stat()
+    table.write_text(table.read_text().replace("bal", "bat"))
+    os.utime(table, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert streams("text").fingerprint != first.fingerprint
+    with pytest.raises(InputError, match="changed while it was read"):
+        list(first.corpus.rest())
+
+
+def test_a_host_begins_with_its_share_and_needs_no_other(made):
+    corpus = sampled_corpus.sampled_corpus(TextSource("text"))
+    files = cached_tokens(corpus, lambda texts: [list(map(len, texts))], "lengths", host=(1, 2))
+    assert made == corpus.parts[1::2] + corpus.parts[::2]
+    assert len(TokenStream(np.zeros(0, int), files)) == len(TEXTS) - len(corpus.sample)
+
+
+def test_hosts_read_only_their_own_rows_of_the_same_batches(made, monkeypatch):
+    devices = tuple(SimpleNamespace(process_index=n) for n in (0, 0, 1, 1))
+    own = own_rows(Placement(devices), 6)
+    assert own.tolist() == [True] * 4 + [False] * 2
+    found, pieces = streams("text"), learn_wordpieces(TEXTS, 100)
+    files = cached_tokens(found.corpus, lambda texts: ended(pieces, texts), "pieces")
+    sample = passages(list(pieces.cut(TEXTS[:99])), 0)[0]
+    for at in (
+        lambda own: language_model.Config(**SMALL).windows(found, "train").at(0, 7, own),
+        lambda own: StreamedRows(found.train, 8).at(0, 7, own),
+        lambda own: StreamedCloze(sample, files, pieces, own, 32, True).at(0, 7),
+    ):
+        for whole, first, second in zip(
+            *map(jax.tree.leaves, map(at, (own | True, own, ~own))), strict=True
+        ):
+            assert np.array_equal(whole, first + second) and not first[4:].any()
+
+
+def test_an_epoch_of_streamed_rows_has_each_token_once():
+    rows = StreamedRows(TokenStream(np.arange(95), []), 8)
+    epochs = [
+        np.concatenate([rows.at(0, 3 * n + k, np.ones(4, bool)) for k in range(3)]) for n in (0, 1)
+    ]
+    assert all(sorted(x[:, 1:].ravel()) == [0, 0, *range(1, 95)] for x in epochs)
+    assert not np.array_equal(*epochs)
+
+
+def test_a_streamed_stretch_stays_in_its_text(tiny_bert):
+    texts = [np.arange(100 * n, 100 * n + size) for n, size in enumerate([2, 5, 40])]
+    batches = StreamedCloze(texts, [], tiny_bert.pieces, np.ones(1, bool), 16, True)
+    rng = np.random.default_rng(0)
+    found = [batches._stretch(rng, 8, -1)[1] for _ in range(500)]
+    assert all((np.diff(x) == 1).all() and len(x) == [2, 5, 8][x[0] // 100] for x in found)
+    assert set(np.concatenate(found)) == set(np.concatenate(texts))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("experiment", "settings"),
+    [
+        (language_model, SMALL | {"data": "text/*"}),
+        (language_model, {"data": "text", "checkpoint": str(DECODER), "window": 8, "steps": 8}),
+        (bert, {"corpus": "text/*", "width": 8, "layers": 1, "pretrain_steps": 8, "batch_size": 4}),
+    ],
+)
+def test_a_run_resumes_exactly_from_another_folder(experiment, settings, made, cli, monkeypatch):
+    config = experiment.Config(**settings)
+    whole, parts = experiment.run(replace(config, out="whole")), list(made)
+    experiment.run(replace(config, out="run", stop_after=3))
+    monkeypatch.chdir("run")
+    assert cli("--resume", ".").code == 0 and made == parts != []
+    assert json.loads(Path("result.json").read_text())["params_sha256"] == whole["params_sha256"]
+
+
+def test_a_released_run_still_holds_its_corpus_whole():
+    saved = language_model.Config(**SMALL, data="one.txt").settings()
+    del saved["streaming_version"]
+    found = read_corpus(language_model.Config.restored(saved))
+    assert sum(map(len, found.splits.values())) == 13 * len(TEXTS) and not Path("tokens").exists()
+
+
+def test_files_are_read_as_they_are_laid_out(caplog):
+    files = {"train-0.jsonl": '{"text": "a"}\n{"text": "b"}', "train-1.jsonl": "", "_SUCCESS": ""}
+    files |= {"test.txt": "c\r\nd", "README.md": "e", "info.json": '{"name": "f"}'}
+    Path("set").mkdir()
+    for name, text in files.items():
+        Path("set", name).write_bytes(text.encode())
+
+    def read(name, longest=99):
+        return [(x.text, x.split) for x in corpus_documents(TextSource(name), longest)]
+
+    assert read("set") == [("c\nd", "test"), ("a", "train"), ("b", "train")]
+    assert "3 file(s) were not taken" in caplog.text and "train-1.jsonl is empty" in caplog.text
+    assert read("set", 1)[:2] == [("c\n", "test"), ("d", "test")]
+    assert read("set/*.txt") == [("c", "train"), ("d", "train")]
+    with pytest.raises(InputError, match="matches no file"):
+        read("set/*.parquet")
