@@ -39,6 +39,7 @@ def flags(model: str, data: Path, megabytes: int) -> list[object]:
     tiny: list[object] = ["--width", 32, "--layers", 1]
     if model == "bert":
         return ["bert", "--corpus", data, *tiny, "--pretrain-steps", 100]
+    tiny += ["--max-vocabulary", 2000, "--candidates", 256]
     return ["language_model", "--data", data, *tiny, "--epochs", 0.5 / megabytes]
 
 

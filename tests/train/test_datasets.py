@@ -119,5 +119,5 @@ def test_a_mapped_array_is_checked_and_trains_as_one_in_memory(train):
     with pytest.raises(InputError, match="the data changed"):
         train(mapped, "run", **options)
     mapped[21, 3] = np.nan
-    with pytest.raises(InputError, match="holds nan"):
+    with pytest.raises(InputError, match="A batch of data holds nan"):
         train(mapped, **options)

@@ -214,7 +214,8 @@ class Windows(NamedTuple):
             start = (starts[row] + step * self.length) % size
             tokens = self.stream[start : start + self.length + 1]
             batch[row, : len(tokens)] = tokens
-            batch[row, len(tokens) :] = self.stream[: self.length + 1 - len(tokens)]
+            if left := self.length + 1 - len(tokens):
+                batch[row, -left:] = np.resize(self.stream[:left], left)
         return batch
 
     def once(self) -> Int[np.ndarray, "windows rows length+1"]:

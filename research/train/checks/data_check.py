@@ -98,8 +98,14 @@ def _trial(job: Job, placement: Placement, training: bool, given: tuple[PyTree, 
 class DataCheck:
     """Checks a job's training data or, unless `training`, its validation data. Also its `fixed`."""
 
-    def __init__(self, job: Job, placement: Placement, training: bool = True) -> None:
-        self._job, self._name = job, "data" if training else "validation"
+    def __init__(
+        self, job: Job, placement: Placement, training: bool = True, batches: bool = False
+    ) -> None:
+        """With `batches`, a message says that its row is a batch's, and not the user's array's."""
+        self._job, self._name = (
+            job,
+            "A batch of " * batches + ("data" if training else "validation"),
+        )
         self._trial = jax.jit(partial(_trial, job, placement, training))
         self._indexed: set[Index] | None = None
         self._tried: set[_Suspect] = set()

@@ -58,18 +58,19 @@ def user_job(
     elif callable(data):
         data = BatchFunction(data, seeds)
     job = _job(algorithm, data, fixed, settings, options)
-    if is_mapped(data) and job.batch_at:
+    if (mapped := is_mapped(data)) and job.batch_at:
         job = job._replace(batch_at=(data := BatchFunction(job.batch_at, seeds)))
     job = job._replace(folder=folder, seeds=seeds, own=True, fixed=placement.split(job.fixed))
     if isinstance(data, BatchFunction):
-        data.watch(DataCheck(job, placement).check)
+        data.watch(DataCheck(job, placement, batches=mapped).check)
     elif data is not None:
         DataCheck(job, placement).check(
             jax.tree.map(np.asarray, data), options.get("batch_size", 32)
         )
     if algorithm.evaluate:
-        validation = DataCheck(job, placement, training=False)
-        if is_mapped(options.get("validation")) or is_dataset(options.get("validation")):
+        large = is_mapped(options.get("validation")) or is_dataset(options.get("validation"))
+        validation = DataCheck(job, placement, training=False, batches=large)
+        if large:
             for batch in spaced(job.settings.validation):
                 validation.check(batch)
         elif "validation" in options:
