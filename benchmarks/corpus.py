@@ -57,7 +57,7 @@ def measure(words: list[object], scratch: Path) -> tuple[float, float, float]:
             with suppress(psutil.Error):
                 family = [process, *process.children()]
                 together = max(together, sum(x.memory_info().rss for x in family))
-            time.sleep(0.2)
+            time.sleep(0.5)
     _, status, usage = ended
     if status:
         sys.exit(f"This failed: {command}")
