@@ -54,7 +54,7 @@ bench: .venv/installed
 	    "decoders parity" "decoders export" "decoders perplexity" "decoders speed" \
 	    ulmfit "label_spreading agreement speed" \
 	    corpus "streaming memory" "streaming workers" "review groups" "review rounds" "review speed" "review page" \
-	    dqn minatar remat "loop overhead" "loop members"; \
+	    dqn minatar remat sharding "loop overhead" "loop members"; \
 	do echo "== $$words"; $(BIN)/python -m benchmarks.$$words; done
 
 # Every experiment on the best device at hand. For a GPU, first: .venv/bin/pip install -e ".[cuda13]"

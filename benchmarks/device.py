@@ -6,6 +6,9 @@ CPU gap   the largest relative difference from the CPU, in that tiny run's first
 steps/s   over the training time, which leaves out compiling
 waiting   the share of that time in which the device had nothing to do
 seconds   of the run with the defaults, with reading, compiling and the report
+
+Then a Llama trains with --shard, --remat and bfloat16 on all the devices. Its share of their peak
+rate counts the products of one forward and one backward pass, and not those that are recomputed.
 """
 
 import argparse
@@ -20,21 +23,37 @@ from dataclasses import replace
 from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
+from timeit import repeat
 from typing import Any, TypeVar
 from unittest.mock import patch
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from benchmarks.launching import processor
 from wordlab.experiments.harness.registry import experiment_module, summaries
+from wordlab.experiments.language_model import Config as LanguageConfig
+from wordlab.research.models.decoders.layout import read_config
+from wordlab.research.tasks.tuning.inputs import KINDS, ORDINARY
+from wordlab.research.tasks.tuning.training import next_token_descent
+from wordlab.research.train.devices import first_as_default
 from wordlab.research.train.history import read_history
-from wordlab.research.train.members import Members
+from wordlab.research.train.members import Member, Members
+from wordlab.research.train.recomputing import with_remat
+from wordlab.research.train.sharding import Placement
 
 Metrics = Mapping[str, float]
 T = TypeVar("T")
 
 LARGEST_GAP = 0.02
+PEAK_TFLOPS = {
+    **{"NVIDIA A100": 312, "NVIDIA H100 80GB HBM3": 989, "NVIDIA H100 PCIe": 756},
+    **{"NVIDIA H200": 989, "NVIDIA L4": 121, "TPU v4": 275, "TPU v5 lite": 197, "TPU v6 lite": 918},
+}
+"""The makers' figures for dense products in bfloat16, by `device_kind` up to any hyphen."""
 
 
 def _beats_majority(m: Metrics) -> bool:
@@ -119,6 +138,46 @@ def repeating(name: str, device: str | None) -> tuple[bool, float]:
         return run("paused")["params_sha256"] == unbroken["params_sha256"], gap
 
 
+def _product_rate(device: jax.Device, side: int) -> float:
+    """The operations a second of a large product, where the maker's figure is not known."""
+    dtype = jnp.float32 if device.platform == "cpu" else jnp.bfloat16
+    square = jnp.ones((side, side), dtype, device=device)
+    return 2 * side**3 / min(repeat(lambda: (square @ square).block_until_ready(), number=1))
+
+
+def sharded_decoder(device: str | None) -> str:
+    """Of 0.2 billion weights, with 8,192 tokens on each device. A CPU gets a small one."""
+    found = tuple(jax.devices(device))
+    small = found[0].platform == "cpu"
+    width, layers, length, rows = (256, 2, 128, 2) if small else (1024, 8, 1024, 8)
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
+    sizes |= {"num_attention_heads": width // 128, "vocab_size": 32 * width}
+    model = read_config({"model_type": "llama", **sizes}, "The benchmark's Llama")[1]
+    tokens = np.random.default_rng(0).integers(0, model.vocabulary, (rows * len(found), length + 1))
+    config = LanguageConfig(checkpoint="random", precision="bfloat16")
+    with first_as_default(found):
+        weights = jax.jit(model.init)(jax.random.key(0), tokens[:1, :1])["params"]
+        algorithm, fixed = next_token_descent(config, model, weights, None, 100)
+        member = Member(0, {"learning_rate": 1e-4}, fixed)
+        placement = Placement(found, precision="bfloat16", shard=True)
+        members = Members(with_remat(algorithm), [member], placement=placement)
+        members.start()
+        batch = (tokens * KINDS + ORDINARY).astype(np.int32)[None, None]
+        times = repeat(
+            lambda: jax.block_until_ready(members.advance(0, 0, batch, 1)), number=1, repeat=9
+        )
+    multiplied = sum(x.size for x in jax.tree.leaves(weights)) - model.vocabulary * width
+    speed = rows * length / median(times[2:])
+    rate = speed * (6 * multiplied + 12 * layers * length * width)
+    peak = 1e12 * PEAK_TFLOPS.get(found[0].device_kind.partition("-")[0], 0)
+    share = rate / (peak or _product_rate(found[0], 8 * width))
+    return (
+        f"A sharded Llama of {layers} × {width}: on each device {speed:,.0f} tokens/s and"
+        f" {rate / 1e12:.3g} TFLOP/s, which is {share:.0%}"
+        f" of its {'peak rate' if peak else 'rate in one large product'}"
+    )
+
+
 def in_own_process(function: Callable[..., T], *arguments: Any) -> T:
     """XLA reads its flags once in a process, and only one process can hold a TPU."""
     with ProcessPoolExecutor(1, get_context("spawn"), logging.disable) as pool:
@@ -140,11 +199,12 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--device", choices=("cpu", "gpu", "tpu"))
-    parser.add_argument("--experiments", nargs="+", choices=summaries(), default=summaries())
+    parser.add_argument("--experiments", nargs="*", choices=summaries(), default=summaries())
     args = parser.parse_args()
     print(in_own_process(hardware, args.device))
     print(f"{'':20} learns  resumes  CPU gap  steps/s  waiting  seconds")
     failed = [name for name in args.experiments if not check(name, args.device)]
+    print(in_own_process(sharded_decoder, args.device))
     sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
 
 

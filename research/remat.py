@@ -64,7 +64,19 @@ def _checkpointed(jaxpr: Any, *inputs: Array) -> list[Array]:
 def _forward(jaxpr: Any, *inputs: Any) -> tuple[list[Array], tuple[list[Array], Numbered]]:
     values = [x.value for x in inputs]
     varied = {n: x.value for n, x in enumerate(inputs) if x.perturbed and _is_real(x.value)}
-    return jax.core.eval_jaxpr(jaxpr, values), (values, varied)
+    layer = partial(jax.core.eval_jaxpr, jaxpr, values)
+    if not jax.sharding.get_abstract_mesh().auto_axes:
+        return layer(), (values, varied)
+
+    def blank() -> list[Array]:
+        return [jnp.zeros(x.aval.shape, x.aval.dtype) for x in jaxpr.outvars]
+
+    # Outside a branch, XLA on the CPU would gather every layer's split weights at the start.
+    return jax.lax.switch(_unforeseen_zero(), [layer, blank]), (values, varied)
+
+
+def _unforeseen_zero() -> Array:
+    return jax.lax.platform_dependent(jnp.int32(0), cpu=jax.lax.optimization_barrier, default=abs)
 
 
 def _backward(jaxpr: Any, kept: tuple[list[Array], Numbered], given: list[Any]) -> tuple:
@@ -79,7 +91,7 @@ def _backward(jaxpr: Any, kept: tuple[list[Array], Numbered], given: list[Any]) 
     def recomputed_layer(varied: Numbered) -> Numbered:
         return jax.vjp(again, varied)[1](used)[0]
 
-    zero = jax.lax.platform_dependent(jnp.int32(0), cpu=jax.lax.optimization_barrier, default=abs)
+    zero = _unforeseen_zero()
     found = jax.lax.switch(zero, [recomputed_layer, partial(jax.tree.map, jnp.zeros_like)], varied)
     return tuple(map(found.get, range(len(inputs))))
 

@@ -90,6 +90,8 @@ def _dispatch(argv: Sequence[str]) -> None:
         parser.error("--config starts a new run, so it goes only with --experiment")
     if args.experiment and other:
         parser.error("--experiment starts a run, or goes with --resume or --predict")
+    if (args.resume or args.experiment or args.config) and not args.predict:
+        _join_hosts(rest)
 
     if args.resume:
         _resume(args.resume, args.experiment, rest)
@@ -118,6 +120,20 @@ def _dispatch(argv: Sequence[str]) -> None:
         print(USAGE)
     else:
         parser.error(f"{rest[0]} is not a command; begin with one such as --experiment NAME")
+
+
+def _join_hosts(argv: Sequence[str]) -> None:
+    """It must come before JAX's first array, which importing an experiment or gymnax may make."""
+    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    for name in ("coordinator", "hosts", "host-id", "join-seconds", "parallel"):
+        parser.add_argument(f"--{name}", f"--{name.replace('-', '_')}")
+    if not any(word.partition("=")[0] == "--coordinator" for word in argv) or "--help" in argv:
+        return
+    from wordlab.experiments.harness.invocation import join_hosts
+    from wordlab.research.runs.config import RunConfig
+
+    given = vars(parser.parse_known_args(argv)[0])
+    join_hosts(RunConfig(**{name: text for name, text in given.items() if text != "None"}))
 
 
 def _given(

@@ -97,7 +97,8 @@ class Invocation:
                 raise (error.with_flags() if first.by_flag else error) from None
 
 
-def _join(config: RunConfig) -> None:
+def join_hosts(config: RunConfig) -> None:
+    """Wait for the other hosts, if there are any and they have not joined already."""
     given = config.coordinator, config.hosts, config.host_id
     if not any(value is not None for value in given):
         return
@@ -155,7 +156,7 @@ def invoked(config: RunConfig) -> Iterator[Invocation]:
     minutes = float("inf") if config.max_minutes is None else config.max_minutes
     shard = config.splits_weights()
     config.recomputes_layers()
-    _join(config)
+    join_hosts(config)
     with terminal.notes() as notes, devices.using(config.device) as found:
         placement = Placement(found, config.parallel, members=config.members, shard=shard)
         try:

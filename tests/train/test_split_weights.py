@@ -8,8 +8,10 @@ import pytest
 from flax import nnx
 from jax.sharding import PartitionSpec as P
 
+from benchmarks.sharding import compiled_step
 from wordlab import InputError
 from wordlab.algorithms import supervised
+from wordlab.models import CausalLM
 from wordlab.research import shards
 from wordlab.research.train.members import Members
 from wordlab.research.train.sharding import Placement, weight_spec
@@ -146,3 +148,13 @@ def test_scoring_leaves_weights_split_and_gives_whole_results(four_devices):
     assert_split(weights)
     assert found.is_fully_replicated
     np.testing.assert_allclose(found, x @ kernel, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_with_remat_a_step_holds_one_layer_whole_at_a_time(four_devices):
+    def temporary(layers):
+        model = CausalLM(8, 256, 2, layers, tied=False)
+        return compiled_step(model, four_devices, 4).memory_analysis().temp_size_in_bytes
+
+    layer = 4 * 12 * 256**2
+    assert (temporary(4) - temporary(2)) / 2 < 0.6 * layer

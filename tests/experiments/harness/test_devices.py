@@ -145,8 +145,9 @@ def test_two_hosts_save_their_own_shards_and_resume_anywhere_after_a_kill(cli, s
 
 
 @pytest.mark.slow
-def test_a_host_that_never_joins_is_an_error_in_bounded_time(small):
-    with hosts([[*small, "--out", "run", "--join-seconds", "1"]], [0]) as (lonely,):
+def test_a_host_that_never_joins_is_an_error_in_bounded_time():
+    """The agents' experiment makes arrays as it is imported, so the wait must come before that."""
+    with hosts([["--experiment", "dqn", "--out", "run", "--join-seconds", "1"]], [0]) as (lonely,):
         assert "Not every host joined" in lonely.communicate(timeout=100)[1]
     assert lonely.returncode == 2 and not Path("run").exists()
 
@@ -161,6 +162,20 @@ def test_a_host_that_never_joins_is_an_error_in_bounded_time(small):
 def test_hosts_are_named_in_full(cli, small, words, message):
     ended = cli(*small, *words.split())
     assert ended.code == 2 and message in ended.err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("dqn_cartpole", "dqn_cartpole has none"),
+        ("label_spreading", "label_spreading has none"),
+        ("classifier", "classifier has none"),
+        ("tagger --parallel pmap", "Leave out one of the two"),
+    ],
+)
+def test_shard_is_refused_where_it_cannot_work(cli, words, message):
+    ended = cli("--experiment", *words.split(), "--shard", "--out", "run")
+    assert ended.code == 2 and message in ended.err and not Path("run").exists()
 
 
 def test_running_out_of_memory_names_the_flags_and_frees_the_folder(cli, small, monkeypatch):

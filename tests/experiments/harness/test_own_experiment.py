@@ -208,3 +208,14 @@ def test_a_sweep_ranks_by_the_hosts_metric_and_writes_one_table(cli):
 def test_run_fit_follows_an_argument_of_fit_or_names_its_flag(cli, arguments, code, said):
     ended = cli(*with_arguments(arguments))
     assert ended.code == code and said in ended.err
+
+
+def test_an_experiments_own_field_named_shard_stays_a_setting(cli):
+    source = SOURCE.replace("    rate: float", "    shard: int = 0\n    rate: float")
+    Path("own.py").write_text(
+        source.replace("    def loss", "    assert not run.placement.shard\n\n    def loss")
+    )
+    words = "--experiment", "own.py", "--out", "run", "--stop-after", 0
+    assert cli(*words, "--shard", 3).code == 0
+    assert json.loads(Path("run/config.json").read_text())["settings"]["shard"] == 3
+    assert "--shard was 3, not 4" in cli(*words, "--shard", 4).err

@@ -222,3 +222,11 @@ def test_a_plain_text_does_not_start_after_the_mark_of_a_turn(file, template, st
     for name in ("llama", "copy"):
         tokenizer = PretrainedDecoder.read(name).tokenizer
         assert tokenizer.pieces.joined(tokenizer.start) == start
+
+
+def test_a_large_model_is_saved_in_several_files_over_a_small_one(monkeypatch):
+    tiny("llama").save("saved")
+    monkeypatch.setattr("wordlab.research.data.io.hub._LARGEST_FILE", 4000)
+    tiny("gpt2").save("saved")
+    assert len(list(Path("saved").glob("*.safetensors"))) > 2
+    np.testing.assert_equal(load_checkpoint("saved").variables, tiny("gpt2").variables)
