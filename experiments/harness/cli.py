@@ -212,7 +212,9 @@ def _resume(run: str, name: str | None, argv: Sequence[str]) -> None:
     given = _given(module.Config, argv, f"--resume {run}", saved=saved["settings"])
     if "out" in given:
         raise InputError("--resume names the run folder itself. Leave out --out.")
-    config = module.Config.restored(saved["settings"], **given, out=run)
+    usable = ["remat"] if given.get("parallel") == "pmap" else ["remat", "shard"]
+    kept = {key: True for key in usable if key in saved.get("memory_flags", ())}
+    config = module.Config.restored(saved["settings"], **kept | given, out=run)
     if folder.finished:
         with notes():
             folder.adopt(config)

@@ -166,6 +166,12 @@ class RunFolder:
                 "Use another --out, or restore that data.",
             )
 
+    def note_memory_flags(self, config: RunConfig) -> None:
+        """For `--resume`, which keeps them. They are no settings, so a command may change them."""
+        flags = ["shard"] * config.splits_weights() + ["remat"] * config.recomputes_layers()
+        if flags != (saved := self.config()).get("memory_flags", []):
+            write_json(self.path / "config.json", saved | {"memory_flags": flags})
+
     def write_config(
         self, config: RunConfig, fingerprint: str, devices: list[str], commits: dict[str, str]
     ) -> None:

@@ -57,6 +57,7 @@ def execute(
             folder.write_config(config, fingerprint, kinds, commits)
         try:
             _require_one_run(config, fingerprint, home)
+            folder.note_memory_flags(config)
             run = experiment.new_run(config, invocation, home.path, folder.path)
             outcome = run.checked(experiment.train(config, data, run))
         except Paused:

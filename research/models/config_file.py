@@ -29,7 +29,7 @@ class ConfigFile:
             known = " or ".join(map(repr, dict.fromkeys((default, *others))))
             raise InputError(
                 f"{self.source} has the {key} {value!r}, which wordlab does not run. Choose a"
-                f" checkpoint with {known}."
+                f" checkpoint whose {key} is {known}."
             )
         return value
 

@@ -68,8 +68,10 @@ class LoraConfig(RunConfig):
     ) -> None:
         """With more `settings` for PEFT. See `ModelFiles.as_base`."""
         if not base:
-            message = "No adapter is written, as %s is an adapter itself, or lies in a subfolder."
-            log.warning(f"{message} To get one, start from a run's export.", self.checkpoint)
+            log.warning(
+                "No adapter is written, as %s is an adapter itself, lies in a subfolder, or asks"
+                " for another head. To get one, start from a run's export.", self.checkpoint,
+            )  # fmt: skip
             return
         sizes = {"r": self.lora_rank, "lora_alpha": self.lora_alpha}
         write_adapter(run / ADAPTER, base, tensors, **sizes, **settings)

@@ -48,6 +48,33 @@ def test_any_other_adapter_is_refused(change, cause, bert_folder):
         load_checkpoint(adapter(bert_folder, **change))
 
 
+@pytest.mark.parametrize(
+    ("base", "task", "last", "classes"),
+    [
+        ("modernbert-classifier", "SEQ_CLS", "classifier", ["no", "maybe", "yes"]),
+        ("modernbert-classifier", "SEQ_CLS", "classifier", ["LABEL_0", "LABEL_1"]),
+        ("modernbert-masked", "TOKEN_CLS", "classifier", ["LABEL_0", "LABEL_1", "LABEL_2"]),
+        (
+            "xlm-roberta-classifier",
+            "SEQ_CLS",
+            "classifier.out_proj",
+            [f"LABEL_{n}" for n in "0123"],
+        ),
+    ],
+)
+def test_an_adapter_from_peft_brings_its_head(base, task, last, classes):
+    base = Path(__file__).parents[1] / "fixtures/encoders" / base
+    kernel, bias = A[: len(classes), :8], B[: len(classes), 0]
+    settings = {"task_type": task, "modules_to_save": ["classifier", "score", "pre_classifier"]}
+    tensors = {f"{last}.weight": kernel, f"{last}.bias": bias}
+    write_adapter(Path("adapter"), base, tensors, r=4, lora_alpha=6, **settings)
+    found, wanted = load_checkpoint("adapter"), load_checkpoint(base).variables["params"]
+    wanted.pop("words", None)
+    wanted["classifier" if task == "SEQ_CLS" else "tagger"] = {"kernel": kernel.T, "bias": bias}
+    np.testing.assert_equal(found.variables["params"], wanted)
+    assert found.classes == classes
+
+
 def test_an_adapter_names_its_base_and_needs_its_weights(bert_folder):
     settings = json.loads(Path(adapter("owner/model@v2"), "adapter_config.json").read_text())
     assert (settings["base_model_name_or_path"], settings["revision"]) == ("owner/model", "v2")

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 
 DECODERS = Path(__file__).parents[1] / "fixtures/decoders"
 TEXTS = ["The cat sat on the <unk>.", "A dog\nran <unk>, far!", "She sees 3 Birds."]
+LONG = ["it was a very lovely thing , " * 3 + "the box came broken " * 5]
 
 
 def as_in_peft(base, adapter):
@@ -50,6 +51,7 @@ def require_the_export_from_the_adapters(base, run):
 
 
 def test_an_encoder_learns_with_adapters_and_a_new_head(bert_folder, reviews, cli):
+    (bert_folder / "tokenizer_config.json").write_text('{"model_max_length": 8}')
     flags = "--lora-rank 4 --lora-targets value output.dense --learning-rate 0.02 --dropout 0"
     given = "--checkpoint", bert_folder, "--data", reviews, *flags.split()
     ended = cli("--experiment", "bert", *given, "--out", "run")
@@ -62,7 +64,7 @@ def test_an_encoder_learns_with_adapters_and_a_new_head(bert_folder, reviews, cl
     saved = Checkpoints(Path("run/fine_tuning")).latest().arrays
     encoder = [name for name in saved if "/encoder/" in name or "/tokens/" in name]
     assert encoder and all("lora_" in name for name in encoder)
-    texts = ["a lovely thing", "it came broken"]
+    texts = ["a lovely thing", "it came broken", *LONG]
     found, wanted = (load_checkpoint(x).predict_proba(texts) for x in ("run/adapter", "run"))
     pd.testing.assert_frame_equal(found, wanted, atol=1e-5)
 
@@ -72,7 +74,7 @@ def test_an_encoder_learns_with_adapters_and_a_new_head(bert_folder, reviews, cl
 
 def test_joined_matrices_of_an_encoder_share_an_adapter(reviews, cli):
     base = (DECODERS.parent / "encoders/modernbert-masked").resolve()
-    flags = "--lora-rank 2 --lora-targets value Wi --epochs 1 --out run"
+    flags = "--lora-rank 2 --lora-targets value Wi --epochs 1 --max-length 16 --out run"
     ended = cli("--experiment", "bert", "--checkpoint", base, "--data", reviews, *flags.split())
     assert ended.code == 0, ended.err
     require_the_export_from_the_adapters(base, Path("run"))
@@ -81,6 +83,22 @@ def test_joined_matrices_of_an_encoder_share_an_adapter(reviews, cli):
     assert settings["modules_to_save"] == ["classifier", "head.dense", "head.norm"]
     found, wanted = (load_checkpoint(x).variables for x in ("run/adapter", "run"))
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-6), found, wanted)
+    require_the_runs_answers(lambda x: x.predict_proba(LONG), lambda x: x.embed(LONG))
+
+
+def require_the_runs_answers(*questions):
+    adapter, run = load_checkpoint("run/adapter"), load("run")
+    for ask in questions:
+        np.testing.assert_allclose(ask(adapter), ask(run), atol=1e-5)
+
+
+def test_an_adapter_of_vectors_has_the_runs_limit(bert_folder, cli):
+    rows = [f"a {n} box,it was {n} great,{n % 5}" for n in range(40)]
+    Path("pairs.csv").write_text("\n".join(["text,other,label", *rows]))
+    flags = "--data pairs.csv --pair-column other --objective similarity --max-length 16"
+    given = "--checkpoint", bert_folder, "--lora-rank", 2, "--epochs", 1, *flags.split()
+    assert cli("--experiment", "bert", *given, "--out", "run").code == 0
+    require_the_runs_answers(lambda x: x.score(LONG, TEXTS[:1]), lambda x: x.embed(LONG))
 
 
 @pytest.mark.parametrize(

@@ -142,8 +142,7 @@ class ModelFiles:
         if (self.folder / peft.SETTINGS).is_file():
             if self.modules or (self.folder / "config.json").is_file() or not may_adapt:
                 raise peft.refusal(name, "it lies among a model's own files, or under another")
-            has_head = (self.folder / peft.HEAD).exists()
-            base = peft.base_model(self.json(peft.SETTINGS), name, has_head)
+            base = peft.base_model(self.json(peft.SETTINGS), name, bool(self.json(peft.OF_RUN)))
             try:
                 vars(self).update(vars(ModelFiles(base, False)), adapter=copy.copy(self))
             except InputError as error:

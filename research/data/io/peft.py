@@ -14,8 +14,10 @@ from wordlab.research.files import replacing, write_json
 ADAPTER = "adapter"
 """Where a run keeps its adapters in this form."""
 SETTINGS, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-HEAD = "head.json"
-"""What the head of a run's encoder predicts, for which PEFT's settings have no place."""
+OF_RUN = "wordlab.json"
+"""The head, pooling and length limit of a run's encoder, for which PEFT has no place."""
+HEADS = {"SEQ_CLS": "ForSequenceClassification", "TOKEN_CLS": "ForTokenClassification"}
+"""The tasks whose adapters bring a head."""
 
 _PREFIX, _A, _B = "base_model.model.", ".lora_A.weight", ".lora_B.weight"
 _PLAIN = {
@@ -52,9 +54,10 @@ def refusal(source: str, cause: str) -> InputError:
     )
 
 
-def base_model(settings: Mapping[str, Any], source: str, has_head: bool) -> str:
+def base_model(settings: Mapping[str, Any], source: str, of_run: bool) -> str:
     """The name of the checkpoint that an adapter of plain LoRA was trained on."""
     name, revision = settings.get("base_model_name_or_path"), settings.get("revision")
+    has_head = of_run or str(settings.get("task_type")) in HEADS
     known = _PLAIN | {"modules_to_save"} if has_head else _PLAIN
     wrong = {key for key, value in settings.items() if value and key not in known}
     valid = {
@@ -98,8 +101,8 @@ def merged_tensors(
             if (len(left), *right.shape[1:]) != base[name].shape:
                 raise refusal(source, f"its {layer} has another shape in the base model")
             tensors[name] = _MergedTensor(base[name], left, right)
-    saved = tuple(f"{name}." for name in settings.get("modules_to_save") or ())
-    tensors |= {name: added.pop(name) for name in list(added) if name.startswith(saved)}
+    saved = [x for name in settings.get("modules_to_save") or () for x in added if f"{name}." in x]
+    tensors |= {name: added.pop(name) for name in dict.fromkeys(saved) if ".lora_" not in name}
     if added:
         raise refusal(source, f"{min(added)} is no adapter of a matrix of the base model")
     return tensors

@@ -49,6 +49,14 @@ class Span(TypedDict):
     text: str
 
 
+class SplitText(list[str]):
+    """The words of a text, which remember where they stood in it."""
+
+    def __init__(self, text: str, offsets: Sequence[tuple[int, int]]) -> None:
+        super().__init__(text[start:end] for start, end in offsets)
+        self.text, self.offsets = text, offsets
+
+
 def is_prefixed(tags: Iterable[str]) -> bool:
     """Whether most tags other than `O` are like `B-PER`, and not like `NOUN`."""
     found = [bool(PREFIXED.fullmatch(tag)) for tag in tags if tag != OUTSIDE]
@@ -114,15 +122,10 @@ def tag_sentences(
     """A model's `tag`: a list of tags for each list of words, and of spans for each string."""
     if isinstance(sentences, str | bytes | pd.DataFrame) or not isinstance(sentences, Iterable):
         raise InputError("tag takes a list, such as ['one text'] or [['its', 'words']].")
-    given = [
-        as_texts(one) if pd.api.types.is_list_like(one) else as_texts([one])[0] for one in sentences
-    ]
-    offsets = [split(one) if isinstance(one, str) else [] for one in given]
-    words = [
-        [one[start:end] for start, end in places] if isinstance(one, str) else one
-        for one, places in zip(given, offsets, strict=True)
-    ]
+    given = [one if pd.api.types.is_list_like(one) else as_texts([one])[0] for one in sentences]
+    words: list[Any] = [SplitText(x, split(x)) if isinstance(x, str) else x for x in given]
+    words = [one if isinstance(one, SplitText) else as_texts(one) for one in words]
     return [
-        spans(one, places, find(tags)) if isinstance(one, str) else tags
-        for one, places, tags in zip(given, offsets, tag_words(words), strict=True)
+        spans(one, its.offsets, find(tags)) if isinstance(one, str) else tags
+        for one, its, tags in zip(given, words, tag_words(words), strict=True)
     ]

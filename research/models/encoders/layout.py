@@ -210,11 +210,9 @@ def from_tensors(
         _require_all_used(found, model, source)
     table = weights["tokens/embedding"]
     output = found.get(f"{words}.decoder.weight", found.get(f"{words}.weight"))
-    if output is not None and not holds(output, table):
-        raise InputError(
-            f"{source} does not tie its output to its embeddings, as wordlab's encoders do. Choose"
-            " another checkpoint."
-        )
+    if "words" in parts and output is not None and not holds(output, table):
+        log.warning("The head of %s is left out: it is not tied to the embeddings.", source)
+        weights = {path: x for path, x in weights.items() if not path.startswith("words/")}
     return unflatten_dict(weights, sep="/")
 
 

@@ -1,5 +1,6 @@
 """ModernBERT (Warner 2024): pre-norm, GeGLU, rotary positions, and mostly local attention."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -47,6 +48,16 @@ def _layer_types(layers: int, period: int) -> tuple[str, ...]:
     return tuple(_LOCAL if index % period else _GLOBAL for index in range(layers))
 
 
+def unrun_head(settings: Mapping[str, Any]) -> tuple[str, tuple[str, ...]]:
+    """Any setting of the heads that wordlab does not run, and how their tensors' names begin."""
+    if settings.get("model_type") != "modernbert":
+        return "", ()
+    if (given := settings.get("classifier_activation")) not in (None, *ACTIVATIONS):
+        return f"the classifier_activation {given!r}", ("head.", "decoder.", "classifier.")
+    without_bias = settings.get("decoder_bias") is False
+    return ("a decoder without a bias", ("decoder.",)) if without_bias else ("", ())
+
+
 def _rope_base(file: ConfigFile, kind: str, older: float) -> float:
     """Before version 5, transformers had `global_rope_theta` and `local_rope_theta`."""
     by_kind = file.section("rope_parameters")
@@ -87,10 +98,12 @@ class ModernBertConfig(NamedTuple):
 
     @classmethod
     def read(cls, file: ConfigFile) -> Self:
+        if "head." in unrun_head(file.settings)[1]:  # a new head gets the default
+            file = ConfigFile({**file.settings, "classifier_activation": None}, file.source)
         fields = {field: file.number(*given) for field, given in _SIZES.items()}
         fields |= {field: file.choice(*given) for field, given in _CHOICES.items()}
-        for key, only in {"decoder_bias": True, "is_causal": False, "is_decoder": False}.items():
-            file.choice(key, only)
+        for key in ("is_causal", "is_decoder"):
+            file.choice(key, False)
         if (size := fields["width"] / fields["heads"]) % 2:
             raise file.misfit("hidden_size", "a multiple of twice num_attention_heads")
         file.choice("head_dim", int(size))

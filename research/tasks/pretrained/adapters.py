@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from wordlab.research.algorithms.adapters import Adapters
-from wordlab.research.data.io.peft import ADAPTER, HEAD
+from wordlab.research.data.io.peft import ADAPTER, OF_RUN
 from wordlab.research.files import write_json
 from wordlab.research.models.encoders.layout import FAMILIES, block_matrices, to_tensors
 from wordlab.research.tasks.pretrained.checkpoints import Pretrained
@@ -36,4 +36,9 @@ def export_adapters(
     settings = {"task_type": task, "modules_to_save": sorted(saved) or None}
     config.write_adapter(folder, bert.as_base, tensors, **settings)
     if bert.as_base:
-        write_json(folder / ADAPTER / HEAD, bert.head._asdict() if bert.head else {})
+        head, pooling, limit = bert.head and bert.head._asdict(), bert.pooling, bert.longest
+        if head and config.max_length:  # which cuts what the head reads, and not what is embedded
+            pooling = pooling._replace(max_length=pooling.max_length or limit)
+            limit = config.max_length
+        described = {"head": head, "pooling": pooling.stored(), "max_length": limit}
+        write_json(folder / ADAPTER / OF_RUN, described)

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from platformdirs import user_cache_path
 
 from wordlab.research.files import replacing
-from wordlab.research.tasks.pretrained.inference import Reader, warn_of_cuts
+from wordlab.research.tasks.pretrained.inference import FOR_THE_ENCODER, Reader, warn_of_cuts
 
 log = logging.getLogger(__name__)
 
@@ -82,5 +82,5 @@ def cached_vectors(
         on_progress(len(texts) - len(missing) + start)
         found |= _encode(reader, dict(missing[start : start + _BLOCK]), folder)
     cut = sum(found[digest][1] for digest in digests)
-    warn_of_cuts(cut, len(texts), reader.longest_embedded, remedy=" for the encoder")
+    warn_of_cuts(cut, len(texts), reader.longest_embedded, remedy=FOR_THE_ENCODER)
     return np.stack([found[digest][0] for digest in digests])

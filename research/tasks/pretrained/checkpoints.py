@@ -12,6 +12,7 @@ from flax.traverse_util import flatten_dict
 from jaxtyping import PyTree
 
 from wordlab.research.data.io.hub import EXPORT, ModelFiles
+from wordlab.research.data.io.peft import OF_RUN
 from wordlab.research.errors import InputError
 from wordlab.research.files import replacing, write_json
 from wordlab.research.models.decoders.layout import DECODERS
@@ -25,6 +26,7 @@ from wordlab.research.models.encoders.layout import (
     read_config,
     to_tensors,
 )
+from wordlab.research.models.encoders.modernbert import unrun_head
 from wordlab.research.models.tensors import Place
 from wordlab.research.tasks.pretrained.heads import Head, read_head
 from wordlab.research.tasks.pretrained.int8 import quantize
@@ -87,14 +89,23 @@ class Pretrained:
         pieces = read_wordpieces(files, FAMILIES[config.family], config.vocabulary)
         pooling, tensors = read_pooling(files), files.tensors()
         kept = module_files(files) if pooling.lacking else None
-        empty = cls(config, pieces, pooling, {}, module_files=kept, as_base=files.as_base)
+        unrun, unread = unrun_head(settings)
+        tensors = {key: x for key, x in tensors.items() if not key.startswith(unread)}
+        base = None if "head." in unread else files.as_base  # PEFT would build another head
+        empty = cls(config, pieces, pooling, {}, module_files=kept, as_base=base)
+        own = files.adapter.json(OF_RUN) if files.adapter else {}
         if with_head:
             head, needs = read_head(files, tensors)
-            if needs:
-                log.warning("The head of %s is left out: wordlab does not run %s.", name, needs)
-            empty = replace(empty, head=head, head_needs=needs, max_length=declared_length(files))
+            if "classifier." in unread and head:
+                head, needs = None, unrun
+            if why := needs or ("ForMaskedLM" in str(settings.get("architectures")) and unrun):
+                log.warning("The head of %s is left out: wordlab does not run %s.", name, why)
+            limit = own.get("max_length") or declared_length(files)
+            empty = replace(empty, head=head, head_needs=needs, max_length=limit)
         weights = from_tensors(tensors, empty.network, name, not files.legacy, place)
-        if not (pooling.lacking or files.legacy):
+        if own:
+            pooling = Pooling(**own["pooling"])
+        elif not (pooling.lacking or files.legacy):
             pooling = _with_doubts(pooling, files, tensors, "words" in weights)
         return replace(empty, weights=weights, pooling=pooling)
 

@@ -1,17 +1,17 @@
 """What a checkpoint's trained head predicts, as its `config.json` declares it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from wordlab.research.data.io import peft
 from wordlab.research.data.io.hub import ModelFiles
-from wordlab.research.data.io.peft import HEAD
 from wordlab.research.errors import InputError
 
-_FOR_TEXTS, _FOR_WORDS = "ForSequenceClassification", "ForTokenClassification"
+_FOR_TEXTS, _FOR_WORDS = peft.HEADS["SEQ_CLS"], peft.HEADS["TOKEN_CLS"]
 _OTHER_HEADS = {
     "ForQuestionAnswering": "question answering",
     "ForMultipleChoice": "multiple choice",
@@ -79,11 +79,15 @@ def _further_step(files: ModelFiles, tensors: Collection[str]) -> str | None:
     return ", ".join(module["type"].rpartition(".")[2] for module in files.modules[1:])
 
 
-def read_head(files: ModelFiles, tensors: Collection[str]) -> tuple[Head | None, str]:
+def read_head(files: ModelFiles, tensors: Mapping[str, Any]) -> tuple[Head | None, str]:
     """Any head that wordlab runs, or else what it lacks for the checkpoint's own."""
-    if files.adapter and (files.adapter.folder / HEAD).exists():
-        return Head(**own) if (own := files.adapter.json(HEAD)) else None, ""
     settings = files.json("config.json")
+    if files.adapter and (own := files.adapter.json(peft.OF_RUN)):
+        return own["head"] and Head(**own["head"]), ""
+    kind = files.adapter and peft.HEADS.get(str(files.adapter.json(peft.SETTINGS).get("task_type")))
+    if kind and (last := tensors.get("classifier.out_proj.bias", tensors.get("classifier.bias"))):
+        fits = last.shape == (len(_labels(settings, files.name)),)  # PEFT saves no labels
+        settings = (settings if fits else {"num_labels": last.shape[0]}) | {"architectures": [kind]}
     declared = tuple(map(str, settings.get("architectures") or ()))
     if not any(name.endswith((_FOR_TEXTS, _FOR_WORDS)) for name in declared):
         return None, next((use for x, use in _OTHER_HEADS.items() if x in str(declared)), "")

@@ -13,6 +13,7 @@ from scipy import special
 
 from wordlab.research import shards
 from wordlab.research.data.text.packing import Marked, Packed, in_order
+from wordlab.research.data.text.spans import SplitText
 from wordlab.research.data.text.windows import windows
 from wordlab.research.errors import InputError
 from wordlab.research.models.encoders.bert import Bert
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 MASK = "[MASK]"
 """It serves in every family, beside the checkpoint's own mask token."""
+FOR_THE_ENCODER = " for the encoder (--encoder-length, up to the model's limit)"
 
 _STATES_AT_ONCE = 32
 
@@ -98,13 +100,21 @@ class Reader:
         return head.outputs(np.reshape(logits, (len(texts), len(head.labels))))
 
     def tags(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
-        """The head's tag for each word's first piece. A long sentence is read in windows."""
+        """The head's tag for each word's first piece. A long sentence is read in windows.
+
+        ModernBERT's pieces are those of transformers. Other families get a space before each word.
+        """
         assert (head := self.bert.head)
         pieces = self.bert.pieces
         room = self.bert.longest - pieces.marks(1)
-        texts, wanted = [], []
+        texts, wanted, firsts = [], [], {}
+        spaced = self.bert.config.family != "modernbert"
         for sentence, words in enumerate(sentences):
-            cut = [ids[:room] for ids in pieces.word_pieces(words)]
+            if isinstance(words, SplitText) and words and not spaced:
+                whole, firsts[sentence] = pieces.text_pieces(words)
+                cut = list(whole[:, None])
+            else:
+                cut = [ids[:room] for ids in pieces.word_pieces(words, " " * spaced)]
             for read, kept in windows(list(map(len, cut)), room):
                 texts.append(pieces.marked(np.concatenate(cut[read])))
                 wanted.append((sentence, np.cumsum([1, *map(len, cut[read])])[kept]))
@@ -115,7 +125,7 @@ class Reader:
         tags: list[list[str]] = [[] for _ in sentences]
         for text, (sentence, _) in enumerate(wanted):
             tags[sentence] += found[text]
-        return tags
+        return [[x[i] for i in firsts[n]] if n in firsts else x for n, x in enumerate(tags)]
 
     @property
     def longest_embedded(self) -> int:

@@ -19,7 +19,7 @@ from wordlab.research.data.io.outputs import (
 )
 from wordlab.research.data.io.tables import PLAIN_TEXT, Table, is_table, refuse_sheet
 from wordlab.research.data.io.textfiles import held, read_lines
-from wordlab.research.data.text.spans import word_offsets
+from wordlab.research.data.text.spans import SplitText, word_offsets
 from wordlab.research.errors import InputError
 from wordlab.research.files import write_text
 from wordlab.research.runs.requests import Request
@@ -95,10 +95,7 @@ class TagRequest(Request):
 
 
 def _lines(sentences: Sequence[Any], tag: Tag) -> list[str]:
-    split = [
-        [one[start:end] for start, end in word_offsets(one)] if isinstance(one, str) else one
-        for one in sentences
-    ]
+    split = [SplitText(x, word_offsets(x)) if isinstance(x, str) else x for x in sentences]
     lines = []
     for words, tags in zip(split, tag(split), strict=True):
         lines += [*(f"{word}\t{label}" for word, label in zip(words, tags, strict=True)), ""]

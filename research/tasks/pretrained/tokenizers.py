@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from tokenizers.trainers import WordPieceTrainer
 
 from wordlab.research.data.text.packing import Marked
+from wordlab.research.data.text.spans import SplitText
 from wordlab.research.models.encoders.bert import BERT
 
 Pieces = Int[np.ndarray, "length"]
@@ -105,10 +106,20 @@ class WordPieces:
             for encoding in self._tokenizer.encode_batch_fast(part, add_special_tokens=False):
                 yield np.array(encoding.ids, np.int32)
 
-    def word_pieces(self, words: Sequence[str]) -> list[Pieces]:
-        """Each word as it is cut after a space, or the unknown token if that leaves nothing."""
+    def word_pieces(self, words: Sequence[str], before: str = " ") -> list[Pieces]:
+        """Each word as it is cut after `before`, or the unknown token if that leaves nothing."""
         unknown = np.array([self.index(self.special["unk_token"]) or 0], np.int32)
-        return [ids if len(ids) else unknown for ids in self.cut([f" {word}" for word in words])]
+        return [ids if len(ids) else unknown for ids in self.cut([before + word for word in words])]
+
+    def text_pieces(self, words: SplitText) -> tuple[Pieces, Int[np.ndarray, "words"]]:
+        """The whole text's pieces, and each word's first, which may be the space before it."""
+        ids = self.word_pieces([words.text], before="")[0]
+        found = self._tokenizer.encode(encodable(words.text), add_special_tokens=False)
+        ends, owners = [end for _, end in found.offsets], np.array(found.word_ids or [0])
+        starts, stops = np.transpose(words.offsets)
+        inside = np.searchsorted(ends, starts, "right").clip(max=len(ids) - 1)
+        past_previous = np.searchsorted(ends, [-1, *stops[:-1]], "right")
+        return ids, past_previous.clip(np.searchsorted(owners, owners[inside]), inside)
 
     def joined(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False)

@@ -14,7 +14,9 @@ import numpy as np
 import pytest
 
 from wordlab import InputError, load
+from wordlab.experiments import text_classifier
 from wordlab.experiments.harness import invocation
+from wordlab.experiments.harness.run import Paused
 from wordlab.research.tasks.classification import pipeline
 from wordlab.research.train import devices
 from wordlab.research.train.history import read_history
@@ -176,6 +178,29 @@ def test_hosts_are_named_in_full(cli, small, words, message):
 def test_shard_is_refused_where_it_cannot_work(cli, words, message):
     ended = cli("--experiment", *words.split(), "--shard", "--out", "run")
     assert ended.code == 2 and message in ended.err and not Path("run").exists()
+
+
+def test_a_resume_keeps_the_last_shard_and_remat(cli, small, monkeypatch):
+    def pause(config, inputs, run):
+        seen.append((run.placement.shard, config.remat))
+        raise Paused
+
+    seen = []
+    monkeypatch.setattr(text_classifier, "train_classifier", pause)
+    assert cli(*small, "--out", "run").code == 0
+    steps = {
+        "--stop-after 1": (False, False),
+        "--shard --remat": (True, True),
+        "--stop-after 2": (True, True),
+        "--no-remat": (True, False),
+        "--remat": (True, True),
+        "--parallel pmap": (False, True),
+        "--shard": (True, True),
+        "--no-shard": (False, True),
+        "": (False, True),
+    }
+    assert not any(cli("--resume", "run", *flags.split()).code for flags in steps)
+    assert seen[1:] == list(steps.values())
 
 
 def test_running_out_of_memory_names_the_flags_and_frees_the_folder(cli, small, monkeypatch):

@@ -316,6 +316,14 @@ def test_the_default_prompt_and_truncate_dim_are_applied_and_saved(tmp_path, mon
     np.testing.assert_array_equal(vector_cache.cached_vectors(Reader(encoder), TEXTS), wanted)
 
 
+@pytest.mark.slow
+def test_the_flag_that_cuts_an_encoders_texts_is_named(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(vector_cache, "user_cache_path", lambda name: tmp_path)
+    reader = Reader(read_encoder(str(FIXTURES / "mpnet-sentences"), 32))
+    vector_cache.cached_vectors(reader, ["the river " * 40])
+    assert "cut to 32 tokens for the encoder (--encoder-length" in caplog.text
+
+
 def test_the_order_of_the_modes_is_saved():
     copied()
     edit("1_Pooling/config.json", pooling_mode=["mean", "cls"])

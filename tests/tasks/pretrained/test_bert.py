@@ -81,9 +81,6 @@ FAULTS = {
     "lacks the tensor classifier": lambda x: edit_settings(
         x, architectures=["BertForTokenClassification"]
     ),
-    "does not tie": lambda x: edit_tensors(
-        x, lambda t: t | {"cls.predictions.decoder.weight": t[LOST]}
-    ),
     "relative_key": lambda x: edit_settings(x, position_embedding_type="relative_key"),
     "config.json calls for": lambda x: edit_settings(x, intermediate_size=3),
     f"lacks the tensor {LOST}": lambda x: edit_tensors(x, lambda t: t.pop(LOST).size and t),
@@ -99,6 +96,14 @@ def test_each_fault_of_a_checkpoint_is_named(bert_folder, message):
     FAULTS[message](bert_folder)
     with pytest.raises(InputError, match=message):
         Pretrained.read(str(bert_folder), with_head=True)
+
+
+def test_a_head_that_is_not_tied_is_left_out(bert_folder, tiny_bert, caplog):
+    untied = {"cls.predictions.decoder.weight": tiny_bert.weights["tokens"]["embedding"] + 1}
+    edit_tensors(bert_folder, lambda tensors: tensors | untied)
+    wanted = {name: part for name, part in tiny_bert.weights.items() if name != "words"}
+    np.testing.assert_equal(Pretrained.read(str(bert_folder), with_head=True).weights, wanted)
+    assert "left out: it is not tied" in caplog.text
 
 
 @pytest.mark.parametrize("mode", ["cls", "mean", "max"])

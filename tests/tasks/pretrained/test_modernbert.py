@@ -1,6 +1,7 @@
 """What only ModernBERT has. `test_families.py` compares it with transformers."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,10 +10,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from scipy.special import log_softmax
+from tokenizers import Tokenizer
 
 from benchmarks.encoder_outputs import TEXTS
 from wordlab import InputError, load_checkpoint
 from wordlab.research.data.text.packing import pack
+from wordlab.research.data.text.spans import entities, word_offsets
+from wordlab.research.data.text.spans import spans as spans_of
 from wordlab.research.models.encoders.modernbert import ModernBert
 from wordlab.research.models.fused_attention import in_blocks
 from wordlab.research.tasks.pretrained.inference import Reader
@@ -23,8 +27,8 @@ MASKED = FIXTURES / "modernbert-masked"
 OLDER = {"layer_types": None, "rope_parameters": None, "position_embedding_type": "sans_pos"}
 
 
-def edited(**settings):
-    path = Path(shutil.copytree(MASKED, "edited", dirs_exist_ok=True), "config.json")
+def edited(base=MASKED, **settings):
+    path = Path(shutil.copytree(base, "edited", dirs_exist_ok=True), "config.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | settings))
     return load_checkpoint("edited")
 
@@ -57,6 +61,61 @@ def test_both_spellings_of_the_config_are_one_model():
 def test_a_setting_that_is_not_run_is_named(settings, cause):
     with pytest.raises(InputError, match=cause):
         edited(**settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "cause"),
+    [
+        ("masked", {"decoder_bias": False}, "a decoder without a bias"),
+        ("masked", {"classifier_activation": "mish"}, "classifier_activation 'mish'"),
+        ("classifier", {"classifier_activation": "tanh"}, "classifier_activation 'tanh'"),
+    ],
+)
+def test_a_head_that_is_not_run_is_left_out(name, settings, cause, caplog):
+    whole = load_checkpoint(base := FIXTURES / f"modernbert-{name}")
+    found = edited(base, **settings)
+    np.testing.assert_equal(found.without_heads().variables, whole.without_heads().variables)
+    assert cause in caplog.text and not {"words", "classifier"} & found.variables["params"].keys()
+    assert bool(found.pretrained.as_base) == ("decoder_bias" in settings)
+    with pytest.raises(InputError, match=cause if name == "classifier" else "no trained head"):
+        found.predict(["a"])
+
+
+def test_a_classifier_does_not_depend_on_the_decoders_settings(caplog):
+    base = FIXTURES / "modernbert-classifier"
+    assert edited(base, decoder_bias=False).fingerprint == load_checkpoint(base).fingerprint
+    assert not caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefix_space", [False, True])
+def test_a_tagger_reads_the_tokens_that_its_tokeniser_gives(prefix_space, cli):
+    path = Path(shutil.copytree(FIXTURES / "modernbert-tagger", "tagger"), "tokenizer.json")
+    content = json.loads(path.read_text())
+    content["pre_tokenizer"]["add_prefix_space"] = prefix_space
+    path.write_text(json.dumps(content))
+    model, tokenizer = load_checkpoint("tagger"), Tokenizer.from_file(str(path))
+    reader = Reader(model.pretrained)
+
+    def tags_of(found, owners):
+        ((_, states),) = reader.states([model.pretrained.pieces.marked(np.array(found.ids[1:-1]))])
+        firsts = states[[found.word_ids.index(owner) for owner in owners]]
+        return [model.classes[x.argmax()] for x in reader.logits("tag_logits", firsts)]
+
+    text = "the river,  near Zoë (the capital of 東) rose: a mess. France is 12 Quiz"
+    words = re.findall(r"\w+|\S", text)
+    found = tokenizer.encode(words, is_pretokenized=True)
+    assert model.tag([words]) == [tags_of(found, range(len(words)))]
+
+    found = tokenizer.encode(text)
+    starts = [match.start() for match in re.finditer(r"\w+|\S", text)]
+    wanted = tags_of(found, map(found.char_to_word, starts))
+    Path("text.txt").write_text(text)
+    assert cli("--predict", "tagger", "--input", "text.txt", "--output", "tags.conll").code == 0
+    assert Path("tags.conll").read_text().split()[1::2] == wanted and len(set(wanted)) > 1
+    spans, none, long = model.tag([text, " ", f"{text} don't!?\n" * 6])
+    assert spans == spans_of(text, word_offsets(text), entities(wanted))
+    assert none == [] and long[-1]["end"] > 5 * len(text)
 
 
 def test_a_sentence_encoder_has_bare_tensors_and_no_others():

@@ -73,12 +73,12 @@ class SentenceEncoder(NamedTuple):
 
     def __call__(self, texts: Sequence[str]) -> EncodedTexts:
         from wordlab.research.tasks.pretrained.cache import cached_vectors
-        from wordlab.research.tasks.pretrained.inference import warn_of_cuts
+        from wordlab.research.tasks.pretrained.inference import FOR_THE_ENCODER, warn_of_cuts
 
         if len(texts) >= _FEWEST_CACHED and _caching.get():
             return EncodedTexts(cached_vectors(self.reader, texts), self.whitening)
         vectors, cut = self.reader.embed(texts)
-        warn_of_cuts(cut, len(texts), self.reader.longest_embedded, remedy=" for the encoder")
+        warn_of_cuts(cut, len(texts), self.reader.longest_embedded, remedy=FOR_THE_ENCODER)
         return EncodedTexts(vectors, self.whitening)
 
     def store(self, writer: ModelWriter) -> None:
