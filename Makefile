@@ -51,7 +51,8 @@ bench: .venv/installed
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
 	set -e; for words in classifier keywords "keywords speed" text_classifier tagger word2vec subwords doc2vec transformer_step \
 	    lstm_step "bert parity" "bert export" "bert memory" "bert heads" "bert multilingual" sentence_vectors start \
-	    "decoders parity" "decoders export" "decoders perplexity" "decoders speed" \
+	    "decoders parity" "decoders export" "decoders perplexity" "decoders speed" "lora step" "lora ptb" \
+	    class_names shares subjects export \
 	    ulmfit "label_spreading agreement speed" \
 	    corpus "streaming memory" "streaming workers" "review groups" "review rounds" "review speed" "review page" \
 	    dqn minatar remat sharding "loop overhead" "loop members"; \
