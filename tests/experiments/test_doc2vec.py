@@ -74,3 +74,5 @@ def test_mistakes_are_named(run, cli):
 def test_a_stored_run_keeps_its_steps():
     stored, new = doc2vec.Config.restored({}).recipe(), doc2vec.Config().recipe()
     assert (stored.step_version, new.step_version) == (2, 3)
+    assert stored.shape() == stored.inference_shape() == (32, 32, 0, 32)
+    assert (new.shape(), new.inference_shape()) == ((32, 32, 0, 12), (32, 32, 0, 64))

@@ -124,6 +124,8 @@ def test_a_run_keeps_an_accelerators_steps_on_the_cpu(monkeypatch):
 def test_a_stored_cbow_run_keeps_its_steps():
     stored, new = word2vec.Config.restored({"model": "cbow"}), word2vec.Config(model="cbow")
     assert (stored.recipe().shape(), new.recipe().shape()) == ((16, 32, 5, 32), (32, 32, 5, 16))
+    second = word2vec.Config.restored({"model": "cbow", "step_version": 2})
+    assert [x.recipe().shape(subwords=True).noise for x in (stored, second, new)] == [48, 48, 16]
 
 
 @pytest.mark.parametrize("version, fallen", [(2, 1 / 2), (3, 1 / 4)])

@@ -24,7 +24,7 @@ class Doc2VecConfig(EmbeddingConfig, SplitConfig):
     test_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.2
     """The share of labelled documents that tests the probe, where the data has no test split."""
     step_version: Annotated[Literal[2, 3], Suppress] = 3
-    """No flag. Version 2 had no kernel for the CPU."""
+    """No flag. Version 2 had no kernel for the CPU, and other counts of noise words."""
 
     def recipe(self) -> Recipe:
         return replace(super().recipe(), step_version=self.step_version)

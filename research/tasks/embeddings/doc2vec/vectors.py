@@ -92,7 +92,7 @@ class Inference:
     def __init__(self, recipe: Recipe, lexicon: Lexicon, weights: dict[str, Any]) -> None:
         counts = np.array(lexicon.counts, float)
         tables = {name: table for name, table in weights.items() if name != "documents"}
-        self._lexicon, self._shape = lexicon, recipe.shape()
+        self._lexicon, self._shape = lexicon, recipe.inference_shape()
         # The words' own task has no gradient for a document.
         model = "dbow" if recipe.model == "dbow-words" else recipe.model
         self._network = recipe.network(lexicon, 0).clone(model=model)

@@ -90,19 +90,32 @@ class Recipe:
         shape = self._usual_shape(subwords)
         return shape._replace(blocks=self.step_words // shape.targets) if self.step_words else shape
 
+    def inference_shape(self) -> BlockShape:
+        """For a new document's vector, which is more accurate with more noise words."""
+        shape = self.shape()
+        if self.output_layer == "negative" and self.step_version > 2:
+            return shape._replace(noise=max(shape.noise, 64))
+        return shape
+
     def _usual_shape(self, subwords: bool) -> BlockShape:
         window = 0 if self.model == "dbow" else self.window
-        if self.output_layer == "negative":  # the fastest shapes that keep gensim's accuracy
-            blocks, noise = {"skipgram": (32, 16), "dbow": (32, 32)}.get(self.model, (16, 32))
-            if subwords and self.model == "cbow":  # longer blocks have fewer margins to look up
-                return BlockShape(blocks, 64, window, max(48, 2 * self.negative))
-            if self.model == "cbow" and self.step_version > 1:
-                blocks, noise = 32, 16
-            return BlockShape(blocks, 32, window, max(noise, 2 * self.negative))
+        if self.output_layer == "negative":
+            blocks, targets, noise = self._sampling_sizes(subwords)
+            return BlockShape(blocks, targets, window, max(noise, 2 * self.negative))
         # The others need no noise, but an empty array crashes the compiler of JAX 0.11's pmap.
         if self.output_layer == "hierarchical":  # a block scores every path against every place
             return BlockShape(32, 8, window, noise=1)
         return BlockShape(8, 32, window, noise=1)
+
+    def _sampling_sizes(self, subwords: bool) -> tuple[int, int, int]:
+        """The fastest blocks, targets and noise words that keep gensim's accuracy."""
+        if self.model == "dbow":
+            return 32, 32, 12 if self.step_version > 2 else 32
+        if self.model == "cbow" and subwords:  # longer blocks have fewer margins to look up
+            return 16, 64, 16 if self.step_version > 2 else 48
+        if self.model == "skipgram" or (self.model == "cbow" and self.step_version > 1):
+            return 32, 32, 16
+        return 16, 32, 32
 
     def network(self, lexicon: Lexicon, documents: int) -> Word2Vec | Doc2Vec:
         size, window = len(lexicon.words), self.shape().window

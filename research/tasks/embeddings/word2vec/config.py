@@ -36,8 +36,9 @@ class Word2VecConfig(EmbeddingConfig):
     step_words: Annotated[int, Field(ge=64, le=65_536)] | None = None
     """Words in a step; by default about 1,000, and for a large corpus on an accelerator more."""
     step_version: StepVersion = 3
-    """2 has no kernel for the CPU, and lowers CBOW's rate in a straight line. 1 also gives CBOW
-    smaller steps with more noise words, and an accelerator the CPU's steps."""
+    """2 has no kernel for the CPU, lowers CBOW's rate in a straight line, and gives its subwords
+    more noise words. 1 also gives plain CBOW smaller steps with more noise words, and an
+    accelerator the CPU's steps."""
     query_words: tuple[str, ...] = ()
     """The words whose neighbours the report shows; by default some common ones."""
 
