@@ -9,7 +9,7 @@ from wordlab.experiments.harness.ablation import Variant, seed_mean
 from wordlab.experiments.harness.folder import RunFolder
 from wordlab.research.reporting.page import Code, Grid, Section, write_page
 from wordlab.research.reporting.plots import curves, series
-from wordlab.research.runs.config import RunConfig, flag
+from wordlab.research.runs.config import RunConfig
 from wordlab.research.runs.presets import as_flags
 from wordlab.research.train.history import read_history
 
@@ -65,7 +65,7 @@ def write_report(
     versions = ", ".join(f"{name} {number}" for name, number in saved["versions"].items())
     kinds = Counter(saved["devices"]).items()
     devices = ", ".join(f"{count} × {kind}" if count > 1 else kind for kind, count in kinds)
-    settings = [f"{flag(k)} {v}" for k, v in config.settings().items() if k != "pinned"]
+    settings = [f"{k}={v}" for k, v in config.settings().items() if k != "pinned"]
     repeat = [
         Code(command(config)),
         f"Every setting, as --config config.json restores it: {', '.join(settings)}.",

@@ -4,7 +4,6 @@ import glob
 import hashlib
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,8 +11,9 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from wordlab.research.data.datasets.documents import SPLIT_NAMES, Document, Split
-from wordlab.research.data.datasets.folders import split_folders, split_of, walk
+from wordlab.research.data.datasets.corpus_splits import folder_splits, named_splits
+from wordlab.research.data.datasets.documents import Document, Split
+from wordlab.research.data.datasets.folders import walk
 from wordlab.research.data.datasets.sources import TextSource, is_named
 from wordlab.research.data.io.archives import (
     file_format,
@@ -83,10 +83,10 @@ def corpus_documents(source: TextSource, longest: int) -> Iterator[Document]:
     if tables or pattern:
         kept = [file for file in files if _is_data(file, file in tables, root, pattern)]
         _warn_of_others(files, kept)
-        splits = _named_splits(root, kept)
+        splits = named_splits(root, kept)
     else:
         refuse_sheet(source.sheet, root)
-        splits = _folder_splits(root, files)
+        splits = folder_splits(root, files)
     for file in _once(splits, skip=bool(tables or pattern)):
         if not (pattern or file in tables):
             within = root if len(files) > _NAMED_FILES else None
@@ -163,53 +163,6 @@ def _is_data(file: Path, has_rows: bool, root: Path, pattern: bool) -> bool:
     kind = file_format(file)
     readable = has_rows or (kind != ".json" if pattern else kind in (*PLAIN_TEXT, ".md"))
     return readable and not (own or is_about(file.name))
-
-
-def _split_in(names: tuple[str, ...], plainly: bool) -> Split | None:
-    """That of the outermost name that has one. `test-01.txt` has it plainly, `test-prep` not."""
-    bare = [*names[:-1], uncompressed(Path(names[-1])).stem]
-    stems = (re.sub(r"([-_.\d]|of)+$", "", name.lower()) for name in bare)
-    found = [*map(SPLIT_NAMES.get, stems), *(() if plainly else map(split_of, names))]
-    return next(filter(None, found), None)
-
-
-def _names(root: Path, files: list[Path]) -> dict[Path, Split | None]:
-    """The split that each file's path names. Unless one is for training, it must do so plainly."""
-    paths = {file: file.relative_to(root).parts for file in files}
-    plainly = all(_split_in(parts, False) != "train" for parts in paths.values())
-    named = {file: _split_in(parts, plainly) for file, parts in paths.items()}
-    return named if {"train", None} & {*named.values()} else dict.fromkeys(files)
-
-
-def _named_splits(root: Path, files: list[Path]) -> dict[Path, Split]:
-    named = _names(root, files)
-    held = [file for file in files if named[file] not in ("train", None)]
-    if held and (unnamed := [file for file in files if not named[file]]):
-        log.warning(
-            "%d file(s) are held out for their names, like %s. %d have no split's name, and are"
-            " training text, like %s.",
-            *(len(held), held[0], len(unnamed), unnamed[0]),
-        )
-    if ignored := [
-        x for x in files if not named[x] and _split_in(x.relative_to(root).parts, False)
-    ]:
-        log.warning("No file is named for training, so %s is training text too.", ignored[0])
-    return {file: split or "train" for file, split in named.items()}
-
-
-def _folder_splits(root: Path, files: list[Path]) -> dict[Path, Split]:
-    """A folder of text files has the splits that it has for every other experiment."""
-    paths = {file: file.relative_to(root).parts for file in files}
-    tops = split_folders(root, [*paths.values()])
-    splits = {x: tops[y[0]] if tops and len(y) > 1 else "train" for x, y in paths.items()}
-    named = _names(root, files)
-    if ignored := [x for x in files if splits[x] == "train" and named[x] not in ("train", None)]:
-        log.warning(
-            "%d file(s) are training text despite their names, like %s, since a folder of text"
-            " files has splits only where each subfolder is one. To keep them apart, give '%s'.",
-            *(len(ignored), ignored[0], root / "**"),
-        )
-    return splits
 
 
 def _texts(file: Path, source: TextSource, within: Path | None, longest: int) -> Iterator[str]:
