@@ -9,6 +9,7 @@ import wordlab
 from wordlab.experiments.tagger import TINY, Config, run
 from wordlab.research.data.text.copies import copy_groups
 from wordlab.research.data.text.passages import with_shared_passages
+from wordlab.research.errors import InputError
 from wordlab.research.tasks.tagging.inputs import PieceReader
 from wordlab.research.tasks.tagging.schemes import write_tags
 
@@ -85,6 +86,11 @@ def test_an_encoder_is_fine_tuned_and_kept(bert_folder):
     assert result["metrics"]["test_f1_low"] == pytest.approx(0.025 ** (1 / independent))
     assert "may be anywhere from" in Path("run/report.html").read_text()
     assert_tags_any_length(wordlab.load("run"))
+    with pytest.raises(InputError, match=r"wordlab\.load"):
+        wordlab.load_checkpoint("run").tag(["great"])
+    Path("run/export").rename("lost")
+    with pytest.raises(InputError, match="export is missing"):
+        wordlab.load("run")
 
 
 def test_each_word_is_read_at_its_first_piece(bert_folder):

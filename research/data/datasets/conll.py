@@ -67,6 +67,8 @@ class ConllFile(ConllLayout):
                     f"{self.path}, line {number}: {line[:60]!r} has {sum(map(bool, cells))}"
                     f" column(s), and the other lines have {self.width}. Give each word a line"
                     " with every column, and begin a comment with #."
+                    + " An invisible byte-order mark counts as no word."
+                    * line[0].isspace()
                 )
             elif not (self.is_conllu and _NOT_A_WORD.fullmatch(cells[0])):
                 if rows and self._starts_anew(cells, rows[0].cells):

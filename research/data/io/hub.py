@@ -129,6 +129,8 @@ class ModelFiles:
         if root.is_file():
             raise InputError(f"{name} is a file. Give the folder that holds it and config.json.")
         if not root.is_dir():
+            if root.name == EXPORT and (root.parent / "config.json").is_file():
+                raise InputError(f"{name} is missing. Copy the whole run folder again.")
             root = self._snapshot()
         self._top = root
         self.root = self.folder = root / EXPORT if (root / EXPORT).is_dir() else root

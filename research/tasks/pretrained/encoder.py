@@ -98,7 +98,8 @@ class EncoderCheckpoint:
         if not (head := self.pretrained.head):
             raise InputError(
                 "This model has no trained head for classes, a score or tags, so it can only embed"
-                " and fill masks. Fine-tune it with --experiment bert or --experiment tagger."
+                " and fill masks. Fine-tune it with --experiment bert or --experiment tagger. A"
+                " tagger's export is its encoder alone, so to tag, open its run with wordlab.load."
             )
         if head.kind not in kinds:
             raise InputError(f"This model's head {_USES[head.kind]}.")

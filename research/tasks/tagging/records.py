@@ -76,8 +76,8 @@ def from_records(
                     " of the tags or spans with --tag-column."
                 )
     if bare:
-        message = "%s %d, and %d more: a text without spans was read as having no entity."
-        log.warning(message, where, bare[0], len(bare) - 1)
+        message = "%s %d: a text without spans was read as having no entity (%d in all)."
+        log.warning(message, where, bare[0], len(bare))
     found |= _from_annotated(in_characters(annotated, where) if version > 1 else annotated, where)
     if empty := sum(not sentence.words for sentence in found.values()):
         log.warning("%d record(s) without a word were left out.", empty)
@@ -166,9 +166,9 @@ def _from_annotated(records: Sequence[Annotated], where: str) -> dict[int, Tagge
         cut += [number] * inside_word
     if cut:
         log.warning(
-            "%s %d, and %d more: a span begins or ends inside a word. The word was cut there,"
+            "%s %d: a span begins or ends inside a word (%d in all). The word was cut there,"
             " which is not done to new texts.",
-            *(where, cut[0], len(cut) - 1),
+            *(where, cut[0], len(cut)),
         )
     return found
 
@@ -177,9 +177,9 @@ def _checked(text: str, span: GivenSpan) -> tuple[int, int, str]:
     start, end, label, quoted = span
     if not 0 <= start < end <= len(text) or not word_offsets(text[start:end]):
         raise InputError(
-            f"the span from {start} to {end} holds no word of its text, which has {len(text)}"
-            " characters. Count characters from 0, not bytes or UTF-16 units, and end after the"
-            " last one."
+            f"the span from {start} to {end} holds no word, or passes the end of its text, which"
+            f" has {len(text)} characters. Count characters from 0, not bytes or UTF-16 units, and"
+            " end after the last one."
         )
     if not span.is_quoted_rightly(text):
         raise InputError(

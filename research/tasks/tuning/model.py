@@ -3,7 +3,6 @@
 from typing import Any
 
 from wordlab.research.data.io.hub import EXPORT
-from wordlab.research.errors import InputError
 from wordlab.research.runs.stored import StoredRun
 from wordlab.research.tasks.decoders.model import DecoderCheckpoint
 from wordlab.research.tasks.decoders.pretrained import PretrainedDecoder
@@ -17,8 +16,6 @@ class LanguageRun(TrainedLanguageModel):
     def __new__(cls, stored: StoredRun[TuningConfig] | None = None) -> Any:
         if not (stored and stored.config.checkpoint):
             return super().__new__(cls)
-        if not (export := stored.folder / EXPORT).is_dir():
-            raise InputError(f"{export} is missing. Copy the whole run folder again.")
-        model = DecoderCheckpoint(PretrainedDecoder.read(str(export)))
+        model = DecoderCheckpoint(PretrainedDecoder.read(str(stored.folder / EXPORT)))
         model._text_column = stored.config.text_column
         return model

@@ -71,6 +71,7 @@ def test_a_malformed_record_is_named(record, cause):
         ("a B-X\nb I-X\n\nc X\n", "line 4: 'X' is not a tag"),
         ("a 0\nb 1\n", "line 1: .*--tag-names"),
         ("a\nb\n", "line 1: a word without a tag"),
+        ("a\tO\nb\tB-X\n\ufeff\tO\nc\tO\n", "line 3: .*byte-order mark"),
         ("# nothing\n", "is empty"),
     ],
 )
