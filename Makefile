@@ -5,9 +5,9 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 # The tests' models are tiny, so compiling them fast matters more than running them fast.
-# The two workers share the cores, so no library's threads should spin while they wait.
+# Workers often wait for a browser or a server, so three share two cores, and no thread should spin.
 TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive \
-    %/bin/pytest -n 2 --dist loadfile
+    %/bin/pytest -n 3 --dist loadfile
 
 .PHONY: demo lint test test-quick test-versions test-lowest test-newest bench bench-device check-install browser office
 
@@ -24,7 +24,8 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-test: lint browser office
+test: .venv/installed
+	$(MAKE) --jobs 2 lint browser office
 	$(subst %,.venv,$(TESTS))
 
 test-quick: .venv/installed
@@ -77,7 +78,8 @@ browser: .venv/installed
 	|| $(BIN)/playwright install chromium
 
 # One test has LibreOffice save a workbook. It is skipped where that cannot be installed.
-office:
+# apt installs one thing at a time, so this follows the browser.
+office: browser
 	@command -v soffice >/dev/null \
 	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq \
 	     && apt-get install -y -qq --no-install-recommends libreoffice-calc-nogui; } \
