@@ -63,12 +63,12 @@ class ConllFile(ConllLayout):
             if not started and self._is_header(cells):
                 log.warning("%s: line %d was taken for a header.", self.path, number)
             elif len(cells) != self.width or not cells[self.word_column]:
+                hint = " An invisible byte-order mark counts as no word."
                 raise InputError(
                     f"{self.path}, line {number}: {line[:60]!r} has {sum(map(bool, cells))}"
                     f" column(s), and the other lines have {self.width}. Give each word a line"
                     " with every column, and begin a comment with #."
-                    + " An invisible byte-order mark counts as no word."
-                    * line[0].isspace()
+                    + (hint if line[0].isspace() else "")
                 )
             elif not (self.is_conllu and _NOT_A_WORD.fullmatch(cells[0])):
                 if rows and self._starts_anew(cells, rows[0].cells):
