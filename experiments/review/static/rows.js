@@ -12,6 +12,7 @@ const dialog = $("#correction");
 const chips = () => [...screen.querySelectorAll("tbody button")];
 const UNFILTERED = { words: "", name: "", status: "all", below: "1", order: "row", start: "0" };
 let filters = UNFILTERED;
+let lastAddress;
 let page = { start: 0, page: 0, items: [] };
 
 // If it fails, the dialog stays open, and after a conflict it shows the label that stands.
@@ -91,7 +92,10 @@ function filter(changes) {
   const query = new URLSearchParams(Object.entries(filters).filter(([name, value]) => value !== UNFILTERED[name]));
   const address = query.size ? `#rows?${query}` : "#rows";
   $("nav [href^='#rows']").setAttribute("href", address);
-  if (!screen.hidden) history.replaceState(null, "", address);
+  // If the address has changed since, the user is on the way elsewhere, and `hashchange` is yet to come.
+  if (location.hash !== lastAddress || address === lastAddress) return;
+  history.replaceState(null, "", address);
+  lastAddress = location.hash;
 }
 
 let typing;
@@ -125,6 +129,7 @@ function showFilters() {
 
 export const rowsScreen = {
   enter(query) {
+    lastAddress = location.hash;
     filters = Object.fromEntries(Object.entries(UNFILTERED).map(([name, value]) => [name, query.get(name) ?? value]));
     if (!matchMedia("(pointer: coarse)").matches) form.elements.words.focus();
   },

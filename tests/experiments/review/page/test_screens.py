@@ -83,6 +83,24 @@ def test_filters_outlast_a_reload_and_going_back(site, trained):
         expect(tab("[name=order]")).to_have_value("unsure")
 
 
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [("#classes", "#classes td a"), ("#rows?words=zzz", ".pages span:has-text('No text')")],
+)
+def test_a_link_is_followed_though_the_list_is_drawn_at_that_moment(site, trained, address, shown):
+    site.serve(trained)
+    tab = site.tab("rows?words=e")
+    expect(tab(".pages span")).to_contain_text("1 to 50")
+    # The address changes at once, and the page hears of it later.
+    tab.page.evaluate(
+        "async (address) => { const { redraw } = await import('/static/drawing.js');"
+        " location.hash = address; await redraw() }",
+        address,
+    )
+    assert tab.page.evaluate("location.hash") == address
+    expect(tab(shown).first).to_be_visible()
+
+
 def test_a_count_on_classes_is_that_of_the_list_behind_it(site, grouped):
     site.serve(grouped)
     tab = site.tab()
