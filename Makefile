@@ -6,8 +6,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # The tests' models are tiny, so compiling them fast matters more than running them fast.
 # Workers often wait for a browser or a server, so three share two cores, and no thread should spin.
-TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive \
-    %/bin/pytest -n 3 --dist loadfile
+TESTS := XLA_FLAGS=--xla_backend_optimization_level=0 JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0 \
+    OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive %/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo lint test test-quick test-versions test-lowest test-newest bench bench-device check-install browser office
 
@@ -39,7 +39,6 @@ PYTHON_newest ?= 3.13
 RESOLUTION_lowest := lowest-direct
 RESOLUTION_newest := highest
 test-lowest test-newest: test-%: .venv/installed browser office
-	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --seed --python $(PYTHON_$*) .venv-$*
 	$(BIN)/uv pip install --quiet --python .venv-$* --resolution $(RESOLUTION_$*) -r requirements.txt
 	$(BIN)/uv pip install --quiet --python .venv-$* --editable ".[dev]"
@@ -65,16 +64,21 @@ bench: .venv/installed
 bench-device: .venv/installed
 	$(BIN)/python -m benchmarks.device
 
+# uv installs four times as fast as pip, but does not read pip's settings, such as a mirror's address.
 # Debian 12's pip cannot build seqeval in the old way, which it tries unless told.
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --use-pep517 --no-compile --editable ".[dev]"
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv --editable ".[dev]" \
+	|| $(BIN)/pip install --quiet --use-pep517 --no-compile --editable ".[dev]"
 	touch $@
 
-# The report tests drive Chromium: the one on PATH, else Debian's, else Playwright's own.
+# The tests of pages drive Chromium: Debian's headless shell, which is lighter, else the one on PATH, else Playwright's.
 browser: .venv/installed
-	@command -v chromium >/dev/null \
-	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
+	@command -v chromium-headless-shell >/dev/null \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq \
+	     && apt-get install -y -qq --no-install-recommends chromium-headless-shell fonts-liberation; } \
+	|| command -v chromium >/dev/null \
 	|| $(BIN)/playwright install chromium
 
 # One test has LibreOffice save a workbook. It is skipped where that cannot be installed.

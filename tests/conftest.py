@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -22,8 +23,18 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 gc.set_threshold(50_000)  # tracing makes objects by the million
 
+# A shell's background job starts with Ctrl+C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that the workers end together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -38,7 +38,8 @@ def browser():
     except ImportError:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs `make test`'s Playwright")
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     try:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        yield driver.chromium.launch(executable_path=program, args=flags)
     finally:
         driver.stop()
