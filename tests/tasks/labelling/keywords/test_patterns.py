@@ -12,7 +12,7 @@ from wordlab.research.tasks.labelling.keywords.files import read_keywords
 from wordlab.research.tasks.labelling.keywords.matching import Keywords
 from wordlab.research.tasks.labelling.keywords.patterns import holds
 
-CASES = sorted(Path(__file__).parents[2].glob("fixtures/spellings/*.csv"))
+CASES = sorted(Path(__file__).parents[3].glob("fixtures/spellings/*.csv"))
 
 
 def votes(keywords, texts, version=2):
