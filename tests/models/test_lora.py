@@ -1,3 +1,5 @@
+from functools import partial
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -53,7 +55,7 @@ def test_adapters_start_as_nothing_and_merge_into_the_same_function():
     rng = np.random.default_rng(0)
     variables = jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype("f"), variables)
 
-    @jax.jit(static_argnums=0)
+    @partial(jax.jit, static_argnums=0)
     def uses(module, variables):
         bound = module.bind(variables)
         parts = bound.mixers[0](X), bound.attention(X), bound.encode(X)

@@ -183,7 +183,9 @@ def trial(whole: Share, devices: int, attempt: Array) -> Trial:
         return results
 
     def in_pieces() -> dict[str, Array]:
-        found = gradient(*share(Share(objective, state, batch, key, parts), lambda *_: None))
+        piece = share(Share(objective, state, batch, key, parts), lambda *_: None)
+        # No backward pass is traced: JAX 0.7 cannot map that of a convolution.
+        found = gradient(lambda *given: jax.lax.stop_gradient(piece.objective(*given)), *piece[1:])
         return named(found.metrics, found.extra)
 
     def at_once() -> dict[str, Array]:

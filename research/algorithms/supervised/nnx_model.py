@@ -82,8 +82,11 @@ class NNXModel:
             )
 
         with suppress(Exception), jax.checking_leaks():
-            graph, state = nnx.split(nnx.eval_shape(lambda: self._built(jax.random.key(0))))
-            if all(isinstance(x, nnx.Variable) for _, x in nnx.to_flat_state(state)):
+            shapes = nnx.eval_shape(lambda: self._built(jax.random.key(0)))
+            graph, state = nnx.split(shapes)
+            # Flax 0.11 leaves such an array's shape out of the state.
+            bare = any(isinstance(x, jax.ShapeDtypeStruct) for _, x in nnx.iter_graph(shapes))
+            if not bare and all(isinstance(x, nnx.Variable) for _, x in nnx.to_flat_state(state)):
                 return nnx.merge(graph, jax.tree.map(blank, state))
         with on_cpu():
             return self._built(jax.random.key(0))

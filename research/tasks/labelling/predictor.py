@@ -50,7 +50,7 @@ class ColumnsRequest(StreamRequest):
     report: str | None = None
     """An HTML page to write: subjects that training lacked, and shifts in shares and confidence."""
 
-    INCIDENTAL: ClassVar = (*StreamRequest.INCIDENTAL, "truth_column", "report")
+    INCIDENTAL: ClassVar[tuple[str, ...]] = (*StreamRequest.INCIDENTAL, "truth_column", "report")
 
     def protect(self, config: RunConfig, folder: Path) -> None:
         super().protect(config, folder)
