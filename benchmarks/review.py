@@ -191,7 +191,8 @@ def page(rows: int = 200_000) -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stdout
-                tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+                program = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+                tab = driver.chromium.launch(executable_path=program).new_page()
                 tab.goto(server.stdout.readline().split()[-1] + "#label")
                 tab.wait_for_selector("#label li")
                 times = [tab.evaluate(_TIME_A_KEY) for _ in range(90)]
