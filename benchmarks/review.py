@@ -195,7 +195,10 @@ def page(rows: int = 200_000) -> None:
                 tab = driver.chromium.launch(executable_path=program).new_page()
                 tab.goto(server.stdout.readline().split()[-1] + "#label")
                 tab.wait_for_selector("#label li")
-                times = [tab.evaluate(_TIME_A_KEY) for _ in range(90)]
+                times = []
+                for _ in range(90):  # for a moment, a new text ignores keys
+                    tab.wait_for_selector("body:not(.settling) #label .card:not([aria-busy=true])")
+                    times.append(tab.evaluate(_TIME_A_KEY))
             finally:
                 server.kill()
     print(f"{rows:,} rows: median {np.median(times):.0f} ms, slowest {max(times):.0f} ms")
